@@ -1,0 +1,60 @@
+# SPDX-License-Identifier: MIT
+#
+# "make help" lists the targets. Sources are found by wildcard, so a new file
+# needs no line here.
+
+O ?= build
+CFLAGS ?= -O2 -g
+KDIR ?= /lib/modules/$(shell uname -r)/build
+CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/hmem-shim
+
+MAKEFLAGS += --no-builtin-rules --no-print-directory
+.DELETE_ON_ERROR:
+.SECONDARY:
+.PHONY: all module clean help
+
+all:
+
+LIB_SRCS := $(sort $(shell find lib -name '*.c' 2>/dev/null))
+SHIMCTL_SRCS := $(wildcard tools/shimctl/*.c tools/bench/*.c)
+
+# The project's own flags. CPPFLAGS, CFLAGS, LDFLAGS and LDLIBS are the user's.
+SHIM_CPPFLAGS := -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 -Ilib/include
+SHIM_CFLAGS := -std=gnu11 -pthread -Wall -Wextra -Wmissing-prototypes \
+	-Wstrict-prototypes -Wundef -Wvla -Wformat=2
+LIB_CPPFLAGS := -Ilib -Iuapi
+LIB_CFLAGS := -fPIC -fvisibility=hidden -fno-semantic-interposition
+
+# May drop sources from LIB_SRCS and add to LIB_CPPFLAGS.
+-include lib/hmem/build.mk
+
+include mk/compile.mk
+include mk/products.mk
+include mk/tests.mk
+include mk/lint.mk
+-include tools/demo.mk
+
+module:
+	$(Q)tools/build-module '$(KDIR)' '$(O)'
+
+clean:
+	rm -rf $(O)
+
+help:
+	@echo 'make                 libshim and shimctl, in $(O)/'
+	@echo 'make demo            share a buffer and exchange messages'
+	@echo 'make module          hmem_shim.ko for the kernel tree KDIR'
+	@echo 'make test            install what is missing, then run the next four'
+	@echo '  make test-native   tests on this machine'
+	@echo '  make test-sanitize the same under ASan and UBSan'
+	@echo '  make test-guest    tests with the module, in QEMU (KERNELS="6.1 6.12")'
+	@echo '  make lint          format and static checks (FILES=... for some files)'
+	@echo 'make test-debug      module tests under KASAN, lockdep and kmemleak'
+	@echo 'make test-gpu        tests that need a GPU'
+	@echo 'make format          reformat the sources (FILES=... for some files)'
+	@echo 'make clean           remove $(O)/'
+	@echo
+	@echo 'O=DIR builds elsewhere, V=1 shows commands, WERROR=1 makes warnings fatal,'
+	@echo 'and T=WORDS runs only the tests whose names contain one of the words.'
+
+-include $(shell find $(O)/obj -name '*.d' 2>/dev/null)

@@ -1,0 +1,31 @@
+# SPDX-License-Identifier: MIT
+#
+# libshim and shimctl.
+
+LIB_OBJS := $(call objects,$(LIB_SRCS))
+LIB_MAP := $(wildcard lib/libshim.map)
+SHIMCTL_OBJS := $(call objects,$(SHIMCTL_SRCS))
+
+# Relinks when a source file goes away.
+SOURCES_STAMP := $(call stamp,sources,$(LIB_SRCS) $(SHIMCTL_SRCS))
+
+all: $(if $(LIB_SRCS),$(O)/lib/libshim.so $(O)/lib/libshim.a)
+all: $(if $(SHIMCTL_SRCS),$(O)/bin/shimctl)
+
+$(O)/obj/lib/%.o: private OBJ_FLAGS += $(LIB_CPPFLAGS) $(LIB_CFLAGS)
+
+$(O)/lib/libshim.so.1: private LINK_FLAGS += -shared -Wl,-soname,libshim.so.1 \
+	$(if $(SANITIZE),,-Wl,-z,defs) $(LIB_MAP:%=-Wl,--version-script=%)
+$(O)/lib/libshim.so.1: $(LIB_OBJS) $(LIB_MAP) $(SOURCES_STAMP)
+	$(link)
+
+$(O)/lib/libshim.so: $(O)/lib/libshim.so.1
+	$(Q)ln -sf $(<F) $@
+
+$(O)/lib/libshim.a: $(LIB_OBJS) $(SOURCES_STAMP)
+	$(archive)
+
+$(O)/bin/%: private LINK_FLAGS += -Wl,-rpath,'$$ORIGIN/../lib'
+$(O)/bin/shimctl: private LINK_LIBS += -lm
+$(O)/bin/shimctl: $(SHIMCTL_OBJS) $(O)/lib/libshim.so $(SOURCES_STAMP)
+	$(link)

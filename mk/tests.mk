@@ -1,0 +1,53 @@
+# SPDX-License-Identifier: MIT
+#
+# Building and running the selftests. Each selftests/AREA/tests.mk appends
+# AREA/NAME_test or AREA/NAME_test.sh to the four lists, and to TEST_DEPS any
+# other file that its tests need built (GPU_TEST_DEPS for GPU_TESTS).
+
+NATIVE_TESTS :=
+GUEST_TESTS :=
+DEBUG_TESTS :=
+GPU_TESTS :=
+TEST_DEPS :=
+GPU_TEST_DEPS :=
+
+KERNELS ?= 6.1 6.12
+
+HARNESS_DIR := $(CACHE)/source/include
+HARNESS := $(HARNESS_DIR)/kselftest_harness.h
+TEST_CPPFLAGS := $(LIB_CPPFLAGS) -Iselftests -isystem $(HARNESS_DIR)
+COMMON_SRCS := $(wildcard selftests/common/*.c)
+COMMON_LIB := $(O)/selftests/libcommon.a
+
+include $(wildcard selftests/*/tests.mk)
+
+# $(call chosen,TESTS): those that T selects
+chosen = $(if $(T),$(foreach t,$(1),$(if $(strip $(foreach w,$(T),$(findstring $w,$t))),$t)),$(1))
+# $(call programs,TESTS): those that are compiled, by path
+programs = $(addprefix $(O)/selftests/,$(filter-out %.sh,$(1)))
+
+# GPU machines may have no network, so their tests do without the harness.
+HARNESS_TESTS := $(filter-out $(GPU_TESTS:%=selftests/%),\
+	$(basename $(wildcard selftests/*/*_test.c)))
+
+$(HARNESS):
+	$(Q)tools/vm/fetch source >/dev/null
+
+$(O)/obj/selftests/%.o: private OBJ_FLAGS += $(TEST_CPPFLAGS)
+$(call objects,$(COMMON_SRCS) $(HARNESS_TESTS:=.c)): | $(HARNESS)
+
+$(COMMON_LIB): $(call objects,$(COMMON_SRCS)) $(call stamp,common,$(COMMON_SRCS))
+	$(archive)
+
+$(HARNESS_TESTS:%=$(O)/%): $(O)/%: $(O)/obj/%.o $(COMMON_LIB) $(O)/lib/libshim.a
+	$(link)
+
+$(O)/selftests/%_test: $(O)/obj/selftests/%_test.o $(O)/lib/libshim.a
+	$(link)
+
+.PHONY: tests native-tests guest-tests debug-tests gpu-tests
+tests: native-tests guest-tests debug-tests gpu-tests
+native-tests: all $(TEST_DEPS) $(call programs,$(call chosen,$(NATIVE_TESTS)))
+guest-tests: all $(TEST_DEPS) $(call programs,$(call chosen,$(GUEST_TESTS)))
+debug-tests: all $(TEST_DEPS) $(call programs,$(call chosen,$(DEBUG_TESTS)))
+gpu-tests: all $(GPU_TEST_DEPS) $(call programs,$(call chosen,$(GPU_TESTS)))

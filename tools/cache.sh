@@ -1,0 +1,50 @@
+# SPDX-License-Identifier: MIT
+# shellcheck shell=bash
+#
+# The download cache, shared by every checkout of one user. An entry is a
+# folder that appears under its final name only once it is complete.
+
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/hmem-shim
+
+say() {
+	printf '%s: %s\n' "${0##*/}" "$*" >&2
+}
+
+die() {
+	say "$@"
+	exit 1
+}
+
+# cache_entry NAME FUNCTION [ARG...]
+# Unless $cache/NAME exists, calls FUNCTION in an empty folder that then takes
+# that name. Concurrent callers wait for the first.
+cache_entry() {
+	local entry=$cache/$1
+	shift
+
+	[[ -d $entry ]] && return
+	mkdir -p "$cache"
+	(
+		flock 9
+		[[ -d $entry ]] && exit
+		rm -rf "$entry.part"
+		mkdir "$entry.part"
+		cd "$entry.part" || exit
+		"$@" >&2 9>&-
+		mv "$entry.part" "$entry"
+	) 9>"$entry.lock"
+}
+
+# unpack_debs PACKAGE...
+# Unpacks Debian packages into the current folder, without installing them.
+unpack_debs() {
+	local deb
+
+	say "downloading $* into $cache"
+	apt-get -qq -o APT::Sandbox::User="$(id -un)" download "$@" ||
+		die "cannot download $*: run 'apt-get update' as root, and check the network"
+	for deb in ./*.deb; do
+		dpkg -x "$deb" .
+		rm "$deb"
+	done
+}
