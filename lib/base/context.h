@@ -1,0 +1,24 @@
+/* SPDX-License-Identifier: MIT */
+/* The context, through which each layer finds its own state. */
+#ifndef SHIM_BASE_CONTEXT_H
+#define SHIM_BASE_CONTEXT_H
+
+#include <stdatomic.h>
+
+#include "base/fork.h"
+#include "base/settings.h"
+
+struct shim_context {
+	/* See fork_check(). */
+	unsigned int epoch;
+	/* Live dma-buf mappings plus vendor libraries in use; hmem keeps it. */
+	atomic_uint special_memory;
+	/* Open endpoints, which keep the context from closing. */
+	atomic_uint users;
+	struct settings settings;
+	struct module_client *module;
+	struct hmem *hmem;
+	struct share *share;
+};
+
+#endif

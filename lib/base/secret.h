@@ -1,0 +1,19 @@
+/* SPDX-License-Identifier: MIT */
+/* Making, comparing and proving secrets. */
+#ifndef SHIM_BASE_SECRET_H
+#define SHIM_BASE_SECRET_H
+
+#include "base/util.h"
+
+#define SECRET_SIZE 16
+
+int random_fill(void *bytes, size_t len);
+
+/* Takes the same time wherever the two differ. */
+bool secret_equal(const uint8_t a[SECRET_SIZE], const uint8_t b[SECRET_SIZE]);
+
+/* SipHash-2-4 with a 128-bit result. */
+void secret_mac(const uint8_t key[SECRET_SIZE], const void *data, size_t len,
+		uint8_t mac[SECRET_SIZE]);
+
+#endif

@@ -1,0 +1,18 @@
+/* SPDX-License-Identifier: MIT */
+/* Public structs that start with struct_size, and so can grow. */
+#ifndef SHIM_BASE_SIZED_H
+#define SHIM_BASE_SIZED_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+/* Reads the caller's struct, which may be NULL, into ours of @size bytes. */
+int sized_read(void *ours, size_t size, const void *theirs);
+
+/* Writes what fits of ours into the caller's, and zeroes any rest. */
+int sized_write(void *theirs, const void *ours, size_t size);
+
+/* Gives -EOPNOTSUPP for a bit outside @known. @what names the field. */
+int flags_check(uint32_t flags, uint32_t known, const char *what);
+
+#endif

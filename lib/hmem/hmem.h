@@ -1,0 +1,126 @@
+/* SPDX-License-Identifier: MIT */
+/* What the layers above use of the memory kinds. All of it is thread-safe. */
+#ifndef SHIM_HMEM_HMEM_H
+#define SHIM_HMEM_HMEM_H
+
+#include <shim/mem.h>
+
+#include "base/context.h"
+
+/* Set up and tear down ctx->hmem. Neither loads a vendor's library. */
+int hmem_open(struct shim_context *ctx, bool vendor_calls);
+void hmem_close(struct shim_context *ctx);
+
+/* Whether the user still holds an allocation or a dma-buf fd. */
+bool hmem_in_use(struct shim_context *ctx);
+
+/* Takes up the vendors' libraries that the process has loaded by now. */
+void hmem_notice_vendors(struct shim_context *ctx);
+
+/* Loads every vendor's library. Gives -EINVAL if none has a device. */
+int hmem_require_vendor(struct shim_context *ctx);
+
+/* Whether every pointer is host memory that needs no bracketing. */
+static inline bool hmem_all_plain(const struct shim_context *ctx)
+{
+	return !atomic_load_explicit(&ctx->special_memory, memory_order_relaxed);
+}
+
+/*
+ * Describes the allocation that holds the range, or ordinary host memory.
+ * @kind is the caller's word, or SHIM_MEM_AUTO. Fails for a range that runs
+ * out of its allocation, and with -EPERM for device memory that is known as
+ * such while @vendor_calls is off.
+ */
+int hmem_identify(struct shim_context *ctx, const void *ptr, size_t len,
+		  enum shim_mem_kind kind, bool vendor_calls,
+		  struct shim_mem_info *info);
+
+#define HMEM_BLOB_MAX 128
+
+/**
+ * struct hmem_backing - what another process needs to reach an allocation
+ * @fd: its file, or -1 if @blob alone names it
+ * @module_ok: @fd is a dma-buf or memfd, which the module can carry
+ * @wire: plain bytes that go to the importer
+ * @wire.kind: enum shim_mem_kind
+ * @wire.blob_len: bytes used in @wire.blob
+ * @wire.offset: where the allocation starts in what importers get
+ * @wire.size: all that importers can reach
+ * @wire.uuid: the device
+ * @wire.blob: private to the kind, such as an IPC handle
+ */
+struct hmem_backing {
+	int fd;
+	bool module_ok;
+	struct {
+		uint32_t kind;
+		uint32_t blob_len;
+		uint64_t offset;
+		uint64_t size;
+		uint8_t uuid[16];
+		uint8_t blob[HMEM_BLOB_MAX];
+	} wire;
+};
+
+/* @backing->fd is lent until the put. Ordinary host memory gives -ENOENT. */
+int hmem_get_backing(struct shim_context *ctx, const struct shim_mem_info *info,
+		     struct hmem_backing *backing);
+void hmem_put_backing(struct shim_context *ctx, struct hmem_backing *backing);
+
+/* Fills @backing for a caller's dma-buf or memfd. Needs no put. */
+int hmem_backing_of_fd(int fd, struct hmem_backing *backing);
+
+/*
+ * A mapped import holds no fd, but bracketing CPU access to a dma-buf needs
+ * one. get() returns a descriptor that the caller closes with fd_close().
+ */
+struct hmem_fd_source {
+	int (*get)(struct hmem_fd_source *source);
+};
+
+/*
+ * Makes @len bytes at @offset of another process's backing addressable here,
+ * and known to hmem_identify(). @backing->wire is untrusted, and @backing->fd
+ * stays the caller's.
+ */
+int hmem_attach(struct shim_context *ctx, const struct hmem_backing *backing,
+		uint64_t offset, uint64_t len, uint32_t access,
+		struct hmem_fd_source *source, void **ptr);
+void hmem_detach(struct shim_context *ctx, void *ptr);
+
+/*
+ * @freed is called, with no lock held, before the library frees an allocation
+ * and when it learns that a driver has.
+ */
+void hmem_watch_frees(struct shim_context *ctx,
+		      void (*freed)(struct shim_context *ctx,
+				    const struct shim_mem_info *info));
+
+/* Bracket SHIM_MEM_NEEDS_SYNC memory. -EAGAIN while a fence is pending. */
+int hmem_try_begin_access(struct shim_context *ctx,
+			  const struct shim_mem_info *info, uint32_t access);
+void hmem_end_access(struct shim_context *ctx, const struct shim_mem_info *info,
+		     uint32_t access);
+
+struct hmem_copy;
+
+/*
+ * Starts a copy between any two kinds. A NULL description means host memory.
+ * The caller brackets SHIM_MEM_NEEDS_SYNC memory.
+ */
+int hmem_copy_start(struct shim_context *ctx, void *dst,
+		    const struct shim_mem_info *dst_info, const void *src,
+		    const struct shim_mem_info *src_info, size_t len,
+		    struct hmem_copy **copy);
+
+/* -EAGAIN while it runs. Any other result ends @copy and frees it. */
+int hmem_copy_poll(struct hmem_copy *copy);
+
+/* Pins host memory for fast copies to and from @kind. */
+int hmem_host_register(struct shim_context *ctx, enum shim_mem_kind kind,
+		       void *ptr, size_t len);
+void hmem_host_unregister(struct shim_context *ctx, enum shim_mem_kind kind,
+			  void *ptr);
+
+#endif

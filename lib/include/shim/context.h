@@ -1,0 +1,44 @@
+/* SPDX-License-Identifier: MIT */
+/* A context owns allocations, exports, imports and their caches. */
+#ifndef SHIM_CONTEXT_H
+#define SHIM_CONTEXT_H
+
+#include <shim/common.h>
+
+SHIM_BEGIN_DECLS
+
+/* Keep no released import mapped. */
+#define SHIM_CONTEXT_NO_IMPORT_CACHE (1u << 0)
+/* Never load or call a GPU vendor's library. */
+#define SHIM_CONTEXT_NO_VENDOR_CALLS (1u << 1)
+
+/**
+ * struct shim_context_opts - options of shim_context_open()
+ * @struct_size: see common.h
+ * @flags: SHIM_CONTEXT_*
+ * @routes: mask of SHIM_ROUTE_* that may be used; 0 for all. The SHIM_ROUTE
+ *	setting narrows it further.
+ * @cache_entries: most released imports to keep mapped
+ * @cache_bytes: most bytes that they may cover
+ */
+struct shim_context_opts {
+	uint32_t struct_size;
+	uint32_t flags;
+	uint32_t routes;
+	uint32_t cache_entries;
+	uint64_t cache_bytes;
+};
+
+/* Reads the SHIM_* settings; a bad or unknown one gives -EINVAL. */
+int shim_context_open(const struct shim_context_opts *opts,
+		      struct shim_context **ctx);
+
+/*
+ * Gives -EBUSY while an allocation, export, import or endpoint of @ctx
+ * remains. Accepts NULL.
+ */
+int shim_context_close(struct shim_context *ctx);
+
+SHIM_END_DECLS
+
+#endif

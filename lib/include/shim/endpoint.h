@@ -1,0 +1,154 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Endpoints, their addresses and their peers. An endpoint has one receive
+ * queue and one completion queue for all its peers, and makes progress only
+ * inside calls on it. message.h has the operations.
+ */
+#ifndef SHIM_ENDPOINT_H
+#define SHIM_ENDPOINT_H
+
+#include <shim/common.h>
+
+SHIM_BEGIN_DECLS
+
+#define SHIM_ADDRESS_SIZE 64
+/* Room for an address's text form, with its terminating NUL. */
+#define SHIM_ADDRESS_TEXT_MAX 128
+
+/* Plain bytes. Whoever holds an address may talk to it: never log one. */
+struct shim_address {
+	uint8_t bytes[SHIM_ADDRESS_SIZE];
+};
+
+struct shim_endpoint;
+
+/* Names a peer within one endpoint. The id of a removed peer is not reused. */
+typedef uint64_t shim_peer_t;
+#define SHIM_PEER_ANY ((shim_peer_t)0)
+
+/* The ways to reach a peer. */
+enum shim_path {
+	SHIM_PATH_SHM = 1 << 0,
+	SHIM_PATH_TCP = 1 << 1,
+	SHIM_PATH_VERBS = 1 << 2,
+};
+
+/* "shm", "tcp" or "verbs"; NULL for anything else. */
+const char *shim_path_name(enum shim_path path);
+
+int shim_path_support(struct shim_context *ctx, enum shim_path path,
+		      struct shim_support *support);
+
+/* Report each lost peer with a SHIM_OP_PEER_LOST completion. */
+#define SHIM_ENDPOINT_PEER_EVENTS (1u << 0)
+/* Treat every allocation that is sent from as SHIM_MEM_PEER_VISIBLE. */
+#define SHIM_ENDPOINT_PEERS_MAY_MAP (1u << 1)
+/* Make no call to a GPU vendor's library, and refuse what needs one. */
+#define SHIM_ENDPOINT_NO_VENDOR_CALLS (1u << 2)
+/* Load the vendors' libraries now; -EINVAL if none has a device. */
+#define SHIM_ENDPOINT_VENDOR_CALLS (1u << 3)
+
+/**
+ * struct shim_endpoint_opts - options of shim_endpoint_open()
+ * @struct_size: see common.h
+ * @flags: SHIM_ENDPOINT_*
+ * @paths: mask of SHIM_PATH_* that may be used; 0 for all. The SHIM_PATH
+ *	setting narrows it further.
+ * @connect_timeout_ms: how long a peer may take to answer; default 60,000
+ * @unexpected_bytes: budget for the payload of messages that arrive before
+ *	their receive; default 32 MiB
+ */
+struct shim_endpoint_opts {
+	uint32_t struct_size;
+	uint32_t flags;
+	uint32_t paths;
+	uint32_t connect_timeout_ms;
+	uint64_t unexpected_bytes;
+};
+
+int shim_endpoint_open(struct shim_context *ctx,
+		       const struct shim_endpoint_opts *opts,
+		       struct shim_endpoint **ep);
+
+/*
+ * Ends all operations without completions, and hands their buffers back.
+ * Sends that have completed are still delivered. Accepts NULL.
+ */
+int shim_endpoint_close(struct shim_endpoint *ep);
+
+/* Valid until the endpoint is closed. */
+const struct shim_address *
+shim_endpoint_address(const struct shim_endpoint *ep);
+
+/* The text form is one line with a checksum. */
+int shim_address_format(const struct shim_address *address, char *text,
+			size_t size);
+int shim_address_parse(const char *text, struct shim_address *address);
+
+/*
+ * To sleep in an event loop of your own, call shim_endpoint_arm() last, and
+ * wait until shim_endpoint_fd() is readable. If arming gives -EAGAIN there is
+ * work to do: call shim_poll() and arm again.
+ */
+int shim_endpoint_fd(const struct shim_endpoint *ep);
+int shim_endpoint_arm(struct shim_endpoint *ep);
+
+/*
+ * Gives the id of the peer at @address, which may be the endpoint's own. The
+ * first send, or receive from that peer alone, connects to it.
+ *
+ * A sender needs no adding: it gets an id when it connects, and adding it
+ * later gives that same id.
+ */
+int shim_peer_add(struct shim_endpoint *ep, const struct shim_address *address,
+		  shim_peer_t *peer);
+
+/* Disconnects, cancels the peer's operations and drops its queued messages. */
+int shim_peer_remove(struct shim_endpoint *ep, shim_peer_t peer);
+
+/* How a message's bytes moved. */
+enum shim_protocol {
+	/* With the header, without waiting for the receiver. */
+	SHIM_PROTOCOL_EAGER,
+	/* In pieces, once the receiver asked for them. */
+	SHIM_PROTOCOL_PIPELINE,
+	/* In one copy, straight from the sender's memory. */
+	SHIM_PROTOCOL_DIRECT,
+};
+
+/* "eager", "pipeline" or "direct"; NULL for anything else. */
+const char *shim_protocol_name(enum shim_protocol protocol);
+
+enum shim_peer_state {
+	SHIM_PEER_IDLE,
+	SHIM_PEER_CONNECTING,
+	SHIM_PEER_CONNECTED,
+	SHIM_PEER_LOST,
+};
+
+/**
+ * struct shim_peer_info - which way the bytes went, and why
+ * @struct_size: set by the caller
+ * @state: enum shim_peer_state
+ * @path: the SHIM_PATH_* that reaches the peer; 0 before it connects
+ * @error: for a lost peer, the positive errno that its operations get
+ * @sent: payload bytes, by enum shim_protocol
+ * @received: likewise
+ * @reason: why the peer was lost, or why a faster way was passed over
+ */
+struct shim_peer_info {
+	uint32_t struct_size;
+	uint32_t state;
+	uint32_t path;
+	int32_t error;
+	uint64_t sent[8];
+	uint64_t received[8];
+	char reason[SHIM_MESSAGE_MAX];
+};
+
+int shim_peer_query(struct shim_endpoint *ep, shim_peer_t peer,
+		    struct shim_peer_info *info);
+
+SHIM_END_DECLS
+
+#endif

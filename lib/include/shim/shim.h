@@ -1,0 +1,13 @@
+/* SPDX-License-Identifier: MIT */
+/* All of libshim. Start with common.h, which has the conventions. */
+#ifndef SHIM_SHIM_H
+#define SHIM_SHIM_H
+
+#include <shim/common.h>
+#include <shim/context.h>
+#include <shim/endpoint.h>
+#include <shim/mem.h>
+#include <shim/message.h>
+#include <shim/share.h>
+
+#endif

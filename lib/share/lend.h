@@ -1,0 +1,37 @@
+/* SPDX-License-Identifier: MIT */
+/* What messaging uses of sharing, beside shim_import(). All thread-safe. */
+#ifndef SHIM_SHARE_LEND_H
+#define SHIM_SHARE_LEND_H
+
+#include <shim/share.h>
+
+#include "base/context.h"
+
+/*
+ * Gives a handle for reading the whole allocation that @info describes, from
+ * the export cache. The same allocation gives the same handle, with no system
+ * call, until it is freed or evicted.
+ */
+int share_lend(struct shim_context *ctx, const struct shim_mem_info *info,
+	       struct shim_handle *handle);
+
+/* The memory kind that a handle claims, or a negative errno if malformed. */
+int share_handle_kind(const struct shim_handle *handle);
+
+/*
+ * An import for the library's own use: read-only, cached, silent in the
+ * user's events, and with no vendor call unless @vendor_calls. It ends with
+ * shim_import_release().
+ */
+int share_borrow(struct shim_context *ctx, const struct shim_handle *handle,
+		 bool vendor_calls, unsigned int timeout_ms,
+		 struct shim_import **imp);
+
+/*
+ * The descriptor is readable when share_progress() has work, such as dropping
+ * the cached imports of a dead exporter. Unread user events do not count.
+ */
+int share_progress_fd(struct shim_context *ctx);
+void share_progress(struct shim_context *ctx);
+
+#endif
