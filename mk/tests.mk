@@ -36,6 +36,10 @@ $(HARNESS):
 $(O)/obj/selftests/%.o: private OBJ_FLAGS += $(TEST_CPPFLAGS)
 $(call objects,$(COMMON_SRCS) $(HARNESS_TESTS:=.c)): | $(HARNESS)
 
+ifeq ($(SANITIZE),1)
+$(call objects,$(HARNESS_TESTS:=.c)): private OBJ_FLAGS += -include selftests/runner/leak_check.h
+endif
+
 $(COMMON_LIB): $(call objects,$(COMMON_SRCS)) $(call stamp,common,$(COMMON_SRCS))
 	$(archive)
 
@@ -51,3 +55,19 @@ native-tests: all $(TEST_DEPS) $(call programs,$(call chosen,$(NATIVE_TESTS)))
 guest-tests: all $(TEST_DEPS) $(call programs,$(call chosen,$(GUEST_TESTS)))
 debug-tests: all $(TEST_DEPS) $(call programs,$(call chosen,$(DEBUG_TESTS)))
 gpu-tests: all $(GPU_TEST_DEPS) $(call programs,$(call chosen,$(GPU_TESTS)))
+
+# For selftests/run, which asks only once the dependencies are installed.
+list-%:
+	@echo $(call chosen,$($*))
+
+RUN_TESTS = O='$(O)' MAKE='$(MAKE)' selftests/run
+
+.PHONY: test test-native test-sanitize test-guest test-debug test-gpu
+test:
+	+@$(RUN_TESTS) deps native sanitize $(KERNELS) lint
+test-guest:
+	+@$(RUN_TESTS) $(KERNELS)
+test-debug:
+	+@$(RUN_TESTS) deps debug
+test-native test-sanitize test-gpu:
+	+@$(RUN_TESTS) $(@:test-%=%)
