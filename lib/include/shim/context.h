@@ -18,8 +18,8 @@ SHIM_BEGIN_DECLS
  * @flags: SHIM_CONTEXT_*
  * @routes: mask of SHIM_ROUTE_* that may be used; 0 for all. The SHIM_ROUTE
  *	setting narrows it further.
- * @cache_entries: most released imports to keep mapped
- * @cache_bytes: most bytes that they may cover
+ * @cache_entries: most released imports to keep mapped; 0 for 8192
+ * @cache_bytes: most bytes that they may cover; 0 for 16 GiB
  */
 struct shim_context_opts {
 	uint32_t struct_size;

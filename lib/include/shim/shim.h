@@ -6,6 +6,8 @@
 #include <shim/common.h>
 #include <shim/context.h>
 #include <shim/endpoint.h>
+#include <shim/event.h>
+#include <shim/list.h>
 #include <shim/mem.h>
 #include <shim/message.h>
 #include <shim/share.h>
