@@ -1,13 +1,15 @@
 # SPDX-License-Identifier: MIT
 #
 # Building and running the selftests. Each selftests/AREA/tests.mk appends
-# AREA/NAME_test or AREA/NAME_test.sh to the four lists, and to TEST_DEPS any
+# AREA/NAME_test or AREA/NAME_test.sh to the lists below, and to TEST_DEPS any
 # other file that its tests need built (GPU_TEST_DEPS for GPU_TESTS).
 
 NATIVE_TESTS :=
 GUEST_TESTS :=
 DEBUG_TESTS :=
 GPU_TESTS :=
+VM_TESTS :=
+DEBUG_VM_TESTS :=
 TEST_DEPS :=
 GPU_TEST_DEPS :=
 
@@ -16,6 +18,7 @@ KERNELS ?= 6.1 6.12
 HARNESS_DIR := $(CACHE)/source/include
 HARNESS := $(HARNESS_DIR)/kselftest_harness.h
 TEST_CPPFLAGS := $(LIB_CPPFLAGS) -Iselftests -isystem $(HARNESS_DIR)
+LEAK_CHECK := -include selftests/runner/leak_check.h
 COMMON_SRCS := $(wildcard selftests/common/*.c)
 COMMON_LIB := $(O)/selftests/libcommon.a
 
@@ -37,7 +40,7 @@ $(O)/obj/selftests/%.o: private OBJ_FLAGS += $(TEST_CPPFLAGS)
 $(call objects,$(COMMON_SRCS) $(HARNESS_TESTS:=.c)): | $(HARNESS)
 
 ifeq ($(SANITIZE),1)
-$(call objects,$(HARNESS_TESTS:=.c)): private OBJ_FLAGS += -include selftests/runner/leak_check.h
+$(call objects,$(HARNESS_TESTS:=.c)): private OBJ_FLAGS += $(LEAK_CHECK)
 endif
 
 $(COMMON_LIB): $(call objects,$(COMMON_SRCS)) $(call stamp,common,$(COMMON_SRCS))
@@ -49,8 +52,8 @@ $(HARNESS_TESTS:%=$(O)/%): $(O)/%: $(O)/obj/%.o $(COMMON_LIB) $(O)/lib/libshim.a
 $(O)/selftests/%_test: $(O)/obj/selftests/%_test.o $(O)/lib/libshim.a
 	$(link)
 
-.PHONY: tests native-tests guest-tests debug-tests gpu-tests
-tests: native-tests guest-tests debug-tests gpu-tests
+.PHONY: tests native-tests guest-tests debug-tests gpu-tests vm-tests
+tests: native-tests guest-tests debug-tests gpu-tests vm-tests
 native-tests: all $(TEST_DEPS) $(call programs,$(call chosen,$(NATIVE_TESTS)))
 guest-tests: all $(TEST_DEPS) $(call programs,$(call chosen,$(GUEST_TESTS)))
 debug-tests: all $(TEST_DEPS) $(call programs,$(call chosen,$(DEBUG_TESTS)))
@@ -64,10 +67,10 @@ RUN_TESTS = O='$(O)' MAKE='$(MAKE)' selftests/run
 
 .PHONY: test test-native test-sanitize test-guest test-debug test-gpu
 test:
-	+@$(RUN_TESTS) deps native sanitize $(KERNELS) lint
+	+@$(RUN_TESTS) deps native sanitize $(KERNELS) vm lint
 test-guest:
-	+@$(RUN_TESTS) $(KERNELS)
+	+@$(RUN_TESTS) $(KERNELS) vm
 test-debug:
-	+@$(RUN_TESTS) deps debug
+	+@$(RUN_TESTS) deps debug debug-vm
 test-native test-sanitize test-gpu:
 	+@$(RUN_TESTS) $(@:test-%=%)
