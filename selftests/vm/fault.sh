@@ -11,7 +11,8 @@ fault_fails_run() {
 	kdir=$(tools/vm/fetch "$1")/build
 	if [[ ! -d $TMPDIR/faulty-$1 ]]; then
 		cp -r selftests/vm/faulty "$TMPDIR/faulty-$1"
-		env -i PATH="$PATH" make -s -C "$kdir" M="$TMPDIR/faulty-$1" modules
+		env -i PATH="$PATH" make -s -C "$kdir" M="$TMPDIR/faulty-$1" \
+			CONFIG_DEBUG_INFO_BTF_MODULES= modules
 	fi
 	cd "$TMPDIR/faulty-$1" || return
 	"$top/tools/vm/run" --kernel "$1" "${4:---no-module}" -- \
