@@ -11,11 +11,11 @@ SHIM_CFLAGS += -fsanitize=address,undefined -fno-sanitize-recover=all \
 	-fno-omit-frame-pointer
 endif
 
-ifeq ($(V),1)
-Q :=
+Q := $(if $(filter 1,$(V)),,@)
+
+ifneq ($(filter 1,$(V) $(LINT))$(findstring s,$(firstword -$(MAKEFLAGS))),)
 show = @:
 else
-Q := @
 show = @printf '  %-4s %s\n' $(1) $@
 endif
 
@@ -28,7 +28,8 @@ stamp = $(O)/obj/$(1).stamp$(shell mkdir -p $(O)/obj; \
 	[ -e $$file ] && [ "$$text" = "$$(cat $$file)" ] || printf '%s\n' "$$text" >$$file)
 
 # OBJ_FLAGS and LINK_FLAGS are set per target.
-COMPILE = $(CC) $(SHIM_CPPFLAGS) $(OBJ_FLAGS) $(CPPFLAGS) $(SHIM_CFLAGS) $(CFLAGS)
+COMPILE_FLAGS = $(SHIM_CPPFLAGS) $(SHIM_CFLAGS) $(OBJ_FLAGS) $(CPPFLAGS) $(CFLAGS)
+COMPILE = $(CC) $(COMPILE_FLAGS)
 LINK = $(CC) $(SHIM_CFLAGS) $(CFLAGS) $(LDFLAGS) -Wl,--as-needed
 
 FLAGS_STAMP := $(call stamp,flags,$(COMPILE) $(LIB_CPPFLAGS) $(LIB_CFLAGS) $(LINK) $(LDLIBS))
@@ -51,6 +52,7 @@ $(O)/obj/%.o: %.c $(FLAGS_STAMP)
 	$(call show,CC)
 	@mkdir -p $(@D)
 	$(Q)$(COMPILE) -MMD -MP -c -o $@ $<
+	$(after_compile)
 
 # "make clean all" removes the stamps after they were written.
 $(O)/obj/%.stamp: ;

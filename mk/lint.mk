@@ -1,8 +1,60 @@
 # SPDX-License-Identifier: MIT
 #
-# Formatting and static checks.
+# Formatting and static checks. "make lint" is a second build, in $(O)/lint, in
+# which each check leaves a file behind: only what changed is checked again.
 
-.PHONY: format
+.PHONY: format lint lint-checks
+
+ALL_FILES = $(shell find .ci Kbuild Makefile dkms.conf docs kernel lib mk selftests tools uapi \
+	-type f 2>/dev/null)
+LINT_FILES = $(patsubst ./%,%,$(or $(FILES),$(ALL_FILES)))
+C_FILES = $(filter %.c %.h,$(LINT_FILES))
 
 format:
-	$(Q)clang-format -i $(or $(filter %.c %.h,$(FILES)),$(shell git ls-files '*.[ch]'))
+	$(Q)$(if $(C_FILES),clang-format -i $(C_FILES))
+
+lint:
+	$(Q)$(MAKE) -k -Otarget $(if $(findstring -j,$(MAKEFLAGS)),,-j$$(nproc)) \
+		O=$(O)/lint LINT=1 WERROR=1 lint-checks
+
+ifeq ($(LINT),1)
+LINT_FILES := $(LINT_FILES)
+SCRIPTS := $(sort $(filter %.sh,$(LINT_FILES)) \
+	$(shell grep -lE '^.!/(bin/(ba)?sh|busybox sh|usr/bin/env bash)' /dev/null $(LINT_FILES)))
+MODULE_FILES := Kbuild kernel/% uapi/% selftests/vm/faulty/%
+USER_SRCS := $(filter-out $(MODULE_FILES),$(filter %.c,$(LINT_FILES)))
+
+# Leaves out sources that the build drops for want of a vendor's header.
+lint-checks: $(if $(FILES),$(call objects,$(USER_SRCS)),\
+	all tests $(call objects,$(filter tools/% docs/%,$(USER_SRCS))))
+lint-checks: $(C_FILES:%=$(O)/%.style) $(SCRIPTS:%=$(O)/%.shellcheck)
+lint-checks: $(if $(filter Kbuild kernel/% uapi/%,$(LINT_FILES)),\
+	$(if $(wildcard Kbuild),$(KERNELS:%=$(O)/module-%.checked)))
+lint-checks:
+	$(Q)tools/lint/layers $(C_FILES)
+	$(Q)tools/lint/licences $(LINT_FILES)
+	@echo 'lint: clean'
+
+# Runs with each object's own flags. In tests, the harness's macros defeat the
+# path analyzer.
+after_compile = $(Q)tools/lint/tidy $< \
+	$(if $(filter selftests/%,$<),'--checks=-clang-analyzer-*') -- $(COMPILE_FLAGS)
+$(call objects,$(USER_SRCS)): .clang-tidy
+
+$(O)/%.style: % .clang-format tools/lint/checkpatch | $(HARNESS)
+	$(Q)status=0; clang-format --dry-run -Werror --ferror-limit=3 $< || status=1; \
+		tools/lint/checkpatch $< && exit $$status
+	@mkdir -p $(@D) && touch $@
+
+$(O)/%.shellcheck: % $(filter %.sh,$(SCRIPTS))
+	$(Q)shellcheck -x -f gcc $<
+	@mkdir -p $(@D) && touch $@
+
+# sparse and Kbuild only warn, so any output is a failure.
+$(O)/module-%.checked: Kbuild $(shell find kernel uapi -type f 2>/dev/null)
+	$(Q)rm -rf $(O)/module-$*
+	$(Q)kernel=$$(tools/vm/fetch $*) && \
+		said=$$(tools/build-module "$$kernel/build" $(O)/module-$* W=1 C=1 2>&1 >/dev/null) && \
+		[ -z "$$said" ] || { printf 'the module on %s:\n%s\n' $* "$$said"; exit 1; }
+	@touch $@
+endif

@@ -17,7 +17,8 @@ KERNELS ?= 6.1 6.12
 
 HARNESS_DIR := $(CACHE)/source/include
 HARNESS := $(HARNESS_DIR)/kselftest_harness.h
-TEST_CPPFLAGS := $(LIB_CPPFLAGS) -Iselftests -isystem $(HARNESS_DIR)
+# The harness defines fixtures without prototypes.
+TEST_CPPFLAGS := $(LIB_CPPFLAGS) -Iselftests -isystem $(HARNESS_DIR) -Wno-missing-prototypes
 LEAK_CHECK := -include selftests/runner/leak_check.h
 COMMON_SRCS := $(wildcard selftests/common/*.c)
 COMMON_LIB := $(O)/selftests/libcommon.a

@@ -36,9 +36,10 @@ tap_case() {
 	rm -f "$log"
 }
 
+# Must be the last command: its status is the script's.
 tap_end() {
 	echo "1..$tap_count"
-	exit $tap_failed
+	return $tap_failed
 }
 
 # skip REASON: ends the current case
