@@ -43,7 +43,8 @@ int main(void)
 	first = read_both_clocks();
 	nanosleep(&interval, NULL);
 	last = read_both_clocks();
-	printf("%.0f\n", 1e6 * (double)(last.ticks - first.ticks) /
-				 (double)(last.nanoseconds - first.nanoseconds));
+	printf("%.0f\n",
+	       1e6 * (double)(last.ticks - first.ticks) /
+		       (double)(last.nanoseconds - first.nanoseconds));
 	return 0;
 }
