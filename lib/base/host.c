@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "base/host.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <string.h>
 #include <unistd.h>
