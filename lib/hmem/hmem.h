@@ -14,7 +14,10 @@ void hmem_close(struct shim_context *ctx);
 /* Whether the user still holds an allocation or a dma-buf fd. */
 bool hmem_in_use(struct shim_context *ctx);
 
-/* Takes up the vendors' libraries that the process has loaded by now. */
+/*
+ * Takes up the vendors' libraries that the process has loaded by now. It makes
+ * no system call unless some library was loaded since the last time.
+ */
 void hmem_notice_vendors(struct shim_context *ctx);
 
 /* Loads every vendor's library. Gives -EINVAL if none has a device. */
@@ -23,14 +26,16 @@ int hmem_require_vendor(struct shim_context *ctx);
 /* Whether every pointer is host memory that needs no bracketing. */
 static inline bool hmem_all_plain(const struct shim_context *ctx)
 {
-	return !atomic_load_explicit(&ctx->special_memory, memory_order_relaxed);
+	return !atomic_load_explicit(&ctx->special_memory,
+				     memory_order_relaxed);
 }
 
 /*
  * Describes the allocation that holds the range, or ordinary host memory.
  * @kind is the caller's word, or SHIM_MEM_AUTO. Fails for a range that runs
  * out of its allocation, and with -EPERM for device memory that is known as
- * such while @vendor_calls is off.
+ * such while @vendor_calls is off. It notices new vendor libraries, and may
+ * call the hmem_watch_frees() callback.
  */
 int hmem_identify(struct shim_context *ctx, const void *ptr, size_t len,
 		  enum shim_mem_kind kind, bool vendor_calls,
@@ -42,17 +47,21 @@ int hmem_identify(struct shim_context *ctx, const void *ptr, size_t len,
  * struct hmem_backing - what another process needs to reach an allocation
  * @fd: its file, or -1 if @blob alone names it
  * @module_ok: @fd is a dma-buf or memfd, which the module can carry
+ * @own: shim_mem_alloc() made it, and it exposes nothing else but padding
+ * @lender: private
  * @wire: plain bytes that go to the importer
  * @wire.kind: enum shim_mem_kind
  * @wire.blob_len: bytes used in @wire.blob
  * @wire.offset: where the allocation starts in what importers get
- * @wire.size: all that importers can reach
+ * @wire.size: all that importers can reach, less the library's own padding
  * @wire.uuid: the device
  * @wire.blob: private to the kind, such as an IPC handle
  */
 struct hmem_backing {
 	int fd;
 	bool module_ok;
+	bool own;
+	struct hmem_region *lender;
 	struct {
 		uint32_t kind;
 		uint32_t blob_len;
@@ -73,7 +82,9 @@ int hmem_backing_of_fd(int fd, struct hmem_backing *backing);
 
 /*
  * A mapped import holds no fd, but bracketing CPU access to a dma-buf needs
- * one. get() returns a descriptor that the caller closes with fd_close().
+ * one. get() returns a descriptor that the caller closes with fd_close(). If
+ * it gives -ESTALE, access goes ahead unbracketed. Without a source, the import
+ * keeps a descriptor.
  */
 struct hmem_fd_source {
 	int (*get)(struct hmem_fd_source *source);
@@ -82,7 +93,7 @@ struct hmem_fd_source {
 /*
  * Makes @len bytes at @offset of another process's backing addressable here,
  * and known to hmem_identify(). @backing->wire is untrusted, and @backing->fd
- * stays the caller's.
+ * stays the caller's. @offset includes @backing->wire.offset.
  */
 int hmem_attach(struct shim_context *ctx, const struct hmem_backing *backing,
 		uint64_t offset, uint64_t len, uint32_t access,

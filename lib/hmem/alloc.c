@@ -1,0 +1,220 @@
+// SPDX-License-Identifier: MIT
+/* Allocating and freeing memory of any kind. */
+#include "base/sized.h"
+#include "hmem/file.h"
+
+#define KIND_FLAGS (SHIM_MEM_VMM | SHIM_MEM_MANAGED)
+
+static int read_opts(struct shim_context *ctx, struct shim_mem_opts *opts,
+		     const struct shim_mem_opts *theirs, void **ptr)
+{
+	int err = hmem_enter(ctx) ?: sized_read(opts, sizeof(*opts), theirs);
+
+	if (err)
+		return err;
+	if (!ptr)
+		return fail(EINVAL, "the place for the pointer is NULL");
+	return flags_check(opts->flags, SHIM_MEM_PEER_VISIBLE | KIND_FLAGS,
+			   "the memory's flags");
+}
+
+static int new_allocation(struct hmem *hmem, const struct shim_mem_opts *opts,
+			  uint64_t size, struct hmem_region **region)
+{
+	struct hmem_backend *backend;
+	int err = hmem_backend(hmem, opts->kind, &backend);
+
+	if (err)
+		return err;
+	if ((opts->flags & KIND_FLAGS) == KIND_FLAGS)
+		return fail(
+			EINVAL,
+			"SHIM_MEM_VMM and SHIM_MEM_MANAGED exclude each other");
+	if (opts->flags & KIND_FLAGS & ~backend->ops->alloc_flags)
+		return fail(EOPNOTSUPP, "%s memory cannot be %s",
+			    shim_mem_kind_name(opts->kind),
+			    opts->flags & SHIM_MEM_VMM ? "SHIM_MEM_VMM" :
+							 "SHIM_MEM_MANAGED");
+	if (hmem_is_vendor(opts->kind) && opts->device >= backend->device_count)
+		return fail(ENODEV,
+			    "there is no %s device %u; this process has %u",
+			    shim_mem_kind_name(opts->kind), opts->device,
+			    backend->device_count);
+	/* No kind need fear that rounding up overflows. */
+	if (size > PTRDIFF_MAX)
+		return fail(
+			ENOMEM,
+			"%llu bytes do not fit the address space; ask for less",
+			(unsigned long long)size);
+
+	*region = hmem_region_new(backend);
+	if (!*region)
+		return fail_no_memory();
+	(*region)->allocated = true;
+	(*region)->info.size = size;
+	(*region)->info.device = opts->device;
+	(*region)->info.flags = opts->flags;
+	if (!(opts->flags & SHIM_MEM_MANAGED))
+		(*region)->info.flags |= SHIM_MEM_SHAREABLE;
+	return 0;
+}
+
+/* Ends the making of @region, which had the result @err. */
+static int publish(struct hmem_region *region, int err, void **ptr)
+{
+	struct hmem *hmem = region->backend->hmem;
+	void *base = region->info.base;
+
+	if (err) {
+		hmem_region_put(region);
+		return err;
+	}
+	hmem_watch_freed(hmem, base, region->range.len);
+	err = hmem_region_add(region);
+	if (err)
+		return err;
+	hmem->held++;
+	*ptr = base;
+	return 0;
+}
+
+int shim_mem_alloc(struct shim_context *ctx, size_t size,
+		   const struct shim_mem_opts *user_opts, void **ptr)
+{
+	struct hmem_backend *backend;
+	struct hmem_region *region;
+	struct shim_mem_opts opts;
+	int err;
+
+	err = read_opts(ctx, &opts, user_opts, ptr);
+	if (err)
+		return err;
+	opts.kind = opts.kind ?: SHIM_MEM_HOST;
+	err = new_allocation(ctx->hmem, &opts, size, &region);
+	if (err)
+		return err;
+
+	region->own = true;
+	backend = region->backend;
+	err = backend->ops->alloc(backend, region);
+	if (err == -ENOMEM && backend->ops->vendor &&
+	    hmem_watch_sweep(ctx->hmem))
+		err = backend->ops->alloc(backend, region);
+	return publish(region, err, ptr);
+}
+
+static int map_whole(struct hmem_region *region, int fd)
+{
+	int err;
+
+	region->fd = hmem_dup(fd);
+	if (region->fd < 0)
+		return region->fd;
+	err = hmem_file_map(region, fd, 0);
+	if (err != -EACCES)
+		return err;
+	region->info.flags |= SHIM_MEM_READ_ONLY;
+	return hmem_file_map(region, fd, 0);
+}
+
+int shim_mem_map_fd(struct shim_context *ctx, int fd,
+		    const struct shim_mem_opts *user_opts, void **ptr)
+{
+	struct hmem_region *region;
+	struct shim_mem_opts opts;
+	enum shim_mem_kind kind;
+	uint64_t size;
+	int err;
+
+	err = read_opts(ctx, &opts, user_opts, ptr) ?:
+		      hmem_file_inspect(fd, true, &kind, &size);
+	if (err)
+		return err;
+	if (opts.kind && opts.kind != kind)
+		return fail(
+			EINVAL,
+			"descriptor %d is %s memory; pass that kind or SHIM_MEM_AUTO",
+			fd, shim_mem_kind_name(kind));
+	opts.kind = kind;
+	opts.device = 0;
+	return new_allocation(ctx->hmem, &opts, size, &region) ?:
+		       publish(region, map_whole(region, fd), ptr);
+}
+
+int shim_mem_free(struct shim_context *ctx, void *ptr)
+{
+	struct hmem_region *region;
+	int err = hmem_enter(ctx);
+
+	if (err || !ptr)
+		return err;
+	region = hmem_region_find(ctx->hmem, ptr);
+	if (!region || !region->allocated || region->info.base != ptr)
+		return fail(
+			EINVAL,
+			"%p is not the start of an allocation of this context",
+			ptr);
+	if (ctx->hmem->freed)
+		ctx->hmem->freed(ctx, &region->info);
+	hmem_region_drop(region, false);
+	ctx->hmem->held--;
+	return 0;
+}
+
+int hmem_host_register(struct shim_context *ctx, enum shim_mem_kind kind,
+		       void *ptr, size_t len)
+{
+	struct hmem_backend *backend;
+	int err = hmem_backend(ctx->hmem, kind, &backend);
+
+	if (err || !backend->ops->vendor ||
+	    !backend->ops->vendor->host_register)
+		return err;
+	return backend->ops->vendor->host_register(backend, ptr, len);
+}
+
+void hmem_host_unregister(struct shim_context *ctx, enum shim_mem_kind kind,
+			  void *ptr)
+{
+	struct hmem_backend *backend = &ctx->hmem->backends[kind];
+
+	if (backend->started && backend->ops->vendor->host_unregister)
+		backend->ops->vendor->host_unregister(backend, ptr);
+}
+
+int shim_mem_register_host(struct shim_context *ctx, enum shim_mem_kind kind,
+			   void *ptr, size_t len)
+{
+	struct hmem_span span;
+	int err = hmem_span_of(ctx, ptr, len, &span);
+
+	if (err)
+		return err;
+	if (!len || span.info.kind != SHIM_MEM_HOST)
+		return fail(
+			EINVAL,
+			"only host memory can be registered, and at least a byte of it");
+	err = hmem_host_register(ctx, kind, ptr, len);
+	if (err)
+		return err;
+	err = hmem_ticket_add(ctx->hmem, HMEM_TICKET_HOST_PIN + kind,
+			      (uintptr_t)ptr);
+	if (err)
+		hmem_host_unregister(ctx, kind, ptr);
+	return err;
+}
+
+int shim_mem_unregister_host(struct shim_context *ctx, enum shim_mem_kind kind,
+			     void *ptr)
+{
+	int err = hmem_enter(ctx);
+
+	if (err)
+		return err;
+	if (!shim_mem_kind_name(kind) ||
+	    !hmem_ticket_take(ctx->hmem, HMEM_TICKET_HOST_PIN + kind,
+			      (uintptr_t)ptr))
+		return fail(EINVAL, "%p is not registered for that kind", ptr);
+	hmem_host_unregister(ctx, kind, ptr);
+	return 0;
+}

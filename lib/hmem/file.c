@@ -1,0 +1,218 @@
+// SPDX-License-Identifier: MIT
+#include "hmem/file.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <linux/magic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/sysinfo.h>
+#include <sys/vfs.h>
+
+#ifndef DMA_BUF_MAGIC
+#define DMA_BUF_MAGIC 0x444d4142
+#endif
+
+int hmem_dup(int fd)
+{
+	int copy = fd_new(fcntl(fd, F_DUPFD_CLOEXEC, 0));
+
+	return copy < 0 ? fail_errno("cannot duplicate descriptor %d", fd) :
+			  copy;
+}
+
+static int memfd_inspect(int fd, bool seal, uint64_t *size)
+{
+	int seals = fcntl(fd, F_GET_SEALS);
+	struct stat status;
+
+	if (seals < 0 || (!(seals & F_SEAL_SHRINK) &&
+			  (!seal || fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK))))
+		return fail(
+			EINVAL,
+			"the file could be truncated under its readers; use a memfd made with MFD_ALLOW_SEALING, and add F_SEAL_SHRINK");
+	/* Only now is the size final. */
+	if (fstat(fd, &status))
+		return fail_errno("cannot get the size of descriptor %d", fd);
+	*size = status.st_size;
+	return 0;
+}
+
+int hmem_file_inspect(int fd, bool seal, enum shim_mem_kind *kind,
+		      uint64_t *size)
+{
+	struct statfs filesystem;
+	off_t end;
+
+	if (fstatfs(fd, &filesystem))
+		return fail_errno("cannot use descriptor %d", fd);
+	if (filesystem.f_type == TMPFS_MAGIC) {
+		*kind = SHIM_MEM_HOST;
+		return memfd_inspect(fd, seal, size);
+	}
+	/* That includes a hugetlb memfd, which may have no pages to give. */
+	if (filesystem.f_type != DMA_BUF_MAGIC)
+		return fail(
+			EINVAL,
+			"descriptor %d is neither a dma-buf nor a memfd of ordinary pages; copy it into memory from shim_mem_alloc()",
+			fd);
+	end = lseek(fd, 0, SEEK_END);
+	if (end < 0)
+		return fail_errno("cannot get the size of the dma-buf");
+	*kind = SHIM_MEM_DMABUF;
+	*size = end;
+	return 0;
+}
+
+/* What can be had without swapping, or @otherwise if /proc is hidden. */
+static uint64_t available_memory(uint64_t otherwise)
+{
+	int fd = fd_new(open("/proc/meminfo", O_RDONLY | O_CLOEXEC));
+	char text[256] = "";
+	const char *field;
+
+	if (fd < 0)
+		return otherwise;
+	field = read(fd, text, sizeof(text) - 1) > 0 ?
+			strstr(text, "MemAvailable:") :
+			NULL;
+	fd_close(fd);
+	return field ? strtoull(strchr(field, ':') + 1, NULL, 10) * KIB :
+		       otherwise;
+}
+
+int hmem_size_check(size_t size, bool at_once)
+{
+	struct sysinfo machine;
+	uint64_t limit;
+
+	if (size < HUGE_PAGE_SIZE || sysinfo(&machine))
+		return 0;
+	limit = ((uint64_t)machine.totalram + machine.totalswap) *
+		machine.mem_unit;
+	if (at_once)
+		limit = available_memory(limit);
+	if (size <= limit)
+		return 0;
+	return fail(ENOMEM,
+		    "cannot allocate %zu bytes: this machine has %" PRIu64
+		    " bytes of memory%s; ask for less",
+		    size, limit, at_once ? " available" : " and swap");
+}
+
+/* A huge page can be mapped whole only where address and offset agree. */
+static void *map_aligned(size_t len, int prot, int fd, uint64_t offset)
+{
+	char *room, *start, *mapping;
+	size_t head;
+	int error;
+
+	room = mmap(NULL, len + HUGE_PAGE_SIZE, PROT_NONE,
+		    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+	if (room == MAP_FAILED)
+		return MAP_FAILED;
+	head = (offset - (uintptr_t)room) % HUGE_PAGE_SIZE;
+	start = room + head;
+	mapping = mmap(start, len, prot, MAP_SHARED | MAP_FIXED, fd,
+		       (off_t)offset);
+	if (mapping == MAP_FAILED) {
+		error = errno;
+		munmap(room, len + HUGE_PAGE_SIZE);
+		errno = error;
+		return MAP_FAILED;
+	}
+	if (head)
+		munmap(room, head);
+	munmap(start + len, HUGE_PAGE_SIZE - head);
+	madvise(mapping, len, MADV_HUGEPAGE);
+	return mapping;
+}
+
+static int map_error(size_t len, bool writable)
+{
+	if (errno == ENOMEM)
+		return fail(
+			ENOMEM,
+			"no room to map %zu bytes; raise vm.max_map_count or the address space limit (ulimit -v)",
+			len);
+	if (writable && (errno == EACCES || errno == EPERM))
+		return fail(
+			EACCES,
+			"the buffer is read-only; ask for SHIM_ACCESS_READ alone");
+	return fail_errno("cannot map %zu bytes of the buffer", len);
+}
+
+int hmem_file_map(struct hmem_region *region, int fd, uint64_t offset)
+{
+	struct shim_mem_info *info = &region->info;
+	bool writable = !(info->flags & SHIM_MEM_READ_ONLY);
+	int prot = PROT_READ | (writable ? PROT_WRITE : 0);
+	size_t head = offset % hmem_page_size();
+	size_t len = hmem_padded(head + info->size);
+	char *mapping;
+
+	if (info->size > PTRDIFF_MAX)
+		return fail(ENOMEM, "%zu bytes do not fit the address space",
+			    info->size);
+	/* An empty buffer needs only an address of its own. */
+	if (!info->size)
+		mapping = mmap(NULL, len, PROT_NONE,
+			       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	else if (info->kind == SHIM_MEM_HOST && len >= HUGE_PAGE_SIZE)
+		mapping = map_aligned(len, prot, fd, offset - head);
+	else
+		mapping = mmap(NULL, len, prot, MAP_SHARED, fd,
+			       (off_t)(offset - head));
+	if (mapping == MAP_FAILED)
+		return map_error(len, writable);
+	madvise(mapping, len, MADV_DONTFORK);
+
+	region->range = (struct range){ (uintptr_t)mapping, len };
+	region->file_offset = offset;
+	info->base = mapping + head;
+	info->flags |= SHIM_MEM_CPU_ACCESS;
+	if (info->kind == SHIM_MEM_DMABUF)
+		info->flags |= SHIM_MEM_NEEDS_SYNC;
+	return 0;
+}
+
+int hmem_file_attach(struct hmem_backend *backend,
+		     const struct hmem_backing *backing, uint64_t offset,
+		     uint64_t len, struct hmem_region *region)
+{
+	enum shim_mem_kind kind;
+	uint64_t size;
+	int err;
+
+	/* The file says what it is, whatever the peer does. */
+	err = hmem_file_inspect(backing->fd, false, &kind, &size);
+	if (err)
+		return fail(EPROTO, "the exporter's file is unusable: %s",
+			    shim_last_error());
+	if (!range_fits(offset, len, size))
+		return fail(EPROTO,
+			    "the exporter's file has %" PRIu64
+			    " bytes, too few for %" PRIu64
+			    " at offset %" PRIu64,
+			    size, len, offset);
+	region->backend = &backend->hmem->backends[kind];
+	region->info.kind = kind;
+	region->info.size = min_u64(len, SIZE_MAX);
+	if (kind == SHIM_MEM_HOST)
+		region->source = NULL;
+	if (kind == SHIM_MEM_DMABUF && !region->source) {
+		region->fd = hmem_dup(backing->fd);
+		if (region->fd < 0)
+			return region->fd;
+	}
+	return hmem_file_map(region, backing->fd, offset);
+}
+
+void hmem_file_release(struct hmem_backend *backend, struct hmem_region *region)
+{
+	(void)backend;
+	munmap((void *)region->range.start, region->range.len);
+}

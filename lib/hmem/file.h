@@ -1,0 +1,51 @@
+/* SPDX-License-Identifier: MIT */
+/* The two kinds whose memory is a file that the CPU maps: host and dmabuf. */
+#ifndef SHIM_HMEM_FILE_H
+#define SHIM_HMEM_FILE_H
+
+#include <unistd.h>
+
+#include "hmem/ops.h"
+
+#define HUGE_PAGE_SIZE (2 * MIB)
+#define UDMABUF_PATH "/dev/udmabuf"
+
+static inline size_t hmem_page_size(void)
+{
+	return (size_t)getpagesize();
+}
+
+/* The whole pages that hold an allocation, of which there is at least one. */
+static inline size_t hmem_padded(size_t size)
+{
+	return align_up(size ?: 1, hmem_page_size());
+}
+
+/* Returns a tracked, close-on-exec copy. */
+int hmem_dup(int fd);
+
+/*
+ * Tells a dma-buf from a memfd that cannot shrink, and refuses anything else.
+ * With @seal, it stops a memfd from shrinking if it can.
+ */
+int hmem_file_inspect(int fd, bool seal, enum shim_mem_kind *kind,
+		      uint64_t *size);
+
+/* Refuses more than the machine has or, if @at_once, has to spare. */
+int hmem_size_check(size_t size, bool at_once);
+
+/* Maps @region->info.size bytes at @offset of a file that has them. */
+int hmem_file_map(struct hmem_region *region, int fd, uint64_t offset);
+
+/* The attach and release operations of both kinds. */
+int hmem_file_attach(struct hmem_backend *backend,
+		     const struct hmem_backing *backing, uint64_t offset,
+		     uint64_t len, struct hmem_region *region);
+void hmem_file_release(struct hmem_backend *backend,
+		       struct hmem_region *region);
+
+/* Return a tracked dma-buf: over whole pages of a memfd, or newly allocated. */
+int hmem_udmabuf(int memfd, uint64_t offset, uint64_t len);
+int hmem_drm_alloc(const char *path, size_t size);
+
+#endif

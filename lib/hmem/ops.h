@@ -1,0 +1,313 @@
+/* SPDX-License-Identifier: MIT */
+/* What each memory kind implements, and the state that the kinds share. */
+#ifndef SHIM_HMEM_OPS_H
+#define SHIM_HMEM_OPS_H
+
+#include <pthread.h>
+
+#include "base/hash.h"
+#include "base/list.h"
+#include "hmem/hmem.h"
+#include "hmem/range.h"
+
+#define HMEM_KINDS (SHIM_MEM_ROCR + 1)
+#define HMEM_FIRST_VENDOR SHIM_MEM_CUDA
+/* Further devices of one kind are ignored. */
+#define HMEM_DEVICES_MAX 64
+#define HMEM_UUID_SIZE 16
+#define HMEM_ACCESS_ALL (SHIM_ACCESS_READ | SHIM_ACCESS_WRITE)
+
+struct hmem_backend;
+
+/**
+ * struct hmem_region - an allocation of the library's, or an attached import
+ * @range: all the addresses that it takes, padding included
+ * @info: what its users may touch
+ * @backend: its kind
+ * @refs: one while it is in the registry, and one per backing that has @fd
+ * @allocated: the user has yet to free it
+ * @attachments: imports that use it. With @allocated, keeps it registered.
+ * @fd: its file, or -1. With @source, open only while @accesses is not zero.
+ * @file_offset: where @info.base lies in that file
+ * @source: gives an imported dma-buf's file
+ * @accesses: open CPU-access brackets
+ * @imported: the kind's attach() made it
+ * @own: the kind's alloc() made it
+ *
+ * hmem->registry_lock guards @allocated and @attachments. hmem->lock guards
+ * @accesses, and @fd where there is a @source.
+ */
+struct hmem_region {
+	struct range range;
+	struct shim_mem_info info;
+	struct hmem_backend *backend;
+	atomic_uint refs;
+	bool allocated;
+	bool imported;
+	bool own;
+	unsigned int attachments;
+	int fd;
+	uint64_t file_offset;
+	struct hmem_fd_source *source;
+	unsigned int accesses;
+};
+
+/* Part of an allocation. @region is NULL unless the registry has it. */
+struct hmem_span {
+	struct shim_mem_info info;
+	struct hmem_region *region;
+	const void *ptr;
+	size_t len;
+};
+
+/* One end of a copy. */
+struct hmem_end {
+	void *ptr;
+	uint32_t kind;
+	uint32_t device;
+	uint32_t flags;
+};
+
+/* Where a function of a vendor's library goes in a table of pointers. */
+struct hmem_symbol {
+	const char *name;
+	size_t offset;
+	bool optional;
+};
+
+/* Expanding @name first picks up the header's renaming, as to cuMemFree_v2. */
+#define HMEM_STRING(name) #name
+#define HMEM_POINTER(name) __typeof__(name) *name;
+#define HMEM_SYMBOL(table, name, optional) \
+	{ HMEM_STRING(name), offsetof(table, name), optional },
+
+/**
+ * struct hmem_vendor_ops - what a kind with a GPU driver adds
+ * @library: its soname
+ * @runtime: how the name of a library starts that loads @library late; or NULL
+ * @remedy: what to install
+ * @symbols: fill the start of backend->state; they end with a NULL name
+ * @state_size: of backend->state, which starts as zeros
+ * @start: initialises the driver, and sets backend->device_count and ->uuids
+ * @stop: undoes a start that succeeded
+ * @identify: fills in all but @info->kind, or gives -ENOENT and no message for
+ *	memory that is not the vendor's. It alone may run before @start.
+ * @event_new: makes what marks the end of one copy at a time on @device
+ * @event_free: frees it
+ * @copy: starts a copy on @device. At least one end is the vendor's, and the
+ *	other may be host memory. -EXDEV, with no message, asks to go through a
+ *	registered host buffer. After any failure, nothing is left running.
+ * @poll: gives -EAGAIN until that copy has ended
+ * @host_register: optional; pins host memory
+ * @host_unregister: undoes it
+ */
+struct hmem_vendor_ops {
+	const char *library;
+	const char *runtime;
+	const char *remedy;
+	const struct hmem_symbol *symbols;
+	size_t state_size;
+	int (*start)(struct hmem_backend *backend);
+	void (*stop)(struct hmem_backend *backend);
+	int (*identify)(struct hmem_backend *backend, const void *ptr,
+			size_t len, struct shim_mem_info *info);
+	int (*event_new)(struct hmem_backend *backend, uint32_t device,
+			 void **event);
+	void (*event_free)(struct hmem_backend *backend, uint32_t device,
+			   void *event);
+	int (*copy)(struct hmem_backend *backend, uint32_t device,
+		    const struct hmem_end *dst, const struct hmem_end *src,
+		    size_t len, void *event);
+	int (*poll)(struct hmem_backend *backend, uint32_t device, void *event);
+	int (*host_register)(struct hmem_backend *backend, void *ptr,
+			     size_t len);
+	void (*host_unregister)(struct hmem_backend *backend, void *ptr);
+};
+
+/**
+ * struct hmem_ops - one memory kind
+ * @alloc_flags: the SHIM_MEM_* options that only this kind has
+ * @describe: says what the kind uses, or fails if it cannot allocate
+ * @alloc: reads the size, device and flags in @region->info; sets its base and
+ *	any further flags, @region->range, and @region->fd if there is a file
+ * @release: undoes @alloc or @attach, but leaves @region->fd open
+ * @get_backing: for memory without @region->fd; sets @backing->fd, which is
+ *	then the caller's, or the blob, and may correct the size
+ * @attach: as @alloc, for @len bytes at @offset of another process's backing. A
+ *	vendor opens all of it. @region->file_offset says where it started.
+ * @get_dmabuf: returns a tracked descriptor, which is the caller's
+ * @vendor: NULL for memory that the CPU maps
+ */
+struct hmem_ops {
+	uint32_t alloc_flags;
+	int (*describe)(struct hmem_backend *backend, char *text, size_t size);
+	int (*alloc)(struct hmem_backend *backend, struct hmem_region *region);
+	void (*release)(struct hmem_backend *backend,
+			struct hmem_region *region);
+	int (*get_backing)(struct hmem_backend *backend,
+			   const struct hmem_span *span,
+			   struct hmem_backing *backing);
+	int (*attach)(struct hmem_backend *backend,
+		      const struct hmem_backing *backing, uint64_t offset,
+		      uint64_t len, struct hmem_region *region);
+	int (*get_dmabuf)(struct hmem_backend *backend,
+			  const struct hmem_span *span, uint64_t *offset);
+	const struct hmem_vendor_ops *vendor;
+};
+
+extern const struct hmem_ops hmem_host_ops, hmem_dmabuf_ops;
+extern const struct hmem_ops hmem_cuda_ops, hmem_ze_ops, hmem_rocr_ops;
+
+/**
+ * struct hmem_backend - one kind's state in one context
+ * @ops: NULL if the kind was not built
+ * @hmem: its owner
+ * @kind: enum shim_mem_kind
+ * @state: the vendor's own; set once its library is loaded
+ * @started: the vendor's start() succeeded, and set the next two
+ * @device_count: at least one
+ * @uuids: name the devices across processes
+ * @idle_copies: finished copies with their events, by device; under hmem->lock
+ */
+struct hmem_backend {
+	const struct hmem_ops *ops;
+	struct hmem *hmem;
+	enum shim_mem_kind kind;
+	void *state;
+	atomic_bool started;
+	uint32_t device_count;
+	uint8_t uuids[HMEM_DEVICES_MAX][HMEM_UUID_SIZE];
+	struct list idle_copies[HMEM_DEVICES_MAX];
+};
+
+/*
+ * Locks nest in the order load_lock, registry_lock, lock. Only load_lock is
+ * held over a call to a vendor, and none over the freed() callback.
+ */
+struct hmem {
+	struct shim_context *ctx;
+	bool vendor_calls;
+	void (*freed)(struct shim_context *ctx,
+		      const struct shim_mem_info *info);
+	/* Objects of the user's, which keep the context from closing. */
+	atomic_size_t held;
+	_Atomic uint64_t last_id;
+
+	pthread_mutex_t load_lock;
+	/* Masks by kind: asked about pointers; and likely to be loaded soon. */
+	atomic_uint active;
+	unsigned int expected;
+	/* The dynamic linker's count of loads, when last looked at. */
+	atomic_ullong loads_seen;
+
+	pthread_rwlock_t registry_lock;
+	struct range_tree regions;
+	/* The user's own device allocations that were exported; see watch.c. */
+	struct range_tree watched;
+	atomic_size_t sweep_at;
+
+	pthread_mutex_t lock;
+	struct hash_table tickets;
+	struct list idle_chunks;
+	size_t idle_chunk_count;
+
+	struct hmem_backend backends[HMEM_KINDS];
+};
+
+static inline bool hmem_is_vendor(uint32_t kind)
+{
+	return kind >= HMEM_FIRST_VENDOR && kind < HMEM_KINDS;
+}
+
+/* hmem.c */
+
+/* What every public call checks first. */
+int hmem_enter(const struct shim_context *ctx);
+/* Gives the kind ready for use, with its vendor's library started. */
+int hmem_backend(struct hmem *hmem, uint32_t kind,
+		 struct hmem_backend **backend);
+int hmem_access_check(uint32_t access);
+
+/* vendor.c */
+
+int hmem_load_symbols(const char *library, const char *remedy,
+		      const struct hmem_symbol *symbols, void *table,
+		      void **handle);
+int hmem_vendor_start(struct hmem_backend *backend);
+void hmem_vendor_stop(struct hmem_backend *backend);
+/* Asks the vendor @kind, or each in use. -ENOENT if none owns @ptr. */
+int hmem_vendor_identify(struct hmem *hmem, enum shim_mem_kind kind,
+			 const void *ptr, size_t len,
+			 struct shim_mem_info *info);
+int hmem_vendor_describe(struct hmem_backend *backend, char *text, size_t size);
+int hmem_device_of_uuid(const struct hmem_backend *backend, const uint8_t *uuid,
+			uint32_t *device);
+
+/* region.c */
+
+struct hmem_region *hmem_region_new(struct hmem_backend *backend);
+/* Publishes it, or releases it on failure. */
+int hmem_region_add(struct hmem_region *region);
+/* Ends one attachment, or else the allocation. */
+void hmem_region_drop(struct hmem_region *region, bool attachment);
+void hmem_region_put(struct hmem_region *region);
+struct hmem_region *hmem_region_find(struct hmem *hmem, const void *ptr);
+/* Also checks that it is still the one that @info describes. */
+struct hmem_region *hmem_region_of(struct hmem *hmem,
+				   const struct shim_mem_info *info);
+/* hmem_identify() for a public call. */
+int hmem_span_of(struct shim_context *ctx, const void *ptr, size_t len,
+		 struct hmem_span *span);
+
+/* watch.c */
+
+int hmem_watch(struct hmem *hmem, const struct shim_mem_info *info);
+/* Reports the watched allocations whose place @live has taken. */
+void hmem_watch_check(struct hmem *hmem, const struct shim_mem_info *live);
+/* Reports the watched allocations in a range that a driver is freeing. */
+void hmem_watch_freed(struct hmem *hmem, const void *base, size_t size);
+/* Asks the drivers about each. Returns whether any was gone. */
+bool hmem_watch_sweep(struct hmem *hmem);
+void hmem_watch_clear(struct hmem *hmem);
+
+/* ticket.c: what was handed out, so that only that can be handed back */
+
+enum hmem_ticket_type {
+	HMEM_TICKET_DMABUF_FD,
+	HMEM_TICKET_IPC,
+	HMEM_TICKET_ALIAS,
+	/* Plus the kind. */
+	HMEM_TICKET_HOST_PIN,
+};
+
+int hmem_ticket_add(struct hmem *hmem, unsigned int type, uintptr_t key);
+bool hmem_ticket_take(struct hmem *hmem, unsigned int type, uintptr_t key);
+
+/* access.c */
+
+/* Returns a tracked copy of the region's descriptor. */
+int hmem_region_dup_fd(struct hmem_region *region);
+/* Gives -EAGAIN if a fence is still pending at @deadline. */
+int hmem_begin_access(struct hmem *hmem, const struct shim_mem_info *info,
+		      uint32_t access, uint64_t deadline);
+
+/* copy.c */
+
+struct hmem_copy {
+	int (*poll)(struct hmem_copy *copy);
+};
+
+/* One step that needs no host buffer, or -EXDEV. */
+int hmem_copy_direct(struct hmem *hmem, const struct hmem_end *dst,
+		     const struct hmem_end *src, size_t len,
+		     struct hmem_copy **copy);
+void hmem_copy_pool_drain(struct hmem_backend *backend);
+
+/* bounce.c */
+
+int hmem_copy_bounced(struct hmem *hmem, const struct hmem_end *dst,
+		      const struct hmem_end *src, size_t len,
+		      struct hmem_copy **copy);
+void hmem_chunk_pool_drain(struct hmem *hmem);
+
+#endif

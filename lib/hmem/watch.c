@@ -1,0 +1,140 @@
+// SPDX-License-Identifier: MIT
+/*
+ * Learning that the program freed device memory that was exported.
+ *
+ * CUDA and Level Zero announce no free. One shows when another allocation turns
+ * up at the address, or in a sweep. Sweeps run when the number of watched
+ * allocations has doubled and when a device is out of memory, since a cached
+ * export's descriptor keeps freed memory alive.
+ */
+#include <stdlib.h>
+
+#include "hmem/ops.h"
+
+#define SWEEP_MIN 16
+
+struct watched {
+	struct range range;
+	struct shim_mem_info info;
+};
+
+static struct watched *to_watched(struct range *range)
+{
+	return range ? container_of(range, struct watched, range) : NULL;
+}
+
+static bool same_allocation(const struct shim_mem_info *a,
+			    const struct shim_mem_info *b)
+{
+	return a->id == b->id && a->kind == b->kind && a->base == b->base &&
+	       a->size == b->size;
+}
+
+int hmem_watch(struct hmem *hmem, const struct shim_mem_info *info)
+{
+	struct watched *watched = malloc(sizeof(*watched));
+	struct range *found;
+
+	if (!watched)
+		return fail_no_memory();
+	watched->range = (struct range){ (uintptr_t)info->base, info->size };
+	watched->info = *info;
+
+	pthread_rwlock_wrlock(&hmem->registry_lock);
+	found = range_insert(&hmem->watched, &watched->range);
+	pthread_rwlock_unlock(&hmem->registry_lock);
+
+	if (found != &watched->range)
+		free(watched);
+	return found ? 0 : fail_no_memory();
+}
+
+/* Copies out one watched allocation that overlaps the range. */
+static bool peek(struct hmem *hmem, uintptr_t start, size_t len,
+		 struct shim_mem_info *info)
+{
+	struct watched *watched;
+
+	if (!range_count(&hmem->watched))
+		return false;
+	pthread_rwlock_rdlock(&hmem->registry_lock);
+	watched = to_watched(range_find(&hmem->watched, start, len));
+	if (watched)
+		*info = watched->info;
+	pthread_rwlock_unlock(&hmem->registry_lock);
+	return watched;
+}
+
+/* Of several threads that learn of one free, one reports it. */
+static void report(struct hmem *hmem, const struct shim_mem_info *info)
+{
+	struct watched *watched;
+
+	pthread_rwlock_wrlock(&hmem->registry_lock);
+	watched = to_watched(
+		range_find(&hmem->watched, (uintptr_t)info->base, 1));
+	if (watched && same_allocation(&watched->info, info))
+		range_remove(&hmem->watched, &watched->range);
+	else
+		watched = NULL;
+	pthread_rwlock_unlock(&hmem->registry_lock);
+
+	if (watched && hmem->freed)
+		hmem->freed(hmem->ctx, info);
+	free(watched);
+}
+
+void hmem_watch_freed(struct hmem *hmem, const void *base, size_t size)
+{
+	struct shim_mem_info old;
+
+	while (peek(hmem, (uintptr_t)base, size, &old))
+		report(hmem, &old);
+}
+
+void hmem_watch_check(struct hmem *hmem, const struct shim_mem_info *live)
+{
+	struct shim_mem_info old;
+
+	/* A range over several mappings has no id, and displaces none. */
+	while (live->id &&
+	       peek(hmem, (uintptr_t)live->base, live->size, &old) &&
+	       !same_allocation(&old, live))
+		report(hmem, &old);
+	if (range_count(&hmem->watched) >= hmem->sweep_at + SWEEP_MIN)
+		hmem_watch_sweep(hmem);
+}
+
+/* Recurses no deeper than the tree. */
+static bool sweep(struct hmem *hmem, uintptr_t start, uintptr_t end)
+{
+	struct shim_mem_info old, now;
+	bool any = false;
+
+	while (start < end && peek(hmem, start, end - start, &old)) {
+		int err = hmem_vendor_identify(hmem, old.kind, old.base, 0,
+					       &now);
+
+		if (err == -ENOENT || (!err && !same_allocation(&old, &now))) {
+			report(hmem, &old);
+			any = true;
+		}
+		any |= sweep(hmem, start, (uintptr_t)old.base);
+		start = (uintptr_t)old.base + old.size;
+	}
+	return any;
+}
+
+bool hmem_watch_sweep(struct hmem *hmem)
+{
+	bool any = sweep(hmem, 0, UINTPTR_MAX);
+
+	hmem->sweep_at = 2 * range_count(&hmem->watched);
+	return any;
+}
+
+void hmem_watch_clear(struct hmem *hmem)
+{
+	hmem->freed = NULL;
+	hmem_watch_freed(hmem, NULL, SIZE_MAX);
+}
