@@ -14,8 +14,8 @@
  * got by presenting a token or by adopting a file.
  *
  * A client names its grants and imports by ids from one space. An id is never
- * zero, is not reused, and means nothing to another client. Any thread may
- * make any call at any time.
+ * zero, is not reused until 2^40 more have been made, and means nothing to
+ * another client. Any thread may make any call at any time.
  *
  * A client is bound to the address space that opened it. It ends when that
  * address space goes away (exit or exec), when its file is last closed, or at
@@ -29,7 +29,7 @@
  *
  * Each ioctl takes a struct whose first field is its size. Later versions may
  * append fields; the kernel accepts a longer struct if the part that it does
- * not know is zero. Fields named out_* are written on success only, unless
+ * not know is zero. Fields named out_* are valid on success only, unless
  * stated, and their input value is ignored. Reserved fields must be zero.
  * Pointers are passed as 64-bit integers, and the layout is the same for 32-
  * and 64-bit callers. Every new fd is close-on-exec. A call that fails has
@@ -539,11 +539,12 @@ enum hmem_shim_copy_flags {
  * @segments: pointer to an array of struct hmem_shim_segment
  * @count: number of segments
  * @reserved: must be 0
- * @out_copied: bytes copied, in order; also written if the copy fails midway
+ * @out_copied: bytes copied, in order; also valid if the copy fails midway
  *
  * Checks the rights and all the segments, waits for a dma-buf's fences, and
  * copies within begin and end of CPU access. EFAULT, EKEYREVOKED, ENOMEM, a
- * fatal signal, or ERANGE from a memfd that shrank can stop it midway.
+ * fatal signal, or a memfd that shrank (ERANGE) or was sealed (EACCES) can stop
+ * it midway.
  * EMEDIUMTYPE for a buffer that could not be exported as enforced.
  */
 struct hmem_shim_copy {

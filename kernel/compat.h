@@ -1,0 +1,36 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* Every difference between kernel versions. The rest is written for 6.12. */
+#ifndef HSHIM_COMPAT_H
+#define HSHIM_COMPAT_H
+
+#include <linux/dma-buf.h>
+#include <linux/mm.h>
+#include <linux/module.h>
+#include <linux/version.h>
+
+#if LINUX_VERSION_CODE < KERNEL_VERSION(6, 1, 0)
+#error "hmem_shim needs Linux 6.1 or later"
+#endif
+
+#if !defined(CONFIG_DMA_SHARED_BUFFER) || !defined(CONFIG_SYNC_FILE) || \
+	!defined(CONFIG_MMU_NOTIFIER) || !defined(CONFIG_SHMEM)
+#error "hmem_shim needs CONFIG_DMA_SHARED_BUFFER, _SYNC_FILE, _MMU_NOTIFIER and _SHMEM"
+#endif
+
+#if LINUX_VERSION_CODE < KERNEL_VERSION(6, 2, 0)
+#define dma_buf_vmap_unlocked dma_buf_vmap
+#define dma_buf_vunmap_unlocked dma_buf_vunmap
+#endif
+
+#if LINUX_VERSION_CODE < KERNEL_VERSION(6, 3, 0)
+#define vm_flags_set(vma, flags) ((vma)->vm_flags |= (flags))
+#define vm_flags_clear(vma, flags) ((vma)->vm_flags &= ~(flags))
+#endif
+
+#if LINUX_VERSION_CODE < KERNEL_VERSION(6, 13, 0)
+#define HSHIM_IMPORT_DMA_BUF() MODULE_IMPORT_NS(DMA_BUF)
+#else
+#define HSHIM_IMPORT_DMA_BUF() MODULE_IMPORT_NS("DMA_BUF")
+#endif
+
+#endif /* HSHIM_COMPAT_H */

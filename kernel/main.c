@@ -1,0 +1,303 @@
+// SPDX-License-Identifier: GPL-2.0
+/* The device, and the one entry point of all its ioctls. */
+#include <linux/file.h>
+#include <linux/miscdevice.h>
+#include <linux/module.h>
+#include <linux/nospec.h>
+#include <linux/uaccess.h>
+
+#include "private.h"
+
+#define CREATE_TRACE_POINTS
+#include "trace.h"
+
+union hshim_cmd {
+	struct {
+		u32 size;
+		u32 flags;
+	} header;
+	struct hmem_shim_add_fence add_fence;
+	struct hmem_shim_adopt adopt;
+	struct hmem_shim_batch batch;
+	struct hmem_shim_copy copy;
+	struct hmem_shim_cpu_access cpu_access;
+	struct hmem_shim_export export;
+	struct hmem_shim_get_fd get_fd;
+	struct hmem_shim_get_fence get_fence;
+	struct hmem_shim_grant_state grant_state;
+	struct hmem_shim_import import;
+	struct hmem_shim_info info;
+	struct hmem_shim_list list;
+	struct hmem_shim_pin_dmabuf pin_dmabuf;
+	struct hmem_shim_release release;
+	struct hmem_shim_revalidate revalidate;
+	struct hmem_shim_revoke revoke;
+	struct hmem_shim_shutdown shutdown;
+};
+
+struct hshim_op {
+	int (*execute)(struct hshim_ucmd *ucmd);
+	u32 flags;
+	u16 size;
+	/* Inputs come before this offset, and outputs from it on. */
+	u16 outputs;
+};
+
+static int hshim_batch_ioctl(struct hshim_ucmd *ucmd);
+
+/* The build fails if a struct's size is not the one that was published. */
+#define HSHIM_OP(NAME, name, frozen_size, last_input, known_flags)           \
+	[HMEM_SHIM_CMD_##NAME - HMEM_SHIM_CMD_INFO] = {                      \
+		.execute = hshim_##name##_ioctl,                             \
+		.flags = known_flags,                                        \
+		.size = sizeof_field(union hshim_cmd, name) +                \
+			BUILD_BUG_ON_ZERO(sizeof(struct hmem_shim_##name) != \
+					  (frozen_size)),                    \
+		.outputs = offsetofend(struct hmem_shim_##name, last_input), \
+	}
+
+static const struct hshim_op hshim_ops[] = {
+	HSHIM_OP(INFO, info, 72, flags, 0),
+	HSHIM_OP(EXPORT, export, 120, uid,
+		 HMEM_SHIM_EXPORT_ENFORCED | HMEM_SHIM_EXPORT_SINGLE_USE |
+			 HMEM_SHIM_EXPORT_UID | HMEM_SHIM_EXPORT_NOTIFY),
+	HSHIM_OP(IMPORT, import, 96, rights,
+		 HMEM_SHIM_IMPORT_FD | HMEM_SHIM_IMPORT_NOTIFY |
+			 HMEM_SHIM_IMPORT_PASSIVE | HMEM_SHIM_IMPORT_FD_ONLY),
+	HSHIM_OP(ADOPT, adopt, 48, reserved, 0),
+	HSHIM_OP(RELEASE, release, 16, id, 0),
+	HSHIM_OP(BATCH, batch, 32, item_size, 0),
+	HSHIM_OP(REVOKE, revoke, 16, id, 0),
+	HSHIM_OP(GRANT_STATE, grant_state, 48, id, 0),
+	HSHIM_OP(REVALIDATE, revalidate, 16, id, 0),
+	HSHIM_OP(GET_FD, get_fd, 24, id, 0),
+	HSHIM_OP(COPY, copy, 40, reserved,
+		 HMEM_SHIM_COPY_WRITE | HMEM_SHIM_COPY_NONBLOCK),
+	HSHIM_OP(CPU_ACCESS, cpu_access, 24, reserved,
+		 HMEM_SHIM_CPU_ACCESS_END | HMEM_SHIM_CPU_ACCESS_NONBLOCK),
+	HSHIM_OP(GET_FENCE, get_fence, 24, access, 0),
+	HSHIM_OP(ADD_FENCE, add_fence, 24, fd, 0),
+	HSHIM_OP(PIN_DMABUF, pin_dmabuf, 32, rights, 0),
+	HSHIM_OP(LIST, list, 48, capacity, 0),
+	HSHIM_OP(SHUTDOWN, shutdown, 8, flags, 0),
+};
+
+static_assert(sizeof(struct hmem_shim_entry) == 128);
+static_assert(sizeof(struct hmem_shim_event) == 40);
+static_assert(sizeof(struct hmem_shim_segment) == 24);
+
+static const struct hshim_op *hshim_find_op(unsigned int command)
+{
+	unsigned int nr = command - HMEM_SHIM_INFO;
+
+	if (nr >= ARRAY_SIZE(hshim_ops))
+		return NULL;
+	return &hshim_ops[array_index_nospec(nr, ARRAY_SIZE(hshim_ops))];
+}
+
+/*
+ * Like copy_struct_from_user(), but leaves out the outputs. The structs are a
+ * few words, for which a loop is much cheaper than the general copy routines.
+ */
+static int hshim_fetch(struct hshim_ucmd *ucmd)
+{
+	const unsigned long __user *from = ucmd->ubuffer;
+	const struct hshim_op *op = ucmd->op;
+	union hshim_cmd *cmd = ucmd->cmd;
+	unsigned long *to = ucmd->cmd;
+	unsigned int i, words;
+	int ret;
+
+	memset(cmd, 0, sizeof(*cmd));
+	words = DIV_ROUND_UP(op->outputs, sizeof(*to));
+	if (!user_read_access_begin(from, op->size))
+		return -EFAULT;
+	unsafe_get_user(to[0], &from[0], fault);
+	if (cmd->header.size >= op->size)
+		for (i = 1; i < words; i++)
+			unsafe_get_user(to[i], &from[i], fault);
+	user_read_access_end();
+
+	if (unlikely(cmd->header.size != op->size)) {
+		if (cmd->header.size < op->size)
+			return -EINVAL;
+		if (cmd->header.size > PAGE_SIZE)
+			return -E2BIG;
+		ret = check_zeroed_user(ucmd->ubuffer + op->size,
+					cmd->header.size - op->size);
+		if (ret <= 0)
+			return ret ?: -E2BIG;
+	}
+	return cmd->header.flags & ~op->flags ? -EOPNOTSUPP : 0;
+
+fault:
+	user_read_access_end();
+	return -EFAULT;
+}
+
+/* Writes the outputs. Handlers do this before anything that cannot be undone. */
+int hshim_respond(struct hshim_ucmd *ucmd)
+{
+	const struct hshim_op *op = ucmd->op;
+	void __user *to = ucmd->ubuffer + op->outputs;
+	const void *from = ucmd->cmd + op->outputs;
+	size_t size = op->size - op->outputs;
+
+	if (!user_write_access_begin(to, size))
+		return -EFAULT;
+	unsafe_copy_to_user(to, from, size, fault);
+	user_write_access_end();
+	return 0;
+
+fault:
+	user_write_access_end();
+	return -EFAULT;
+}
+
+/* Responds with a new fd for @file, whose reference is consumed either way. */
+int hshim_respond_fd(struct hshim_ucmd *ucmd, struct file *file, s32 *out_fd)
+{
+	int fd = get_unused_fd_flags(O_CLOEXEC);
+	int ret = fd;
+
+	if (fd < 0)
+		goto put_file;
+	*out_fd = fd;
+	ret = hshim_respond(ucmd);
+	if (ret)
+		goto put_fd;
+	fd_install(fd, file);
+	return 0;
+
+put_fd:
+	put_unused_fd(fd);
+put_file:
+	fput(file);
+	return ret;
+}
+
+static int hshim_batch_ioctl(struct hshim_ucmd *ucmd)
+{
+	struct hmem_shim_batch *batch = ucmd->cmd;
+	union hshim_cmd cmd;
+	struct hshim_ucmd item = {
+		.client = ucmd->client,
+		.op = hshim_find_op(batch->command),
+		.ubuffer = u64_to_user_ptr(batch->items),
+		.cmd = &cmd,
+	};
+	int ret;
+
+	if (batch->command != HMEM_SHIM_EXPORT &&
+	    batch->command != HMEM_SHIM_IMPORT &&
+	    batch->command != HMEM_SHIM_RELEASE)
+		return -EOPNOTSUPP;
+	if (batch->count > HMEM_SHIM_MAX_BATCH)
+		return -EMSGSIZE;
+
+	/* Do nothing for a caller who could not be told how much was done. */
+	batch->out_done = 0;
+	ret = hshim_respond(ucmd);
+	if (ret)
+		return ret;
+
+	for (; batch->out_done < batch->count; batch->out_done++) {
+		ret = hshim_fetch(&item);
+		if (!ret && cmd.header.size != batch->item_size)
+			ret = -EINVAL;
+		if (!ret)
+			ret = item.op->execute(&item);
+		if (ret)
+			break;
+		item.ubuffer += batch->item_size;
+		if (need_resched())
+			cond_resched();
+	}
+
+	/* A restart would run the finished items again. */
+	if (ret == -ERESTARTSYS)
+		ret = -EINTR;
+	return hshim_respond(ucmd) ?: ret;
+}
+
+static long hshim_ioctl(struct file *file, unsigned int command,
+			unsigned long arg)
+{
+	union hshim_cmd cmd;
+	struct hshim_ucmd ucmd = {
+		.client = file->private_data,
+		.op = hshim_find_op(command),
+		.ubuffer = (void __user *)arg,
+		.cmd = &cmd,
+	};
+	int ret;
+
+	if (!ucmd.op)
+		return -ENOTTY;
+	ret = hshim_client_check(ucmd.client) ?: hshim_fetch(&ucmd);
+	return ret ?: ucmd.op->execute(&ucmd);
+}
+
+static const struct file_operations hshim_fops = {
+	.owner = THIS_MODULE,
+	.open = hshim_client_open,
+	.release = hshim_client_release,
+	.unlocked_ioctl = hshim_ioctl,
+	.compat_ioctl = compat_ptr_ioctl,
+	.read = hshim_event_read,
+	.poll = hshim_event_poll,
+	.mmap = hshim_client_mmap,
+	.show_fdinfo = hshim_show_fdinfo,
+};
+
+static struct miscdevice hshim_device = {
+	.minor = MISC_DYNAMIC_MINOR,
+	.name = "hmem_shim",
+	.fops = &hshim_fops,
+	.mode = 0660,
+};
+
+static int __init hshim_init(void)
+{
+	int ret;
+
+	ret = hshim_buffers_init();
+	if (ret)
+		return ret;
+	ret = hshim_grants_init();
+	if (ret)
+		goto exit_buffers;
+	ret = hshim_windows_init();
+	if (ret)
+		goto exit_grants;
+	ret = misc_register(&hshim_device);
+	if (ret)
+		goto exit_windows;
+	return 0;
+
+exit_windows:
+	hshim_windows_exit();
+exit_grants:
+	hshim_grants_exit();
+exit_buffers:
+	hshim_buffers_exit();
+	return ret;
+}
+
+/* Every object hangs from a file that holds the module, so none is left. */
+static void __exit hshim_exit(void)
+{
+	misc_deregister(&hshim_device);
+	mmu_notifier_synchronize();
+	hshim_windows_exit();
+	hshim_grants_exit();
+	hshim_buffers_exit();
+}
+
+module_init(hshim_init);
+module_exit(hshim_exit);
+
+HSHIM_IMPORT_DMA_BUF();
+MODULE_DESCRIPTION(
+	"Counted, revocable sharing of dma-bufs and memory between processes");
+MODULE_LICENSE("GPL");

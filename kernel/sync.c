@@ -1,0 +1,171 @@
+// SPDX-License-Identifier: GPL-2.0
+/* A dma-buf's fences and CPU-access calls, for holders that have no fd. */
+#include <linux/dma-fence-unwrap.h>
+#include <linux/dma-resv.h>
+#include <linux/file.h>
+#include <linux/sync_file.h>
+
+#include "private.h"
+
+static enum dma_data_direction hshim_direction(u32 access)
+{
+	if (access == HSHIM_READ_WRITE)
+		return DMA_BIDIRECTIONAL;
+	return access == HMEM_SHIM_READ ? DMA_FROM_DEVICE : DMA_TO_DEVICE;
+}
+
+/* The fences that an access has to wait for. */
+static enum dma_resv_usage hshim_awaited_usage(u32 access)
+{
+	return dma_resv_usage_rw(access & HMEM_SHIM_WRITE);
+}
+
+int hshim_begin_cpu_access(struct dma_buf *dmabuf, u32 access, bool nonblock)
+{
+	enum dma_resv_usage usage = hshim_awaited_usage(access);
+	long ret;
+
+	/*
+	 * dma_buf_begin_cpu_access() waits too, but only after it has told the
+	 * exporter, which an interrupted wait would leave unbalanced.
+	 */
+	if (!dma_resv_test_signaled(dmabuf->resv, usage)) {
+		if (nonblock)
+			return -EAGAIN;
+		ret = dma_resv_wait_timeout(dmabuf->resv, usage, true,
+					    MAX_SCHEDULE_TIMEOUT);
+		if (ret < 0)
+			return ret;
+	}
+	return dma_buf_begin_cpu_access(dmabuf, hshim_direction(access));
+}
+
+int hshim_end_cpu_access(struct dma_buf *dmabuf, u32 access)
+{
+	return dma_buf_end_cpu_access(dmabuf, hshim_direction(access));
+}
+
+/* Returns a reference to the dma-buf behind @id, if @id allows @access. */
+static struct dma_buf *hshim_get_dmabuf(struct hshim_client *client, u64 id,
+					u32 access)
+{
+	struct hshim_buffer *buffer;
+	struct hshim_grant *grant;
+	struct dma_buf *dmabuf;
+
+	if (access & ~HSHIM_READ_WRITE)
+		return ERR_PTR(-EOPNOTSUPP);
+	if (!access)
+		return ERR_PTR(-EINVAL);
+	grant = hshim_handle_get_grant(client, id, HSHIM_ANY_TYPE);
+	if (IS_ERR(grant))
+		return ERR_CAST(grant);
+
+	if (grant->kind != HMEM_SHIM_KIND_DMABUF)
+		buffer = ERR_PTR(-EMEDIUMTYPE);
+	else if (access & ~grant->rights)
+		buffer = ERR_PTR(-EACCES);
+	else
+		buffer = hshim_grant_get_buffer(grant, NULL);
+	hshim_grant_put(grant);
+	if (IS_ERR(buffer))
+		return ERR_CAST(buffer);
+
+	dmabuf = buffer->dmabuf;
+	get_dma_buf(dmabuf);
+	hshim_buffer_put(buffer);
+	return dmabuf;
+}
+
+int hshim_cpu_access_ioctl(struct hshim_ucmd *ucmd)
+{
+	struct hmem_shim_cpu_access *cmd = ucmd->cmd;
+	bool nonblock = cmd->flags & HMEM_SHIM_CPU_ACCESS_NONBLOCK;
+	struct dma_buf *dmabuf;
+	int ret;
+
+	if (cmd->reserved)
+		return -EOPNOTSUPP;
+	dmabuf = hshim_get_dmabuf(ucmd->client, cmd->id, cmd->access);
+	if (IS_ERR(dmabuf))
+		return PTR_ERR(dmabuf);
+
+	if (cmd->flags & HMEM_SHIM_CPU_ACCESS_END)
+		ret = hshim_end_cpu_access(dmabuf, cmd->access);
+	else
+		ret = hshim_begin_cpu_access(dmabuf, cmd->access, nonblock);
+	dma_buf_put(dmabuf);
+	return ret;
+}
+
+int hshim_get_fence_ioctl(struct hshim_ucmd *ucmd)
+{
+	struct hmem_shim_get_fence *cmd = ucmd->cmd;
+	struct sync_file *sync_file;
+	struct dma_fence *fence;
+	struct dma_buf *dmabuf;
+	int ret;
+
+	dmabuf = hshim_get_dmabuf(ucmd->client, cmd->id, cmd->access);
+	if (IS_ERR(dmabuf))
+		return PTR_ERR(dmabuf);
+	ret = dma_resv_get_singleton(dmabuf->resv,
+				     hshim_awaited_usage(cmd->access), &fence);
+	dma_buf_put(dmabuf);
+	if (ret)
+		return ret;
+
+	if (!fence)
+		fence = dma_fence_get_stub();
+	sync_file = sync_file_create(fence);
+	dma_fence_put(fence);
+	if (!sync_file)
+		return -ENOMEM;
+	return hshim_respond_fd(ucmd, sync_file->file, &cmd->out_fd);
+}
+
+static int hshim_add_fences(struct dma_resv *resv, struct dma_fence *fences,
+			    enum dma_resv_usage usage)
+{
+	struct dma_fence_unwrap cursor;
+	struct dma_fence *fence;
+	unsigned int count = 0;
+	int ret;
+
+	/* A reservation object does not take containers of fences. */
+	dma_fence_unwrap_for_each(fence, &cursor, fences) count++;
+	if (!count)
+		return 0;
+
+	ret = dma_resv_lock_interruptible(resv, NULL);
+	if (ret)
+		return ret;
+	ret = dma_resv_reserve_fences(resv, count);
+	if (!ret)
+		dma_fence_unwrap_for_each(fence, &cursor, fences)
+			dma_resv_add_fence(resv, fence, usage);
+	dma_resv_unlock(resv);
+	return ret;
+}
+
+int hshim_add_fence_ioctl(struct hshim_ucmd *ucmd)
+{
+	struct hmem_shim_add_fence *cmd = ucmd->cmd;
+	bool write = cmd->access & HMEM_SHIM_WRITE;
+	struct dma_fence *fence;
+	struct dma_buf *dmabuf;
+	int ret = -EBADFD;
+
+	dmabuf = hshim_get_dmabuf(ucmd->client, cmd->id, cmd->access);
+	if (IS_ERR(dmabuf))
+		return PTR_ERR(dmabuf);
+	fence = sync_file_get_fence(cmd->fd);
+	if (fence) {
+		ret = hshim_add_fences(dmabuf->resv, fence,
+				       write ? DMA_RESV_USAGE_WRITE :
+					       DMA_RESV_USAGE_READ);
+		dma_fence_put(fence);
+	}
+	dma_buf_put(dmabuf);
+	return ret;
+}
