@@ -38,7 +38,9 @@ $(HARNESS):
 	$(Q)tools/vm/fetch source >/dev/null
 
 $(O)/obj/selftests/%.o: private OBJ_FLAGS += $(TEST_CPPFLAGS)
-$(call objects,$(COMMON_SRCS) $(HARNESS_TESTS:=.c)): | $(HARNESS)
+ifneq ($(MAKECMDGOALS),gpu-tests)
+$(call objects,$(wildcard selftests/*/*.c)): | $(HARNESS)
+endif
 
 ifeq ($(SANITIZE),1)
 $(call objects,$(HARNESS_TESTS:=.c)): private OBJ_FLAGS += $(LEAK_CHECK)

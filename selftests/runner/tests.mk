@@ -7,7 +7,6 @@ NATIVE_TESTS += runner/sanitizer_test.sh
 TEST_DEPS += $(O)/selftests/runner/unclean
 
 $(call objects,selftests/runner/unclean.c): private OBJ_FLAGS += $(LEAK_CHECK)
-$(call objects,selftests/runner/unclean.c): | $(HARNESS)
 $(O)/selftests/runner/unclean: $(call objects,selftests/runner/unclean.c)
 	$(link)
 endif
