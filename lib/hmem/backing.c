@@ -16,7 +16,10 @@ struct origin {
 	uint8_t seal[SECRET_SIZE];
 };
 
-#define ORIGIN_AT (HMEM_BLOB_MAX - sizeof(struct origin))
+#define ORIGIN_AT HMEM_VENDOR_BLOB_MAX
+
+_Static_assert(ORIGIN_AT + sizeof(struct origin) == HMEM_BLOB_MAX,
+	       "the origin ends the blob");
 
 static uint8_t process_key[SECRET_SIZE];
 static int process_key_error;
@@ -234,8 +237,7 @@ static int attach_other(struct hmem_region *region,
 		err = hmem_device_of_uuid(backend, backing->wire.uuid,
 					  &region->info.device);
 	if (!err)
-		err = backend->ops->attach(backend, backing, offset, len,
-					   region);
+		err = backend->ops->attach(backend, backing, region);
 	if (!err) {
 		err = locate(region->info.base, region->info.size,
 			     region->file_offset, offset, len, ptr);
@@ -272,8 +274,12 @@ int hmem_attach(struct shim_context *ctx, const struct hmem_backing *backing,
 		return fail_no_memory();
 	region->imported = true;
 	region->attachments = 1;
-	/* Several imports may share a driver's mapping, which is writable. */
-	if (!backend->ops->vendor) {
+	if (backend->ops->vendor) {
+		/* Imports may share a driver's mapping, so it is whole and writable. */
+		region->info.size = min_u64(backing->wire.size, SIZE_MAX);
+	} else {
+		region->info.size = min_u64(len, SIZE_MAX);
+		region->file_offset = offset;
 		region->source = source;
 		if (!(access & SHIM_ACCESS_WRITE))
 			region->info.flags = SHIM_MEM_READ_ONLY;

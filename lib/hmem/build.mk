@@ -16,7 +16,10 @@ backend = $(if $(filter $(1),$(WITHOUT)),,$(shell \
 	printf '\043include <%s>\n\043if !(%s)\n\043error\n\043endif\n' '$(2)' '$(or $(3),1)' | \
 	$(CC) $(VENDOR_CPPFLAGS) $(CPPFLAGS) -M -x c - >/dev/null 2>&1 && echo $(1)))
 
-BACKENDS := $(call backend,drm,xf86drm.h)
+BACKENDS := $(call backend,cuda,cuda.h,CUDA_VERSION >= 11070) \
+	$(call backend,ze,level_zero/ze_api.h) \
+	$(call backend,rocr,hsa/hsa_ext_amd.h,__SIZEOF_POINTER__ == 8) \
+	$(call backend,drm,xf86drm.h)
 
 have_cuda := -DHAVE_CUDA
 have_ze := -DHAVE_ZE

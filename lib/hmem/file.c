@@ -180,11 +180,11 @@ int hmem_file_map(struct hmem_region *region, int fd, uint64_t offset)
 }
 
 int hmem_file_attach(struct hmem_backend *backend,
-		     const struct hmem_backing *backing, uint64_t offset,
-		     uint64_t len, struct hmem_region *region)
+		     const struct hmem_backing *backing,
+		     struct hmem_region *region)
 {
+	uint64_t offset = region->file_offset, len = region->info.size, size;
 	enum shim_mem_kind kind;
-	uint64_t size;
 	int err;
 
 	/* The file says what it is, whatever the peer does. */
@@ -200,7 +200,6 @@ int hmem_file_attach(struct hmem_backend *backend,
 			    size, len, offset);
 	region->backend = &backend->hmem->backends[kind];
 	region->info.kind = kind;
-	region->info.size = min_u64(len, SIZE_MAX);
 	if (kind == SHIM_MEM_HOST)
 		region->source = NULL;
 	if (kind == SHIM_MEM_DMABUF && !region->source) {

@@ -39,8 +39,8 @@ int hmem_file_map(struct hmem_region *region, int fd, uint64_t offset);
 
 /* The attach and release operations of both kinds. */
 int hmem_file_attach(struct hmem_backend *backend,
-		     const struct hmem_backing *backing, uint64_t offset,
-		     uint64_t len, struct hmem_region *region);
+		     const struct hmem_backing *backing,
+		     struct hmem_region *region);
 void hmem_file_release(struct hmem_backend *backend,
 		       struct hmem_region *region);
 

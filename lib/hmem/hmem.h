@@ -93,7 +93,8 @@ struct hmem_fd_source {
 /*
  * Makes @len bytes at @offset of another process's backing addressable here,
  * and known to hmem_identify(). @backing->wire is untrusted, and @backing->fd
- * stays the caller's. @offset includes @backing->wire.offset.
+ * stays the caller's. @offset includes @backing->wire.offset. -EADDRINUSE means
+ * that an import of memory that the exporter has freed must be detached first.
  */
 int hmem_attach(struct shim_context *ctx, const struct hmem_backing *backing,
 		uint64_t offset, uint64_t len, uint32_t access,

@@ -15,6 +15,10 @@
 /* Further devices of one kind are ignored. */
 #define HMEM_DEVICES_MAX 64
 #define HMEM_UUID_SIZE 16
+/* How much of a backing's blob a vendor may use. */
+#define HMEM_VENDOR_BLOB_MAX 96
+/* Drivers carve smaller allocations from blocks that an IPC handle exposes. */
+#define HMEM_DEVICE_BLOCK (2 * MIB)
 #define HMEM_ACCESS_ALL (SHIM_ACCESS_READ | SHIM_ACCESS_WRITE)
 
 struct hmem_backend;
@@ -133,8 +137,8 @@ struct hmem_vendor_ops {
  * @release: undoes @alloc or @attach, but leaves @region->fd open
  * @get_backing: for memory without @region->fd; sets @backing->fd, which is
  *	then the caller's, or the blob, and may correct the size
- * @attach: as @alloc, for @len bytes at @offset of another process's backing. A
- *	vendor opens all of it. @region->file_offset says where it started.
+ * @attach: as @alloc, for another process's backing: the @region->info.size bytes
+ *	at @region->file_offset. For a vendor, that is all of it.
  * @get_dmabuf: returns a tracked descriptor, which is the caller's
  * @vendor: NULL for memory that the CPU maps
  */
@@ -148,8 +152,8 @@ struct hmem_ops {
 			   const struct hmem_span *span,
 			   struct hmem_backing *backing);
 	int (*attach)(struct hmem_backend *backend,
-		      const struct hmem_backing *backing, uint64_t offset,
-		      uint64_t len, struct hmem_region *region);
+		      const struct hmem_backing *backing,
+		      struct hmem_region *region);
 	int (*get_dmabuf)(struct hmem_backend *backend,
 			  const struct hmem_span *span, uint64_t *offset);
 	const struct hmem_vendor_ops *vendor;
@@ -217,6 +221,16 @@ struct hmem {
 static inline bool hmem_is_vendor(uint32_t kind)
 {
 	return kind >= HMEM_FIRST_VENDOR && kind < HMEM_KINDS;
+}
+
+/* Records the @len bytes of addresses that a driver gave @region. */
+static inline void hmem_region_place(struct hmem_region *region, void *base,
+				     size_t len)
+{
+	region->range = (struct range){ (uintptr_t)base, len };
+	region->info.base = base;
+	if (region->imported)
+		region->info.size = min_u64(region->info.size, len);
 }
 
 /* hmem.c */

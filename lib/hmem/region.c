@@ -159,7 +159,6 @@ static int identify_unregistered(struct hmem *hmem, const void *ptr, size_t len,
 	if (unlikely(hmem_is_vendor(kind) && !vendor_calls))
 		return vendor_calls_off(kind);
 
-	*info = (struct shim_mem_info){ .struct_size = sizeof(*info) };
 	if (kind != SHIM_MEM_HOST && vendor_calls)
 		err = hmem_vendor_identify(hmem, kind, ptr, len, info);
 	if (!err) {

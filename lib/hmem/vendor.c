@@ -3,8 +3,9 @@
  * Finding, loading and starting the GPU vendors' libraries.
  *
  * A library that the process has loaded is asked about pointers, but is not
- * started on that account: a program may be about to fork, or may never use
- * its GPU. Only a call that names a kind loads a library.
+ * started on that account unless it cannot answer otherwise: a program may be
+ * about to fork, or may never use its GPU. Only a call that names a kind loads
+ * a library.
  */
 #include <dlfcn.h>
 #include <link.h>
@@ -176,8 +177,10 @@ void hmem_notice_vendors(struct shim_context *ctx)
 static int ask(struct hmem_backend *backend, const void *ptr, size_t len,
 	       struct shim_mem_info *info)
 {
-	int err = backend->ops->vendor->identify(backend, ptr, len, info);
+	int err;
 
+	*info = (struct shim_mem_info){ .struct_size = sizeof(*info) };
+	err = backend->ops->vendor->identify(backend, ptr, len, info);
 	if (err)
 		return err;
 	info->kind = backend->kind;
