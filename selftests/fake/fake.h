@@ -1,0 +1,95 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/*
+ * Fake GPU drivers, as a test sees them. Each has two devices.
+ *
+ * A C test calls fake_gpu_load() before it opens a context; a script sources
+ * selftests/fake/env.sh. Device pointers fault when the CPU touches them, and a
+ * copy moves its bytes only when it is found complete. As with the real ones,
+ * a driver that was started before a fork is unusable in the child.
+ *
+ * A call that the real API leaves undefined is a violation: the driver names it
+ * on standard error and aborts.
+ */
+#ifndef SELFTESTS_FAKE_FAKE_H
+#define SELFTESTS_FAKE_FAKE_H
+
+#include <dlfcn.h>
+#include <limits.h>
+#include <shim/mem.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#define FAKE_DEVICES 2
+
+/* One driver in one process. */
+struct fake_gpu {
+	/* Totals. An IPC open is any import, by handle or by descriptor. */
+	atomic_long calls;
+	atomic_long allocations;
+	atomic_long ipc_gets;
+	atomic_long ipc_opens;
+	atomic_long ipc_closes;
+	atomic_long dmabuf_exports;
+	atomic_long copies;
+	atomic_long bytes_copied;
+	atomic_long events_made;
+	atomic_long violations;
+
+	/* Now. */
+	atomic_long copies_in_flight;
+	atomic_long most_copies_in_flight;
+	/* Descriptors that the driver handed out and expects to close itself. */
+	atomic_long fds;
+	/* Memory, mappings, pins, contexts, streams, events and callbacks. */
+	atomic_long objects;
+
+	/* Settings. FAKE_GPU_DEVICES and so on give the first three at load. */
+	atomic_long devices;
+	/* A stream's copies run in turn, and each takes this long. */
+	atomic_long delay_us;
+	/* The Nth copy from now is accepted, moves nothing, and ends in error. */
+	atomic_long fail_copy;
+	/* A copy also takes this long for each MiB. */
+	atomic_long delay_us_per_mib;
+	/* The Nth call from now that acquires something fails. */
+	atomic_long fail_call;
+	/* All the memory that can be allocated. */
+	atomic_llong capacity;
+	/* No copy completes while this is set. */
+	atomic_bool hold_copies;
+	/* The devices cannot reach each other's memory. */
+	atomic_bool no_peer_access;
+	/* Count violations and return an error, instead of aborting. */
+	atomic_bool tolerate_violations;
+};
+
+/* Returns NULL if @kind is not a vendor's, or its fake was not built. */
+static inline struct fake_gpu *fake_gpu_load(enum shim_mem_kind kind)
+{
+	static const char *const files[SHIM_MEM_ROCR + 1] = {
+		[SHIM_MEM_CUDA] = "libcuda.so.1",
+		[SHIM_MEM_ZE] = "libze_fake.so",
+		[SHIM_MEM_ROCR] = "libhsa-runtime64.so.1",
+	};
+	char path[PATH_MAX];
+	void *driver;
+
+	if (!files[kind])
+		return NULL;
+	/* Once it is loaded, its soname finds it ahead of a real driver. */
+	snprintf(path, sizeof(path), "%s/selftests/fake/%s",
+		 getenv("BUILD_DIR") ?: "build", files[kind]);
+	driver = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+	if (!driver)
+		return NULL;
+	if (kind == SHIM_MEM_ZE &&
+	    (setenv("ZE_ENABLE_ALT_DRIVERS", path, 1) ||
+	     setenv("ZE_ENABLE_VALIDATION_LAYER", "1", 1) ||
+	     setenv("ZE_ENABLE_PARAMETER_VALIDATION", "1", 1) ||
+	     !dlopen("libze_loader.so.1", RTLD_NOW | RTLD_LOCAL)))
+		return NULL;
+	return dlsym(driver, "fake_gpu");
+}
+
+#endif
