@@ -3,6 +3,7 @@
 #ifndef SHIM_BASE_SYSFILE_H
 #define SHIM_BASE_SYSFILE_H
 
+#include <errno.h>
 #include <fcntl.h>
 #include <unistd.h>
 

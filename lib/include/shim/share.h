@@ -87,8 +87,8 @@ int shim_export(struct shim_context *ctx, const void *ptr, size_t len,
 		const struct shim_export_opts *opts, struct shim_export **exp);
 
 /*
- * Exports a range of a dma-buf or memfd, or a sync_file with an empty range.
- * @fd stays the caller's.
+ * Exports a range of a dma-buf or memfd, or a sync_file. A @len of 0 means up
+ * to the end of the file. @fd stays the caller's.
  */
 int shim_export_fd(struct shim_context *ctx, int fd, uint64_t offset,
 		   uint64_t len, const struct shim_export_opts *opts,

@@ -1,0 +1,104 @@
+// SPDX-License-Identifier: MIT
+/*
+ * The allocations that have exports. A driver may free one without a word, so
+ * they are kept by address: a new one that overlaps shows that it is gone.
+ */
+#include <search.h>
+#include <stdlib.h>
+
+#include "share/export.h"
+
+/* Ranges that overlap are equal. */
+static int compare(const void *left, const void *right)
+{
+	const struct shim_mem_info *a = left, *b = right;
+
+	if ((uintptr_t)a->base + (a->size ?: 1) <= (uintptr_t)b->base)
+		return -1;
+	return (uintptr_t)b->base + (b->size ?: 1) <= (uintptr_t)a->base;
+}
+
+static struct allocation *find_overlap(struct share *share,
+				       const struct shim_mem_info *info)
+{
+	void **node = tfind(info, &share->allocations, compare);
+
+	return node ? container_of(*node, struct allocation, info) : NULL;
+}
+
+struct allocation *allocation_find(struct share *share,
+				   const struct shim_mem_info *info)
+{
+	struct allocation *found = find_overlap(share, info);
+
+	if (!found || found->info.id != info->id ||
+	    found->info.kind != info->kind || found->info.base != info->base ||
+	    found->info.size != info->size)
+		return NULL;
+	return found;
+}
+
+void allocation_put(struct share *share, struct allocation *allocation)
+{
+	if (!allocation || --allocation->refs)
+		return;
+	if (!allocation->freed)
+		tdelete(&allocation->info, &share->allocations, compare);
+	free(allocation);
+}
+
+static void end_exports(struct share *share, struct allocation *allocation)
+{
+	tdelete(&allocation->info, &share->allocations, compare);
+	allocation->freed = true;
+	allocation->refs++;
+	list_for_each_safe(link, &allocation->exports) {
+		struct shim_export *exp =
+			container_of(link, struct shim_export, allocation_link);
+
+		/* An enforced grant that was only released could not be revoked. */
+		if (exp->lent)
+			export_destroy(exp);
+		else
+			export_end(exp, exp->description.flags &
+						SHIM_EXPORT_ENFORCED);
+	}
+	allocation_put(share, allocation);
+}
+
+int allocation_get(struct share *share, const struct shim_mem_info *info,
+		   struct allocation **out)
+{
+	struct allocation *allocation = allocation_find(share, info);
+
+	if (!allocation) {
+		while ((allocation = find_overlap(share, info)))
+			end_exports(share, allocation);
+
+		allocation = calloc(1, sizeof(*allocation));
+		if (!allocation)
+			return fail_no_memory();
+		allocation->info = *info;
+		list_init(&allocation->exports);
+		if (!tsearch(&allocation->info, &share->allocations, compare)) {
+			free(allocation);
+			return fail_no_memory();
+		}
+	}
+	allocation->refs++;
+	*out = allocation;
+	return 0;
+}
+
+void allocation_freed(struct shim_context *ctx,
+		      const struct shim_mem_info *info)
+{
+	struct share *share = ctx->share;
+	struct allocation *allocation;
+
+	share_lock(share);
+	allocation = allocation_find(share, info);
+	if (allocation)
+		end_exports(share, allocation);
+	share_unlock(share);
+}

@@ -1,0 +1,112 @@
+// SPDX-License-Identifier: MIT
+/*
+ * The import cache's bookkeeping. A hit moves nothing on the LRU list, since
+ * its neighbours there are seldom in the CPU's cache. Instead, eviction skips
+ * entries that are in use, and gives a second chance to those used again.
+ */
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "base/module.h"
+#include "share/import.h"
+
+static void destroy(struct shim_context *ctx, struct doomed *doomed)
+{
+	struct entry *entry = container_of(doomed, struct entry, doomed);
+
+	if (entry->attached)
+		hmem_detach(ctx, entry->ptr);
+	if (entry->window)
+		munmap(entry->window, entry->window_len);
+	fd_close(entry->fd);
+	free(entry->metadata);
+	free(entry);
+}
+
+void entry_doom(struct entry *entry)
+{
+	/* Under the lock, so that no event with its cookie is being handled. */
+	module_release(entry->share->ctx, entry->module_id);
+	entry->doomed.destroy = destroy;
+	share_doom(entry->share, &entry->doomed);
+}
+
+void cache_add(struct entry *entry)
+{
+	const struct handle_key *key = &entry->handle.key;
+	struct share *share = entry->share;
+
+	entry->slot = &entry->peer->table->slots[slot_of(key->generation)];
+	hash_insert(&share->entries, &entry->node,
+		    entry_hash(key->exporter, key->generation));
+	list_add_tail(&entry->peer_link, &entry->peer->entries);
+	share->idle_entries++;
+	share->idle_bytes += entry->bytes;
+}
+
+void cache_evict(struct entry *entry)
+{
+	struct share *share = entry->share;
+	struct peer *peer = entry->peer;
+
+	if (entry->on_lru)
+		list_del(&entry->lru_link);
+	share->idle_entries--;
+	share->idle_bytes -= entry->bytes;
+	hash_remove(&share->entries, &entry->node);
+	list_del(&entry->peer_link);
+	entry_doom(entry);
+
+	if (!peer->busy && list_empty(&peer->idle_link))
+		peer_settle(share, peer);
+}
+
+void cache_shrink(struct share *share, size_t entries, uint64_t bytes)
+{
+	while (share->idle_entries > entries || share->idle_bytes > bytes) {
+		struct entry *entry =
+			list_first_entry(&share->lru, struct entry, lru_link);
+
+		if (!list_empty(&entry->imports)) {
+			list_del(&entry->lru_link);
+			entry->on_lru = false;
+		} else if (entry->referenced) {
+			entry->referenced = false;
+			list_move_tail(&entry->lru_link, &share->lru);
+		} else {
+			cache_evict(entry);
+		}
+	}
+}
+
+void cache_empty(struct share *share)
+{
+	cache_shrink(share, 0, 0);
+	peer_shrink(share, 0);
+	list_for_each_safe(link, &share->spare_imports)
+		free(container_of(link, struct shim_import, link));
+	list_init(&share->spare_imports);
+	share->spare_count = 0;
+}
+
+void entry_end(struct entry *entry, enum shim_event_type why)
+{
+	if (entry->ended)
+		return;
+	entry->ended = why;
+	entry->reusable = false;
+	entry->cacheable = false;
+	/* One that is still loading finds out when it is done. */
+	if (!entry->slot)
+		return;
+
+	list_for_each(link, &entry->imports) {
+		struct shim_import *imp =
+			container_of(link, struct shim_import, link);
+
+		if (!imp->silent)
+			event_queue(entry->share, &imp->event, why);
+	}
+	if (list_empty(&entry->imports))
+		cache_evict(entry);
+}

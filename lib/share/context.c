@@ -1,0 +1,226 @@
+// SPDX-License-Identifier: MIT
+/* Opening and closing a context. */
+#include <shim/context.h>
+#include <stdlib.h>
+#include <sys/epoll.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "base/module.h"
+#include "base/sized.h"
+#include "share/export.h"
+#include "share/import.h"
+#include "share/socket.h"
+
+#define CONTEXT_FLAGS \
+	(SHIM_CONTEXT_NO_IMPORT_CACHE | SHIM_CONTEXT_NO_VENDOR_CALLS)
+#define CACHE_ENTRIES 8192
+#define CACHE_BYTES (UINT64_C(16) << 30)
+
+static uint8_t process_key[SECRET_SIZE];
+static int process_key_error;
+
+static void make_process_key(void)
+{
+	process_key_error = random_fill(process_key, sizeof(process_key));
+}
+
+int local_proof(const struct share *share,
+		const struct description *description,
+		uint8_t proof[SECRET_SIZE])
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	/* A forked child has the same key, but not the same PID. */
+	const uint64_t claim[] = { share->pid, share->pid_ns,
+				   description->local.address,
+				   description->len };
+
+	pthread_once(&once, make_process_key);
+	if (process_key_error)
+		return fail(-process_key_error, "there are no random bytes");
+	secret_mac(process_key, claim, sizeof(claim), proof);
+	return 0;
+}
+
+void share_destroy_doomed(struct shim_context *ctx, struct doomed *doomed)
+{
+	while (doomed) {
+		struct doomed *next = doomed->next;
+
+		doomed->destroy(ctx, doomed);
+		doomed = next;
+	}
+}
+
+/* The caches may take one part in @parts of the descriptor limit. */
+static size_t share_of_fds(unsigned int parts, size_t most)
+{
+	struct rlimit limit = {};
+
+	getrlimit(RLIMIT_NOFILE, &limit);
+	return max_u64(4, min_u64(limit.rlim_cur / parts, most));
+}
+
+static void share_free(struct share *share)
+{
+	table_destroy(&share->table);
+	fd_close(share->event_fd);
+	fd_close(share->queued_fd);
+	fd_close(share->progress_fd);
+	hash_destroy(&share->entries);
+	hash_destroy(&share->peers);
+	hash_destroy(&share->files);
+	hash_destroy(&share->pins);
+	pthread_mutex_destroy(&share->lock);
+	free(share);
+}
+
+static int share_open(struct shim_context *ctx,
+		      const struct shim_context_opts *opts)
+{
+	struct share *share = malloc(sizeof(*share));
+	int err;
+
+	if (!share)
+		return fail_no_memory();
+	*share = (struct share){
+		.lock = PTHREAD_MUTEX_INITIALIZER,
+		.ctx = ctx,
+		.idle_entries_max = opts->cache_entries ?: CACHE_ENTRIES,
+		.idle_bytes_max = opts->cache_bytes ?: CACHE_BYTES,
+		.idle_peers_max = share_of_fds(16, 256),
+		.lent_max = share_of_fds(4, 4096),
+		.event_fd = -1,
+		.queued_fd = -1,
+		.pid_ns = namespace_id("pid"),
+		.pid = getpid(),
+	};
+	if (opts->flags & SHIM_CONTEXT_NO_IMPORT_CACHE) {
+		share->idle_entries_max = 0;
+		share->idle_peers_max = 0;
+	}
+	list_init(&share->lru);
+	list_init(&share->spare_imports);
+	list_init(&share->idle_peers);
+	list_init(&share->lent);
+	list_init(&share->events);
+	table_init(&share->table);
+	host_boot_id(share->boot_id);
+
+	share->progress_fd = fd_new(epoll_create1(EPOLL_CLOEXEC));
+	if (share->progress_fd < 0)
+		err = fail_errno("epoll_create1");
+	else
+		err = random_fill(share->id, sizeof(share->id));
+	err = err ?: hash_init(&share->entries);
+	err = err ?: hash_init(&share->peers);
+	err = err ?: hash_init(&share->files);
+	err = err ?: hash_init(&share->pins);
+	if (err) {
+		share_free(share);
+		return err;
+	}
+	ctx->share = share;
+	return 0;
+}
+
+static int read_settings(struct settings *settings,
+			 const struct shim_context_opts *opts)
+{
+	int err = flags_check(opts->flags, CONTEXT_FLAGS, "the context's flags");
+
+	err = err ?: flags_check(opts->routes, ALL_ROUTES, "the routes");
+	err = err ?: settings_read(settings);
+	if (err)
+		return err;
+	settings->routes &= opts->routes ?: ALL_ROUTES;
+	if (!settings->routes)
+		return fail(EINVAL,
+			    "SHIM_ROUTE leaves out every route that the program allows; unset it");
+	return 0;
+}
+
+int shim_context_open(const struct shim_context_opts *user_opts,
+		      struct shim_context **out)
+{
+	struct shim_context_opts opts;
+	struct shim_context *ctx;
+	int err;
+
+	if (!out)
+		return fail(EINVAL, "the place for the context is NULL");
+	err = sized_read(&opts, sizeof(opts), user_opts) ?: fork_watch();
+	if (err)
+		return err;
+	ctx = calloc(1, sizeof(*ctx));
+	if (!ctx)
+		return fail_no_memory();
+	ctx->epoch = fork_epoch;
+
+	err = read_settings(&ctx->settings, &opts) ?: module_open(ctx);
+	if (err)
+		goto free_context;
+	err = hmem_open(ctx, !(opts.flags & SHIM_CONTEXT_NO_VENDOR_CALLS));
+	if (err)
+		goto close_module;
+	err = share_open(ctx, &opts);
+	if (err)
+		goto close_hmem;
+	hmem_watch_frees(ctx, allocation_freed);
+	*out = ctx;
+	return 0;
+
+close_hmem:
+	hmem_close(ctx);
+close_module:
+	module_close(ctx);
+free_context:
+	free(ctx);
+	return err;
+}
+
+static int check_unused(struct shim_context *ctx)
+{
+	size_t held;
+
+	share_lock(ctx->share);
+	held = ctx->share->held;
+	share_unlock(ctx->share);
+
+	if (ctx->users)
+		return fail(EBUSY, "the context has an endpoint; close it first");
+	if (held)
+		return fail(EBUSY,
+			    "the context has exports or imports (%zu); release them first",
+			    held);
+	if (hmem_in_use(ctx))
+		return fail(EBUSY,
+			    "the context has allocations or dma-buf descriptors; hand them back first");
+	return 0;
+}
+
+int shim_context_close(struct shim_context *ctx)
+{
+	struct share *share;
+	int err;
+
+	if (!ctx)
+		return 0;
+	err = context_check(ctx) ?: check_unused(ctx);
+	if (err)
+		return err;
+
+	share = ctx->share;
+	server_stop(share);
+	share_lock(share);
+	lend_shrink(share, 0);
+	cache_empty(share);
+	share_unlock(share);
+
+	/* Until it is closed, hmem may report a free. */
+	hmem_close(ctx);
+	share_free(share);
+	module_close(ctx);
+	free(ctx);
+	return 0;
+}

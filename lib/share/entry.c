@@ -1,0 +1,194 @@
+// SPDX-License-Identifier: MIT
+/* Filling an entry of the import cache: fetch, adopt and map. */
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "base/module.h"
+#include "share/route.h"
+
+/* Has the module count a file that came by another route, if it will. */
+static void adopt(struct entry *entry)
+{
+	struct hmem_shim_adopt args = { .size = sizeof(args), .fd = entry->fd };
+	struct shim_context *ctx = entry->share->ctx;
+
+	if (module_present(ctx) && !module_call(ctx, HMEM_SHIM_ADOPT, &args))
+		entry->module_id = args.out_id;
+}
+
+int entry_open_file(struct entry *entry)
+{
+	struct hmem_shim_get_fd args = { .size = sizeof(args),
+					 .id = entry->module_id };
+	struct shim_context *ctx = entry->share->ctx;
+	struct fetched fetched;
+	enum shim_route route;
+	int err;
+
+	if (entry->fd >= 0) {
+		int fd = fd_new(fcntl(entry->fd, F_DUPFD_CLOEXEC, 0));
+
+		return fd < 0 ? fail_errno("cannot open the buffer's file") : fd;
+	}
+	if (args.id) {
+		err = module_call_fd(ctx, HMEM_SHIM_GET_FD, &args, &args.out_fd);
+		return err ? module_fail(ctx, err, "open the buffer's file") :
+			     args.out_fd;
+	}
+
+	share_lock(entry->share);
+	err = peer_check(entry->peer, entry->handle.key.generation);
+	share_unlock(entry->share);
+	return err ?: route_fetch(entry, entry->route, &fetched, &route) ?:
+			      fetched.fd;
+}
+
+static int get_fd_for_hmem(struct hmem_fd_source *source)
+{
+	return entry_open_file(container_of(source, struct entry, fd_source));
+}
+
+/* Whether this very process exported the entry's vendor handle. */
+static bool is_local_blob(const struct entry *entry)
+{
+	uint8_t proof[SECRET_SIZE];
+
+	return entry->description.form == FORM_BLOB &&
+	       !local_proof(entry->share, &entry->description, proof) &&
+	       secret_equal(proof, entry->description.local.proof);
+}
+
+/* Drivers refuse to open a process's own handle, so use the memory itself. */
+static int find_local(struct entry *entry, uint64_t offset, void **ptr)
+{
+	const struct description *description = &entry->description;
+	char *start = (char *)(uintptr_t)description->local.address;
+	struct share *share = entry->share;
+	struct shim_mem_info info;
+
+	/* Allocation ids mean nothing to another context. */
+	if (hmem_identify(share->ctx, start, description->len,
+			  description->wire.kind, true, &info) ||
+	    (!memcmp(entry->key.exporter, share->id, EXPORTER_ID_SIZE) &&
+	     info.id != description->local.id))
+		return fail(ESTALE, "the handle is stale: its memory was freed");
+	*ptr = start + offset;
+	return 0;
+}
+
+int entry_attach(struct entry *entry, int fd, uint64_t offset, uint64_t len,
+		 void **ptr, bool *attached)
+{
+	const struct hmem_backing backing = { .fd = fd,
+					      .wire = entry->description.wire };
+	int err;
+
+	if (is_local_blob(entry))
+		return find_local(entry, offset, ptr);
+	err = hmem_attach(entry->share->ctx, &backing,
+			  entry->description.offset + offset, len, entry->access,
+			  &entry->fd_source, ptr);
+	*attached = !err;
+	return err;
+}
+
+static int map_window(struct entry *entry)
+{
+	const struct description *description = &entry->description;
+	int prot = entry->access & SHIM_ACCESS_WRITE ? PROT_READ | PROT_WRITE :
+						       PROT_READ;
+	size_t len = description->offset + description->len;
+	void *window = mmap(NULL, len, prot, MAP_SHARED, entry->fd, 0);
+
+	if (window == MAP_FAILED)
+		return fail_errno("cannot map %zu bytes", len);
+	/* Unless it can be revoked, a child would keep the pages pinned. */
+	if (!(description->flags & SHIM_EXPORT_ENFORCED))
+		madvise(window, len, MADV_DONTFORK);
+	entry->window = window;
+	entry->window_len = len;
+	entry->ptr = (char *)window + description->offset;
+	return 0;
+}
+
+static int map(struct entry *entry)
+{
+	const struct description *description = &entry->description;
+
+	if (description->offset + description->len > SIZE_MAX)
+		return fail(EOVERFLOW,
+			    "the buffer is too large for this process to map; use SHIM_IMPORT_NO_MAP");
+	if (description->form == FORM_WINDOW)
+		return map_window(entry);
+	return entry_attach(entry, entry->fd, 0, description->len, &entry->ptr,
+			    &entry->attached);
+}
+
+/* Idle entries make way when mappings or memory have run out. */
+static int map_or_evict(struct entry *entry)
+{
+	int err = map(entry);
+
+	if (err != -ENOMEM)
+		return err;
+	share_lock(entry->share);
+	cache_shrink(entry->share, 0, 0);
+	share_unlock(entry->share);
+	return map(entry);
+}
+
+static int keep_parcel(struct entry *entry, const struct parcel *parcel)
+{
+	size_t len = parcel->description.metadata_len;
+
+	entry->description = parcel->description;
+	if (!len)
+		return 0;
+	entry->metadata = malloc(len);
+	if (!entry->metadata)
+		return fail_no_memory();
+	memcpy(entry->metadata, parcel->metadata, len);
+	return 0;
+}
+
+int entry_load(struct entry *entry)
+{
+	const struct handle *handle = &entry->handle;
+	uint32_t routes = handle->routes & entry->share->ctx->settings.routes;
+	struct fetched fetched;
+	int err = route_fetch(entry, routes, &fetched, &entry->route);
+
+	if (err)
+		return err;
+	entry->fd = fetched.fd;
+	entry->fd_source.get = get_fd_for_hmem;
+	err = keep_parcel(entry, &fetched.parcel);
+	if (err)
+		return err;
+	if (entry->fd >= 0 && !entry->module_id)
+		adopt(entry);
+
+	if (handle->len && handle->form != FORM_COPY &&
+	    !(entry->flags & SHIM_IMPORT_NO_MAP)) {
+		err = map_or_evict(entry);
+		if (err)
+			return err;
+	}
+	entry->bytes = handle->len;
+
+	if (!(entry->flags & SHIM_IMPORT_FD) &&
+	    (entry->ptr || entry->module_id || !handle->len)) {
+		fd_close(entry->fd);
+		entry->fd = -1;
+	}
+	return 0;
+}
+
+bool entry_may_idle(const struct entry *entry)
+{
+	return entry->fd < 0 && !is_local_blob(entry) &&
+	       entry->bytes <= entry->share->idle_bytes_max;
+}

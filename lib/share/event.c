@@ -1,0 +1,229 @@
+// SPDX-License-Identifier: MIT
+/* Hearing from other processes, and passing that on to the user. */
+#include <poll.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/module.h"
+#include "base/sized.h"
+#include "share/export.h"
+#include "share/import.h"
+#include "share/lend.h"
+
+/* Bounds the work of one call. What is left keeps the descriptor readable. */
+#define WAKE_UPS_MAX 256
+
+void event_queue(struct share *share, struct event_node *node,
+		 enum shim_event_type type)
+{
+	if (node->type)
+		return;
+	if (list_empty(&share->events) && share->queued_fd >= 0)
+		eventfd_write(share->queued_fd, 1);
+	node->type = type;
+	list_add_tail(&node->link, &share->events);
+}
+
+void event_discard(struct share *share, struct event_node *node)
+{
+	eventfd_t count;
+
+	if (!node->type)
+		return;
+	node->type = 0;
+	list_del(&node->link);
+	if (list_empty(&share->events) && share->queued_fd >= 0)
+		eventfd_read(share->queued_fd, &count);
+}
+
+static int watch(int epoll_fd, int fd)
+{
+	struct epoll_event event = { .events = EPOLLIN };
+
+	if (epoll_ctl(epoll_fd, EPOLL_CTL_ADD, fd, &event))
+		return fail_errno("cannot watch for events");
+	return 0;
+}
+
+int event_watch_module(struct share *share)
+{
+	int err;
+
+	if (share->module_watched)
+		return 0;
+	err = watch(share->progress_fd, module_fd(share->ctx));
+	share->module_watched = !err;
+	return err;
+}
+
+/* Cookies are valid: an object's id is released, under the lock, before it. */
+static void handle_module_event(struct share *share,
+				const struct hmem_shim_event *event)
+{
+	void *object = (void *)(uintptr_t)event->cookie;
+	struct shim_export *exp = object;
+
+	switch (event->type) {
+	case HMEM_SHIM_EVENT_IDLE:
+		/* If it has holders again, there will be another event. */
+		if (event->holders)
+			break;
+		exp->done = event->done;
+		exp->died = event->died;
+		event_queue(share, &exp->event, SHIM_EVENT_IDLE);
+		break;
+	case HMEM_SHIM_EVENT_REVOKED:
+		entry_end(object, SHIM_EVENT_REVOKED);
+		break;
+	case HMEM_SHIM_EVENT_RELEASED:
+		entry_end(object, SHIM_EVENT_RELEASED);
+		break;
+	case HMEM_SHIM_EVENT_EXPORTER_GONE:
+		entry_end(object, SHIM_EVENT_EXPORTER_GONE);
+		break;
+	}
+}
+
+/* One at a time, since handling one may free the object of the next. */
+static void read_module_events(struct share *share)
+{
+	int fd = module_fd(share->ctx);
+	struct hmem_shim_event event;
+
+	for (int i = 0; i < WAKE_UPS_MAX; i++) {
+		if (read(fd, &event, sizeof(event)) != sizeof(event))
+			break;
+		handle_module_event(share, &event);
+	}
+}
+
+static bool has_exited(int pidfd)
+{
+	struct pollfd exited = { .fd = pidfd, .events = POLLIN };
+
+	return pidfd >= 0 && poll(&exited, 1, 0) > 0;
+}
+
+void event_progress(struct share *share)
+{
+	struct epoll_event event;
+
+	for (int i = 0; i < WAKE_UPS_MAX; i++) {
+		struct peer *peer;
+
+		if (epoll_wait(share->progress_fd, &event, 1, 0) != 1)
+			break;
+		peer = event.data.ptr;
+		if (peer)
+			peer_notice(share, peer,
+				    (event.events & EPOLLHUP) ||
+					    has_exited(peer->pidfd));
+		else
+			read_module_events(share);
+	}
+}
+
+int share_progress_fd(struct shim_context *ctx)
+{
+	return ctx->share->progress_fd;
+}
+
+void share_progress(struct shim_context *ctx)
+{
+	share_lock(ctx->share);
+	event_progress(ctx->share);
+	share_unlock(ctx->share);
+}
+
+static int open_event_fd(struct share *share)
+{
+	int queued_fd, epoll_fd, err;
+
+	if (share->event_fd >= 0)
+		return share->event_fd;
+	queued_fd = fd_new(eventfd(!list_empty(&share->events),
+				   EFD_CLOEXEC | EFD_NONBLOCK));
+	if (queued_fd < 0)
+		return fail_errno("eventfd");
+	epoll_fd = fd_new(epoll_create1(EPOLL_CLOEXEC));
+	if (epoll_fd < 0)
+		err = fail_errno("epoll_create1");
+	else
+		err = watch(epoll_fd, queued_fd) ?:
+			      watch(epoll_fd, share->progress_fd);
+	if (err) {
+		fd_close(epoll_fd);
+		fd_close(queued_fd);
+		return err;
+	}
+	share->queued_fd = queued_fd;
+	share->event_fd = epoll_fd;
+	return epoll_fd;
+}
+
+int shim_event_fd(struct shim_context *ctx)
+{
+	int fd = context_check(ctx);
+
+	if (fd < 0)
+		return fd;
+	share_lock(ctx->share);
+	fd = open_event_fd(ctx->share);
+	share_unlock(ctx->share);
+	return fd;
+}
+
+static int take_event(struct share *share, struct shim_event *out)
+{
+	struct shim_event event = {};
+	struct event_node *node;
+	int err;
+
+	if (list_empty(&share->events))
+		event_progress(share);
+	if (list_empty(&share->events))
+		return -EAGAIN;
+
+	node = list_first_entry(&share->events, struct event_node, link);
+	event.type = node->type;
+	if (node->type == SHIM_EVENT_IDLE) {
+		event.exp = container_of(node, struct shim_export, event);
+		event.user_data = event.exp->user_data;
+		event.done = event.exp->done;
+		event.died = event.exp->died;
+	} else {
+		event.imp = container_of(node, struct shim_import, event);
+		event.user_data = event.imp->user_data;
+	}
+	err = sized_write(out, &event, sizeof(event));
+	if (!err)
+		event_discard(share, node);
+	return err;
+}
+
+int shim_event_read(struct shim_context *ctx, struct shim_event *event,
+		    int timeout_ms)
+{
+	static const struct shim_event none;
+	uint64_t deadline = deadline_in(timeout_ms);
+	/* A bad struct is refused at once, rather than at the first event. */
+	int err = context_check(ctx) ?: sized_write(event, &none, sizeof(none));
+
+	while (!err) {
+		struct pollfd wake = { .events = POLLIN };
+
+		share_lock(ctx->share);
+		err = take_event(ctx->share, event);
+		share_unlock(ctx->share);
+		if (err != -EAGAIN || !deadline_left_ms(deadline))
+			break;
+
+		wake.fd = shim_event_fd(ctx);
+		err = wake.fd < 0 ? wake.fd : 0;
+		if (!err)
+			poll(&wake, 1, deadline_left_ms(deadline));
+	}
+	return err;
+}

@@ -1,0 +1,453 @@
+// SPDX-License-Identifier: MIT
+/* The life of an export. */
+#include "share/export.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/memfd.h"
+#include "base/module.h"
+#include "base/sized.h"
+#include "share/socket.h"
+
+#define EXPORT_FLAGS \
+	(SHIM_EXPORT_WIDEN_RANGE | SHIM_EXPORT_WIDEN_ACCESS | GUARANTEES)
+
+_Static_assert(offsetof(struct shim_export, metadata) ==
+		       offsetof(struct shim_export, description) +
+			       offsetof(struct parcel, metadata),
+	       "an export ends in a parcel");
+
+static int read_opts(struct shim_export_opts *opts,
+		     const struct shim_export_opts *user_opts)
+{
+	int err = sized_read(opts, sizeof(*opts), user_opts);
+
+	err = err ?: flags_check(opts->flags, EXPORT_FLAGS, "the export's flags");
+	err = err ?: flags_check(opts->access, ALL_ACCESS, "the access");
+	err = err ?: flags_check(opts->routes, ALL_ROUTES, "the routes");
+	err = err ?: flags_check(opts->reserved, 0, "the reserved field");
+	if (err)
+		return err;
+	if (opts->access == SHIM_ACCESS_WRITE)
+		return fail(EINVAL,
+			    "writing cannot be granted without SHIM_ACCESS_READ");
+	if (opts->uid && !(opts->flags & SHIM_EXPORT_ONE_UID))
+		return fail(EINVAL, "a uid is set, but SHIM_EXPORT_ONE_UID is not");
+	if (opts->metadata_len > SHIM_METADATA_MAX)
+		return fail(EMSGSIZE,
+			    "%zu bytes of metadata are more than the limit of %d",
+			    opts->metadata_len, SHIM_METADATA_MAX);
+	if (opts->metadata_len && !opts->metadata)
+		return fail(EINVAL, "the metadata is NULL");
+	return 0;
+}
+
+/* Narrows @exp->routes to the module's. @needs starts the refusal. */
+static int require_module(struct shim_export *exp, const char *needs)
+{
+	int fd;
+
+	if (!(exp->routes & SHIM_ROUTE_MODULE))
+		return fail(EOPNOTSUPP,
+			    "%s: SHIM_ROUTE or the options leave that route out",
+			    needs);
+	fd = module_fd(exp->share->ctx);
+	if (fd < 0)
+		return fail(-fd, "%s: %s", needs, shim_last_error());
+	exp->routes = SHIM_ROUTE_MODULE;
+	return 0;
+}
+
+/* Finds the memory, and decides what importers get of it. */
+static int prepare(struct shim_export *exp, const struct source *source,
+		   const struct shim_export_opts *opts)
+{
+	struct share *share = exp->share;
+	int err = 0;
+
+	if (source->ptr && !source->info.id)
+		err = require_module(exp,
+				     "memory that is not from shim_mem_alloc() can only be exported through the module");
+	else if (opts->flags & GUARANTEES)
+		err = require_module(exp,
+				     "only the module can enforce, restrict or count an export");
+	else if (!exp->routes)
+		err = fail(EOPNOTSUPP,
+			   "SHIM_ROUTE or the context leaves out every route that the export asks for");
+	if (err)
+		return err;
+
+	share_lock(share);
+	if (source->info.id)
+		err = allocation_get(share, &source->info, &exp->allocation);
+	err = err ?: table_open(&share->table, share->id);
+	err = err ?: table_reserve(&share->table, &exp->description.generation);
+	share_unlock(share);
+	if (err)
+		return err;
+
+	/* Only pinned pages can be mapped and still be taken back. */
+	if (source->ptr && source->info.kind == SHIM_MEM_HOST &&
+	    (!source->info.id || (opts->flags & SHIM_EXPORT_ENFORCED)))
+		return plan_pages(exp, source, opts);
+
+	err = source->ptr ? file_get_allocation(share, &source->info, &exp->file) :
+			    file_get_fd(share, source->fd, &exp->file);
+	return err ?: plan_file(exp, source, opts);
+}
+
+/*
+ * Stops offering a route that has failed with @err, unless it is the last or
+ * the failure may pass.
+ */
+static int settle_route(struct shim_export *exp, enum shim_route route, int err)
+{
+	if (!err || is_shortage(err) || exp->routes == route)
+		return err;
+	log_line(&exp->share->ctx->settings, LOG_INFO,
+		 "not offering the %s route: %s", shim_route_name(route),
+		 shim_last_error());
+	exp->routes &= ~route;
+	return 0;
+}
+
+static int offer_module(struct shim_export *exp,
+			const struct shim_export_opts *opts, bool *shared_pin)
+{
+	int fd;
+
+	if (exp->file && !exp->file->backing.module_ok)
+		return fail(EMEDIUMTYPE,
+			    "the module carries only dma-bufs and memfds, and this %s memory is neither; use the pidfd or socket route",
+			    shim_mem_kind_name(exp->description.wire.kind));
+	fd = module_fd(exp->share->ctx);
+	return fd < 0 ? fd : grant_create(exp, opts, shared_pin);
+}
+
+static uint32_t file_number(const struct shim_export *exp)
+{
+	return exp->routes & SHIM_ROUTE_PIDFD ? exp->file->backing.fd : -1;
+}
+
+static int offer_pidfd(struct shim_export *exp)
+{
+	struct record record = {
+		.file_fd = file_number(exp),
+		.description = exp->description,
+	};
+
+	memcpy(record.token, exp->token, SECRET_SIZE);
+	return table_write_record(&exp->share->table, &record, exp->metadata);
+}
+
+static int offer_fd_routes(struct shim_export *exp)
+{
+	int err = table_open_lifeline(&exp->share->table);
+
+	if (!err && (exp->routes & SHIM_ROUTE_SOCKET))
+		err = settle_route(exp, SHIM_ROUTE_SOCKET,
+				   server_start(exp->share));
+	if (!err && (exp->routes & SHIM_ROUTE_PIDFD))
+		err = settle_route(exp, SHIM_ROUTE_PIDFD, offer_pidfd(exp));
+	return err;
+}
+
+static void write_handle(struct shim_export *exp)
+{
+	const struct description *description = &exp->description;
+	const struct share *share = exp->share;
+	struct handle handle = {
+		.key.kind = description->wire.kind,
+		.key.access = description->access,
+		.key.generation = description->generation,
+		.offset = description->offset,
+		.len = description->len,
+		.routes = exp->routes,
+		.flags = description->flags,
+		.form = description->form,
+		.pid = share->pid,
+		.uid = geteuid(),
+		.file_fd = file_number(exp),
+		.table_fd = share->table.fd,
+		.pid_ns = share->pid_ns,
+	};
+
+	memcpy(handle.key.exporter, share->id, EXPORTER_ID_SIZE);
+	memcpy(handle.key.token, exp->token, SECRET_SIZE);
+	memcpy(handle.boot_id, share->boot_id, BOOT_ID_SIZE);
+	memcpy(handle.uuid, description->wire.uuid, sizeof(handle.uuid));
+	if (exp->routes & SHIM_ROUTE_MODULE)
+		memcpy(handle.table_token, share->table.token, SECRET_SIZE);
+	if (exp->routes & SHIM_ROUTE_SOCKET)
+		server_locate(share->server, &handle);
+	handle_encode(&handle, &exp->handle);
+}
+
+static void drop_file(struct shim_export *exp)
+{
+	file_put(exp->share, exp->file);
+	exp->file = NULL;
+}
+
+static bool grants_writing(const struct shim_export *exp)
+{
+	return !exp->pin.len && (exp->description.access & SHIM_ACCESS_WRITE);
+}
+
+static int publish(struct shim_export *exp, bool shared_pin)
+{
+	struct allocation *allocation = exp->allocation;
+	int err = exp->routes & FD_ROUTES ? offer_fd_routes(exp) : 0;
+
+	if (err)
+		return err;
+	if (allocation && allocation->freed)
+		return fail(ESTALE, "the memory was freed during its export");
+
+	write_handle(exp);
+	if (!(exp->routes & FD_ROUTES))
+		drop_file(exp);
+	if (allocation) {
+		list_add_tail(&exp->allocation_link, &allocation->exports);
+		allocation->writers += grants_writing(exp);
+	}
+	if (exp->pin.len)
+		pin_add(exp, shared_pin);
+	table_publish(&exp->share->table, exp->description.generation, exp);
+	exp->live = true;
+	return 0;
+}
+
+static void let_go(struct shim_export *exp)
+{
+	drop_file(exp);
+	allocation_put(exp->share, exp->allocation);
+	exp->allocation = NULL;
+}
+
+void export_end(struct shim_export *exp, bool revoke)
+{
+	struct share *share = exp->share;
+
+	if (!exp->live)
+		return;
+	/* Importers must see the end before the descriptor's number is free. */
+	table_end(&share->table, exp->description.generation, revoke);
+	exp->live = false;
+	if (exp->routes & FD_ROUTES)
+		table_ring(&share->table);
+
+	if (!revoke) {
+		module_release(share->ctx, exp->grant);
+		exp->grant = 0;
+	} else if (exp->grant) {
+		struct hmem_shim_revoke args = { .size = sizeof(args),
+						 .id = exp->grant };
+
+		/* It cannot fail for an id that exists. */
+		module_call(share->ctx, HMEM_SHIM_REVOKE, &args);
+	}
+
+	pin_remove(exp);
+	if (exp->allocation) {
+		list_del(&exp->allocation_link);
+		exp->allocation->writers -= grants_writing(exp);
+		if (exp->allocation->lent == exp)
+			exp->allocation->lent = NULL;
+	}
+	let_go(exp);
+}
+
+void export_destroy(struct shim_export *exp)
+{
+	struct share *share = exp->share;
+
+	export_end(exp, false);
+	/* These remain if it was revoked, or never published. */
+	module_release(share->ctx, exp->grant);
+	let_go(exp);
+
+	event_discard(share, &exp->event);
+	if (exp->description.generation)
+		table_free(&share->table, exp->description.generation);
+	if (!list_empty(&exp->lent_link)) {
+		list_del(&exp->lent_link);
+		share->lent_count--;
+	}
+	free(exp);
+}
+
+static struct shim_export *export_new(struct share *share,
+				      const struct shim_export_opts *opts)
+{
+	struct shim_export *exp = calloc(1, sizeof(*exp) + opts->metadata_len);
+
+	if (!exp)
+		return NULL;
+	exp->share = share;
+	exp->routes = share->ctx->settings.routes & (opts->routes ?: ALL_ROUTES);
+	exp->user_data = opts->user_data;
+	exp->description.flags = opts->flags & GUARANTEES;
+	exp->description.metadata_len = opts->metadata_len;
+	if (opts->metadata_len)
+		memcpy(exp->metadata, opts->metadata, opts->metadata_len);
+	list_init(&exp->lent_link);
+	list_init(&exp->pin.twins);
+	return exp;
+}
+
+int export_create(struct share *share, const struct source *source,
+		  const struct shim_export_opts *user_opts,
+		  struct shim_export **out)
+{
+	struct shim_export_opts opts;
+	struct shim_export *exp;
+	bool shared_pin = false;
+	int err = read_opts(&opts, user_opts);
+
+	if (err)
+		return err;
+	exp = export_new(share, &opts);
+	if (!exp)
+		return fail_no_memory();
+	exp->lent = source->loan;
+
+	err = prepare(exp, source, &opts);
+	if (!err && (exp->routes & SHIM_ROUTE_MODULE))
+		err = settle_route(exp, SHIM_ROUTE_MODULE,
+				   offer_module(exp, &opts, &shared_pin));
+	if (!err && !exp->grant)
+		err = random_fill(exp->token, SECRET_SIZE);
+
+	share_lock(share);
+	err = err ?: publish(exp, shared_pin);
+	if (err) {
+		export_destroy(exp);
+	} else if (source->loan) {
+		lend_add(exp, source->loan);
+	} else {
+		share->held++;
+		*out = exp;
+	}
+	share_unlock(share);
+	return err;
+}
+
+/* An empty export exposes nothing: an empty file stands in for the memory. */
+static int export_nothing(struct share *share,
+			  const struct shim_export_opts *opts,
+			  struct shim_export **exp)
+{
+	struct source source = { .fd = memfd_new("hmem-shim", 0), .own_fd = true };
+	int err;
+
+	if (source.fd < 0)
+		return source.fd;
+	err = export_create(share, &source, opts, exp);
+	fd_close(source.fd);
+	return err;
+}
+
+static int check_call(struct shim_context *ctx, struct shim_export **exp)
+{
+	return exp ? context_check(ctx) :
+		     fail(EINVAL, "the place for the export is NULL");
+}
+
+int shim_export(struct shim_context *ctx, const void *ptr, size_t len,
+		const struct shim_export_opts *opts, struct shim_export **exp)
+{
+	struct source source = { .ptr = ptr, .len = len, .fd = -1 };
+	int err = check_call(ctx, exp);
+
+	if (err)
+		return err;
+	if (!len)
+		return export_nothing(ctx->share, opts, exp);
+	if (!ptr)
+		return fail(EINVAL, "the memory to export is NULL");
+
+	hmem_notice_vendors(ctx);
+	err = hmem_identify(ctx, ptr, len, SHIM_MEM_AUTO, true, &source.info);
+	return err ?: export_create(ctx->share, &source, opts, exp);
+}
+
+int shim_export_fd(struct shim_context *ctx, int fd, uint64_t offset,
+		   uint64_t len, const struct shim_export_opts *opts,
+		   struct shim_export **exp)
+{
+	const struct source source = { .fd = fd, .offset = offset, .len = len };
+
+	return check_call(ctx, exp) ?:
+		       export_create(ctx->share, &source, opts, exp);
+}
+
+const struct shim_handle *shim_export_handle(const struct shim_export *exp)
+{
+	return exp ? &exp->handle : NULL;
+}
+
+int shim_export_query(const struct shim_export *exp,
+		      struct shim_export_info *out)
+{
+	struct hmem_shim_grant_state state = { .size = sizeof(state) };
+	struct shim_export_info info = {};
+	int err = export_check(exp);
+
+	if (err)
+		return err;
+	share_lock(exp->share);
+	info.routes = exp->live ? exp->routes : 0;
+	state.id = exp->grant;
+	if (state.id)
+		err = module_call(exp->share->ctx, HMEM_SHIM_GRANT_STATE, &state);
+	share_unlock(exp->share);
+	if (err)
+		return module_fail(exp->share->ctx, err, "count the holders");
+
+	info.kind = exp->description.wire.kind;
+	info.access = exp->exposed_access;
+	info.len = exp->description.len;
+	info.exposed_len = info.len;
+	if (exp->description.form != FORM_COPY) {
+		info.exposed_offset = exp->description.offset;
+		info.exposed_len = exp->exposed_len;
+	}
+	info.done = state.out_done;
+	info.died = state.out_died;
+	info.holders = state.out_holders;
+	info.adopters = state.out_adopters;
+	return sized_write(out, &info, sizeof(info));
+}
+
+int shim_export_revoke(struct shim_export *exp)
+{
+	int err = export_check(exp);
+
+	if (err)
+		return err;
+	share_lock(exp->share);
+	export_end(exp, true);
+	share_unlock(exp->share);
+	return 0;
+}
+
+int shim_export_release(struct shim_export *exp)
+{
+	struct share *share;
+	int err;
+
+	if (!exp)
+		return 0;
+	err = export_check(exp);
+	if (err)
+		return err;
+	share = exp->share;
+	share_lock(share);
+	export_destroy(exp);
+	share->held--;
+	share_unlock(share);
+	return 0;
+}

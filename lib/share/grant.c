@@ -1,0 +1,165 @@
+// SPDX-License-Identifier: MIT
+/* The exporter's side of the module route: grants, and the pins they share. */
+#include <string.h>
+
+#include "base/module.h"
+#include "share/export.h"
+
+_Static_assert(SHIM_ACCESS_READ == HMEM_SHIM_READ &&
+		       SHIM_ACCESS_WRITE == HMEM_SHIM_WRITE,
+	       "rights go to the module as they are");
+
+struct shim_export *pin_find(struct share *share, uint64_t address,
+			     uint64_t len, uint32_t access, bool lent)
+{
+	hash_for_each_possible(node, &share->pins, hash_mix(address, len)) {
+		struct shim_export *exp =
+			container_of(node, struct shim_export, pin.node);
+
+		if (exp->pin.address == address && exp->pin.len == len &&
+		    exp->description.access == access && exp->lent == lent)
+			return exp;
+	}
+	return NULL;
+}
+
+static struct shim_export *find_twin(const struct shim_export *exp)
+{
+	return pin_find(exp->share, exp->pin.address, exp->pin.len,
+			exp->description.access, exp->lent);
+}
+
+void pin_add(struct shim_export *exp, bool shared)
+{
+	struct shim_export *twin = find_twin(exp);
+	struct pin *pin = &exp->pin;
+
+	if (twin && shared) {
+		list_add_tail(&pin->twins, &twin->pin.twins);
+		return;
+	}
+	/* If there is a twin, its pages are no longer the ones mapped here. */
+	if (twin) {
+		hash_remove(&exp->share->pins, &twin->pin.node);
+		twin->pin.listed = false;
+	}
+	hash_insert(&exp->share->pins, &pin->node,
+		    hash_mix(pin->address, pin->len));
+	pin->listed = true;
+}
+
+void pin_remove(struct shim_export *exp)
+{
+	struct pin *pin = &exp->pin;
+
+	if (pin->listed && list_empty(&pin->twins)) {
+		hash_remove(&exp->share->pins, &pin->node);
+	} else if (pin->listed) {
+		struct pin *heir = list_first_entry(&pin->twins, struct pin, twins);
+
+		hash_replace(&exp->share->pins, &pin->node, &heir->node);
+		heir->listed = true;
+	}
+	pin->listed = false;
+	list_del_init(&pin->twins);
+}
+
+/* The module first checks that a twin's pages are still mapped here. */
+static bool share_pins(struct shim_export *exp, struct hmem_shim_export *grant)
+{
+	struct shim_export *twin;
+
+	share_lock(exp->share);
+	twin = find_twin(exp);
+	grant->source = twin ? twin->grant : 0;
+	share_unlock(exp->share);
+
+	grant->source_type = HMEM_SHIM_SOURCE_GRANT;
+	return grant->source &&
+	       !module_call(exp->share->ctx, HMEM_SHIM_EXPORT, grant);
+}
+
+static int grant_pages(struct shim_export *exp, bool any_access,
+		       struct hmem_shim_export *grant, bool *shared)
+{
+	struct share *share = exp->share;
+	int err;
+
+	grant->length = exp->pin.len;
+	*shared = share_pins(exp, grant);
+	if (*shared)
+		return 0;
+
+	grant->source_type = HMEM_SHIM_SOURCE_MEMORY;
+	grant->source = exp->pin.address;
+	err = module_call(share->ctx, HMEM_SHIM_EXPORT, grant);
+	if (err == -EFAULT && any_access) {
+		exp->description.access = SHIM_ACCESS_READ;
+		exp->exposed_access = SHIM_ACCESS_READ;
+		grant->rights = HMEM_SHIM_READ;
+		err = module_call(share->ctx, HMEM_SHIM_EXPORT, grant);
+	}
+	/* Pins that are only cached make way. */
+	if (err == -ENOBUFS) {
+		share_lock(share);
+		lend_drop_pins(share);
+		share_unlock(share);
+		err = module_call(share->ctx, HMEM_SHIM_EXPORT, grant);
+	}
+	return err ? module_fail_pin(share->ctx, err, exp->pin.len) : 0;
+}
+
+static int grant_file(struct shim_export *exp, struct hmem_shim_export *grant)
+{
+	int err;
+
+	grant->source_type = HMEM_SHIM_SOURCE_FD;
+	grant->source = exp->file->backing.fd;
+	grant->offset = exp->description.offset;
+	grant->length = exp->description.len;
+	err = module_call(exp->share->ctx, HMEM_SHIM_EXPORT, grant);
+	if (err == -EMEDIUMTYPE && (grant->flags & HMEM_SHIM_EXPORT_ENFORCED))
+		return fail(EMEDIUMTYPE,
+			    "the kernel cannot copy from this buffer, so revoking it cannot be enforced; export it without SHIM_EXPORT_ENFORCED");
+	return err ? module_fail(exp->share->ctx, err, "export") : 0;
+}
+
+static uint32_t grant_flags(uint32_t flags)
+{
+	return (flags & SHIM_EXPORT_ENFORCED ? HMEM_SHIM_EXPORT_ENFORCED : 0) |
+	       (flags & SHIM_EXPORT_SINGLE_USE ? HMEM_SHIM_EXPORT_SINGLE_USE : 0) |
+	       (flags & SHIM_EXPORT_ONE_UID ? HMEM_SHIM_EXPORT_UID : 0) |
+	       (flags & SHIM_EXPORT_NOTIFY_IDLE ? HMEM_SHIM_EXPORT_NOTIFY : 0);
+}
+
+int grant_create(struct shim_export *exp, const struct shim_export_opts *opts,
+		 bool *shared_pin)
+{
+	struct hmem_shim_export grant = {
+		.size = sizeof(grant),
+		.flags = grant_flags(opts->flags),
+		.rights = exp->exposed_access,
+		.cookie = (uintptr_t)exp,
+		.metadata = (uintptr_t)&exp->description,
+		.metadata_size = parcel_size(&exp->description),
+		.uid = opts->uid,
+	};
+	struct share *share = exp->share;
+	int err;
+
+	share_lock(share);
+	err = table_open_grant(&share->table, share->ctx);
+	if (!err && (opts->flags & SHIM_EXPORT_NOTIFY_IDLE))
+		err = event_watch_module(share);
+	share_unlock(share);
+	if (err)
+		return err;
+
+	err = exp->pin.len ? grant_pages(exp, !opts->access, &grant, shared_pin) :
+			     grant_file(exp, &grant);
+	if (err)
+		return err;
+	exp->grant = grant.out_id;
+	memcpy(exp->token, grant.out_token, SECRET_SIZE);
+	return 0;
+}

@@ -1,0 +1,185 @@
+// SPDX-License-Identifier: MIT
+/* The importer's side of the socket route: ask the exporter's thread. */
+#include <poll.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "share/route.h"
+#include "share/socket.h"
+
+#define RETRY_MS 2
+
+struct exchange {
+	struct request request;
+	union {
+		struct reply reply;
+		int32_t refusal;
+	};
+	int fds[3];
+	unsigned int fd_count;
+};
+
+/* Nobody listens. That is the end only if this process could have reached it. */
+static int fail_unreachable(const struct entry *entry)
+{
+	const char *dir = entry->share->ctx->settings.runtime_dir;
+	const struct handle *handle = &entry->handle;
+
+	if ((handle->net_ns && handle->net_ns == namespace_id("net")) ||
+	    (handle->runtime_dir && handle->runtime_dir == folder_id(dir)))
+		return fail_gone();
+	return fail(ECONNREFUSED,
+		    "the exporter is in another network namespace, or has ended; set SHIM_RUNTIME_DIR on both sides to a folder that they share");
+}
+
+/* Returns the answer's length, or -EAGAIN if asking again may help. */
+static ssize_t ask(const struct entry *entry, struct exchange *exchange,
+		   uint64_t deadline)
+{
+	struct pollfd answer = { .events = POLLIN };
+	ssize_t len;
+
+	answer.fd = unix_connect(&entry->share->ctx->settings,
+				 server_name(entry->key.exporter));
+	if (answer.fd < 0)
+		return answer.fd == -ECONNREFUSED ? fail_unreachable(entry) :
+						    answer.fd;
+	len = unix_send(answer.fd, &exchange->request, sizeof(exchange->request),
+			NULL, 0);
+	if (!len) {
+		TEMP_FAILURE_RETRY(poll(&answer, 1, deadline_left_ms(deadline)));
+		exchange->fd_count = ARRAY_SIZE(exchange->fds);
+		len = unix_recv(answer.fd, &exchange->reply,
+				sizeof(exchange->reply), exchange->fds,
+				&exchange->fd_count);
+	}
+	fd_close(answer.fd);
+	return len == -ECONNRESET ? -EAGAIN : len;
+}
+
+static int check_answer(const struct entry *entry,
+			const struct exchange *exchange, size_t len)
+{
+	const struct reply *reply = &exchange->reply;
+	unsigned int fd_count = form_has_file(entry->handle.form);
+	uint8_t proof[SECRET_SIZE];
+
+	if (len == sizeof(exchange->refusal)) {
+		if (exchange->refusal == ESTALE)
+			return fail_stale();
+		return fail(EIO, "the exporter cannot send the file: %s",
+			    error_name(exchange->refusal));
+	}
+	if (len >= offsetof(struct reply, body.parcel.metadata) &&
+	    len == SECRET_SIZE + reply_body_size(reply)) {
+		secret_mac(entry->key.token, &reply->body, len - SECRET_SIZE,
+			   proof);
+		if (exchange->request.body.flags & REQUEST_GREETING)
+			fd_count += 2;
+		if (secret_equal(proof, reply->proof) &&
+		    secret_equal(reply->body.nonce,
+				 exchange->request.body.nonce) &&
+		    exchange->fd_count == fd_count)
+			return 0;
+	}
+	return fail(EPROTO,
+		    "what answers on the exporter's socket is not the exporter of this handle");
+}
+
+static int greet(struct entry *entry, int table_fd, int lifeline)
+{
+	int err;
+
+	share_lock(entry->share);
+	err = peer_set_table(entry->peer, table_fd);
+	if (err)
+		fd_close(lifeline);
+	else
+		err = peer_set_lifeline(entry->share, entry->peer, lifeline);
+	share_unlock(entry->share);
+	return err;
+}
+
+static int make_request(struct entry *entry, struct request *request)
+{
+	int err = random_fill(request->body.nonce, SECRET_SIZE);
+
+	request->body.generation = entry->handle.key.generation;
+	share_lock(entry->share);
+	request->body.flags = entry->peer->lifeline < 0 ? REQUEST_GREETING : 0;
+	share_unlock(entry->share);
+	secret_mac(entry->key.token, &request->body, sizeof(request->body),
+		   request->proof);
+	return err;
+}
+
+static int fetch(struct entry *entry, struct fetched *fetched)
+{
+	uint64_t deadline = deadline_in(entry->timeout_ms);
+	struct exchange exchange = {};
+	const int *fds = exchange.fds;
+	int err = make_request(entry, &exchange.request);
+	ssize_t len;
+
+	if (err)
+		return err;
+	while ((len = ask(entry, &exchange, deadline)) == -EAGAIN) {
+		if (!deadline_left_ms(deadline))
+			return fail(ETIMEDOUT,
+				    "the exporter did not answer in %u ms, so it is stopped, overloaded or out of descriptors; resume it, or use the module or pidfd route",
+				    entry->timeout_ms);
+		poll(NULL, 0, RETRY_MS);
+	}
+	if (len < 0)
+		return (int)len;
+
+	err = check_answer(entry, &exchange, len);
+	if (err) {
+		while (exchange.fd_count)
+			fd_close(fds[--exchange.fd_count]);
+		return err;
+	}
+	fetched->parcel = exchange.reply.body.parcel;
+	if (form_has_file(entry->handle.form))
+		fetched->fd = *fds++;
+	if (exchange.request.body.flags & REQUEST_GREETING)
+		return greet(entry, fds[0], fds[1]);
+	return 0;
+}
+
+static int try_sockets(const struct settings *settings)
+{
+	struct unix_listener listener;
+	uint8_t id[EXPORTER_ID_SIZE];
+	int sock, err = random_fill(id, sizeof(id));
+
+	err = err ?: unix_listen(&listener, settings, server_name(id));
+	if (err)
+		return err;
+	sock = unix_connect(settings, listener.name);
+	fd_close(sock);
+	unix_unlisten(&listener, settings);
+	return sock < 0 ? sock : 0;
+}
+
+static int support(struct shim_context *ctx, struct shim_support *out)
+{
+	const char *dir = ctx->settings.runtime_dir;
+	int err = try_sockets(&ctx->settings);
+	char detail[SHIM_MESSAGE_MAX];
+
+	if (err)
+		return support_report(out, -err, shim_last_error(),
+				      "allow Unix sockets, and set SHIM_RUNTIME_DIR to a writable folder");
+	snprintf(detail, sizeof(detail),
+		 "Unix sockets, within this network namespace%s%.256s",
+		 *dir ? " and through " : "", dir);
+	return support_report(out, 0, detail, "");
+}
+
+const struct route socket_route = {
+	.id = SHIM_ROUTE_SOCKET,
+	.fetch = fetch,
+	.support = support,
+};

@@ -1,0 +1,246 @@
+// SPDX-License-Identifier: MIT
+/* The exporter's side of the socket route. It never waits for one client. */
+#include <poll.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/eventfd.h>
+
+#include "base/clock.h"
+#include "share/export.h"
+#include "share/socket.h"
+
+/* Clients that have yet to speak. One that is dropped connects again. */
+#define WAITING_MAX 8
+#define WAITING_MS 1000
+/* How long to leave the listeners alone when no descriptor is free. */
+#define BACKOFF_MS 20
+
+enum { POLL_STOP, POLL_LISTENERS, POLL_CLIENTS = POLL_LISTENERS + 2 };
+
+struct server {
+	struct share *share;
+	pthread_t thread;
+	struct unix_listener listener;
+	int stop_fd;
+	uint64_t net_ns;
+	uint64_t runtime_dir;
+
+	/* Only the thread uses the rest. The oldest client is first. */
+	struct {
+		int sock;
+		uint64_t deadline;
+	} waiting[WAITING_MAX];
+	unsigned int waiting_count;
+	uint64_t resume_at;
+};
+
+struct unix_name server_name(const uint8_t exporter[EXPORTER_ID_SIZE])
+{
+	uint8_t digest[SECRET_SIZE];
+
+	secret_mac(exporter, "socket", strlen("socket"), digest);
+	return unix_name("share", digest, sizeof(digest));
+}
+
+static int send_export(struct share *share, int sock,
+		       const struct request *request)
+{
+	struct shim_export *exp =
+		table_find(&share->table, request->body.generation);
+	unsigned int fd_count = 0;
+	struct reply reply;
+	int fds[3];
+
+	if (!exp || !(exp->routes & SHIM_ROUTE_SOCKET))
+		return -ESTALE;
+	secret_mac(exp->token, &request->body, sizeof(request->body),
+		   reply.proof);
+	if (!secret_equal(reply.proof, request->proof))
+		return -ESTALE;
+
+	memcpy(reply.body.nonce, request->body.nonce, SECRET_SIZE);
+	reply.body.parcel.description = exp->description;
+	memcpy(reply.body.parcel.metadata, exp->metadata,
+	       exp->description.metadata_len);
+	secret_mac(exp->token, &reply.body, reply_body_size(&reply),
+		   reply.proof);
+
+	if (exp->file->backing.fd >= 0)
+		fds[fd_count++] = exp->file->backing.fd;
+	if (request->body.flags & REQUEST_GREETING) {
+		fds[fd_count++] = share->table.fd;
+		fds[fd_count++] = share->table.lifeline[0];
+	}
+	return unix_send(sock, &reply, SECRET_SIZE + reply_body_size(&reply),
+			 fds, fd_count);
+}
+
+/* Returns false if the client has not spoken yet. */
+static bool serve(struct share *share, int sock)
+{
+	struct request request;
+	ssize_t len = unix_recv(sock, &request, sizeof(request), NULL, NULL);
+	int32_t error = EPROTO;
+
+	if (len == -EAGAIN)
+		return false;
+	if (len == sizeof(request)) {
+		share_lock(share);
+		error = -send_export(share, sock, &request);
+		share_unlock(share);
+	}
+	if (error)
+		unix_send(sock, &error, sizeof(error), NULL, 0);
+	return true;
+}
+
+static void drop_client(struct server *server, unsigned int index)
+{
+	fd_close(server->waiting[index].sock);
+	server->waiting_count--;
+	memmove(&server->waiting[index], &server->waiting[index + 1],
+		(server->waiting_count - index) * sizeof(server->waiting[0]));
+}
+
+static void accept_client(struct server *server, int listen_fd)
+{
+	int sock = unix_accept(listen_fd);
+
+	if (sock == -EAGAIN)
+		return;
+	if (sock < 0) {
+		if (server->waiting_count)
+			drop_client(server, 0);
+		else
+			server->resume_at = deadline_in(BACKOFF_MS);
+		return;
+	}
+	if (serve(server->share, sock)) {
+		fd_close(sock);
+		return;
+	}
+	if (server->waiting_count == WAITING_MAX)
+		drop_client(server, 0);
+	server->waiting[server->waiting_count].sock = sock;
+	server->waiting[server->waiting_count].deadline = deadline_in(WAITING_MS);
+	server->waiting_count++;
+}
+
+static void wait_for_work(const struct server *server, struct pollfd *fds)
+{
+	bool paused = server->resume_at > clock_ns();
+	uint64_t deadline = paused ? server->resume_at : NO_DEADLINE;
+
+	fds[POLL_STOP] = (struct pollfd){ server->stop_fd, POLLIN, 0 };
+	for (int i = 0; i < 2; i++)
+		fds[POLL_LISTENERS + i] = (struct pollfd){
+			paused ? -1 : server->listener.fds[i], POLLIN, 0
+		};
+	for (unsigned int i = 0; i < server->waiting_count; i++) {
+		fds[POLL_CLIENTS + i] =
+			(struct pollfd){ server->waiting[i].sock, POLLIN, 0 };
+		deadline = min_u64(deadline, server->waiting[i].deadline);
+	}
+	poll(fds, POLL_CLIENTS + server->waiting_count,
+	     deadline_left_ms(deadline));
+}
+
+static void *run(void *arg)
+{
+	struct pollfd fds[POLL_CLIENTS + WAITING_MAX];
+	struct server *server = arg;
+
+	pthread_setname_np(pthread_self(), "shim-export");
+	for (;;) {
+		wait_for_work(server, fds);
+		if (fds[POLL_STOP].revents)
+			break;
+		for (unsigned int i = server->waiting_count; i-- > 0;)
+			if (fds[POLL_CLIENTS + i].revents ?
+				    serve(server->share, server->waiting[i].sock) :
+				    server->waiting[i].deadline <= clock_ns())
+				drop_client(server, i);
+		for (int i = POLL_LISTENERS; i < POLL_CLIENTS; i++)
+			if (fds[i].revents)
+				accept_client(server, fds[i].fd);
+	}
+	while (server->waiting_count)
+		drop_client(server, 0);
+	return NULL;
+}
+
+/* The thread inherits the mask, so it never takes the program's signals. */
+static int start_thread(struct server *server)
+{
+	sigset_t all, saved;
+	int error;
+
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &saved);
+	error = pthread_create(&server->thread, NULL, run, server);
+	pthread_sigmask(SIG_SETMASK, &saved, NULL);
+	if (error)
+		return fail(error == EAGAIN ? ENOMEM : error,
+			    "cannot start the socket route's thread: %s; raise the limit on tasks, or leave that route out",
+			    error_name(error));
+	return 0;
+}
+
+int server_start(struct share *share)
+{
+	const struct settings *settings = &share->ctx->settings;
+	struct server *server;
+	int err;
+
+	if (share->server)
+		return 0;
+	server = calloc(1, sizeof(*server));
+	if (!server)
+		return fail_no_memory();
+	server->share = share;
+	server->stop_fd = fd_new(eventfd(0, EFD_CLOEXEC));
+	if (server->stop_fd < 0) {
+		err = fail_errno("eventfd");
+		goto free_server;
+	}
+	err = unix_listen(&server->listener, settings, server_name(share->id));
+	if (err)
+		goto close_stop_fd;
+	if (server->listener.fds[0] >= 0)
+		server->net_ns = namespace_id("net");
+	server->runtime_dir = folder_id(settings->runtime_dir);
+	err = start_thread(server);
+	if (err)
+		goto unlisten;
+	share->server = server;
+	return 0;
+
+unlisten:
+	unix_unlisten(&server->listener, settings);
+close_stop_fd:
+	fd_close(server->stop_fd);
+free_server:
+	free(server);
+	return err;
+}
+
+void server_stop(struct share *share)
+{
+	struct server *server = share->server;
+
+	if (!server)
+		return;
+	eventfd_write(server->stop_fd, 1);
+	pthread_join(server->thread, NULL);
+	unix_unlisten(&server->listener, &share->ctx->settings);
+	fd_close(server->stop_fd);
+	free(server);
+	share->server = NULL;
+}
+
+void server_locate(const struct server *server, struct handle *handle)
+{
+	handle->net_ns = server->net_ns;
+	handle->runtime_dir = server->runtime_dir;
+}

@@ -1,0 +1,133 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * A context's sharing state. One lock guards all of it. It is never held while
+ * waiting for another process, pinning or copying, nor across a call into hmem,
+ * which may call back.
+ */
+#ifndef SHIM_SHARE_SHARE_H
+#define SHIM_SHARE_SHARE_H
+
+#include <pthread.h>
+#include <shim/event.h>
+
+#include "base/hash.h"
+#include "base/list.h"
+#include "share/table.h"
+
+/* An object that nobody can find, to be destroyed once the lock is dropped. */
+struct doomed {
+	struct doomed *next;
+	void (*destroy)(struct shim_context *ctx, struct doomed *doomed);
+};
+
+/* The unread event of an export or an import. */
+struct event_node {
+	struct list link;
+	/* 0 while it is not queued. */
+	enum shim_event_type type;
+};
+
+struct share {
+	pthread_mutex_t lock;
+	struct doomed *doomed;
+	struct shim_context *ctx;
+	/* Exports and imports that have not been released, lent ones apart. */
+	size_t held;
+
+	/* The import cache. @lru has every idle entry, and some in use. */
+	struct hash_table entries;
+	struct list lru;
+	size_t idle_entries;
+	size_t idle_entries_max;
+	uint64_t idle_bytes;
+	uint64_t idle_bytes_max;
+	struct list spare_imports;
+	size_t spare_count;
+
+	/* The exporters that this context imports from. */
+	struct hash_table peers;
+	struct list idle_peers;
+	size_t idle_peer_count;
+	size_t idle_peers_max;
+
+	/* This context as an exporter. */
+	struct table table;
+	struct server *server;
+	struct hash_table files;
+	struct hash_table pins;
+	/* A tsearch() tree of the allocations that have exports. */
+	void *allocations;
+	/* The export cache, least recently used first. */
+	struct list lent;
+	size_t lent_count;
+	size_t lent_max;
+
+	/* An epoll of the module, the lifelines and the pidfds. */
+	int progress_fd;
+	bool module_watched;
+	struct list events;
+	/* An epoll of @progress_fd and @queued_fd, an eventfd; or both -1. */
+	int event_fd;
+	int queued_fd;
+
+	/* These never change. */
+	uint8_t id[EXPORTER_ID_SIZE];
+	uint8_t boot_id[BOOT_ID_SIZE];
+	uint64_t pid_ns;
+	pid_t pid;
+};
+
+static inline void share_lock(struct share *share)
+{
+	pthread_mutex_lock(&share->lock);
+}
+
+void share_destroy_doomed(struct shim_context *ctx, struct doomed *doomed);
+
+static inline void share_unlock(struct share *share)
+{
+	struct doomed *doomed = share->doomed;
+
+	share->doomed = NULL;
+	pthread_mutex_unlock(&share->lock);
+	if (unlikely(doomed))
+		share_destroy_doomed(share->ctx, doomed);
+}
+
+static inline void share_doom(struct share *share, struct doomed *doomed)
+{
+	doomed->next = share->doomed;
+	share->doomed = doomed;
+}
+
+static inline int context_check(const struct shim_context *ctx)
+{
+	if (unlikely(!ctx))
+		return fail(EINVAL, "the context is NULL");
+	return fork_check(ctx->epoch);
+}
+
+/* Whether an error says that this process is short of something for now. */
+static inline bool is_shortage(int err)
+{
+	return err == -EMFILE || err == -ENFILE || err == -ENOMEM;
+}
+
+static inline bool is_device_kind(uint32_t kind)
+{
+	return kind > SHIM_MEM_DMABUF;
+}
+
+/* Fills @proof for @description->local, as only this process can. */
+int local_proof(const struct share *share,
+		const struct description *description,
+		uint8_t proof[SECRET_SIZE]);
+
+/* Events. All need the lock. */
+void event_queue(struct share *share, struct event_node *node,
+		 enum shim_event_type type);
+void event_discard(struct share *share, struct event_node *node);
+int event_watch_module(struct share *share);
+void event_progress(struct share *share);
+
+#endif

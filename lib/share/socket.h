@@ -1,0 +1,50 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The socket route: one request and one reply on each connection. Neither side
+ * sends the token; each proves that it knows it.
+ */
+#ifndef SHIM_SHARE_SOCKET_H
+#define SHIM_SHARE_SOCKET_H
+
+#include "base/unix.h"
+#include "share/share.h"
+
+/* Send the table and the lifeline, after the file if there is one. */
+#define REQUEST_GREETING (1u << 0)
+
+struct request {
+	uint8_t proof[SECRET_SIZE];
+	struct {
+		uint64_t generation;
+		uint64_t flags;
+		uint8_t nonce[SECRET_SIZE];
+	} body;
+};
+
+/* A refusal is an int32_t, the positive errno, in place of this. */
+struct reply {
+	uint8_t proof[SECRET_SIZE];
+	struct {
+		uint8_t nonce[SECRET_SIZE];
+		struct parcel parcel;
+	} body;
+};
+
+/* A reply's body is longer than a request's, so no proof fits both. */
+static inline size_t reply_body_size(const struct reply *reply)
+{
+	return SECRET_SIZE + parcel_size(&reply->body.parcel.description);
+}
+
+/* Socket names are public, so this one does not give the id away. */
+struct unix_name server_name(const uint8_t exporter[EXPORTER_ID_SIZE]);
+
+/* Starts the exporter's thread, once. Needs the lock. */
+int server_start(struct share *share);
+/* Joins it, if there is one. Needs the lock to be free. */
+void server_stop(struct share *share);
+
+/* Tells importers, in @handle, where the server listens. */
+void server_locate(const struct server *server, struct handle *handle);
+
+#endif

@@ -1,0 +1,157 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * What an exporter publishes, so that importers need no help from it:
+ *
+ * - The table, a memfd that every importer maps. It holds no secret, and is
+ *   sealed against writing.
+ * - The records, a memfd with each export's token and description. It is given
+ *   to nobody, so only pidfd_getfd() reaches it.
+ * - The lifeline, a pipe whose read end importers watch but never read. It
+ *   gets a byte when an export ends, and hangs up at exit or exec.
+ */
+#ifndef SHIM_SHARE_TABLE_H
+#define SHIM_SHARE_TABLE_H
+
+#include <stdatomic.h>
+#include <sys/types.h>
+
+#include "hmem/hmem.h"
+#include "share/handle.h"
+
+/* A generation is a count above a slot number. It is never 0. */
+#define SLOT_BITS 20
+#define SLOTS_MAX (1u << SLOT_BITS)
+#define GENERATION_REVOKED (UINT64_C(1) << 63)
+#define ENDED_LOG_SIZE 1024
+
+/**
+ * struct table_page - the table's contents
+ * @exporter: whose it is
+ * @records_fd: the exporter's descriptor of the records
+ * @lifeline_fd: that of the lifeline's read end
+ * @lifeline_inode: tells the lifeline from any other pipe
+ * @ended_count: exports ended so far
+ * @ended: the last of them, marked as in @slots
+ * @slots: the generation of each live export; with GENERATION_REVOKED from its
+ *	revocation to its release
+ */
+struct table_page {
+	uint8_t exporter[EXPORTER_ID_SIZE];
+	int32_t records_fd;
+	int32_t lifeline_fd;
+	uint64_t lifeline_inode;
+	_Atomic uint64_t ended_count;
+	_Atomic uint64_t ended[ENDED_LOG_SIZE];
+	_Atomic uint64_t slots[SLOTS_MAX];
+};
+
+/**
+ * struct description - what an importer learns once its token is checked
+ * @generation: as in the handle, like the fields up to @access
+ * @offset: where the range starts in the file or window
+ * @len: bytes in the range
+ * @flags: GUARANTEES
+ * @form: enum form
+ * @access: SHIM_ACCESS_*
+ * @metadata_len: bytes of the user's metadata, which follow
+ * @local: for FORM_BLOB, which the exporting process cannot open
+ * @local.address: of the range in that process
+ * @local.id: of its allocation
+ * @local.proof: shows that process that it wrote this
+ * @wire: as in struct hmem_backing
+ */
+struct description {
+	uint64_t generation;
+	uint64_t offset;
+	uint64_t len;
+	uint16_t flags;
+	uint16_t form;
+	uint16_t access;
+	uint16_t metadata_len;
+	struct {
+		uint64_t address;
+		uint64_t id;
+		uint8_t proof[SECRET_SIZE];
+	} local;
+	typeof(((struct hmem_backing *)NULL)->wire) wire;
+};
+
+/* A description with room for its metadata. */
+struct parcel {
+	struct description description;
+	uint8_t metadata[SHIM_METADATA_MAX];
+};
+
+static inline size_t parcel_size(const struct description *description)
+{
+	return sizeof(*description) + description->metadata_len;
+}
+
+struct record {
+	uint8_t token[SECRET_SIZE];
+	uint64_t file_fd;
+	struct description description;
+};
+
+struct slot {
+	struct shim_export *exp;
+	uint32_t next_free;
+};
+
+/* The exporter's side. The share lock guards it. */
+struct table {
+	struct table_page *page;
+	int fd;
+	/* The module's grant of @fd, or 0. */
+	uint64_t grant;
+	uint8_t token[SECRET_SIZE];
+	int records_fd;
+	int lifeline[2];
+	struct slot *slots;
+	uint32_t capacity;
+	/* Equals @capacity when none is free. */
+	uint32_t first_free;
+	uint64_t serial;
+};
+
+static inline uint32_t slot_of(uint64_t generation)
+{
+	return generation & (SLOTS_MAX - 1);
+}
+
+/* Reads the slot of @generation, after all earlier reads. */
+static inline uint64_t table_read(const struct table_page *page,
+				  uint64_t generation)
+{
+	return atomic_load(&page->slots[slot_of(generation)]);
+}
+
+void table_init(struct table *table);
+void table_destroy(struct table *table);
+
+/* Each makes its part once. The others need the first. */
+int table_open(struct table *table, const uint8_t exporter[EXPORTER_ID_SIZE]);
+int table_open_grant(struct table *table, struct shim_context *ctx);
+int table_open_lifeline(struct table *table);
+
+/* A generation is reserved, may be published and then ended, and is freed. */
+int table_reserve(struct table *table, uint64_t *generation);
+void table_publish(struct table *table, uint64_t generation,
+		   struct shim_export *exp);
+void table_end(struct table *table, uint64_t generation, bool revoked);
+void table_free(struct table *table, uint64_t generation);
+
+/* Wakes the importers that watch the lifeline. */
+void table_ring(struct table *table);
+
+/* The live export of an untrusted @generation, or NULL. */
+struct shim_export *table_find(const struct table *table, uint64_t generation);
+
+int table_write_record(struct table *table, const struct record *record,
+		       const void *metadata);
+
+/* Where a slot's record and its metadata lie in the records file. */
+off_t record_position(uint32_t slot);
+off_t metadata_position(uint32_t slot);
+
+#endif
