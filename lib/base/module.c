@@ -123,7 +123,8 @@ static struct diagnosis diagnose_abi(int fd)
 	struct hmem_shim_info info = { .size = sizeof(info) };
 	struct diagnosis why = {
 		.error = EPROTO,
-		.remedy = "install the module and libshim from the same release",
+		.remedy =
+			"install the module and libshim from the same release",
 	};
 
 	if (ioctl(fd, HMEM_SHIM_INFO, &info))
@@ -141,7 +142,8 @@ static struct diagnosis diagnose_abi(int fd)
 
 static void open_device(struct module_client *client)
 {
-	int fd = fd_new(open(HMEM_SHIM_DEVICE, O_RDWR | O_CLOEXEC | O_NONBLOCK));
+	int fd =
+		fd_new(open(HMEM_SHIM_DEVICE, O_RDWR | O_CLOEXEC | O_NONBLOCK));
 	int error;
 
 	client->why = fd < 0 ? diagnose_open(errno) : diagnose_abi(fd);
@@ -192,9 +194,10 @@ int module_support(struct shim_context *ctx, struct shim_support *support)
 			 HMEM_SHIM_ABI_VERSION);
 		return support_report(support, 0, detail, "");
 	}
-	snprintf(detail, sizeof(detail),
-		 "%s; without it there is no import from a stopped exporter without ptrace rights, no export of ordinary memory, no enforced revocation and no count of holders",
-		 why.cause);
+	snprintf(
+		detail, sizeof(detail),
+		"%s; without it there is no import from a stopped exporter without ptrace rights, no export of ordinary memory, no enforced revocation and no count of holders",
+		why.cause);
 	return support_report(support, why.error, detail, why.remedy);
 }
 
@@ -244,9 +247,10 @@ static int fail_quota(struct shim_context *ctx, const char *action)
 			used += snprintf(full + used, sizeof(full) - used,
 					 " max_%s (%u)", quotas[i].name,
 					 quotas[i].quota->limit);
-	return fail(EDQUOT,
-		    "cannot %s: this user has reached the module's quota%s; release some, or raise it in %s/parameters",
-		    action, full, SYS_MODULE);
+	return fail(
+		EDQUOT,
+		"cannot %s: this user has reached the module's quota%s; release some, or raise it in %s/parameters",
+		action, full, SYS_MODULE);
 }
 
 int module_fail(struct shim_context *ctx, int err, const char *action)
@@ -288,24 +292,26 @@ int module_fail_pin(struct shim_context *ctx, int err, uint64_t len)
 	struct rlimit limit = {};
 
 	if (err == -EFAULT)
-		return fail(EFAULT,
-			    "cannot pin the range: it is unmapped, lacks the rights asked for, or maps a device or a file on disk; use shim_mem_alloc()");
+		return fail(
+			EFAULT,
+			"cannot pin the range: it is unmapped, lacks the rights asked for, or maps a device or a file on disk; use shim_mem_alloc()");
 	if (err != -ENOBUFS)
 		return module_fail(ctx, err, "pin the range");
 
 	module_call(ctx, HMEM_SHIM_INFO, &info);
 	getrlimit(RLIMIT_MEMLOCK, &limit);
-	return fail(ENOBUFS,
-		    "pinning %" PRIu64 " bytes beside this user's %" PRIu64
-		    " would exceed the memlock limit (RLIMIT_MEMLOCK) of %" PRIu64
-		    "; raise it (ulimit -l), or use shim_mem_alloc()",
-		    len, (uint64_t)info.out_locked_bytes,
-		    (uint64_t)limit.rlim_cur);
+	return fail(
+		ENOBUFS,
+		"pinning %" PRIu64 " bytes beside this user's %" PRIu64
+		" would exceed the memlock limit (RLIMIT_MEMLOCK) of %" PRIu64
+		"; raise it (ulimit -l), or use shim_mem_alloc()",
+		len, (uint64_t)info.out_locked_bytes, (uint64_t)limit.rlim_cur);
 }
 
 void module_release(struct shim_context *ctx, uint64_t id)
 {
-	struct hmem_shim_release release = { .size = sizeof(release), .id = id };
+	struct hmem_shim_release release = { .size = sizeof(release),
+					     .id = id };
 
 	if (id)
 		module_call(ctx, HMEM_SHIM_RELEASE, &release);
@@ -320,8 +326,8 @@ static int map_status(struct shim_context *ctx)
 		return fd;
 	pthread_mutex_lock(&client->lock);
 	if (!client->status) {
-		void *page =
-			mmap(NULL, getpagesize(), PROT_READ, MAP_SHARED, fd, 0);
+		void *page = mmap(NULL, getpagesize(), PROT_READ, MAP_SHARED,
+				  fd, 0);
 
 		if (page == MAP_FAILED)
 			err = fail_errno("cannot map %s", HMEM_SHIM_DEVICE);
@@ -353,13 +359,15 @@ int module_pin_dmabuf(struct shim_context *ctx, const void *ptr, size_t len)
 	int err = module_fd(ctx);
 
 	if (err < 0)
-		return fail(-err,
-			    "ordinary memory becomes a dma-buf only through the module, so allocate SHIM_MEM_DMABUF with shim_mem_alloc() instead: %s",
-			    shim_last_error());
+		return fail(
+			-err,
+			"ordinary memory becomes a dma-buf only through the module, so allocate SHIM_MEM_DMABUF with shim_mem_alloc() instead: %s",
+			shim_last_error());
 	if (!len || (pin.address | len) % getpagesize())
-		return fail(EINVAL,
-			    "only whole pages of ordinary memory can become a dma-buf; align the address and the length to %d bytes",
-			    getpagesize());
+		return fail(
+			EINVAL,
+			"only whole pages of ordinary memory can become a dma-buf; align the address and the length to %d bytes",
+			getpagesize());
 
 	/* Pinning can take long, so fork() is not held off meanwhile. */
 	err = module_call(ctx, HMEM_SHIM_PIN_DMABUF, &pin);

@@ -53,8 +53,8 @@ static void end_exports(struct share *share, struct allocation *allocation)
 	allocation->freed = true;
 	allocation->refs++;
 	list_for_each_safe(link, &allocation->exports) {
-		struct shim_export *exp =
-			container_of(link, struct shim_export, allocation_link);
+		struct shim_export *exp = container_of(link, struct shim_export,
+						       allocation_link);
 
 		/* An enforced grant that was only released could not be revoked. */
 		if (exp->lent)

@@ -25,8 +25,9 @@ static int export_item(struct shim_context *ctx,
 		return shim_export_fd(ctx, item->fd, item->offset, item->len,
 				      item->opts, exp);
 	if (item->offset || item->len > SIZE_MAX)
-		return fail(EINVAL,
-			    "a pointer takes no offset, and a length that fits size_t");
+		return fail(
+			EINVAL,
+			"a pointer takes no offset, and a length that fits size_t");
 	return shim_export(ctx, item->ptr, item->len, item->opts, exp);
 }
 

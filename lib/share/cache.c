@@ -14,10 +14,10 @@ static void destroy(struct shim_context *ctx, struct doomed *doomed)
 {
 	struct entry *entry = container_of(doomed, struct entry, doomed);
 
-	if (entry->attached)
-		hmem_detach(ctx, entry->ptr);
 	if (entry->window)
 		munmap(entry->window, entry->window_len);
+	else if (entry->ptr)
+		hmem_detach(ctx, entry->ptr);
 	fd_close(entry->fd);
 	free(entry->metadata);
 	free(entry);
@@ -64,8 +64,8 @@ void cache_evict(struct entry *entry)
 void cache_shrink(struct share *share, size_t entries, uint64_t bytes)
 {
 	while (share->idle_entries > entries || share->idle_bytes > bytes) {
-		struct entry *entry =
-			list_first_entry(&share->lru, struct entry, lru_link);
+		struct entry *entry = list_first_entry(&share->lru,
+						       struct entry, lru_link);
 
 		if (!list_empty(&entry->imports)) {
 			list_del(&entry->lru_link);
@@ -101,8 +101,8 @@ void entry_end(struct entry *entry, enum shim_event_type why)
 		return;
 
 	list_for_each(link, &entry->imports) {
-		struct shim_import *imp =
-			container_of(link, struct shim_import, link);
+		struct shim_import *imp = container_of(link, struct shim_import,
+						       link);
 
 		if (!imp->silent)
 			event_queue(entry->share, &imp->event, why);

@@ -17,31 +17,6 @@
 #define CACHE_ENTRIES 8192
 #define CACHE_BYTES (UINT64_C(16) << 30)
 
-static uint8_t process_key[SECRET_SIZE];
-static int process_key_error;
-
-static void make_process_key(void)
-{
-	process_key_error = random_fill(process_key, sizeof(process_key));
-}
-
-int local_proof(const struct share *share,
-		const struct description *description,
-		uint8_t proof[SECRET_SIZE])
-{
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
-	/* A forked child has the same key, but not the same PID. */
-	const uint64_t claim[] = { share->pid, share->pid_ns,
-				   description->local.address,
-				   description->len };
-
-	pthread_once(&once, make_process_key);
-	if (process_key_error)
-		return fail(-process_key_error, "there are no random bytes");
-	secret_mac(process_key, claim, sizeof(claim), proof);
-	return 0;
-}
-
 void share_destroy_doomed(struct shim_context *ctx, struct doomed *doomed)
 {
 	while (doomed) {
@@ -127,7 +102,8 @@ static int share_open(struct shim_context *ctx,
 static int read_settings(struct settings *settings,
 			 const struct shim_context_opts *opts)
 {
-	int err = flags_check(opts->flags, CONTEXT_FLAGS, "the context's flags");
+	int err = flags_check(opts->flags, CONTEXT_FLAGS,
+			      "the context's flags");
 
 	err = err ?: flags_check(opts->routes, ALL_ROUTES, "the routes");
 	err = err ?: settings_read(settings);
@@ -135,8 +111,9 @@ static int read_settings(struct settings *settings,
 		return err;
 	settings->routes &= opts->routes ?: ALL_ROUTES;
 	if (!settings->routes)
-		return fail(EINVAL,
-			    "SHIM_ROUTE leaves out every route that the program allows; unset it");
+		return fail(
+			EINVAL,
+			"SHIM_ROUTE leaves out every route that the program allows; unset it");
 	return 0;
 }
 
@@ -188,14 +165,17 @@ static int check_unused(struct shim_context *ctx)
 	share_unlock(ctx->share);
 
 	if (ctx->users)
-		return fail(EBUSY, "the context has an endpoint; close it first");
+		return fail(EBUSY,
+			    "the context has an endpoint; close it first");
 	if (held)
-		return fail(EBUSY,
-			    "the context has exports or imports (%zu); release them first",
-			    held);
+		return fail(
+			EBUSY,
+			"the context has exports or imports (%zu); release them first",
+			held);
 	if (hmem_in_use(ctx))
-		return fail(EBUSY,
-			    "the context has allocations or dma-buf descriptors; hand them back first");
+		return fail(
+			EBUSY,
+			"the context has allocations or dma-buf descriptors; hand them back first");
 	return 0;
 }
 

@@ -31,13 +31,15 @@ static int check_segments(struct transfer *transfer)
 	const struct entry *entry = transfer->imp->entry;
 
 	if (transfer->count > SHIM_SEGMENTS_MAX)
-		return fail(EMSGSIZE, "%zu segments are more than the limit of %d",
+		return fail(EMSGSIZE,
+			    "%zu segments are more than the limit of %d",
 			    transfer->count, SHIM_SEGMENTS_MAX);
 	if (transfer->count && !transfer->segments)
 		return fail(EINVAL, "the segments are NULL");
 	if (!(entry->access & transfer->access))
 		return fail(EACCES, "the import is %s-only",
-			    entry->access & SHIM_ACCESS_READ ? "read" : "write");
+			    entry->access & SHIM_ACCESS_READ ? "read" :
+							       "write");
 
 	transfer->start = UINT64_MAX;
 	for (size_t i = 0; i < transfer->count; i++) {
@@ -53,10 +55,11 @@ static int check_segments(struct transfer *transfer)
 		if (!segment->len)
 			continue;
 		if (!segment->ptr)
-			return fail(EINVAL, "the memory of segment %zu is NULL", i);
+			return fail(EINVAL, "the memory of segment %zu is NULL",
+				    i);
 		transfer->start = min_u64(transfer->start, segment->offset);
-		transfer->end =
-			max_u64(transfer->end, segment->offset + segment->len);
+		transfer->end = max_u64(transfer->end,
+					segment->offset + segment->len);
 	}
 	return 0;
 }
@@ -74,7 +77,8 @@ static int wait_for_fences(const struct transfer *transfer)
 	close(fence.fd);
 	if (ready > 0)
 		return 0;
-	return fail(ETIMEDOUT, "a fence of the dma-buf has not signalled in time");
+	return fail(ETIMEDOUT,
+		    "a fence of the dma-buf has not signalled in time");
 }
 
 /* @segments are of host memory, and SEGMENTS_AT_ONCE at most. */
@@ -124,7 +128,8 @@ static int staged_copy(const struct transfer *transfer,
 
 	if (!staging)
 		return fail_no_memory();
-	for (size_t done = 0; done < segment->len && !err; done += STAGING_SIZE) {
+	for (size_t done = 0; done < segment->len && !err;
+	     done += STAGING_SIZE) {
 		const struct shim_segment piece = {
 			.offset = segment->offset + done,
 			.ptr = staging,
@@ -133,16 +138,19 @@ static int staged_copy(const struct transfer *transfer,
 		char *local = (char *)segment->ptr + done;
 
 		if (transfer->access == SHIM_ACCESS_WRITE)
-			err = shim_mem_copy(transfer->ctx, staging, local, piece.len);
+			err = shim_mem_copy(transfer->ctx, staging, local,
+					    piece.len);
 		err = err ?: kernel_copy(transfer, &piece, 1);
 		if (!err && transfer->access == SHIM_ACCESS_READ)
-			err = shim_mem_copy(transfer->ctx, local, staging, piece.len);
+			err = shim_mem_copy(transfer->ctx, local, staging,
+					    piece.len);
 	}
 	free(staging);
 	return err;
 }
 
-static bool is_host(struct shim_context *ctx, const struct shim_segment *segment)
+static bool is_host(struct shim_context *ctx,
+		    const struct shim_segment *segment)
 {
 	struct shim_mem_info info;
 
@@ -182,7 +190,8 @@ static int copy_mapped(const struct transfer *transfer, char *start)
 
 	if (bracket)
 		err = shim_mem_begin_access(ctx, start, transfer->access,
-					    deadline_left_ms(transfer->deadline));
+					    deadline_left_ms(
+						    transfer->deadline));
 	if (err)
 		return err;
 	for (size_t i = 0; i < transfer->count && !err; i++) {
@@ -193,9 +202,11 @@ static int copy_mapped(const struct transfer *transfer, char *start)
 			continue;
 		there = start + (segment->offset - transfer->start);
 		if (transfer->access == SHIM_ACCESS_WRITE)
-			err = shim_mem_copy(ctx, there, segment->ptr, segment->len);
+			err = shim_mem_copy(ctx, there, segment->ptr,
+					    segment->len);
 		else
-			err = shim_mem_copy(ctx, segment->ptr, there, segment->len);
+			err = shim_mem_copy(ctx, segment->ptr, there,
+					    segment->len);
 	}
 	if (bracket)
 		shim_mem_end_access(ctx, start, transfer->access);
@@ -205,7 +216,6 @@ static int copy_mapped(const struct transfer *transfer, char *start)
 static int map_and_copy(const struct transfer *transfer)
 {
 	struct entry *entry = transfer->imp->entry;
-	bool attached = false;
 	int fd = -1, err;
 	void *start;
 
@@ -215,11 +225,12 @@ static int map_and_copy(const struct transfer *transfer)
 			return fd;
 	}
 	err = entry_attach(entry, fd, transfer->start,
-			   transfer->end - transfer->start, &start, &attached);
+			   transfer->end - transfer->start, &start);
 	fd_close(fd);
-	err = err ?: copy_mapped(transfer, start);
-	if (attached)
-		hmem_detach(transfer->ctx, start);
+	if (err)
+		return err;
+	err = copy_mapped(transfer, start);
+	hmem_detach(transfer->ctx, start);
 	return err;
 }
 

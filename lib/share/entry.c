@@ -31,19 +31,23 @@ int entry_open_file(struct entry *entry)
 	if (entry->fd >= 0) {
 		int fd = fd_new(fcntl(entry->fd, F_DUPFD_CLOEXEC, 0));
 
-		return fd < 0 ? fail_errno("cannot open the buffer's file") : fd;
+		return fd < 0 ? fail_errno("cannot open the buffer's file") :
+				fd;
 	}
 	if (args.id) {
-		err = module_call_fd(ctx, HMEM_SHIM_GET_FD, &args, &args.out_fd);
+		err = module_call_fd(ctx, HMEM_SHIM_GET_FD, &args,
+				     &args.out_fd);
 		return err ? module_fail(ctx, err, "open the buffer's file") :
 			     args.out_fd;
 	}
 
 	share_lock(entry->share);
+	event_progress(entry->share);
 	err = peer_check(entry->peer, entry->handle.key.generation);
 	share_unlock(entry->share);
-	return err ?: route_fetch(entry, entry->route, &fetched, &route) ?:
-			      fetched.fd;
+	return err							  ?:
+		       route_fetch(entry, entry->route, &fetched, &route) ?:
+		       fetched.fd;
 }
 
 static int get_fd_for_hmem(struct hmem_fd_source *source)
@@ -51,47 +55,18 @@ static int get_fd_for_hmem(struct hmem_fd_source *source)
 	return entry_open_file(container_of(source, struct entry, fd_source));
 }
 
-/* Whether this very process exported the entry's vendor handle. */
-static bool is_local_blob(const struct entry *entry)
-{
-	uint8_t proof[SECRET_SIZE];
-
-	return entry->description.form == FORM_BLOB &&
-	       !local_proof(entry->share, &entry->description, proof) &&
-	       secret_equal(proof, entry->description.local.proof);
-}
-
-/* Drivers refuse to open a process's own handle, so use the memory itself. */
-static int find_local(struct entry *entry, uint64_t offset, void **ptr)
-{
-	const struct description *description = &entry->description;
-	char *start = (char *)(uintptr_t)description->local.address;
-	struct share *share = entry->share;
-	struct shim_mem_info info;
-
-	/* Allocation ids mean nothing to another context. */
-	if (hmem_identify(share->ctx, start, description->len,
-			  description->wire.kind, true, &info) ||
-	    (!memcmp(entry->key.exporter, share->id, EXPORTER_ID_SIZE) &&
-	     info.id != description->local.id))
-		return fail(ESTALE, "the handle is stale: its memory was freed");
-	*ptr = start + offset;
-	return 0;
-}
-
 int entry_attach(struct entry *entry, int fd, uint64_t offset, uint64_t len,
-		 void **ptr, bool *attached)
+		 void **ptr)
 {
 	const struct hmem_backing backing = { .fd = fd,
 					      .wire = entry->description.wire };
-	int err;
+	void *attached;
+	int err = hmem_attach(entry->share->ctx, &backing,
+			      entry->description.offset + offset, len,
+			      entry->access, &entry->fd_source, &attached);
 
-	if (is_local_blob(entry))
-		return find_local(entry, offset, ptr);
-	err = hmem_attach(entry->share->ctx, &backing,
-			  entry->description.offset + offset, len, entry->access,
-			  &entry->fd_source, ptr);
-	*attached = !err;
+	if (!err)
+		*ptr = attached;
 	return err;
 }
 
@@ -119,12 +94,12 @@ static int map(struct entry *entry)
 	const struct description *description = &entry->description;
 
 	if (description->offset + description->len > SIZE_MAX)
-		return fail(EOVERFLOW,
-			    "the buffer is too large for this process to map; use SHIM_IMPORT_NO_MAP");
+		return fail(
+			EOVERFLOW,
+			"the buffer is too large for this process to map; use SHIM_IMPORT_NO_MAP");
 	if (description->form == FORM_WINDOW)
 		return map_window(entry);
-	return entry_attach(entry, entry->fd, 0, description->len, &entry->ptr,
-			    &entry->attached);
+	return entry_attach(entry, entry->fd, 0, description->len, &entry->ptr);
 }
 
 /* Idle entries make way when mappings or memory have run out. */
@@ -185,10 +160,4 @@ int entry_load(struct entry *entry)
 		entry->fd = -1;
 	}
 	return 0;
-}
-
-bool entry_may_idle(const struct entry *entry)
-{
-	return entry->fd < 0 && !is_local_blob(entry) &&
-	       entry->bytes <= entry->share->idle_bytes_max;
 }

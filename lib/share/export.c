@@ -24,21 +24,26 @@ static int read_opts(struct shim_export_opts *opts,
 {
 	int err = sized_read(opts, sizeof(*opts), user_opts);
 
-	err = err ?: flags_check(opts->flags, EXPORT_FLAGS, "the export's flags");
+	err = err   ?:
+		      flags_check(opts->flags, EXPORT_FLAGS,
+				  "the export's flags");
 	err = err ?: flags_check(opts->access, ALL_ACCESS, "the access");
 	err = err ?: flags_check(opts->routes, ALL_ROUTES, "the routes");
 	err = err ?: flags_check(opts->reserved, 0, "the reserved field");
 	if (err)
 		return err;
 	if (opts->access == SHIM_ACCESS_WRITE)
-		return fail(EINVAL,
-			    "writing cannot be granted without SHIM_ACCESS_READ");
+		return fail(
+			EINVAL,
+			"writing cannot be granted without SHIM_ACCESS_READ");
 	if (opts->uid && !(opts->flags & SHIM_EXPORT_ONE_UID))
-		return fail(EINVAL, "a uid is set, but SHIM_EXPORT_ONE_UID is not");
+		return fail(EINVAL,
+			    "a uid is set, but SHIM_EXPORT_ONE_UID is not");
 	if (opts->metadata_len > SHIM_METADATA_MAX)
-		return fail(EMSGSIZE,
-			    "%zu bytes of metadata are more than the limit of %d",
-			    opts->metadata_len, SHIM_METADATA_MAX);
+		return fail(
+			EMSGSIZE,
+			"%zu bytes of metadata are more than the limit of %d",
+			opts->metadata_len, SHIM_METADATA_MAX);
 	if (opts->metadata_len && !opts->metadata)
 		return fail(EINVAL, "the metadata is NULL");
 	return 0;
@@ -68,14 +73,17 @@ static int prepare(struct shim_export *exp, const struct source *source,
 	int err = 0;
 
 	if (source->ptr && !source->info.id)
-		err = require_module(exp,
-				     "memory that is not from shim_mem_alloc() can only be exported through the module");
+		err = require_module(
+			exp,
+			"memory that is not from shim_mem_alloc() can only be exported through the module");
 	else if (opts->flags & GUARANTEES)
-		err = require_module(exp,
-				     "only the module can enforce, restrict or count an export");
+		err = require_module(
+			exp,
+			"only the module can enforce, restrict or count an export");
 	else if (!exp->routes)
-		err = fail(EOPNOTSUPP,
-			   "SHIM_ROUTE or the context leaves out every route that the export asks for");
+		err = fail(
+			EOPNOTSUPP,
+			"SHIM_ROUTE or the context leaves out every route that the export asks for");
 	if (err)
 		return err;
 
@@ -93,8 +101,9 @@ static int prepare(struct shim_export *exp, const struct source *source,
 	    (!source->info.id || (opts->flags & SHIM_EXPORT_ENFORCED)))
 		return plan_pages(exp, source, opts);
 
-	err = source->ptr ? file_get_allocation(share, &source->info, &exp->file) :
-			    file_get_fd(share, source->fd, &exp->file);
+	err = source->ptr ?
+		      file_get_allocation(share, &source->info, &exp->file) :
+		      file_get_fd(share, source->fd, &exp->file);
 	return err ?: plan_file(exp, source, opts);
 }
 
@@ -119,9 +128,10 @@ static int offer_module(struct shim_export *exp,
 	int fd;
 
 	if (exp->file && !exp->file->backing.module_ok)
-		return fail(EMEDIUMTYPE,
-			    "the module carries only dma-bufs and memfds, and this %s memory is neither; use the pidfd or socket route",
-			    shim_mem_kind_name(exp->description.wire.kind));
+		return fail(
+			EMEDIUMTYPE,
+			"the module carries only dma-bufs and memfds, and this %s memory is neither; use the pidfd or socket route",
+			shim_mem_kind_name(exp->description.wire.kind));
 	fd = module_fd(exp->share->ctx);
 	return fd < 0 ? fd : grant_create(exp, opts, shared_pin);
 }
@@ -287,7 +297,8 @@ static struct shim_export *export_new(struct share *share,
 	if (!exp)
 		return NULL;
 	exp->share = share;
-	exp->routes = share->ctx->settings.routes & (opts->routes ?: ALL_ROUTES);
+	exp->routes = share->ctx->settings.routes &
+		      (opts->routes ?: ALL_ROUTES);
 	exp->user_data = opts->user_data;
 	exp->description.flags = opts->flags & GUARANTEES;
 	exp->description.metadata_len = opts->metadata_len;
@@ -340,7 +351,8 @@ static int export_nothing(struct share *share,
 			  const struct shim_export_opts *opts,
 			  struct shim_export **exp)
 {
-	struct source source = { .fd = memfd_new("hmem-shim", 0), .own_fd = true };
+	struct source source = { .fd = memfd_new("hmem-shim", 0),
+				 .own_fd = true };
 	int err;
 
 	if (source.fd < 0)
@@ -369,7 +381,6 @@ int shim_export(struct shim_context *ctx, const void *ptr, size_t len,
 	if (!ptr)
 		return fail(EINVAL, "the memory to export is NULL");
 
-	hmem_notice_vendors(ctx);
 	err = hmem_identify(ctx, ptr, len, SHIM_MEM_AUTO, true, &source.info);
 	return err ?: export_create(ctx->share, &source, opts, exp);
 }
@@ -402,7 +413,8 @@ int shim_export_query(const struct shim_export *exp,
 	info.routes = exp->live ? exp->routes : 0;
 	state.id = exp->grant;
 	if (state.id)
-		err = module_call(exp->share->ctx, HMEM_SHIM_GRANT_STATE, &state);
+		err = module_call(exp->share->ctx, HMEM_SHIM_GRANT_STATE,
+				  &state);
 	share_unlock(exp->share);
 	if (err)
 		return module_fail(exp->share->ctx, err, "count the holders");

@@ -108,7 +108,8 @@ static inline int export_check(const struct shim_export *exp)
 
 /* Reads and checks options, and then makes and publishes an export. */
 int export_create(struct share *share, const struct source *source,
-		  const struct shim_export_opts *opts, struct shim_export **exp);
+		  const struct shim_export_opts *opts,
+		  struct shim_export **exp);
 
 /* Unless stated, the rest need the lock. */
 

@@ -68,8 +68,9 @@ static int through_file(int fd, struct fence_call call)
 	struct dma_buf_export_sync_file args = { call.access, call.sync_file };
 
 	if (!TEMP_FAILURE_RETRY(ioctl(fd,
-				      call.add ? DMA_BUF_IOCTL_IMPORT_SYNC_FILE :
-						 DMA_BUF_IOCTL_EXPORT_SYNC_FILE,
+				      call.add ?
+					      DMA_BUF_IOCTL_IMPORT_SYNC_FILE :
+					      DMA_BUF_IOCTL_EXPORT_SYNC_FILE,
 				      &args)))
 		return call.add ? 0 : args.fd;
 	if (errno == ENOTTY)
@@ -106,7 +107,8 @@ static int export_fence(struct shim_export *exp, struct fence_call call)
 	else if (exp->grant)
 		result = through_module(exp->share->ctx, exp->grant, call);
 	else
-		result = fail(ESTALE, "the export was revoked, or its memory freed");
+		result = fail(ESTALE,
+			      "the export was revoked, or its memory freed");
 	share_unlock(exp->share);
 	return result;
 }
@@ -123,7 +125,8 @@ static int import_fence(struct shim_import *imp, struct fence_call call)
 	if (result)
 		return result;
 	if (entry->module_id)
-		return through_module(entry->share->ctx, entry->module_id, call);
+		return through_module(entry->share->ctx, entry->module_id,
+				      call);
 
 	fd = entry_open_file(entry);
 	if (fd < 0)
@@ -141,7 +144,8 @@ int shim_export_get_fence(struct shim_export *exp, uint32_t access)
 int shim_export_add_fence(struct shim_export *exp, uint32_t access,
 			  int sync_file)
 {
-	return export_fence(exp, (struct fence_call){ true, access, sync_file });
+	return export_fence(exp,
+			    (struct fence_call){ true, access, sync_file });
 }
 
 int shim_import_get_fence(struct shim_import *imp, uint32_t access)
@@ -152,5 +156,6 @@ int shim_import_get_fence(struct shim_import *imp, uint32_t access)
 int shim_import_add_fence(struct shim_import *imp, uint32_t access,
 			  int sync_file)
 {
-	return import_fence(imp, (struct fence_call){ true, access, sync_file });
+	return import_fence(imp,
+			    (struct fence_call){ true, access, sync_file });
 }

@@ -26,15 +26,16 @@ static void destroy(struct shim_context *ctx, struct doomed *doomed)
 }
 
 /* Takes a reference to the file with @key, or else to @fresh if there is one. */
-static struct held_file *find_or_add(struct share *share, const uint64_t key[FILE_KEY_WORDS],
+static struct held_file *find_or_add(struct share *share,
+				     const uint64_t key[FILE_KEY_WORDS],
 				     struct held_file *fresh)
 {
 	struct held_file *found = NULL;
 
 	share_lock(share);
 	hash_for_each_possible(node, &share->files, hash_of(key)) {
-		struct held_file *file =
-			container_of(node, struct held_file, node);
+		struct held_file *file = container_of(node, struct held_file,
+						      node);
 
 		if (!memcmp(file->key, key, sizeof(file->key)))
 			found = file;

@@ -13,8 +13,8 @@ struct shim_export *pin_find(struct share *share, uint64_t address,
 			     uint64_t len, uint32_t access, bool lent)
 {
 	hash_for_each_possible(node, &share->pins, hash_mix(address, len)) {
-		struct shim_export *exp =
-			container_of(node, struct shim_export, pin.node);
+		struct shim_export *exp = container_of(node, struct shim_export,
+						       pin.node);
 
 		if (exp->pin.address == address && exp->pin.len == len &&
 		    exp->description.access == access && exp->lent == lent)
@@ -55,7 +55,8 @@ void pin_remove(struct shim_export *exp)
 	if (pin->listed && list_empty(&pin->twins)) {
 		hash_remove(&exp->share->pins, &pin->node);
 	} else if (pin->listed) {
-		struct pin *heir = list_first_entry(&pin->twins, struct pin, twins);
+		struct pin *heir = list_first_entry(&pin->twins, struct pin,
+						    twins);
 
 		hash_replace(&exp->share->pins, &pin->node, &heir->node);
 		heir->listed = true;
@@ -119,15 +120,17 @@ static int grant_file(struct shim_export *exp, struct hmem_shim_export *grant)
 	grant->length = exp->description.len;
 	err = module_call(exp->share->ctx, HMEM_SHIM_EXPORT, grant);
 	if (err == -EMEDIUMTYPE && (grant->flags & HMEM_SHIM_EXPORT_ENFORCED))
-		return fail(EMEDIUMTYPE,
-			    "the kernel cannot copy from this buffer, so revoking it cannot be enforced; export it without SHIM_EXPORT_ENFORCED");
+		return fail(
+			EMEDIUMTYPE,
+			"the kernel cannot copy from this buffer, so revoking it cannot be enforced; export it without SHIM_EXPORT_ENFORCED");
 	return err ? module_fail(exp->share->ctx, err, "export") : 0;
 }
 
 static uint32_t grant_flags(uint32_t flags)
 {
 	return (flags & SHIM_EXPORT_ENFORCED ? HMEM_SHIM_EXPORT_ENFORCED : 0) |
-	       (flags & SHIM_EXPORT_SINGLE_USE ? HMEM_SHIM_EXPORT_SINGLE_USE : 0) |
+	       (flags & SHIM_EXPORT_SINGLE_USE ? HMEM_SHIM_EXPORT_SINGLE_USE :
+						 0) |
 	       (flags & SHIM_EXPORT_ONE_UID ? HMEM_SHIM_EXPORT_UID : 0) |
 	       (flags & SHIM_EXPORT_NOTIFY_IDLE ? HMEM_SHIM_EXPORT_NOTIFY : 0);
 }
@@ -155,8 +158,9 @@ int grant_create(struct shim_export *exp, const struct shim_export_opts *opts,
 	if (err)
 		return err;
 
-	err = exp->pin.len ? grant_pages(exp, !opts->access, &grant, shared_pin) :
-			     grant_file(exp, &grant);
+	err = exp->pin.len ?
+		      grant_pages(exp, !opts->access, &grant, shared_pin) :
+		      grant_file(exp, &grant);
 	if (err)
 		return err;
 	exp->grant = grant.out_id;

@@ -74,12 +74,12 @@ int handle_decode(const struct shim_handle *bytes, struct handle *handle)
 	if (memcmp(handle->key.magic, HANDLE_MAGIC, sizeof(handle->key.magic)))
 		return fail(EINVAL, "these bytes are not a handle");
 	if (handle->key.version != HANDLE_VERSION)
-		return fail(EPROTONOSUPPORT,
-			    "the handle has version %u, and libshim %s reads version %u; use the same release on both sides",
-			    handle->key.version, SHIM_VERSION, HANDLE_VERSION);
-	if (!well_formed(handle) ||
-	    !all_zero(bytes->bytes + sizeof(*handle),
-		      sizeof(*bytes) - sizeof(*handle)))
+		return fail(
+			EPROTONOSUPPORT,
+			"the handle has version %u, and libshim %s reads version %u; use the same release on both sides",
+			handle->key.version, SHIM_VERSION, HANDLE_VERSION);
+	if (!well_formed(handle) || !all_zero(bytes->bytes + sizeof(*handle),
+					      sizeof(*bytes) - sizeof(*handle)))
 		return fail(EINVAL, "the handle is damaged; get it again");
 	return 0;
 }

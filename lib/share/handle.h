@@ -11,9 +11,9 @@
 #define EXPORTER_ID_SIZE 16
 #define ALL_ROUTES (SHIM_ROUTE_MODULE | SHIM_ROUTE_PIDFD | SHIM_ROUTE_SOCKET)
 #define ALL_ACCESS (SHIM_ACCESS_READ | SHIM_ACCESS_WRITE)
-#define GUARANTEES                                       \
-	(SHIM_EXPORT_ENFORCED | SHIM_EXPORT_SINGLE_USE | \
-	 SHIM_EXPORT_ONE_UID | SHIM_EXPORT_NOTIFY_IDLE)
+#define GUARANTEES                                                             \
+	(SHIM_EXPORT_ENFORCED | SHIM_EXPORT_SINGLE_USE | SHIM_EXPORT_ONE_UID | \
+	 SHIM_EXPORT_NOTIFY_IDLE)
 
 /* What an importer is given. */
 enum form {

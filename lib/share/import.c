@@ -166,8 +166,9 @@ static int check_request(const struct handle *handle,
 		return fail(EACCES,
 			    "the export is read-only; ask for SHIM_ACCESS_READ");
 	if ((opts->flags & SHIM_IMPORT_FD) && !form_has_file(handle->form))
-		return fail(EMEDIUMTYPE,
-			    "this export hands out no file; import it without SHIM_IMPORT_FD");
+		return fail(
+			EMEDIUMTYPE,
+			"this export hands out no file; import it without SHIM_IMPORT_FD");
 	return 0;
 }
 
@@ -186,7 +187,8 @@ static struct entry *entry_new(struct share *share,
 		.share = share,
 		.access = opts->access ?: handle->key.access,
 		.flags = opts->flags,
-		.counted = (handle->flags & SHIM_EXPORT_NOTIFY_IDLE) && !single_use,
+		.counted = (handle->flags & SHIM_EXPORT_NOTIFY_IDLE) &&
+			   !single_use,
 		.fd = -1,
 		.timeout_ms = opts->timeout_ms ?: DEFAULT_TIMEOUT_MS,
 		.handle = *handle,
@@ -199,7 +201,11 @@ static struct entry *entry_new(struct share *share,
 static int publish(struct entry *entry, void *user_data, bool silent,
 		   struct shim_import **imp)
 {
-	bool single_use = entry->handle.flags & SHIM_EXPORT_SINGLE_USE;
+	const struct handle *handle = &entry->handle;
+	/* It only points at memory that its driver may free and hand out again. */
+	bool own_blob = handle->form == FORM_BLOB &&
+			(pid_t)handle->pid == entry->share->pid &&
+			handle->pid_ns == entry->share->pid_ns;
 
 	if (entry->ended)
 		return entry->ended == SHIM_EVENT_EXPORTER_GONE ? fail_gone() :
@@ -207,8 +213,10 @@ static int publish(struct entry *entry, void *user_data, bool silent,
 	if (peer_check(entry->peer, entry->handle.key.generation))
 		return -ESTALE;
 
-	entry->reusable = !single_use;
-	entry->cacheable = !single_use && entry_may_idle(entry);
+	entry->reusable = !own_blob &&
+			  !(handle->flags & SHIM_EXPORT_SINGLE_USE);
+	entry->cacheable = entry->reusable && entry->fd < 0 &&
+			   entry->bytes <= entry->share->idle_bytes_max;
 	cache_add(entry);
 	*imp = use(entry, user_data, silent);
 	return 0;
@@ -285,7 +293,8 @@ int shim_import(struct shim_context *ctx, const struct shim_handle *handle,
 	if (unlikely(err))
 		return err;
 	if (unlikely(!handle || !imp))
-		return fail(EINVAL, "the handle or the place for the import is NULL");
+		return fail(EINVAL,
+			    "the handle or the place for the import is NULL");
 	if (!opts) {
 		opts = &defaults;
 	} else if (unlikely(opts->struct_size != sizeof(copy))) {
@@ -306,8 +315,9 @@ int share_borrow(struct shim_context *ctx, const struct shim_handle *handle,
 
 	if (!vendor_calls &&
 	    is_device_kind(handle->bytes[offsetof(struct handle_key, kind)]))
-		return fail(EPERM,
-			    "importing device memory needs vendor API calls, which are not permitted");
+		return fail(
+			EPERM,
+			"importing device memory needs vendor API calls, which are not permitted");
 	return fork_check(ctx->epoch) ?: import(ctx, handle, &opts, true, imp);
 }
 

@@ -80,8 +80,7 @@ struct entry {
 	uint64_t module_id;
 	/* Kept only if it was asked for, or is the only way to the bytes. */
 	int fd;
-	/* @ptr is from hmem_attach(), or lies in @window; or it is neither. */
-	bool attached;
+	/* The mapping that @ptr lies in, unless that is from hmem_attach(). */
 	void *window;
 	size_t window_len;
 	struct hmem_fd_source fd_source;
@@ -107,8 +106,9 @@ static inline int import_check(const struct shim_import *imp)
 
 static inline int fail_stale(void)
 {
-	return fail(ESTALE,
-		    "the handle is stale: its export was released or revoked; ask for a new one");
+	return fail(
+		ESTALE,
+		"the handle is stale: its export was released or revoked; ask for a new one");
 }
 
 static inline int fail_gone(void)
@@ -181,12 +181,10 @@ void entry_doom(struct entry *entry);
 
 /* Fetches and maps a new entry, whose peer is held. */
 int entry_load(struct entry *entry);
-/* Whether a loaded entry is fit to be kept when idle. */
-bool entry_may_idle(const struct entry *entry);
 /* Returns a new, tracked descriptor of the entry's file. */
 int entry_open_file(struct entry *entry);
-/* Makes part of the range addressable. @attached tells if it needs a detach. */
+/* Makes part of the range addressable. The caller detaches it. */
 int entry_attach(struct entry *entry, int fd, uint64_t offset, uint64_t len,
-		 void **ptr, bool *attached);
+		 void **ptr);
 
 #endif

@@ -10,7 +10,8 @@
 
 _Static_assert(SHIM_BUFFER_PAGES == (int)HMEM_SHIM_KIND_PAGES &&
 		       SHIM_HOLDER_ADOPTION == (int)HMEM_SHIM_ENTRY_ADOPTION &&
-		       SHIM_STATE_EXPORTER_GONE == HMEM_SHIM_STATE_EXPORTER_GONE,
+		       SHIM_STATE_EXPORTER_GONE ==
+			       HMEM_SHIM_STATE_EXPORTER_GONE,
 	       "these are passed on as the module numbers them");
 
 /* Every exporter has a table, which is none of the user's buffers. */
@@ -67,7 +68,8 @@ int shim_list_holders(struct shim_context *ctx,
 		.entry_size = sizeof(entries[0]),
 		.capacity = ARRAY_SIZE(entries),
 	};
-	int err = visit ? context_check(ctx) : fail(EINVAL, "the callback is NULL");
+	int err = visit ? context_check(ctx) :
+			  fail(EINVAL, "the callback is NULL");
 
 	while (!err) {
 		err = module_call(ctx, HMEM_SHIM_LIST, &list);

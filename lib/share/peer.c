@@ -105,7 +105,8 @@ int peer_set_table(struct peer *peer, int fd)
 	return 0;
 }
 
-static int watch(struct share *share, struct peer *peer, int fd, uint32_t events)
+static int watch(struct share *share, struct peer *peer, int fd,
+		 uint32_t events)
 {
 	struct epoll_event event = { .events = events, .data.ptr = peer };
 
@@ -170,7 +171,8 @@ static void end_logged(struct share *share, struct peer *peer, uint64_t mark)
 {
 	uint64_t generation = mark & ~GENERATION_REVOKED;
 	uint64_t hash = entry_hash(peer->id, generation);
-	struct hash_node *next = share->entries.buckets[hash & share->entries.mask];
+	struct hash_node *next =
+		share->entries.buckets[hash & share->entries.mask];
 
 	while (next) {
 		struct entry *entry = container_of(next, struct entry, node);
@@ -189,7 +191,8 @@ static void read_log(struct share *share, struct peer *peer)
 
 	peer->ended_seen = count;
 	for (uint64_t n = min_u64(count - first, ENDED_LOG_SIZE); n; n--)
-		end_logged(share, peer, table->ended[(count - n) % ENDED_LOG_SIZE]);
+		end_logged(share, peer,
+			   table->ended[(count - n) % ENDED_LOG_SIZE]);
 
 	/* The log has wrapped, perhaps while it was being read. */
 	if (table->ended_count - first >= ENDED_LOG_SIZE)

@@ -22,9 +22,9 @@ static int plan_range(struct shim_export *exp, const struct source *source,
 	uint64_t size = backing->wire.size;
 
 	if (source->ptr) {
-		description->offset = backing->wire.offset +
-				      ((uintptr_t)source->ptr -
-				       (uintptr_t)source->info.base);
+		description->offset =
+			backing->wire.offset +
+			((uintptr_t)source->ptr - (uintptr_t)source->info.base);
 		description->len = source->len;
 	} else {
 		description->offset = source->offset;
@@ -42,10 +42,11 @@ static int plan_range(struct shim_export *exp, const struct source *source,
 	    (backing->own && covers_allocation(source)) ||
 	    (opts->flags & SHIM_EXPORT_WIDEN_RANGE))
 		return 0;
-	return fail(EPERM,
-		    "exporting these %" PRIu64 " bytes would expose all %" PRIu64
-		    " of their buffer; agree with SHIM_EXPORT_WIDEN_RANGE, or export a whole allocation from shim_mem_alloc()",
-		    description->len, size);
+	return fail(
+		EPERM,
+		"exporting these %" PRIu64 " bytes would expose all %" PRIu64
+		" of their buffer; agree with SHIM_EXPORT_WIDEN_RANGE, or export a whole allocation from shim_mem_alloc()",
+		description->len, size);
 }
 
 /* Whether a read-only export can be kept so by sealing the file. */
@@ -76,16 +77,17 @@ static int plan_access(struct shim_export *exp, const struct source *source,
 		writable &= !protected;
 	}
 
-	exp->description.access = opts->access ?:
-				  writable || own ? ALL_ACCESS :
-						    SHIM_ACCESS_READ;
+	exp->description.access = opts->access		  ?:
+					  writable || own ? ALL_ACCESS :
+							    SHIM_ACCESS_READ;
 	exp->exposed_access = exp->description.access;
 	if (exp->description.access & SHIM_ACCESS_WRITE) {
 		if (writable)
 			return 0;
-		return fail(EACCES, "cannot export for writing: %s",
-			    own ? "a read-only export has sealed this allocation; use another" :
-				  "the file is read-only");
+		return fail(
+			EACCES, "cannot export for writing: %s",
+			own ? "a read-only export has sealed this allocation; use another" :
+			      "the file is read-only");
 	}
 
 	if (protected || exp->description.form == FORM_COPY)
@@ -97,12 +99,13 @@ static int plan_access(struct shim_export *exp, const struct source *source,
 	if (may_seal(exp, own) &&
 	    !fcntl(backing->fd, F_ADD_SEALS, F_SEAL_FUTURE_WRITE))
 		return 0;
-	return fail(EPERM,
-		    "importers of this read-only export could still write, as %s; agree with SHIM_EXPORT_WIDEN_ACCESS, or ask for SHIM_EXPORT_ENFORCED",
-		    backing->wire.kind != SHIM_MEM_HOST ?
-			    "the buffer was not made read-only" :
-		    own ? "the allocation cannot be sealed while it has a writable export" :
-			  "the memfd lacks F_SEAL_FUTURE_WRITE");
+	return fail(
+		EPERM,
+		"importers of this read-only export could still write, as %s; agree with SHIM_EXPORT_WIDEN_ACCESS, or ask for SHIM_EXPORT_ENFORCED",
+		backing->wire.kind != SHIM_MEM_HOST ?
+			"the buffer was not made read-only" :
+		own ? "the allocation cannot be sealed while it has a writable export" :
+		      "the memfd lacks F_SEAL_FUTURE_WRITE");
 }
 
 static int plan_fence(struct shim_export *exp, const struct source *source,
@@ -123,7 +126,6 @@ int plan_file(struct shim_export *exp, const struct source *source,
 {
 	const struct hmem_backing *backing = &exp->file->backing;
 	struct description *description = &exp->description;
-	int err = 0;
 
 	description->wire = backing->wire;
 	if (!backing->wire.kind)
@@ -133,14 +135,7 @@ int plan_file(struct shim_export *exp, const struct source *source,
 		description->form = FORM_COPY;
 	else
 		description->form = backing->fd < 0 ? FORM_BLOB : FORM_FILE;
-	err = plan_range(exp, source, opts);
-	if (!err && description->form == FORM_BLOB) {
-		description->local.address = (uintptr_t)source->ptr;
-		description->local.id = source->info.id;
-		err = local_proof(exp->share, description,
-				  description->local.proof);
-	}
-	return err ?: plan_access(exp, source, opts);
+	return plan_range(exp, source, opts) ?: plan_access(exp, source, opts);
 }
 
 int plan_pages(struct shim_export *exp, const struct source *source,
@@ -157,8 +152,8 @@ int plan_pages(struct shim_export *exp, const struct source *source,
 	if ((opts->flags & SHIM_EXPORT_WIDEN_RANGE) ||
 	    covers_allocation(source)) {
 		exp->pin.address = align_down(address, page);
-		exp->pin.len =
-			align_up(address + source->len, page) - exp->pin.address;
+		exp->pin.len = align_up(address + source->len, page) -
+			       exp->pin.address;
 	}
 
 	description->form = (exp->pin.address | exp->pin.len) % page ?

@@ -23,8 +23,9 @@ static int check_description(const struct handle *handle,
 	    description->wire.kind != handle->key.kind ||
 	    description->metadata_len > SHIM_METADATA_MAX ||
 	    form_has_file(handle->form) != (fetched->fd >= 0))
-		return fail(EINVAL,
-			    "the handle does not match its export; get it again");
+		return fail(
+			EINVAL,
+			"the handle does not match its export; get it again");
 	return 0;
 }
 
@@ -65,7 +66,8 @@ static bool from_other_boot(const struct entry *entry)
 	const uint8_t *theirs = entry->handle.boot_id;
 	const uint8_t *ours = entry->share->boot_id;
 
-	return !all_zero(theirs, BOOT_ID_SIZE) && !all_zero(ours, BOOT_ID_SIZE) &&
+	return !all_zero(theirs, BOOT_ID_SIZE) &&
+	       !all_zero(ours, BOOT_ID_SIZE) &&
 	       memcmp(theirs, ours, BOOT_ID_SIZE);
 }
 
@@ -79,9 +81,10 @@ static int fail_none_allowed(uint32_t offered)
 			used += snprintf(names + used, sizeof(names) - used,
 					 "%s%s", used ? "," : "",
 					 shim_route_name(all_routes[i]->id));
-	return fail(EOPNOTSUPP,
-		    "SHIM_ROUTE or the context leaves out every route that the exporter offers (%s); allow the same route on both sides",
-		    names);
+	return fail(
+		EOPNOTSUPP,
+		"SHIM_ROUTE or the context leaves out every route that the exporter offers (%s); allow the same route on both sides",
+		names);
 }
 
 int route_fetch(struct entry *entry, uint32_t routes, struct fetched *fetched,
@@ -118,8 +121,9 @@ int route_fetch(struct entry *entry, uint32_t routes, struct fetched *fetched,
 
 explained:
 	if (!is_shortage(err) && from_other_boot(entry))
-		return fail(ESTALE,
-			    "the handle comes from another machine, or from before a reboot; buffers are shared within one running kernel");
+		return fail(
+			ESTALE,
+			"the handle comes from another machine, or from before a reboot; buffers are shared within one running kernel");
 	return err;
 }
 

@@ -57,8 +57,10 @@ static int fetch(struct entry *entry, struct fetched *fetched)
 	entry->module_id = import.out_id;
 	fetched->fd = import.out_fd;
 	if (import.out_metadata_size < sizeof(struct description) ||
-	    import.out_metadata_size != parcel_size(&fetched->parcel.description))
-		return fail(EINVAL, "the handle's token is not that of an export");
+	    import.out_metadata_size !=
+		    parcel_size(&fetched->parcel.description))
+		return fail(EINVAL,
+			    "the handle's token is not that of an export");
 	/* A mapping that ran past the window would give SIGBUS. */
 	if (entry->handle.form == FORM_WINDOW &&
 	    (import.out_kind != HMEM_SHIM_KIND_PAGES ||

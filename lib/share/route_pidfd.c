@@ -55,7 +55,8 @@ static struct obstacle probe_filter(void)
 
 static bool may_trace_all(void)
 {
-	struct __user_cap_header_struct header = { _LINUX_CAPABILITY_VERSION_3, 0 };
+	struct __user_cap_header_struct header = { _LINUX_CAPABILITY_VERSION_3,
+						   0 };
 	struct __user_cap_data_struct caps[_LINUX_CAPABILITY_U32S_3] = {};
 
 	syscall(SYS_capget, &header, caps);
@@ -71,7 +72,8 @@ static struct obstacle probe_yama(void)
 	};
 	char text[8];
 	int scope = *sysfile_read("/proc/sys/kernel/yama/ptrace_scope", text,
-				  sizeof(text)) - '0';
+				  sizeof(text)) -
+		    '0';
 
 	if (scope < 1 || scope > 3 || (scope < 3 && may_trace_all()))
 		return (struct obstacle){};
@@ -89,8 +91,10 @@ static struct obstacle explain_refusal(const struct handle *handle, int error)
 	if (obstacle.error)
 		return obstacle;
 	if (handle->uid != getuid() && !may_trace_all())
-		return (struct obstacle){ error, "the exporter has another uid",
-					  "run both as one user, " OTHER_ROUTES };
+		return (struct obstacle){
+			error, "the exporter has another uid",
+			"run both as one user, " OTHER_ROUTES
+		};
 	obstacle = probe_yama();
 	if (obstacle.error)
 		return obstacle;
@@ -122,11 +126,14 @@ static int fail_call(struct entry *entry, int pidfd)
 	/* The last two mean that the PID is now a thread's. */
 	if (error == ESRCH || error == EBADF || error == EINVAL ||
 	    error == ENOENT || poll(&exited, 1, 0) > 0) {
-		if (pidfd < 0 && !(entry->handle.pid_ns && entry->share->pid_ns))
-			return fail(ESTALE,
-				    "the exporter has ended, or is in another PID namespace");
-		return fail(ESTALE,
-			    "the handle is stale: its export was released, or its exporter has ended");
+		if (pidfd < 0 &&
+		    !(entry->handle.pid_ns && entry->share->pid_ns))
+			return fail(
+				ESTALE,
+				"the exporter has ended, or is in another PID namespace");
+		return fail(
+			ESTALE,
+			"the handle is stale: its export was released, or its exporter has ended");
 	}
 	return give_up(entry->peer, explain_refusal(&entry->handle, error));
 }
@@ -147,9 +154,12 @@ static int greet(struct entry *entry)
 	int pidfd, fd, err = 0;
 
 	if (handle->pid_ns && share->pid_ns && handle->pid_ns != share->pid_ns)
-		return give_up(peer, (struct obstacle){
-			ESRCH, "the exporter is in another PID namespace",
-			"share that namespace, " OTHER_ROUTES });
+		return give_up(
+			peer,
+			(struct obstacle){
+				ESRCH,
+				"the exporter is in another PID namespace",
+				"share that namespace, " OTHER_ROUTES });
 	pidfd = open_pidfd((pid_t)handle->pid);
 	if (pidfd < 0)
 		return fail_call(entry, -1);
@@ -174,7 +184,8 @@ static bool read_at(int fd, void *bytes, size_t len, off_t position)
 	return !len || pread(fd, bytes, len, position) == (ssize_t)len;
 }
 
-static int read_record(int fd, const struct handle *handle, struct parcel *parcel)
+static int read_record(int fd, const struct handle *handle,
+		       struct parcel *parcel)
 {
 	uint32_t slot = slot_of(handle->key.generation);
 	struct record record;
@@ -243,9 +254,10 @@ static int support(struct shim_context *ctx, struct shim_support *out)
 	if (obstacle.error)
 		return support_report(out, obstacle.error, obstacle.cause,
 				      obstacle.remedy);
-	return support_report(out, 0,
-			      "pidfd_getfd, within one PID namespace, from processes that this one may trace",
-			      "");
+	return support_report(
+		out, 0,
+		"pidfd_getfd, within one PID namespace, from processes that this one may trace",
+		"");
 }
 
 const struct route pidfd_route = {

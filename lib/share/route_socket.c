@@ -3,6 +3,7 @@
 #include <poll.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "share/route.h"
@@ -29,8 +30,9 @@ static int fail_unreachable(const struct entry *entry)
 	if ((handle->net_ns && handle->net_ns == namespace_id("net")) ||
 	    (handle->runtime_dir && handle->runtime_dir == folder_id(dir)))
 		return fail_gone();
-	return fail(ECONNREFUSED,
-		    "the exporter is in another network namespace, or has ended; set SHIM_RUNTIME_DIR on both sides to a folder that they share");
+	return fail(
+		ECONNREFUSED,
+		"the exporter is in another network namespace, or has ended; set SHIM_RUNTIME_DIR on both sides to a folder that they share");
 }
 
 /* Returns the answer's length, or -EAGAIN if asking again may help. */
@@ -45,10 +47,11 @@ static ssize_t ask(const struct entry *entry, struct exchange *exchange,
 	if (answer.fd < 0)
 		return answer.fd == -ECONNREFUSED ? fail_unreachable(entry) :
 						    answer.fd;
-	len = unix_send(answer.fd, &exchange->request, sizeof(exchange->request),
-			NULL, 0);
+	len = unix_send(answer.fd, &exchange->request,
+			sizeof(exchange->request), NULL, 0);
 	if (!len) {
-		TEMP_FAILURE_RETRY(poll(&answer, 1, deadline_left_ms(deadline)));
+		TEMP_FAILURE_RETRY(
+			poll(&answer, 1, deadline_left_ms(deadline)));
 		exchange->fd_count = ARRAY_SIZE(exchange->fds);
 		len = unix_recv(answer.fd, &exchange->reply,
 				sizeof(exchange->reply), exchange->fds,
@@ -83,8 +86,9 @@ static int check_answer(const struct entry *entry,
 		    exchange->fd_count == fd_count)
 			return 0;
 	}
-	return fail(EPROTO,
-		    "what answers on the exporter's socket is not the exporter of this handle");
+	return fail(
+		EPROTO,
+		"what answers on the exporter's socket is not the exporter of this handle");
 }
 
 static int greet(struct entry *entry, int table_fd, int lifeline)
@@ -126,9 +130,10 @@ static int fetch(struct entry *entry, struct fetched *fetched)
 		return err;
 	while ((len = ask(entry, &exchange, deadline)) == -EAGAIN) {
 		if (!deadline_left_ms(deadline))
-			return fail(ETIMEDOUT,
-				    "the exporter did not answer in %u ms, so it is stopped, overloaded or out of descriptors; resume it, or use the module or pidfd route",
-				    entry->timeout_ms);
+			return fail(
+				ETIMEDOUT,
+				"the exporter did not answer in %u ms, so it is stopped, overloaded or out of descriptors; resume it, or use the module or pidfd route",
+				entry->timeout_ms);
 		poll(NULL, 0, RETRY_MS);
 	}
 	if (len < 0)
@@ -170,8 +175,9 @@ static int support(struct shim_context *ctx, struct shim_support *out)
 	char detail[SHIM_MESSAGE_MAX];
 
 	if (err)
-		return support_report(out, -err, shim_last_error(),
-				      "allow Unix sockets, and set SHIM_RUNTIME_DIR to a writable folder");
+		return support_report(
+			out, -err, shim_last_error(),
+			"allow Unix sockets, and set SHIM_RUNTIME_DIR to a writable folder");
 	snprintf(detail, sizeof(detail),
 		 "Unix sockets, within this network namespace%s%.256s",
 		 *dir ? " and through " : "", dir);

@@ -16,7 +16,11 @@
 /* How long to leave the listeners alone when no descriptor is free. */
 #define BACKOFF_MS 20
 
-enum { POLL_STOP, POLL_LISTENERS, POLL_CLIENTS = POLL_LISTENERS + 2 };
+enum {
+	POLL_STOP,
+	POLL_LISTENERS,
+	POLL_CLIENTS = POLL_LISTENERS + 2
+};
 
 struct server {
 	struct share *share;
@@ -46,8 +50,8 @@ struct unix_name server_name(const uint8_t exporter[EXPORTER_ID_SIZE])
 static int send_export(struct share *share, int sock,
 		       const struct request *request)
 {
-	struct shim_export *exp =
-		table_find(&share->table, request->body.generation);
+	struct shim_export *exp = table_find(&share->table,
+					     request->body.generation);
 	unsigned int fd_count = 0;
 	struct reply reply;
 	int fds[3];
@@ -123,7 +127,8 @@ static void accept_client(struct server *server, int listen_fd)
 	if (server->waiting_count == WAITING_MAX)
 		drop_client(server, 0);
 	server->waiting[server->waiting_count].sock = sock;
-	server->waiting[server->waiting_count].deadline = deadline_in(WAITING_MS);
+	server->waiting[server->waiting_count].deadline =
+		deadline_in(WAITING_MS);
 	server->waiting_count++;
 }
 
@@ -158,7 +163,8 @@ static void *run(void *arg)
 			break;
 		for (unsigned int i = server->waiting_count; i-- > 0;)
 			if (fds[POLL_CLIENTS + i].revents ?
-				    serve(server->share, server->waiting[i].sock) :
+				    serve(server->share,
+					  server->waiting[i].sock) :
 				    server->waiting[i].deadline <= clock_ns())
 				drop_client(server, i);
 		for (int i = POLL_LISTENERS; i < POLL_CLIENTS; i++)
@@ -181,9 +187,10 @@ static int start_thread(struct server *server)
 	error = pthread_create(&server->thread, NULL, run, server);
 	pthread_sigmask(SIG_SETMASK, &saved, NULL);
 	if (error)
-		return fail(error == EAGAIN ? ENOMEM : error,
-			    "cannot start the socket route's thread: %s; raise the limit on tasks, or leave that route out",
-			    error_name(error));
+		return fail(
+			error == EAGAIN ? ENOMEM : error,
+			"cannot start the socket route's thread: %s; raise the limit on tasks, or leave that route out",
+			error_name(error));
 	return 0;
 }
 

@@ -118,11 +118,6 @@ static inline bool is_device_kind(uint32_t kind)
 	return kind > SHIM_MEM_DMABUF;
 }
 
-/* Fills @proof for @description->local, as only this process can. */
-int local_proof(const struct share *share,
-		const struct description *description,
-		uint8_t proof[SECRET_SIZE]);
-
 /* Events. All need the lock. */
 void event_queue(struct share *share, struct event_node *node,
 		 enum shim_event_type type);

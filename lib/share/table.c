@@ -20,7 +20,7 @@
 #define GROUP_SLOTS 16
 #define GROUP_SIZE (GROUP_SLOTS * (RECORD_SIZE + SHIM_METADATA_MAX))
 
-_Static_assert(sizeof(struct record) == RECORD_SIZE,
+_Static_assert(sizeof(struct record) == 224,
 	       "the layout is shared by 32- and 64-bit processes");
 _Static_assert(sizeof(struct parcel) <= HMEM_SHIM_MAX_METADATA,
 	       "a grant carries the parcel");
@@ -216,8 +216,9 @@ static int write_at(int fd, const void *bytes, size_t len, off_t position)
 
 	/* Past this limit, writing would raise SIGXFSZ. */
 	if (!getrlimit(RLIMIT_FSIZE, &limit) && position + len > limit.rlim_cur)
-		return fail(EFBIG,
-			    "the list of exports exceeds the file size limit; raise it (ulimit -f)");
+		return fail(
+			EFBIG,
+			"the list of exports exceeds the file size limit; raise it (ulimit -f)");
 	done = TEMP_FAILURE_RETRY(pwrite(fd, bytes, len, position));
 	if (done < 0)
 		return fail_errno("cannot record the export");

@@ -54,10 +54,6 @@ struct table_page {
  * @form: enum form
  * @access: SHIM_ACCESS_*
  * @metadata_len: bytes of the user's metadata, which follow
- * @local: for FORM_BLOB, which the exporting process cannot open
- * @local.address: of the range in that process
- * @local.id: of its allocation
- * @local.proof: shows that process that it wrote this
  * @wire: as in struct hmem_backing
  */
 struct description {
@@ -68,11 +64,6 @@ struct description {
 	uint16_t form;
 	uint16_t access;
 	uint16_t metadata_len;
-	struct {
-		uint64_t address;
-		uint64_t id;
-		uint8_t proof[SECRET_SIZE];
-	} local;
 	typeof(((struct hmem_backing *)NULL)->wire) wire;
 };
 
