@@ -13,12 +13,23 @@
 #define NS_PER_S UINT64_C(1000000000)
 #define NO_DEADLINE UINT64_MAX
 
-static inline uint64_t clock_ns(void)
+static inline uint64_t clock_read_ns(clockid_t clock)
 {
 	struct timespec now;
 
-	clock_gettime(CLOCK_MONOTONIC, &now);
+	clock_gettime(clock, &now);
 	return now.tv_sec * NS_PER_S + now.tv_nsec;
+}
+
+static inline uint64_t clock_ns(void)
+{
+	return clock_read_ns(CLOCK_MONOTONIC);
+}
+
+/* Up to 10 ms behind, but much cheaper, and never a system call. */
+static inline uint64_t clock_coarse_ns(void)
+{
+	return clock_read_ns(CLOCK_MONOTONIC_COARSE);
 }
 
 /* A negative @timeout_ms means none. */

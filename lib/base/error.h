@@ -21,13 +21,15 @@ __cold __printf(1, 2) int error_set_errno(const char *format, ...);
  * Set the message, as "cause" or "cause; remedy", and give the negative errno.
  * They are macros so that analysers see that the result is not zero.
  */
-#define fail(error, ...) (error_set(__VA_ARGS__), -(error))
+#define fail(error, ...) (error_set(__VA_ARGS__), error_negate(error))
 #define fail_errno(...) error_negate(error_set_errno(__VA_ARGS__))
 #define fail_no_memory() fail(ENOMEM, "out of memory")
 
 static inline int error_negate(int error)
 {
-	return error > 0 ? -error : -EIO;
+	const int negative = -error;
+
+	return negative < 0 ? negative : -EIO;
 }
 
 /* A thread-safe strerror() for a positive errno. */

@@ -11,7 +11,7 @@
 #include "base/error.h"
 
 /* Rises in the child at each fork. An object records it when it is made. */
-extern unsigned int fork_epoch;
+extern __hidden unsigned int fork_epoch;
 
 /* Installs the fork handlers, once. */
 int fork_watch(void);

@@ -13,6 +13,7 @@
 #define __aligned(n) __attribute__((__aligned__(n)))
 #define __cold __attribute__((__cold__))
 #define __printf(text, args) __attribute__((__format__(printf, text, args)))
+#define __hidden __attribute__((__visibility__("hidden")))
 #define __noinline __attribute__((__noinline__))
 #define fallthrough __attribute__((__fallthrough__))
 

@@ -60,7 +60,7 @@ const char *shim_version(void);
 
 /*
  * Why this thread's last call failed: one printable line, valid until the
- * thread's next call. -EAGAIN sets none.
+ * thread's next call. -EAGAIN and -ENOMSG set none.
  */
 const char *shim_last_error(void);
 

@@ -56,7 +56,7 @@ int shim_path_support(struct shim_context *ctx, enum shim_path path,
  *	setting narrows it further.
  * @connect_timeout_ms: how long a peer may take to answer; default 60,000
  * @unexpected_bytes: budget for the payload of messages that arrive before
- *	their receive; default 32 MiB
+ *	their receive, beyond 64 KiB for each peer; default 32 MiB
  */
 struct shim_endpoint_opts {
 	uint32_t struct_size;
@@ -71,8 +71,15 @@ int shim_endpoint_open(struct shim_context *ctx,
 		       struct shim_endpoint **ep);
 
 /*
- * Ends all operations without completions, and hands their buffers back.
- * Sends that have completed are still delivered. Accepts NULL.
+ * Disconnects for good, and cancels every operation; their completions are
+ * left to read. Sends that have completed are still delivered. Gives -EBUSY if
+ * a peer is still reading CUDA memory by IPC after a second.
+ */
+int shim_endpoint_shutdown(struct shim_endpoint *ep);
+
+/*
+ * Shuts down and frees the endpoint, with its completions and claims. Gives
+ * -EBUSY while it has a region. Accepts NULL.
  */
 int shim_endpoint_close(struct shim_endpoint *ep);
 
@@ -98,12 +105,15 @@ int shim_endpoint_arm(struct shim_endpoint *ep);
  * first send, or receive from that peer alone, connects to it.
  *
  * A sender needs no adding: it gets an id when it connects, and adding it
- * later gives that same id.
+ * later gives that same id. Adding a lost peer again allows a new connection.
  */
 int shim_peer_add(struct shim_endpoint *ep, const struct shim_address *address,
 		  shim_peer_t *peer);
 
-/* Disconnects, cancels the peer's operations and drops its queued messages. */
+/*
+ * Disconnects, cancels the peer's operations and drops its queued messages.
+ * Gives -EBUSY as shim_endpoint_shutdown() does.
+ */
 int shim_peer_remove(struct shim_endpoint *ep, shim_peer_t peer);
 
 /* How a message's bytes moved. */

@@ -10,6 +10,8 @@
 #include <shim/list.h>
 #include <shim/mem.h>
 #include <shim/message.h>
+#include <shim/owner.h>
+#include <shim/rma.h>
 #include <shim/share.h>
 
 #endif

@@ -1,0 +1,83 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The completion queue, and the counters. An operation reserves its entry
+ * before it is accepted, so completing it cannot fail.
+ */
+#ifndef SHIM_ENDPOINT_CQ_H
+#define SHIM_ENDPOINT_CQ_H
+
+#include <shim/message.h>
+
+#include "base/util.h"
+
+#define OP_COUNT (SHIM_OP_PEER_LOST + 1)
+
+struct cq {
+	struct shim_completion *ring;
+	/* A power of two, and at least @reserved. */
+	uint32_t size;
+	/* Operations in flight plus entries not yet read. */
+	uint32_t reserved;
+	uint32_t head;
+	uint32_t tail;
+	/* By enum shim_op: those done, then those that failed. */
+	uint64_t counters[OP_COUNT][2];
+};
+
+/* Gives -EAGAIN at SHIM_OPS_MAX, unless the entry is @urgent. */
+int cq_grow(struct cq *cq, bool urgent);
+void cq_destroy(struct cq *cq);
+
+static inline int cq_reserve(struct cq *cq, bool urgent)
+{
+	if (unlikely(cq->reserved >= min_u64(cq->size, SHIM_OPS_MAX))) {
+		int err = cq_grow(cq, urgent);
+
+		if (err)
+			return err;
+	}
+	cq->reserved++;
+	return 0;
+}
+
+static inline void cq_unreserve(struct cq *cq)
+{
+	cq->reserved--;
+}
+
+static inline void cq_count(struct cq *cq, enum shim_op op, int error)
+{
+	cq->counters[op][error != 0]++;
+}
+
+/* Uses up a reservation. */
+static inline void cq_complete(struct cq *cq, struct shim_completion completion)
+{
+	cq_count(cq, completion.op, completion.error);
+	if (completion.flags & SHIM_MSG_QUIET && !completion.error)
+		cq_unreserve(cq);
+	else
+		cq->ring[cq->tail++ & (cq->size - 1)] = completion;
+}
+
+static inline bool cq_empty(const struct cq *cq)
+{
+	return cq->head == cq->tail;
+}
+
+static inline int cq_read(struct cq *cq, struct shim_completion *out,
+			  unsigned int max)
+{
+	const uint32_t count = min_u64(cq->tail - cq->head, max);
+
+	for (uint32_t i = 0; i < count; i++)
+		out[i] = cq->ring[(cq->head + i) & (cq->size - 1)];
+	cq->head += count;
+	cq->reserved -= count;
+	/* Starting over keeps a large ring from sweeping through the cache. */
+	if (cq_empty(cq))
+		cq->head = cq->tail = 0;
+	return (int)count;
+}
+
+#endif

@@ -1,0 +1,242 @@
+// SPDX-License-Identifier: MIT
+/* An endpoint's life, and its peers. */
+#include "endpoint/endpoint.h"
+
+#include "base/sized.h"
+
+#define DEFAULT_CONNECT_TIMEOUT_MS 60000
+#define DEFAULT_UNEXPECTED_BYTES (32 * MIB)
+#define ALL_PATHS (SHIM_PATH_SHM | SHIM_PATH_TCP | SHIM_PATH_VERBS)
+#define VENDOR_FLAGS (SHIM_ENDPOINT_NO_VENDOR_CALLS | SHIM_ENDPOINT_VENDOR_CALLS)
+#define ALL_FLAGS \
+	(SHIM_ENDPOINT_PEER_EVENTS | SHIM_ENDPOINT_PEERS_MAY_MAP | VENDOR_FLAGS)
+
+static void on_complete(struct proto *proto,
+			const struct shim_completion *completion)
+{
+	cq_complete(&container_of(proto, struct shim_endpoint, proto)->cq,
+		    *completion);
+}
+
+static int on_notify(struct proto *proto, const struct shim_completion *event)
+{
+	struct shim_endpoint *ep =
+		container_of(proto, struct shim_endpoint, proto);
+	const bool wanted = event->op == SHIM_OP_PEER_LOST ?
+				    ep->flags & SHIM_ENDPOINT_PEER_EVENTS :
+				    !(event->flags & SHIM_MSG_QUIET);
+	int err = wanted ? cq_reserve(&ep->cq, true) : 0;
+
+	if (wanted && !err)
+		cq_complete(&ep->cq, *event);
+	else
+		cq_count(&ep->cq, event->op, event->error ?: err);
+	return err;
+}
+
+static const struct proto_upcalls upcalls = {
+	.complete = on_complete,
+	.notify = on_notify,
+};
+
+int msg_read_slow(const struct shim_msg **msg, struct shim_msg *copy,
+		  uint32_t known_flags)
+{
+	int err = *msg ? sized_read(copy, sizeof(*copy), *msg) :
+			 fail(EINVAL, "the operation is NULL");
+
+	*msg = copy;
+	return err ?: flags_check(copy->flags, known_flags,
+				  "the flags of this operation");
+}
+
+static int read_opts(struct shim_endpoint_opts *opts,
+		     const struct shim_endpoint_opts *given)
+{
+	int err = sized_read(opts, sizeof(*opts), given);
+
+	if (!err)
+		err = flags_check(opts->flags, ALL_FLAGS, "flags") ?:
+			      flags_check(opts->paths, ALL_PATHS, "paths");
+	if (err)
+		return err;
+	if ((opts->flags & VENDOR_FLAGS) == VENDOR_FLAGS)
+		return fail(EINVAL, "vendor calls cannot be both on and off");
+
+	opts->paths = opts->paths ?: ALL_PATHS;
+	opts->connect_timeout_ms =
+		opts->connect_timeout_ms ?: DEFAULT_CONNECT_TIMEOUT_MS;
+	opts->unexpected_bytes = min_u64(opts->unexpected_bytes ?: DEFAULT_UNEXPECTED_BYTES,
+					 SHIM_MSG_LEN_MAX);
+	return 0;
+}
+
+static int prepare_vendors(struct shim_context *ctx, uint32_t flags)
+{
+	if (flags & SHIM_ENDPOINT_VENDOR_CALLS)
+		return hmem_require_vendor(ctx);
+	if (!(flags & SHIM_ENDPOINT_NO_VENDOR_CALLS))
+		hmem_notice_vendors(ctx);
+	return 0;
+}
+
+int shim_endpoint_open(struct shim_context *ctx,
+		       const struct shim_endpoint_opts *given,
+		       struct shim_endpoint **out)
+{
+	struct shim_endpoint_opts opts;
+	struct shim_endpoint *ep;
+	int err;
+
+	if (!ctx || !out)
+		return fail(EINVAL, "the context or the result pointer is NULL");
+	err = fork_check(ctx->epoch) ?: read_opts(&opts, given);
+	if (!err)
+		err = prepare_vendors(ctx, opts.flags);
+	if (err)
+		return err;
+
+	ep = calloc(1, sizeof(*ep));
+	if (!ep)
+		return fail_no_memory();
+	err = proto_open(&ep->proto, ctx, &opts, &upcalls);
+	if (err) {
+		free(ep);
+		return err;
+	}
+	ep->epoch = ctx->epoch;
+	ep->flags = opts.flags;
+	ep->spin_ns = SPIN_MAX_NS;
+	memcpy(&ep->address, &ep->proto.host.address, sizeof(ep->address));
+	receives_init(ep);
+
+	atomic_fetch_add(&ctx->users, 1);
+	*out = ep;
+	return 0;
+}
+
+int shim_endpoint_shutdown(struct shim_endpoint *ep)
+{
+	int err = endpoint_check(ep) ?: proto_shutdown(&ep->proto);
+
+	if (err)
+		return err;
+	ep->refuses_receives = true;
+	receives_fail(ep, SHIM_PEER_ANY, ECANCELED);
+	return 0;
+}
+
+static int check_unused(const struct shim_endpoint *ep)
+{
+	if (ep->proto.regions.count)
+		return fail(EBUSY, "the endpoint has %zu regions; close them first",
+			    ep->proto.regions.count);
+	if (ep->proto.feeder != &ep->feeder && ep->proto.queued)
+		return fail(EBUSY,
+			    "the owner has %u of the endpoint's messages queued; discard them first",
+			    ep->proto.queued);
+	return 0;
+}
+
+int shim_endpoint_close(struct shim_endpoint *ep)
+{
+	struct shim_context *ctx;
+	int err;
+
+	if (!ep)
+		return 0;
+	err = endpoint_check(ep) ?: check_unused(ep);
+	/* A shutdown may make progress, and so queue more. */
+	if (!err)
+		err = shim_endpoint_shutdown(ep) ?: check_unused(ep);
+	if (err)
+		return err;
+
+	ctx = ep->proto.memory.ctx;
+	messages_discard(ep, SHIM_PEER_ANY);
+	proto_close(&ep->proto);
+	for (size_t i = 0; i < ARRAY_SIZE(ep->posted); i++) {
+		buckets_destroy(&ep->posted[i].buckets);
+		unexpected_destroy(&ep->unexpected[i]);
+	}
+	pool_destroy(&ep->receive_pool);
+	pool_destroy(&ep->message_pool);
+	cq_destroy(&ep->cq);
+	free(ep);
+	atomic_fetch_sub(&ctx->users, 1);
+	return 0;
+}
+
+const struct shim_address *shim_endpoint_address(const struct shim_endpoint *ep)
+{
+	return ep ? &ep->address : NULL;
+}
+
+static int check_owner_ops(const struct shim_feeder *feeder)
+{
+	struct shim_owner_ops ops;
+	int err = sized_read(&ops, sizeof(ops), feeder ? feeder->owner_ops : NULL);
+
+	if (err)
+		return err;
+	if (!ops.match || !ops.queue || !ops.withdraw || !ops.received ||
+	    !ops.lost)
+		return fail(EINVAL, "the owner lacks a callback");
+	return flags_check(ops.flags, 0, "flags");
+}
+
+int shim_endpoint_feed(struct shim_endpoint *ep, struct shim_feeder *feeder)
+{
+	int err = endpoint_check(ep) ?: check_owner_ops(feeder);
+
+	if (err)
+		return err;
+	if (ep->refuses_receives || ep->proto.peer_slots || ep->cq.size)
+		return fail(EBUSY,
+			    "the endpoint is in use; give it an owner right after opening it");
+	ep->refuses_receives = true;
+	proto_feed(&ep->proto, feeder);
+	return 0;
+}
+
+int shim_peer_add(struct shim_endpoint *ep, const struct shim_address *address,
+		  shim_peer_t *peer)
+{
+	if (!peer)
+		return fail(EINVAL, "the result pointer is NULL");
+	return endpoint_check(ep) ?: proto_peer_add(&ep->proto, address, peer);
+}
+
+int shim_peer_remove(struct shim_endpoint *ep, shim_peer_t peer)
+{
+	int err = endpoint_check(ep) ?: proto_peer_disconnect(&ep->proto, peer);
+
+	if (err)
+		return err;
+	messages_discard(ep, peer);
+	proto_peer_forget(&ep->proto, peer);
+	return 0;
+}
+
+int shim_peer_query(struct shim_endpoint *ep, shim_peer_t peer,
+		    struct shim_peer_info *info)
+{
+	return endpoint_check(ep) ?: proto_peer_query(&ep->proto, peer, info);
+}
+
+const char *shim_protocol_name(enum shim_protocol protocol)
+{
+	static const char *const names[PROTOCOLS] = { "eager", "pipeline",
+						      "direct" };
+
+	return (size_t)protocol < ARRAY_SIZE(names) ? names[protocol] : NULL;
+}
+
+int shim_path_support(struct shim_context *ctx, enum shim_path path,
+		      struct shim_support *support)
+{
+	if (!ctx || !shim_path_name(path))
+		return fail(EINVAL, "the context is NULL, or %#x is not a path",
+			    path);
+	return fork_check(ctx->epoch) ?: proto_path_support(ctx, path, support);
+}

@@ -1,0 +1,94 @@
+/* SPDX-License-Identifier: MIT */
+/* An endpoint: the owner of one receive queue and one completion queue. */
+#ifndef SHIM_ENDPOINT_ENDPOINT_H
+#define SHIM_ENDPOINT_ENDPOINT_H
+
+#include "base/clock.h"
+#include "endpoint/cq.h"
+#include "endpoint/match.h"
+#include "proto/channel.h"
+
+/* Long enough for a peer that sleeps to wake and answer. */
+#define SPIN_MAX_NS (100 * NS_PER_US)
+
+struct shim_endpoint {
+	/* See fork_check(). */
+	unsigned int epoch;
+	uint32_t flags;
+	struct cq cq;
+	struct proto proto;
+
+	/* Untagged, then tagged. */
+	struct posted_queue posted[2];
+	struct unexpected_queue unexpected[2];
+	struct pool receive_pool;
+	struct pool message_pool;
+	/* Messages that shim_peek() took off the queue. */
+	struct list claims;
+	/* Multi-receives that take no more, and wait for their last message. */
+	struct list closing;
+	/* Used unless another library owns the receive queue. */
+	struct shim_feeder feeder;
+	/* Shut down, or fed to another library. */
+	bool refuses_receives;
+
+	/* See wait.c. */
+	uint64_t spin_ns;
+	unsigned int sleeps;
+	struct shim_address address;
+};
+
+/* The check at the start of every call. */
+static inline int endpoint_check(const struct shim_endpoint *ep)
+{
+	if (unlikely(!ep))
+		return fail(EINVAL, "the endpoint is NULL");
+	return fork_check(ep->epoch);
+}
+
+int msg_read_slow(const struct shim_msg **msg, struct shim_msg *copy,
+		  uint32_t known_flags);
+
+/* Checks *@msg, and points it at @copy if the caller's has another size. */
+static inline int msg_read(const struct shim_msg **msg, struct shim_msg *copy,
+			   uint32_t known_flags)
+{
+	if (likely(*msg && (*msg)->struct_size == sizeof(**msg) &&
+		   !((*msg)->flags & ~known_flags)))
+		return 0;
+	return msg_read_slow(msg, copy, known_flags);
+}
+
+/* receive.c */
+void receives_init(struct shim_endpoint *ep);
+/* Ends the posted receives that name @peer, or all for SHIM_PEER_ANY. */
+void receives_fail(struct shim_endpoint *ep, shim_peer_t peer, int error);
+/* Returns whether it found a receive. */
+bool receives_cancel(struct shim_endpoint *ep, void *user_data);
+/* Gives the error that the receive calls give on this endpoint, if any. */
+int receives_check(const struct shim_endpoint *ep);
+
+/* unexpected.c */
+void *message_queue(struct shim_feeder *feeder,
+		    const struct shim_envelope *envelope);
+void message_withdraw(struct shim_feeder *feeder, void *queued, int error);
+/* Takes a message out of the endpoint, and frees it. */
+struct shim_envelope message_take(struct shim_endpoint *ep,
+				  struct shim_claim *message);
+int claim_check(const struct shim_endpoint *ep, const struct shim_claim *claim);
+/* Discards the messages of @peer; for SHIM_PEER_ANY all, and the claims. */
+void messages_discard(struct shim_endpoint *ep, shim_peer_t peer);
+
+static inline struct shim_endpoint *endpoint_of(struct shim_feeder *feeder)
+{
+	return container_of(feeder, struct shim_endpoint, feeder);
+}
+
+static inline struct filter filter_of(const struct shim_msg *msg)
+{
+	if (!(msg->flags & SHIM_MSG_TAGGED))
+		return (struct filter){ .peer = msg->peer };
+	return (struct filter){ msg->peer, msg->tag, msg->ignore };
+}
+
+#endif

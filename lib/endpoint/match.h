@@ -1,0 +1,166 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Matching messages with receives.
+ *
+ * Most matches are among the oldest few entries of a queue, so an entry is at
+ * first only appended to a list. When a search has to go deeper, it indexes
+ * the entries that are not indexed yet. Each is indexed once, so a match takes
+ * constant time on average however deep the queue, and nothing here can fail.
+ */
+#ifndef SHIM_ENDPOINT_MATCH_H
+#define SHIM_ENDPOINT_MATCH_H
+
+#include <shim/message.h>
+
+#include "base/hash.h"
+#include "base/list.h"
+
+/* Entries that a search looks at before it turns to an index. */
+#define SCAN_DEPTH 8
+/* Shapes of receive that are indexed at once; any others are searched. */
+#define SHAPES_MAX 8
+
+/* What a receive accepts. */
+struct filter {
+	shim_peer_t peer;
+	uint64_t tag;
+	uint64_t ignore;
+};
+
+static inline bool filter_accepts(const struct filter *filter, shim_peer_t peer,
+				  uint64_t tag)
+{
+	return !((filter->tag ^ tag) & ~filter->ignore) &&
+	       (filter->peer == peer || filter->peer == SHIM_PEER_ANY);
+}
+
+/* Hash buckets that keep their entries oldest first. Zeroed is empty. */
+struct buckets {
+	struct list *lists;
+	size_t count;
+};
+
+/*
+ * Returns true if it has replaced the buckets by empty ones that suit
+ * @entries. With no memory for them, the old ones stay, if there are any.
+ */
+bool buckets_fit(struct buckets *buckets, size_t entries);
+void buckets_destroy(struct buckets *buckets);
+
+static inline struct list *bucket_of(const struct buckets *buckets,
+				     shim_peer_t peer, uint64_t tag)
+{
+	return &buckets->lists[hash_mix(tag, peer) & (buckets->count - 1)];
+}
+
+/* The part of a receive that matching uses. */
+struct posting {
+	/* In queue->fresh or queue->indexed. */
+	struct list order;
+	struct filter filter;
+	/* NULL while fresh. */
+	struct shape *shape;
+	struct list bucket;
+	uint64_t serial;
+};
+
+/* Receives that ignore the same bits, and all name a peer or all do not. */
+struct shape {
+	uint64_t ignore;
+	bool directed;
+	size_t count;
+};
+
+struct posted_queue {
+	/* Every indexed posting is older than every fresh one. */
+	struct list fresh;
+	struct list indexed;
+	size_t indexed_count;
+	uint64_t last_serial;
+	struct buckets buckets;
+	struct shape shapes[SHAPES_MAX];
+	/* Those whose shape found no room. */
+	struct shape odd_shape;
+	struct list odd;
+};
+
+void posted_init(struct posted_queue *queue);
+struct posting *posted_search(struct posted_queue *queue, shim_peer_t peer,
+			      uint64_t tag);
+
+static inline void posted_add(struct posted_queue *queue,
+			      struct posting *posting)
+{
+	posting->shape = NULL;
+	list_add_tail(&posting->order, &queue->fresh);
+}
+
+static inline void posted_remove(struct posted_queue *queue,
+				 struct posting *posting)
+{
+	list_del(&posting->order);
+	if (!posting->shape)
+		return;
+	list_del(&posting->bucket);
+	posting->shape->count--;
+	queue->indexed_count--;
+}
+
+/* The oldest receive that accepts the message, or NULL. */
+static inline struct posting *posted_find(struct posted_queue *queue,
+					  shim_peer_t peer, uint64_t tag)
+{
+	struct list *oldest = queue->indexed_count ? queue->indexed.next :
+						     queue->fresh.next;
+	struct posting *posting = container_of(oldest, struct posting, order);
+
+	if (oldest == &queue->fresh)
+		return NULL;
+	if (likely(filter_accepts(&posting->filter, peer, tag)))
+		return posting;
+	return posted_search(queue, peer, tag);
+}
+
+/*
+ * A message that waits for its receive. There may be millions, so this is a
+ * struct shim_envelope packed tight.
+ */
+struct shim_claim {
+	/* In queue->order, or in the endpoint's claims. */
+	struct list order;
+	/* As queue->index. @next is NULL until it is indexed there. */
+	struct list bucket[2];
+	shim_peer_t peer;
+	uint64_t tag;
+	uint64_t data;
+	/* Once it is withdrawn, the positive errno. */
+	uint64_t cookie;
+	uint64_t len : 52;
+	uint64_t flags : 2;
+	uint64_t cookie_type : 8;
+	uint64_t claimed : 1;
+	uint64_t withdrawn : 1;
+};
+
+struct unexpected_queue {
+	struct list order;
+	size_t count;
+	/* For receives from any peer, and from one. */
+	struct unexpected_index {
+		struct buckets buckets;
+		/* The key leaves these bits out. */
+		uint64_t ignore;
+		size_t count;
+	} index[2];
+};
+
+void unexpected_init(struct unexpected_queue *queue);
+void unexpected_destroy(struct unexpected_queue *queue);
+void unexpected_add(struct unexpected_queue *queue, struct shim_claim *message);
+void unexpected_remove(struct unexpected_queue *queue,
+		       struct shim_claim *message);
+/* The oldest message that the filter accepts, or NULL. */
+struct shim_claim *unexpected_find(struct unexpected_queue *queue,
+				   const struct filter *filter);
+
+#endif

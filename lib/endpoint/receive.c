@@ -1,0 +1,463 @@
+// SPDX-License-Identifier: MIT
+/* Receives, from their posting to their completion. */
+#include "endpoint/endpoint.h"
+
+#define RECV_FLAGS (SHIM_MSG_TAGGED | SHIM_MSG_QUIET | SHIM_MSG_MULTI)
+#define MULTI_ALIGN 8
+
+struct receive {
+	struct posting posting;
+	struct shim_target target;
+	/* The vector, unless it has more segments. */
+	struct iovec only;
+	uint32_t flags;
+	/* The multi-receive that this is one message of, or NULL. */
+	struct receive *whole;
+	struct {
+		size_t used;
+		size_t min_free;
+		/* Messages that have a place in it, and are still coming. */
+		size_t parts;
+		bool closed;
+		int error;
+	} multi;
+};
+
+static struct receive *receive_at(struct list *order)
+{
+	return container_of(order, struct receive, posting.order);
+}
+
+static struct posted_queue *queue_of(struct shim_endpoint *ep, uint32_t flags)
+{
+	return &ep->posted[flags & SHIM_MSG_TAGGED];
+}
+
+static inline void receive_free(struct shim_endpoint *ep,
+				struct receive *receive)
+{
+	if (unlikely(receive->target.iov != &receive->only))
+		free((void *)receive->target.iov);
+	pool_put(&ep->receive_pool, receive);
+}
+
+/* Takes any vector of any kind, and refuses what could never be written. */
+static __noinline int describe_buffer(struct shim_endpoint *ep,
+				      struct receive *receive,
+				      const struct shim_msg *msg)
+{
+	const size_t vector_size = msg->iov_count * sizeof(*msg->iov);
+	struct buffer buf;
+	struct iovec *vector;
+	int err = buffer_init(&buf, &ep->proto.memory, msg->iov, msg->iov_count,
+			      msg->kind, SHIM_ACCESS_WRITE);
+
+	if (err)
+		return err;
+	if (buf.staged || buf.needs_sync)
+		receive->target.kind = msg->kind;
+	buffer_release(&buf, ep->proto.memory.ctx);
+
+	receive->only = msg->iov_count ? *msg->iov : (struct iovec){};
+	if (msg->iov_count <= 1)
+		return 0;
+	if (msg->flags & SHIM_MSG_MULTI)
+		return fail(EINVAL, "a multi-receive takes one segment");
+	vector = malloc(vector_size);
+	if (!vector)
+		return fail_no_memory();
+	receive->target.iov = memcpy(vector, msg->iov, vector_size);
+	receive->target.iov_count = msg->iov_count;
+	return 0;
+}
+
+/* Makes a receive, with its entry in the completion queue reserved. */
+static __always_inline int receive_new(struct shim_endpoint *ep,
+				       const struct shim_msg *msg,
+				       struct receive **out)
+{
+	struct receive *receive;
+	int err = cq_reserve(&ep->cq, false);
+
+	if (unlikely(err))
+		return err;
+	receive = pool_get(&ep->receive_pool);
+	if (unlikely(!receive)) {
+		cq_unreserve(&ep->cq);
+		return fail_no_memory();
+	}
+	receive->posting.filter = filter_of(msg);
+	receive->target = (struct shim_target){ &receive->only, 1, SHIM_MEM_HOST,
+						msg->user_data };
+	receive->flags = msg->flags;
+	receive->whole = NULL;
+
+	if (likely(msg->iov_count == 1 && msg->iov && msg->iov->iov_base &&
+		   msg->iov->iov_len <= min_u64(SHIM_MSG_LEN_MAX, SIZE_MAX / 2) &&
+		   memory_is_plain(&ep->proto.memory, msg->kind)))
+		receive->only = *msg->iov;
+	else
+		err = describe_buffer(ep, receive, msg);
+
+	if (unlikely(err)) {
+		receive_free(ep, receive);
+		cq_unreserve(&ep->cq);
+	}
+	*out = receive;
+	return err;
+}
+
+static void complete_multi_if_over(struct shim_endpoint *ep,
+				   struct receive *whole)
+{
+	if (!whole->multi.closed || whole->multi.parts)
+		return;
+	list_del(&whole->posting.order);
+	cq_complete(&ep->cq, (struct shim_completion){
+				     .user_data = whole->target.user_data,
+				     .op = SHIM_OP_MULTI_RECV,
+				     .error = whole->multi.error,
+				     .flags = whole->flags & ~SHIM_MSG_QUIET,
+				     .len = whole->multi.used,
+				     .peer = whole->posting.filter.peer,
+				     .buf = whole->only.iov_base,
+			     });
+	receive_free(ep, whole);
+}
+
+static void close_multi(struct shim_endpoint *ep, struct receive *whole,
+			int error)
+{
+	posted_remove(queue_of(ep, whole->flags), &whole->posting);
+	list_add_tail(&whole->posting.order, &ep->closing);
+	whole->multi.closed = true;
+	whole->multi.error = error;
+	complete_multi_if_over(ep, whole);
+}
+
+/* Gives a message its place in a multi-receive, or closes that and gives NULL. */
+static __noinline struct receive *take_part(struct shim_endpoint *ep,
+					    struct receive *whole, uint64_t len)
+{
+	const size_t size = whole->only.iov_len, used = whole->multi.used;
+	struct receive *part = NULL;
+	int err = 0;
+
+	if (!used || len <= size - used) {
+		err = cq_reserve(&ep->cq, true);
+		part = err ? NULL : pool_get(&ep->receive_pool);
+		if (!err && !part) {
+			cq_unreserve(&ep->cq);
+			err = -ENOMEM;
+		}
+	}
+	if (!part) {
+		close_multi(ep, whole, -err);
+		return NULL;
+	}
+
+	*part = *whole;
+	part->whole = whole;
+	part->target.iov = &part->only;
+	part->only.iov_base = (char *)whole->only.iov_base + used;
+	part->only.iov_len = min_u64(len, size - used);
+
+	whole->multi.parts++;
+	whole->multi.used = min_u64(align_up(used + part->only.iov_len, MULTI_ALIGN),
+				    size);
+	if (size - whole->multi.used < max_u64(whole->multi.min_free, 1))
+		close_multi(ep, whole, 0);
+	return part;
+}
+
+static void on_received(struct shim_feeder *feeder, struct shim_target *target,
+			const struct shim_envelope *envelope, size_t len,
+			int error)
+{
+	struct receive *receive = container_of(target, struct receive, target);
+	struct shim_endpoint *ep = endpoint_of(feeder);
+	struct receive *whole = receive->whole;
+
+	cq_complete(&ep->cq, (struct shim_completion){
+				     .user_data = target->user_data,
+				     .op = SHIM_OP_RECV,
+				     .error = error,
+				     .flags = receive->flags | envelope->flags,
+				     .len = len,
+				     .msg_len = envelope->len,
+				     .tag = envelope->tag,
+				     .peer = envelope->peer,
+				     .data = envelope->data,
+				     .buf = receive->only.iov_base,
+			     });
+	receive_free(ep, receive);
+	if (unlikely(whole)) {
+		whole->multi.parts--;
+		complete_multi_if_over(ep, whole);
+	}
+}
+
+static struct shim_target *on_match(struct shim_feeder *feeder,
+				    const struct shim_envelope *envelope)
+{
+	struct shim_endpoint *ep = endpoint_of(feeder);
+	struct posted_queue *queue = queue_of(ep, envelope->flags);
+	struct posting *posting;
+
+	while ((posting = posted_find(queue, envelope->peer, envelope->tag))) {
+		struct receive *receive = receive_at(&posting->order);
+
+		if (likely(!(receive->flags & SHIM_MSG_MULTI)))
+			posted_remove(queue, posting);
+		else
+			receive = take_part(ep, receive, envelope->len);
+		if (receive)
+			return &receive->target;
+	}
+	return NULL;
+}
+
+static void fail_posted(struct shim_endpoint *ep, struct receive *receive,
+			int error)
+{
+	const struct shim_envelope none = {
+		.peer = receive->posting.filter.peer,
+		.tag = receive->posting.filter.tag,
+	};
+
+	if (receive->flags & SHIM_MSG_MULTI) {
+		close_multi(ep, receive, error);
+		return;
+	}
+	posted_remove(queue_of(ep, receive->flags), &receive->posting);
+	on_received(&ep->feeder, &receive->target, &none, 0, error);
+}
+
+/* The lists that hold posted receives; the older of each pair comes first. */
+#define POSTED_LISTS(ep)                                    \
+	{                                                   \
+		&(ep)->posted[0].indexed, &(ep)->posted[0].fresh, \
+		&(ep)->posted[1].indexed, &(ep)->posted[1].fresh, \
+	}
+
+void receives_fail(struct shim_endpoint *ep, shim_peer_t peer, int error)
+{
+	struct list *lists[] = POSTED_LISTS(ep);
+
+	for (size_t i = 0; i < ARRAY_SIZE(lists); i++)
+		list_for_each_safe(pos, lists[i])
+			if (peer == SHIM_PEER_ANY ||
+			    peer == receive_at(pos)->posting.filter.peer)
+				fail_posted(ep, receive_at(pos), error);
+}
+
+static struct receive *find_by_user_data(struct list *list,
+					 const void *user_data)
+{
+	list_for_each(pos, list)
+		if (receive_at(pos)->target.user_data == user_data)
+			return receive_at(pos);
+	return NULL;
+}
+
+bool receives_cancel(struct shim_endpoint *ep, void *user_data)
+{
+	struct list *lists[] = POSTED_LISTS(ep);
+	struct receive *receive = NULL;
+	size_t parts = 0;
+
+	for (size_t i = 0; i < ARRAY_SIZE(lists) && !receive; i++)
+		receive = find_by_user_data(lists[i], user_data);
+	if (receive) {
+		if (receive->flags & SHIM_MSG_MULTI)
+			parts = receive->multi.parts;
+		fail_posted(ep, receive, ECANCELED);
+	} else {
+		receive = find_by_user_data(&ep->closing, user_data);
+		if (!receive)
+			return false;
+		parts = receive->multi.parts;
+		receive->multi.error = ECANCELED;
+	}
+	/* A multi-receive ends only after its parts, which share its user data. */
+	while (parts-- && proto_cancel(&ep->proto, user_data))
+		;
+	return true;
+}
+
+static void on_lost(struct shim_feeder *feeder, shim_peer_t peer, int error)
+{
+	receives_fail(endpoint_of(feeder), peer, error);
+}
+
+static const struct shim_owner_ops owner_ops = {
+	.struct_size = sizeof(owner_ops),
+	.match = on_match,
+	.queue = message_queue,
+	.withdraw = message_withdraw,
+	.received = on_received,
+	.lost = on_lost,
+};
+
+void receives_init(struct shim_endpoint *ep)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(ep->posted); i++) {
+		posted_init(&ep->posted[i]);
+		unexpected_init(&ep->unexpected[i]);
+	}
+	pool_init(&ep->receive_pool, sizeof(struct receive));
+	pool_init(&ep->message_pool, sizeof(struct shim_claim));
+	list_init(&ep->claims);
+	list_init(&ep->closing);
+	ep->feeder.owner_ops = &owner_ops;
+	proto_feed(&ep->proto, &ep->feeder);
+}
+
+static void start_message(struct shim_endpoint *ep, struct shim_claim *message,
+			  struct receive *receive)
+{
+	const struct shim_feeder_ops *ops = ep->feeder.ops;
+	const bool withdrawn = message->withdrawn;
+	const struct shim_envelope envelope = message_take(ep, message);
+
+	if (unlikely(withdrawn))
+		on_received(&ep->feeder, &receive->target, &envelope, 0,
+			    (int)envelope.cookie);
+	else if (envelope.flags & SHIM_MSG_TAGGED)
+		ops->start_tag(&ep->feeder, &envelope, &receive->target);
+	else
+		ops->start_msg(&ep->feeder, &envelope, &receive->target);
+}
+
+/* A receive that names a peer connects to it, so as to learn of its death. */
+static inline int watch_peer(struct shim_endpoint *ep, shim_peer_t peer)
+{
+	struct channel *channel = channel_find(&ep->proto, peer);
+
+	if (peer == SHIM_PEER_ANY || likely(channel && channel->clear))
+		return 0;
+	return channel_contact(&ep->proto, peer, &channel);
+}
+
+static __noinline void post_multi(struct shim_endpoint *ep,
+				  struct receive *whole, size_t min_free)
+{
+	struct unexpected_queue *queue =
+		&ep->unexpected[whole->flags & SHIM_MSG_TAGGED];
+	const struct filter *filter = &whole->posting.filter;
+	struct shim_claim *message;
+	int err;
+
+	/* This one part keeps it from completing under the loop. */
+	whole->multi = (typeof(whole->multi)){ .min_free = min_free, .parts = 1 };
+	posted_add(queue_of(ep, whole->flags), &whole->posting);
+
+	while (!whole->multi.closed && (message = unexpected_find(queue, filter))) {
+		struct receive *part = take_part(ep, whole, message->len);
+
+		if (part)
+			start_message(ep, message, part);
+	}
+	err = whole->multi.closed ? 0 : watch_peer(ep, filter->peer);
+	if (err)
+		close_multi(ep, whole, -err);
+	whole->multi.parts--;
+	complete_multi_if_over(ep, whole);
+}
+
+int receives_check(const struct shim_endpoint *ep)
+{
+	if (ep->proto.feeder != &ep->feeder)
+		return fail(EOPNOTSUPP,
+			    "another library owns this endpoint's receive queue");
+	if (ep->proto.shut_down)
+		return fail(ESHUTDOWN, "the endpoint is shut down");
+	return 0;
+}
+
+static __always_inline int post(struct shim_endpoint *ep,
+				const struct shim_msg *msg)
+{
+	struct unexpected_queue *queue =
+		&ep->unexpected[msg->flags & SHIM_MSG_TAGGED];
+	struct shim_claim *message = NULL;
+	struct receive *receive;
+	int err;
+
+	if (unlikely(ep->refuses_receives))
+		return receives_check(ep);
+	if (queue->count) {
+		const struct filter filter = filter_of(msg);
+
+		message = unexpected_find(queue, &filter);
+	}
+	err = message ? 0 : watch_peer(ep, msg->peer);
+	if (likely(!err))
+		err = receive_new(ep, msg, &receive);
+	if (unlikely(err))
+		return err;
+
+	if (unlikely(msg->flags & SHIM_MSG_MULTI))
+		post_multi(ep, receive, min_u64(msg->min_free, SIZE_MAX));
+	else if (message)
+		start_message(ep, message, receive);
+	else
+		posted_add(queue_of(ep, msg->flags), &receive->posting);
+	return 0;
+}
+
+int shim_recvmsg(struct shim_endpoint *ep, const struct shim_msg *msg)
+{
+	struct shim_msg copy;
+	int err = endpoint_check(ep) ?: msg_read(&msg, &copy, RECV_FLAGS);
+
+	return unlikely(err) ? err : post(ep, msg);
+}
+
+static int post_one(struct shim_endpoint *ep, struct filter filter, void *buf,
+		    size_t len, uint32_t flags, void *user_data)
+{
+	const struct iovec iov = { buf, len };
+	const struct shim_msg msg = {
+		.flags = flags & SHIM_MSG_TAGGED,
+		.iov = &iov,
+		.iov_count = 1,
+		.peer = filter.peer,
+		.tag = filter.tag,
+		.ignore = filter.ignore,
+		.user_data = user_data,
+	};
+
+	return endpoint_check(ep) ?: post(ep, &msg);
+}
+
+int shim_recv(struct shim_endpoint *ep, shim_peer_t peer, void *buf, size_t len,
+	      void *user_data)
+{
+	return post_one(ep, (struct filter){ .peer = peer }, buf, len, 0,
+			user_data);
+}
+
+int shim_trecv(struct shim_endpoint *ep, shim_peer_t peer, void *buf,
+	       size_t len, uint64_t tag, uint64_t ignore, void *user_data)
+{
+	return post_one(ep, (struct filter){ peer, tag, ignore }, buf, len,
+			SHIM_MSG_TAGGED, user_data);
+}
+
+int shim_claim_recv(struct shim_endpoint *ep, struct shim_claim *claim,
+		    const struct shim_msg *msg)
+{
+	struct receive *receive;
+	struct shim_msg copy;
+	int err = claim_check(ep, claim) ?:
+			  msg_read(&msg, &copy, SHIM_MSG_TAGGED | SHIM_MSG_QUIET);
+
+	if (!err)
+		err = receives_check(ep) ?: receive_new(ep, msg, &receive);
+	if (err)
+		return err;
+	receive->flags &= ~SHIM_MSG_TAGGED;
+	start_message(ep, claim, receive);
+	return 0;
+}

@@ -1,0 +1,175 @@
+// SPDX-License-Identifier: MIT
+/* The calls that start an operation on a peer. */
+#include "endpoint/endpoint.h"
+
+#define SEND_FLAGS                                                          \
+	(SHIM_MSG_TAGGED | SHIM_MSG_DATA | SHIM_MSG_QUIET | SHIM_MSG_INJECT | \
+	 SHIM_MSG_CONFIRM | SHIM_MSG_CANCELABLE)
+#define WRITE_FLAGS \
+	(SHIM_MSG_DATA | SHIM_MSG_QUIET | SHIM_MSG_INJECT | SHIM_MSG_CANCELABLE)
+
+static inline void complete_send(struct shim_endpoint *ep,
+				 const struct shim_msg *msg, void *buf,
+				 size_t len)
+{
+	cq_complete(&ep->cq,
+		    (struct shim_completion){
+			    .user_data = msg->user_data,
+			    .op = SHIM_OP_SEND,
+			    .flags = msg->flags,
+			    .len = len,
+			    .msg_len = len,
+			    .tag = msg->flags & SHIM_MSG_TAGGED ? msg->tag : 0,
+			    .peer = msg->peer,
+			    .data = msg->flags & SHIM_MSG_DATA ? msg->data : 0,
+			    .buf = buf,
+		    });
+}
+
+/* The usual case: one piece of host memory that goes out in one frame. */
+static __always_inline bool send_at_once(struct shim_endpoint *ep,
+					 const struct shim_msg *msg)
+{
+	struct channel *channel = channel_find(&ep->proto, msg->peer);
+	struct iovec only;
+
+	if (unlikely(!channel || !channel->clear || msg->iov_count != 1 ||
+		     !msg->iov || msg->flags & SHIM_MSG_CONFIRM ||
+		     !memory_is_plain(&ep->proto.memory, msg->kind)))
+		return false;
+	only = *msg->iov;
+	if (unlikely(!only.iov_base && only.iov_len) ||
+	    (only.iov_len > SHIM_INJECT_MAX && msg->flags & SHIM_MSG_INJECT) ||
+	    channel_send_message(channel, msg->flags, msg->tag, msg->data,
+				 only.iov_base, only.iov_len))
+		return false;
+	complete_send(ep, msg, only.iov_base, only.iov_len);
+	return true;
+}
+
+static int unreserve_on_error(struct shim_endpoint *ep, int err)
+{
+	if (err)
+		cq_unreserve(&ep->cq);
+	return err;
+}
+
+static __noinline int send_slowly(struct shim_endpoint *ep,
+				  const struct shim_msg *msg)
+{
+	size_t len;
+	int err;
+
+	if (!(msg->flags & SHIM_MSG_INJECT))
+		return unreserve_on_error(ep, proto_send(&ep->proto, msg));
+	if (msg->flags & SHIM_MSG_CONFIRM)
+		err = fail(EINVAL, "an injected send cannot be confirmed");
+	else
+		err = proto_inject(&ep->proto, msg, &len);
+	if (!err)
+		complete_send(ep, msg, msg->iov_count ? msg->iov->iov_base : NULL,
+			      len);
+	return unreserve_on_error(ep, err);
+}
+
+int shim_sendmsg(struct shim_endpoint *ep, const struct shim_msg *msg)
+{
+	struct shim_msg copy;
+	int err = endpoint_check(ep) ?: msg_read(&msg, &copy, SEND_FLAGS);
+
+	if (likely(!err))
+		err = cq_reserve(&ep->cq, false);
+	if (unlikely(err))
+		return err;
+	return send_at_once(ep, msg) ? 0 : send_slowly(ep, msg);
+}
+
+static __always_inline int send_one(struct shim_endpoint *ep, shim_peer_t peer,
+				    const void *buf, size_t len, uint32_t flags,
+				    uint64_t tag, void *user_data)
+{
+	const struct iovec iov = { (void *)buf, len };
+	const struct shim_msg msg = {
+		.flags = flags,
+		.iov = &iov,
+		.iov_count = 1,
+		.peer = peer,
+		.tag = tag,
+		.user_data = user_data,
+	};
+	int err = endpoint_check(ep) ?: cq_reserve(&ep->cq, false);
+
+	if (unlikely(err))
+		return err;
+	return send_at_once(ep, &msg) ? 0 : send_slowly(ep, &msg);
+}
+
+int shim_send(struct shim_endpoint *ep, shim_peer_t peer, const void *buf,
+	      size_t len, void *user_data)
+{
+	return send_one(ep, peer, buf, len, 0, 0, user_data);
+}
+
+int shim_tsend(struct shim_endpoint *ep, shim_peer_t peer, const void *buf,
+	       size_t len, uint64_t tag, void *user_data)
+{
+	return send_one(ep, peer, buf, len, SHIM_MSG_TAGGED, tag, user_data);
+}
+
+static int start_rma(struct shim_endpoint *ep, enum shim_op op,
+		     const struct shim_msg *msg, uint32_t known_flags,
+		     uint64_t key, uint64_t offset,
+		     const struct shim_atomic *atomic)
+{
+	struct shim_msg copy;
+	int err = endpoint_check(ep) ?: msg_read(&msg, &copy, known_flags);
+
+	if (!err)
+		err = cq_reserve(&ep->cq, false);
+	if (err)
+		return err;
+	if (op == SHIM_OP_ATOMIC)
+		err = proto_atomic(&ep->proto, msg, key, offset, atomic);
+	else
+		err = proto_rma(&ep->proto, op, msg, key, offset);
+	return unreserve_on_error(ep, err);
+}
+
+int shim_write(struct shim_endpoint *ep, const struct shim_msg *msg,
+	       uint64_t key, uint64_t offset)
+{
+	return start_rma(ep, SHIM_OP_WRITE, msg, WRITE_FLAGS, key, offset, NULL);
+}
+
+int shim_read(struct shim_endpoint *ep, const struct shim_msg *msg,
+	      uint64_t key, uint64_t offset)
+{
+	return start_rma(ep, SHIM_OP_READ, msg, SHIM_MSG_QUIET, key, offset, NULL);
+}
+
+int shim_atomic(struct shim_endpoint *ep, const struct shim_msg *msg,
+		uint64_t key, uint64_t offset, const struct shim_atomic *atomic)
+{
+	return start_rma(ep, SHIM_OP_ATOMIC, msg, SHIM_MSG_QUIET | SHIM_MSG_DATA,
+			 key, offset, atomic);
+}
+
+int shim_region_open(struct shim_endpoint *ep, void *buf, size_t len,
+		     const struct shim_region_opts *opts,
+		     struct shim_region **region)
+{
+	if (!region)
+		return fail(EINVAL, "the result pointer is NULL");
+	return endpoint_check(ep) ?:
+		       proto_region_open(&ep->proto, buf, len, opts, region);
+}
+
+int shim_cancel(struct shim_endpoint *ep, void *user_data)
+{
+	int err = endpoint_check(ep);
+
+	if (err || receives_cancel(ep, user_data) ||
+	    proto_cancel(&ep->proto, user_data))
+		return err;
+	return fail(ENOENT, "no pending operation has this user data");
+}

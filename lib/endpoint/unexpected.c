@@ -1,0 +1,157 @@
+// SPDX-License-Identifier: MIT
+/* Messages that came before their receive: keeping, peeking and discarding. */
+#include "endpoint/endpoint.h"
+
+_Static_assert(SHIM_MSG_TAGGED == 1, "the flag indexes the queues");
+_Static_assert(WIRE_ENVELOPE_FLAGS == 3, "a claim has two bits for flags");
+
+static struct unexpected_queue *queue_of(struct shim_endpoint *ep,
+					 uint32_t flags)
+{
+	return &ep->unexpected[flags & SHIM_MSG_TAGGED];
+}
+
+void *message_queue(struct shim_feeder *feeder,
+		    const struct shim_envelope *envelope)
+{
+	struct shim_endpoint *ep = endpoint_of(feeder);
+	struct shim_claim *message = pool_get(&ep->message_pool);
+
+	if (!message)
+		return NULL;
+	*message = (struct shim_claim){
+		.peer = envelope->peer,
+		.tag = envelope->tag,
+		.data = envelope->data,
+		.cookie = envelope->cookie,
+		.len = envelope->len,
+		.flags = envelope->flags,
+		.cookie_type = envelope->cookie_type,
+	};
+	unexpected_add(queue_of(ep, envelope->flags), message);
+	return message;
+}
+
+static struct shim_envelope envelope_of(const struct shim_claim *message)
+{
+	return (struct shim_envelope){
+		.peer = message->peer,
+		.tag = message->tag,
+		.data = message->data,
+		.len = message->len,
+		.flags = message->flags,
+		.cookie_type = message->cookie_type,
+		.cookie = message->cookie,
+	};
+}
+
+struct shim_envelope message_take(struct shim_endpoint *ep,
+				  struct shim_claim *message)
+{
+	const struct shim_envelope envelope = envelope_of(message);
+
+	if (message->claimed)
+		list_del(&message->order);
+	else
+		unexpected_remove(queue_of(ep, message->flags), message);
+	pool_put(&ep->message_pool, message);
+	pool_shrink(&ep->message_pool);
+	return envelope;
+}
+
+void message_withdraw(struct shim_feeder *feeder, void *queued, int error)
+{
+	struct shim_claim *message = queued;
+
+	if (!message->claimed) {
+		message_take(endpoint_of(feeder), message);
+		return;
+	}
+	/* The user holds it, and learns why on receiving it. */
+	message->withdrawn = true;
+	message->cookie = error;
+}
+
+static void discard(struct shim_endpoint *ep, struct shim_claim *message)
+{
+	const bool withdrawn = message->withdrawn;
+	const struct shim_envelope envelope = message_take(ep, message);
+
+	if (withdrawn)
+		return;
+	if (envelope.flags & SHIM_MSG_TAGGED)
+		ep->feeder.ops->discard_tag(&ep->feeder, &envelope);
+	else
+		ep->feeder.ops->discard_msg(&ep->feeder, &envelope);
+}
+
+static void discard_from(struct shim_endpoint *ep, struct list *messages,
+			 shim_peer_t peer)
+{
+	list_for_each_safe(pos, messages) {
+		struct shim_claim *message =
+			container_of(pos, struct shim_claim, order);
+
+		if (peer == SHIM_PEER_ANY || peer == message->peer)
+			discard(ep, message);
+	}
+}
+
+void messages_discard(struct shim_endpoint *ep, shim_peer_t peer)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(ep->unexpected); i++)
+		discard_from(ep, &ep->unexpected[i].order, peer);
+	if (peer == SHIM_PEER_ANY)
+		discard_from(ep, &ep->claims, peer);
+}
+
+int shim_peek(struct shim_endpoint *ep, const struct shim_msg *msg,
+	      struct shim_envelope *envelope, struct shim_claim **claim)
+{
+	struct shim_claim *message;
+	struct channel *channel;
+	struct filter filter;
+	struct shim_msg copy;
+	int err = endpoint_check(ep) ?: receives_check(ep);
+
+	if (!err)
+		err = msg_read(&msg, &copy, SHIM_MSG_TAGGED | SHIM_MSG_QUIET);
+	if (err)
+		return err;
+
+	proto_progress(&ep->proto);
+	filter = filter_of(msg);
+	message = unexpected_find(queue_of(ep, msg->flags), &filter);
+	if (!message) {
+		if (msg->peer != SHIM_PEER_ANY)
+			err = channel_contact(&ep->proto, msg->peer, &channel);
+		return err ?: -ENOMSG;
+	}
+
+	if (envelope) {
+		*envelope = envelope_of(message);
+		envelope->cookie_type = 0;
+		envelope->cookie = 0;
+	}
+	if (claim) {
+		unexpected_remove(queue_of(ep, msg->flags), message);
+		list_add_tail(&message->order, &ep->claims);
+		message->claimed = true;
+		*claim = message;
+	}
+	return 0;
+}
+
+int claim_check(const struct shim_endpoint *ep, const struct shim_claim *claim)
+{
+	return claim ? endpoint_check(ep) : fail(EINVAL, "the claim is NULL");
+}
+
+int shim_claim_discard(struct shim_endpoint *ep, struct shim_claim *claim)
+{
+	int err = claim_check(ep, claim);
+
+	if (!err)
+		discard(ep, claim);
+	return err;
+}

@@ -1,0 +1,145 @@
+// SPDX-License-Identifier: MIT
+/*
+ * Polling and waiting.
+ *
+ * Spinning pays while the peer runs on another core, and only delays it when
+ * the two share one. So the spin halves each time that it fails, is restored
+ * when it succeeds, and now and then is tried again in full.
+ */
+#include "endpoint/endpoint.h"
+
+#define SPIN_MIN_NS NS_PER_US
+#define SLEEPS_PER_RETRY 128
+#define POLLS_PER_CLOCK 64
+
+static inline int poll_check(const struct shim_endpoint *ep,
+			     const struct shim_completion *completions,
+			     unsigned int max)
+{
+	if (unlikely(max && !completions))
+		return fail(EINVAL, "the array for completions is NULL");
+	return endpoint_check(ep);
+}
+
+int shim_poll(struct shim_endpoint *ep, struct shim_completion *completions,
+	      unsigned int max)
+{
+	int err = poll_check(ep, completions, max);
+
+	if (unlikely(err))
+		return err;
+	proto_progress(&ep->proto);
+	return cq_empty(&ep->cq) ? 0 : cq_read(&ep->cq, completions, max);
+}
+
+int shim_counter_read(struct shim_endpoint *ep, enum shim_op op, uint64_t *done,
+		      uint64_t *failed)
+{
+	int err = endpoint_check(ep);
+
+	if (err)
+		return err;
+	if (op < SHIM_OP_SEND || op >= OP_COUNT)
+		return fail(EINVAL, "%d is not a type of operation", op);
+	proto_progress(&ep->proto);
+	if (done)
+		*done = ep->cq.counters[op][0];
+	if (failed)
+		*failed = ep->cq.counters[op][1];
+	return 0;
+}
+
+int shim_endpoint_fd(const struct shim_endpoint *ep)
+{
+	return endpoint_check(ep) ?: ep->proto.host.loop.fd;
+}
+
+int shim_endpoint_arm(struct shim_endpoint *ep)
+{
+	int err = endpoint_check(ep);
+
+	if (!err && cq_empty(&ep->cq))
+		err = proto_arm(&ep->proto);
+	return err ?: cq_empty(&ep->cq) ? 0 : -EAGAIN;
+}
+
+/* The clock is read late, since most waits are over within a few polls. */
+struct timeout {
+	int ms;
+	uint64_t deadline;
+};
+
+static bool timed_out(struct timeout *timeout, uint64_t now)
+{
+	if (!timeout->deadline)
+		timeout->deadline = timeout->ms < 0 ? NO_DEADLINE :
+						      now + timeout->ms * NS_PER_MS;
+	return now >= timeout->deadline;
+}
+
+/* Polls until a completion, the timeout, or @spin_ns with nothing to do. */
+static inline void spin(struct shim_endpoint *ep, uint64_t spin_ns,
+			struct timeout *timeout)
+{
+	uint64_t last_work = 0;
+
+	for (;;) {
+		bool worked = false;
+		uint64_t now;
+
+		for (int i = 0; i < POLLS_PER_CLOCK; i++) {
+			worked |= proto_progress(&ep->proto);
+			if (!cq_empty(&ep->cq)) {
+				ep->spin_ns = SPIN_MAX_NS;
+				return;
+			}
+			if (unlikely(worked))
+				break;
+		}
+		now = clock_ns();
+		if (worked || !last_work)
+			last_work = now;
+		if (timed_out(timeout, now) || now - last_work >= spin_ns)
+			return;
+	}
+}
+
+static __noinline int sleep_once(struct shim_endpoint *ep,
+				 struct timeout *timeout)
+{
+	int err = proto_arm(&ep->proto);
+
+	if (err || !cq_empty(&ep->cq))
+		return err == -EAGAIN ? 0 : err;
+	ep->spin_ns = ep->spin_ns >= 2 * SPIN_MIN_NS ? ep->spin_ns / 2 : 0;
+	ep->sleeps++;
+	err = proto_dispatch(&ep->proto, deadline_left_ms(timeout->deadline));
+	proto_progress(&ep->proto);
+	return err;
+}
+
+int shim_wait(struct shim_endpoint *ep, struct shim_completion *completions,
+	      unsigned int max, int timeout_ms)
+{
+	struct timeout timeout = { .ms = timeout_ms };
+	int err = poll_check(ep, completions, max);
+
+	if (unlikely(err))
+		return err;
+	proto_progress(&ep->proto);
+
+	while (cq_empty(&ep->cq) && timeout_ms) {
+		const uint64_t spin_ns = ep->sleeps % SLEEPS_PER_RETRY ?
+						 ep->spin_ns :
+						 SPIN_MAX_NS;
+
+		if (err)
+			return err;
+		if (spin_ns)
+			spin(ep, spin_ns, &timeout);
+		if (!cq_empty(&ep->cq) || timed_out(&timeout, clock_ns()))
+			break;
+		err = sleep_once(ep, &timeout);
+	}
+	return cq_read(&ep->cq, completions, max);
+}

@@ -1,0 +1,102 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Using an endpoint under another library's receive queue.
+ *
+ * The owner of a receive queue matches messages and completes receives. What
+ * feeds the queue is one of its feeders: an endpoint, or a transport of the
+ * owner's own. The owner makes one struct shim_feeder for each, and a message
+ * that had to be queued is started or discarded by the feeder that queued it.
+ * An endpoint's built-in queue works through this same contract.
+ *
+ * The owner calls shim_poll() on the endpoint for progress and for all other
+ * completions. Its callbacks run inside calls on the endpoint or its feeder,
+ * and must make no such call themselves.
+ */
+#ifndef SHIM_OWNER_H
+#define SHIM_OWNER_H
+
+#include <shim/message.h>
+
+SHIM_BEGIN_DECLS
+
+/**
+ * struct shim_target - where a message goes; the owner keeps it, and @iov,
+ *	until received()
+ * @iov: the buffer
+ * @iov_count: 0 to SHIM_IOV_MAX
+ * @kind: enum shim_mem_kind, if known
+ * @user_data: for shim_cancel() on the endpoint, once it has the target
+ */
+struct shim_target {
+	const struct iovec *iov;
+	uint32_t iov_count;
+	uint32_t kind;
+	void *user_data;
+};
+
+struct shim_feeder;
+
+/**
+ * struct shim_owner_ops - what a feeder asks of the owner
+ * @struct_size: see common.h
+ * @flags: zero
+ * @match: takes the oldest receive that fits, or returns NULL
+ * @queue: keeps a copy of the whole envelope and returns any non-NULL name for
+ *	it, or NULL if it cannot, which loses the sender its connection
+ * @withdraw: the queued message of that name will never come, because of the
+ *	positive errno @error. It is neither started nor discarded.
+ * @received: hands back a target, with @len bytes in it and @error as in a
+ *	completion
+ * @lost: no more messages will come from @peer. Those still queued are whole.
+ */
+struct shim_owner_ops {
+	uint32_t struct_size;
+	uint32_t flags;
+	struct shim_target *(*match)(struct shim_feeder *feeder,
+				     const struct shim_envelope *envelope);
+	void *(*queue)(struct shim_feeder *feeder,
+		       const struct shim_envelope *envelope);
+	void (*withdraw)(struct shim_feeder *feeder, void *queued, int error);
+	void (*received)(struct shim_feeder *feeder, struct shim_target *target,
+			 const struct shim_envelope *envelope, size_t len,
+			 int error);
+	void (*lost)(struct shim_feeder *feeder, shim_peer_t peer, int error);
+};
+
+/*
+ * What the owner asks of a feeder, once for each queued message: the _tag
+ * calls for tagged ones and the _msg calls for the others. A start leads to
+ * one received(), maybe before it returns.
+ */
+struct shim_feeder_ops {
+	void (*start_msg)(struct shim_feeder *feeder,
+			  const struct shim_envelope *envelope,
+			  struct shim_target *target);
+	void (*start_tag)(struct shim_feeder *feeder,
+			  const struct shim_envelope *envelope,
+			  struct shim_target *target);
+	void (*discard_msg)(struct shim_feeder *feeder,
+			    const struct shim_envelope *envelope);
+	void (*discard_tag)(struct shim_feeder *feeder,
+			    const struct shim_envelope *envelope);
+};
+
+/* The owner fills in the first two fields, and the feeder the last two. */
+struct shim_feeder {
+	const struct shim_owner_ops *owner_ops;
+	void *owner_data;
+	const struct shim_feeder_ops *ops;
+	void *data;
+};
+
+/*
+ * Makes @ep feed the caller's queue from now on; its own receive calls then
+ * give -EOPNOTSUPP. Gives -EBUSY once @ep has had a peer or a receive. @feeder
+ * must outlive @ep, whose close gives -EBUSY while a message of it is queued;
+ * shim_endpoint_shutdown() stops more from coming.
+ */
+int shim_endpoint_feed(struct shim_endpoint *ep, struct shim_feeder *feeder);
+
+SHIM_END_DECLS
+
+#endif

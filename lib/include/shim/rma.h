@@ -1,0 +1,137 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Reading, writing and updating a peer's memory. The peer's endpoint must make
+ * progress. Each operation completes when it has taken effect there. Atomics
+ * from one endpoint on one region take effect in order; nothing else is
+ * ordered until it completes.
+ *
+ * Errors in completions: ENOKEY, no such region, or it was closed; EACCES, the
+ * region does not allow it; ERANGE, the range is not inside the region.
+ */
+#ifndef SHIM_RMA_H
+#define SHIM_RMA_H
+
+#include <shim/mem.h>
+#include <shim/message.h>
+
+SHIM_BEGIN_DECLS
+
+/* Most bytes that one atomic operation updates. */
+#define SHIM_ATOMIC_MAX 2048
+
+struct shim_region;
+
+/* Use the key in the options, not a random one; -EEXIST if it is taken. */
+#define SHIM_REGION_FIXED_KEY (1u << 0)
+
+/**
+ * struct shim_region_opts - options of shim_region_open()
+ * @struct_size: see common.h
+ * @flags: SHIM_REGION_*
+ * @access: SHIM_ACCESS_* for peers; 0 for read and write
+ * @kind: enum shim_mem_kind, if known
+ * @key: with SHIM_REGION_FIXED_KEY, such as to open a region of another
+ *	endpoint on this one too
+ * @first_offset: the offset by which peers name the first byte
+ * @user_data: comes in SHIM_OP_REMOTE_WRITE completions
+ */
+struct shim_region_opts {
+	uint32_t struct_size;
+	uint32_t flags;
+	uint32_t access;
+	uint32_t kind;
+	uint64_t key;
+	uint64_t first_offset;
+	void *user_data;
+};
+
+int shim_region_open(struct shim_endpoint *ep, void *buf, size_t len,
+		     const struct shim_region_opts *opts,
+		     struct shim_region **region);
+
+/* A peer that has the key may use the region. */
+uint64_t shim_region_key(const struct shim_region *region);
+
+/* Once this returns, no remote access reaches the memory. Accepts NULL. */
+int shim_region_close(struct shim_region *region);
+
+/*
+ * @msg gives the peer, the local buffer and the user data, and may have
+ * SHIM_MSG_QUIET. A write may also have SHIM_MSG_INJECT, which frees the
+ * buffer on return, SHIM_MSG_CANCELABLE, and SHIM_MSG_DATA, which makes a
+ * SHIM_OP_REMOTE_WRITE completion at the peer.
+ */
+int shim_write(struct shim_endpoint *ep, const struct shim_msg *msg,
+	       uint64_t key, uint64_t offset);
+int shim_read(struct shim_endpoint *ep, const struct shim_msg *msg,
+	      uint64_t key, uint64_t offset);
+
+enum shim_atomic_type {
+	SHIM_TYPE_INT8,
+	SHIM_TYPE_UINT8,
+	SHIM_TYPE_INT16,
+	SHIM_TYPE_UINT16,
+	SHIM_TYPE_INT32,
+	SHIM_TYPE_UINT32,
+	SHIM_TYPE_INT64,
+	SHIM_TYPE_UINT64,
+	SHIM_TYPE_FLOAT,
+	SHIM_TYPE_DOUBLE,
+};
+
+enum shim_atomic_op {
+	/* Changes nothing, and needs no operand. */
+	SHIM_ATOMIC_READ,
+	SHIM_ATOMIC_WRITE,
+	SHIM_ATOMIC_MINIMUM,
+	SHIM_ATOMIC_MAXIMUM,
+	SHIM_ATOMIC_SUM,
+	SHIM_ATOMIC_PRODUCT,
+	SHIM_ATOMIC_LOGICAL_AND,
+	SHIM_ATOMIC_LOGICAL_OR,
+	SHIM_ATOMIC_LOGICAL_XOR,
+	/* Integers only. */
+	SHIM_ATOMIC_AND,
+	SHIM_ATOMIC_OR,
+	SHIM_ATOMIC_XOR,
+	/* Writes the operand's bits where compare has ones. Integers only. */
+	SHIM_ATOMIC_SWAP_MASKED,
+	/* Writes the operand if compare is ==, !=, <, <=, > or >= the target. */
+	SHIM_ATOMIC_SWAP_EQ,
+	SHIM_ATOMIC_SWAP_NE,
+	SHIM_ATOMIC_SWAP_LT,
+	SHIM_ATOMIC_SWAP_LE,
+	SHIM_ATOMIC_SWAP_GT,
+	SHIM_ATOMIC_SWAP_GE,
+};
+
+/**
+ * struct shim_atomic - an update of an array, element by element
+ * @struct_size: see common.h
+ * @op: enum shim_atomic_op
+ * @type: enum shim_atomic_type
+ * @count: elements, at least 1
+ * @operand: @count elements; free on return
+ * @compare: likewise, for SHIM_ATOMIC_SWAP_*
+ */
+struct shim_atomic {
+	uint32_t struct_size;
+	uint32_t op;
+	uint32_t type;
+	uint32_t count;
+	const void *operand;
+	const void *compare;
+};
+
+/*
+ * The old values go to the buffer in @msg, which is as long as the array, or
+ * empty. @msg may have SHIM_MSG_QUIET and SHIM_MSG_DATA. An aligned element in
+ * memory that the CPU reaches is updated with an atomic instruction; any other
+ * is atomic only against operations through the same endpoint.
+ */
+int shim_atomic(struct shim_endpoint *ep, const struct shim_msg *msg,
+		uint64_t key, uint64_t offset, const struct shim_atomic *atomic);
+
+SHIM_END_DECLS
+
+#endif

@@ -1,0 +1,197 @@
+// SPDX-License-Identifier: MIT
+#include "path/handshake.h"
+
+#include <string.h>
+
+#include "base/clock.h"
+
+#define GREETING_MAGIC 0x4d494853 /* "SHIM" */
+/* A real caller that is pushed out just calls again. */
+#define STRANGERS_MAX 256
+#define ERRNO_MAX 4095
+
+_Static_assert(sizeof(struct greeting) == 56, "greeting layout");
+
+static struct greeting greeting_of(enum greeting_step step)
+{
+	return (struct greeting){
+		.magic = GREETING_MAGIC,
+		.version = WIRE_VERSION,
+		.step = step,
+	};
+}
+
+static void start(struct handshake *shake, struct link *link,
+		  const struct address *listener, enum greeting_step expect)
+{
+	*shake = (struct handshake){
+		.expect = expect,
+		.link = link,
+		.transcript.listener_id = address_id(listener),
+		.transcript.path = link->ops->id,
+	};
+	memcpy(shake->secret, listener->secret, SECRET_SIZE);
+	list_init(&shake->stranger);
+}
+
+int handshake_call(struct handshake *shake, struct link *link,
+		   const struct address *listener, struct greeting *hello)
+{
+	int err;
+
+	start(shake, link, listener, GREETING_CHALLENGE);
+	*hello = greeting_of(GREETING_HELLO);
+	hello->id = address_id(&link->host->address);
+	err = random_fill(hello->nonce, SECRET_SIZE);
+
+	shake->transcript.caller_id = hello->id;
+	memcpy(shake->transcript.caller_nonce, hello->nonce, SECRET_SIZE);
+	return err;
+}
+
+static struct handshake *oldest_stranger(struct path_host *host)
+{
+	return list_first_entry(&host->strangers, struct handshake, stranger);
+}
+
+static void drop_oldest_stranger(struct path_host *host)
+{
+	struct link *link = oldest_stranger(host)->link;
+
+	link->ops->disconnect(link);
+}
+
+void handshake_listen(struct handshake *shake, struct link *link)
+{
+	struct path_host *host = link->host;
+
+	if (host->stranger_count == STRANGERS_MAX)
+		drop_oldest_stranger(host);
+	start(shake, link, &host->address, GREETING_HELLO);
+	shake->deadline = clock_ns() + host->connect_timeout_ns;
+	list_add_tail(&shake->stranger, &host->strangers);
+	host->stranger_count++;
+}
+
+void handshake_end(struct handshake *shake)
+{
+	if (!shake->link || list_empty(&shake->stranger))
+		return;
+	list_del_init(&shake->stranger);
+	shake->link->host->stranger_count--;
+}
+
+void handshake_expire(struct path_host *host, uint64_t now)
+{
+	while (host->stranger_count && oldest_stranger(host)->deadline <= now)
+		drop_oldest_stranger(host);
+}
+
+/* The step is part of the proof, so one side's is of no use to the other. */
+static void prove(struct handshake *shake, enum greeting_step step,
+		  uint8_t proof[SECRET_SIZE])
+{
+	shake->transcript.step = step;
+	secret_mac(shake->secret, &shake->transcript, sizeof(shake->transcript),
+		   proof);
+}
+
+static int check_proof(struct handshake *shake, const struct greeting *greeting)
+{
+	uint8_t proof[SECRET_SIZE];
+
+	prove(shake, greeting->step, proof);
+	if (!secret_equal(proof, greeting->proof))
+		return fail(EACCES,
+			    "the other end does not know the address's secret; the address is wrong or out of date");
+	return 0;
+}
+
+static int on_hello(struct handshake *shake, const struct greeting *hello,
+		    struct greeting *challenge)
+{
+	int err = random_fill(shake->transcript.listener_nonce, SECRET_SIZE);
+
+	if (err)
+		return err;
+	shake->transcript.caller_id = hello->id;
+	memcpy(shake->transcript.caller_nonce, hello->nonce, SECRET_SIZE);
+
+	*challenge = greeting_of(GREETING_CHALLENGE);
+	memcpy(challenge->nonce, shake->transcript.listener_nonce, SECRET_SIZE);
+	prove(shake, GREETING_CHALLENGE, challenge->proof);
+	shake->expect = GREETING_RESPONSE;
+	return 0;
+}
+
+static int on_challenge(struct handshake *shake,
+			const struct greeting *challenge,
+			struct greeting *response)
+{
+	int err;
+
+	memcpy(shake->transcript.listener_nonce, challenge->nonce, SECRET_SIZE);
+	err = check_proof(shake, challenge);
+	if (err)
+		return err;
+
+	*response = greeting_of(GREETING_RESPONSE);
+	prove(shake, GREETING_RESPONSE, response->proof);
+	shake->expect = GREETING_VERDICT;
+	return 0;
+}
+
+static int on_verdict(struct handshake *shake, const struct greeting *verdict)
+{
+	int error = verdict->error > ERRNO_MAX ? EPROTO : (int)verdict->error;
+
+	if (error)
+		return fail(error, "the peer refused the connection: %s",
+			    error_name(error));
+	shake->expect = 0;
+	return 0;
+}
+
+int handshake_receive(struct handshake *shake, const struct greeting *greeting,
+		      struct greeting *reply)
+{
+	*reply = (struct greeting){};
+	if (greeting->magic != GREETING_MAGIC)
+		return fail(EPROTO,
+			    "the other end is not libshim, or has another byte order");
+	if (greeting->version != WIRE_VERSION) {
+		/* Any greeting of ours tells the caller our version. */
+		if (shake->expect == GREETING_HELLO)
+			*reply = greeting_of(GREETING_CHALLENGE);
+		return fail(EPROTONOSUPPORT,
+			    "the peer speaks wire version %u, and this libshim version %u; upgrade the older",
+			    greeting->version, WIRE_VERSION);
+	}
+	if (greeting->step != shake->expect)
+		return fail(EPROTO, "the peer broke the order of the handshake");
+
+	switch (shake->expect) {
+	case GREETING_HELLO:
+		return on_hello(shake, greeting, reply);
+	case GREETING_CHALLENGE:
+		return on_challenge(shake, greeting, reply);
+	case GREETING_RESPONSE:
+		return check_proof(shake, greeting);
+	default:
+		return on_verdict(shake, greeting);
+	}
+}
+
+int handshake_admit(struct handshake *shake, int err, struct greeting *verdict)
+{
+	struct link *link = shake->link;
+
+	handshake_end(shake);
+	if (!err)
+		err = link->host->up->admit(link, shake->transcript.caller_id);
+	if (!err)
+		shake->expect = 0;
+	*verdict = greeting_of(GREETING_VERDICT);
+	verdict->error = -err;
+	return err;
+}

@@ -1,0 +1,83 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Both ends of a new link prove that they know the listener's secret, without
+ * sending it:
+ *
+ *	caller				listener
+ *	HELLO (id, nonce)	->
+ *				<-	CHALLENGE (nonce, proof)
+ *	RESPONSE (proof)	->
+ *				<-	VERDICT (error)
+ *
+ * The path carries the greetings; this file makes and checks them.
+ */
+#ifndef SHIM_PATH_HANDSHAKE_H
+#define SHIM_PATH_HANDSHAKE_H
+
+#include "path/path.h"
+
+/* Covers the greetings, the rings and the frames. */
+#define WIRE_VERSION 1
+
+enum greeting_step {
+	GREETING_HELLO = 1,
+	GREETING_CHALLENGE,
+	GREETING_RESPONSE,
+	GREETING_VERDICT,
+};
+
+/* In the sender's byte order, which @magic shows. */
+struct greeting {
+	uint32_t magic;
+	uint16_t version;
+	uint16_t step;
+	uint64_t id;
+	uint8_t nonce[SECRET_SIZE];
+	uint8_t proof[SECRET_SIZE];
+	uint32_t error;
+	uint32_t reserved;
+};
+
+struct handshake {
+	/* The greeting that comes next, or 0 when all have passed. */
+	enum greeting_step expect;
+	uint8_t secret[SECRET_SIZE];
+	/* What the proofs cover. */
+	struct {
+		uint64_t caller_id;
+		uint64_t listener_id;
+		uint8_t caller_nonce[SECRET_SIZE];
+		uint8_t listener_nonce[SECRET_SIZE];
+		uint32_t path;
+		uint32_t step;
+	} transcript;
+	struct link *link;
+	/* In host->strangers, for an incoming link that is not yet proved. */
+	struct list stranger;
+	uint64_t deadline;
+};
+
+/* Starts the caller's side, and makes its HELLO. */
+int handshake_call(struct handshake *shake, struct link *link,
+		   const struct address *listener, struct greeting *hello);
+
+/* Starts the listener's side. May disconnect the oldest stranger. */
+void handshake_listen(struct handshake *shake, struct link *link);
+
+/*
+ * Checks the next greeting. Send @reply if its step is set, also on failure.
+ * A good RESPONSE leaves the reply to handshake_admit().
+ */
+int handshake_receive(struct handshake *shake, const struct greeting *greeting,
+		      struct greeting *reply);
+
+/* Offers the link to the protocol, unless the path failed with @err. */
+int handshake_admit(struct handshake *shake, int err, struct greeting *verdict);
+
+/* Call before freeing a link whose handshake was started. */
+void handshake_end(struct handshake *shake);
+
+/* Disconnects the strangers whose deadline is @now or earlier. */
+void handshake_expire(struct path_host *host, uint64_t now);
+
+#endif

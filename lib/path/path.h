@@ -1,0 +1,126 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * What a path does for the protocols above it: connect, move frames in order,
+ * and report a dead peer. It does not look inside frames.
+ *
+ * A path makes upcalls only from poll(), tick() and its watches, never from
+ * send(), connect() or disconnect(). An upcall may send on any link, but
+ * disconnects none except where it says so.
+ */
+#ifndef SHIM_PATH_PATH_H
+#define SHIM_PATH_PATH_H
+
+#include <stdatomic.h>
+
+#include "base/context.h"
+#include "base/list.h"
+#include "base/loop.h"
+#include "path/address.h"
+
+/* Every link takes frames with this much payload. */
+#define LINK_FRAME_MIN (8 * KIB)
+#define LINK_LEASES 256
+
+struct frame {
+	uint8_t type;
+	uint8_t flags;
+	/* Bytes of payload. */
+	uint32_t len;
+	uint64_t arg[3];
+};
+
+/* One connection. A path embeds it in its own. */
+struct link {
+	const struct path_ops *ops;
+	struct path_host *host;
+	/* The protocol's, and NULL until it connects or admits the link. */
+	void *user;
+	/* Most payload for a message in one frame, and for a piece of one. */
+	uint32_t message_max;
+	uint32_t piece_max;
+	/*
+	 * LINK_LEASES words each way that both ends can reach, or NULL if the
+	 * path has no shared memory.
+	 */
+	_Atomic uint64_t *leases_out;
+	_Atomic uint64_t *leases_in;
+};
+
+struct path_upcalls {
+	/*
+	 * Endpoint @id has proved the secret on an incoming link. Returns 0 to
+	 * take it, and -EAGAIN if another link to @id wins. May disconnect a
+	 * link that is still connecting.
+	 */
+	int (*admit)(struct link *link, uint64_t id);
+	/* A connecting or admitted link can now send. */
+	void (*connected)(struct link *link);
+	/*
+	 * @payload is valid during the call, and the peer may be changing it.
+	 * On an error, the path calls lost().
+	 */
+	int (*deliver)(struct link *link, const struct frame *frame,
+		       const void *payload);
+	/*
+	 * The link has ended and all that arrived was delivered. The cause is
+	 * in shim_last_error(); -EAGAIN while connecting asks for another try.
+	 * The call disconnects this link.
+	 */
+	void (*lost)(struct link *link, int err);
+};
+
+/* What the paths of one endpoint share. */
+struct path_host {
+	struct shim_context *ctx;
+	const struct path_upcalls *up;
+	struct address address;
+	uint64_t connect_timeout_ns;
+	/* Incoming links that have yet to prove the secret, oldest first. */
+	struct list strangers;
+	unsigned int stranger_count;
+	/* Set before arm(). A path clears it if sleeping would be wrong. */
+	bool armed;
+	struct loop loop;
+};
+
+/* One path's state in one endpoint. A path embeds it in its own. */
+struct path {
+	const struct path_ops *ops;
+	struct path_host *host;
+};
+
+struct path_ops {
+	enum shim_path id;
+	/* What shim_path_support() says of it when it works. */
+	const char *summary;
+
+	/* Starts to listen, and adds what peers need to @host->address. */
+	int (*open)(struct path_host *host, struct path **path);
+	/* No link is left by now. */
+	void (*close)(struct path *path);
+
+	/* Starts to connect. -EAGAIN asks for another try. */
+	int (*connect)(struct path *path, const struct address *address,
+		       struct link **link);
+	/* Frees a link at any stage. What was sent still arrives. */
+	void (*disconnect)(struct link *link);
+
+	/* Copies the whole frame, or gives -EAGAIN until there is room. */
+	int (*send)(struct link *link, const struct frame *frame,
+		    const void *payload);
+
+	/* Delivers a bounded batch, and returns whether there was any. */
+	bool (*poll)(struct path *path);
+	/*
+	 * Makes sure that a frame, or room for one that was refused, makes the
+	 * loop readable unless the next poll() or send() already finds it.
+	 * Returns whether tick() has work even if nothing else happens.
+	 */
+	bool (*arm)(struct path *path);
+	/* Housekeeping, a few times a second or more. */
+	void (*tick)(struct path *path, uint64_t now);
+};
+
+extern const struct path_ops shm_path_ops;
+
+#endif

@@ -1,0 +1,320 @@
+// SPDX-License-Identifier: MIT
+/*
+ * A link's life. The caller makes the segment and sends it, with its knock,
+ * beside its RESPONSE. The listener's knock comes with the VERDICT.
+ */
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "base/memfd.h"
+#include "path/shm/shm.h"
+
+#define CALLER 0
+#define LISTENER 1
+/* Most callers per event, so that a flood stalls nobody. */
+#define ACCEPT_BATCH 64
+
+static void socket_ready(struct watch *watch, uint32_t events);
+
+static struct unix_name socket_name(const struct address *address)
+{
+	return unix_name("shm", address->id, sizeof(address->id));
+}
+
+/* Takes over @sock, which is -1 for a link to ourselves. */
+static int link_new(struct shm_path *path, int sock, struct shm_link **out)
+{
+	struct shm_link *link = calloc(1, sizeof(*link));
+	int err = 0;
+
+	if (!link) {
+		fd_close(sock);
+		return fail_no_memory();
+	}
+	link->link = (struct link){
+		.ops = &shm_path_ops,
+		.host = path->path.host,
+		.message_max = LINK_FRAME_MIN,
+		.piece_max = SHM_PIECE_MAX,
+	};
+	link->path = path;
+	link->socket = (struct watch){ .fd = sock, .ready = socket_ready };
+	list_init(&link->active);
+	list_init(&link->trimmable);
+
+	if (sock >= 0)
+		err = loop_add(&link->link.host->loop, &link->socket,
+			       EPOLLIN | EPOLLRDHUP);
+	if (err)
+		shm_disconnect(&link->link);
+	else
+		*out = link;
+	return err;
+}
+
+void shm_disconnect(struct link *base)
+{
+	struct shm_link *link = shm_link_of(base);
+
+	if (link->path->new_loopback == link)
+		link->path->new_loopback = NULL;
+	handshake_end(&link->handshake);
+	list_del(&link->active);
+	list_del(&link->trimmable);
+	loop_remove(&base->host->loop, &link->socket);
+	fd_close(link->socket.fd);
+	if (link->segment)
+		munmap(link->segment, sizeof(*link->segment));
+	if (link->their_knock)
+		munmap(link->their_knock, sizeof(*link->their_knock));
+	free(link);
+}
+
+void shm_link_fail(struct shm_link *link, int err)
+{
+	if (link->link.user)
+		link->link.host->up->lost(&link->link, err);
+	else
+		shm_disconnect(&link->link);
+}
+
+static int map_segment(struct shm_link *link, int fd, int our_side,
+		       int their_side)
+{
+	int err = memfd_map(fd, sizeof(*link->segment), PROT_READ | PROT_WRITE,
+			    (void **)&link->segment);
+
+	if (!err)
+		shm_ring_attach(link, our_side, their_side);
+	return err;
+}
+
+/* Returns the new segment's descriptor. */
+static int make_segment(struct shm_link *link, int their_side)
+{
+	int fd = memfd_new("hmem-shim-rings", sizeof(*link->segment));
+	int err = fd < 0 ? fd : map_segment(link, fd, CALLER, their_side);
+
+	if (err)
+		fd_close(fd);
+	return err ?: fd;
+}
+
+static int map_knock(struct shm_link *link, int fd)
+{
+	return memfd_map(fd, sizeof(*link->their_knock), PROT_READ | PROT_WRITE,
+			 (void **)&link->their_knock);
+}
+
+static int greet(struct shm_link *link, const struct greeting *greeting,
+		 const int *fds, unsigned int fd_count)
+{
+	return unix_send(link->socket.fd, greeting, sizeof(*greeting), fds,
+			 fd_count);
+}
+
+static int respond(struct shm_link *link, const struct greeting *response)
+{
+	const int fds[] = { make_segment(link, LISTENER),
+			    link->path->knock_fd };
+	int err = fds[0] < 0 ? fds[0] : greet(link, response, fds, 2);
+
+	fd_close(fds[0]);
+	return err;
+}
+
+static int admit(struct shm_link *link, const int fds[2])
+{
+	int err = map_segment(link, fds[0], LISTENER, CALLER) ?:
+			  map_knock(link, fds[1]);
+	struct greeting verdict;
+
+	err = handshake_admit(&link->handshake, err, &verdict);
+	if (!err)
+		return greet(link, &verdict, &link->path->knock_fd, 1);
+	greet(link, &verdict, NULL, 0);
+	return err;
+}
+
+/* A descriptor that did not come is -1, which no mapping accepts. */
+static int on_greeting(struct shm_link *link, const struct greeting *greeting,
+		       const int fds[2])
+{
+	struct greeting reply;
+	int err = handshake_receive(&link->handshake, greeting, &reply);
+
+	if (err) {
+		if (reply.step)
+			greet(link, &reply, NULL, 0);
+		return err;
+	}
+	switch (greeting->step) {
+	case GREETING_HELLO:
+		return greet(link, &reply, NULL, 0);
+	case GREETING_CHALLENGE:
+		return respond(link, &reply);
+	case GREETING_RESPONSE:
+		return admit(link, fds);
+	default:
+		return map_knock(link, fds[0]);
+	}
+}
+
+static int continue_handshake(struct shm_link *link)
+{
+	struct greeting greeting = {};
+	int fds[] = { -1, -1 }, err;
+	unsigned int fd_count = ARRAY_SIZE(fds);
+	ssize_t len = unix_recv(link->socket.fd, &greeting, sizeof(greeting),
+				fds, &fd_count);
+
+	if (len == -EAGAIN)
+		return 0;
+	err = len < 0 ? (int)len : on_greeting(link, &greeting, fds);
+	fd_close(fds[0]);
+	fd_close(fds[1]);
+
+	/* Another call tells a busy listener from one that is gone. */
+	if (err == -ECONNRESET || err == -ETOOMANYREFS)
+		return -EAGAIN;
+	if (!err && !link->handshake.expect) {
+		shm_activate(link);
+		link->link.host->up->connected(&link->link);
+	}
+	return err;
+}
+
+static int answer_bell(struct shm_link *link, uint32_t events)
+{
+	char stroke;
+
+	if (events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR))
+		return shm_ring_drain(link) ?:
+			       fail(ECONNRESET,
+				    "the peer has exited or closed its endpoint");
+
+	/* One stroke per arming is the rule; any more raise another event. */
+	unix_recv(link->socket.fd, &stroke, 1, NULL, NULL);
+	shm_activate(link);
+	return 0;
+}
+
+static void socket_ready(struct watch *watch, uint32_t events)
+{
+	struct shm_link *link = container_of(watch, struct shm_link, socket);
+	int err = link->handshake.expect ? continue_handshake(link) :
+					   answer_bell(link, events);
+
+	if (err)
+		shm_link_fail(link, err);
+}
+
+static int connect_to_self(struct shm_link *link)
+{
+	int fd = make_segment(link, CALLER);
+
+	if (fd < 0)
+		return fd;
+	fd_close(fd);
+	shm_activate(link);
+	link->path->new_loopback = link;
+	return 0;
+}
+
+static int say_hello(struct shm_link *link, const struct address *address)
+{
+	struct greeting hello;
+	int err = handshake_call(&link->handshake, &link->link, address,
+				 &hello) ?:
+			  greet(link, &hello, NULL, 0);
+
+	return err == -ECONNRESET ? -EAGAIN : err;
+}
+
+int shm_connect(struct path *path, const struct address *address,
+		struct link **out)
+{
+	const struct path_host *host = path->host;
+	const bool to_self = address_id(address) == address_id(&host->address);
+	struct shm_link *link;
+	int sock = -1, err;
+
+	if (!address_may_be_local(&host->address, address))
+		return fail(EHOSTUNREACH, "the peer is on another host");
+	if (!to_self) {
+		sock = unix_connect(&host->ctx->settings, socket_name(address));
+		if (sock < 0)
+			return sock;
+	}
+	err = link_new(shm_path_of(path), sock, &link);
+	if (err)
+		return err;
+
+	err = to_self ? connect_to_self(link) : say_hello(link, address);
+	if (err)
+		shm_disconnect(&link->link);
+	else
+		*out = &link->link;
+	return err;
+}
+
+static void door_ready(struct watch *watch, uint32_t events)
+{
+	struct shm_path *path =
+		container_of(watch, struct shm_door, watch)->path;
+
+	(void)events;
+	for (int i = 0; i < ACCEPT_BATCH; i++) {
+		int sock = unix_accept(watch->fd);
+		struct shm_link *link;
+
+		if (sock == -EAGAIN)
+			return;
+		if (sock < 0 || link_new(path, sock, &link)) {
+			log_line(&path->path.host->ctx->settings, LOG_WARN,
+				 "shm: %s", shim_last_error());
+			break;
+		}
+		handshake_listen(&link->handshake, &link->link);
+	}
+	path->accept_again = true;
+}
+
+void shm_accept_all(struct shm_path *path)
+{
+	path->accept_again = false;
+	for (size_t i = 0; i < ARRAY_SIZE(path->doors); i++)
+		if (path->doors[i].watch.fd >= 0)
+			door_ready(&path->doors[i].watch, EPOLLIN);
+}
+
+int shm_listen(struct shm_path *path)
+{
+	struct path_host *host = path->path.host;
+	int err = unix_listen(&path->listener, &host->ctx->settings,
+			      socket_name(&host->address));
+
+	for (size_t i = 0; i < ARRAY_SIZE(path->doors); i++) {
+		struct shm_door *door = &path->doors[i];
+
+		door->path = path;
+		door->watch.fd = path->listener.fds[i];
+		door->watch.ready = door_ready;
+		/* Edge-triggered: with no descriptor to spare, it would spin. */
+		if (!err && door->watch.fd >= 0)
+			err = loop_add(&host->loop, &door->watch,
+				       EPOLLIN | EPOLLET);
+	}
+	if (err)
+		shm_unlisten(path);
+	return err;
+}
+
+void shm_unlisten(struct shm_path *path)
+{
+	struct path_host *host = path->path.host;
+
+	for (size_t i = 0; i < ARRAY_SIZE(path->doors); i++)
+		loop_remove(&host->loop, &path->doors[i].watch);
+	unix_unlisten(&path->listener, &host->ctx->settings);
+}

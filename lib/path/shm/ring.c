@@ -1,0 +1,236 @@
+// SPDX-License-Identifier: MIT
+/* Producing and consuming frames. */
+#include <sys/mman.h>
+
+#include "base/clock.h"
+#include "base/copy.h"
+#include "path/shm/shm.h"
+
+/*
+ * Reporting what was consumed moves a cache line, so it waits for this much.
+ * A slot weighs so that a quarter of the ring reaches it too.
+ */
+#define REPORT_BYTES (32 * KIB)
+#define SLOT_WEIGHT (REPORT_BYTES / (SHM_SLOTS / 4))
+/* Most frames from one link before the others get their turn. */
+#define POLL_BATCH 64
+#define TRIM_AFTER_NS NS_PER_S
+
+_Static_assert(REPORT_BYTES + 4 * SHM_PIECE_MAX <= SHM_HEAP_SIZE,
+	       "a full heap must make its consumer report");
+
+void shm_ring_attach(struct shm_link *link, int our_side, int their_side)
+{
+	struct shm_segment *segment = link->segment;
+
+	link->tx.slots = segment->slots[our_side];
+	link->tx.heap = segment->heaps[our_side];
+	link->rx.slots = segment->slots[their_side];
+	link->rx.heap = segment->heaps[their_side];
+	link->ours = &segment->signals[our_side];
+	link->theirs = &segment->signals[their_side];
+	link->link.leases_out = segment->leases[our_side];
+	link->link.leases_in = segment->leases[their_side];
+}
+
+/* A false count from the peer stalls only this link. */
+bool shm_ring_reclaim(struct shm_link *link)
+{
+	struct shm_producer *tx = &link->tx;
+	uint32_t consumed = atomic_load_explicit(&link->theirs->consumed,
+						 memory_order_acquire);
+
+	if (consumed - tx->consumed - 1 >= tx->sent - tx->consumed)
+		return false;
+	tx->consumed = consumed;
+	tx->heap_tail = link->heap_ends[(consumed - 1) % SHM_SLOTS];
+	tx->blocked = false;
+	return true;
+}
+
+static __noinline int refuse(struct shm_link *link)
+{
+	/* The bell was armed for frames alone. */
+	if (!link->tx.blocked)
+		link->link.host->armed = false;
+	link->tx.blocked = true;
+	shm_activate(link);
+	return -EAGAIN;
+}
+
+static inline void publish(struct shm_link *link, struct shm_slot *slot,
+			   const struct frame *frame)
+{
+	struct shm_producer *tx = &link->tx;
+
+	slot->type = frame->type;
+	slot->flags = frame->flags;
+	slot->len = frame->len;
+	slot->arg[0] = frame->arg[0];
+	slot->arg[1] = frame->arg[1];
+	slot->arg[2] = frame->arg[2];
+	atomic_store_explicit(&slot->stamp, (uint16_t)(tx->sent + 1),
+			      memory_order_release);
+
+	link->heap_ends[tx->sent++ % SHM_SLOTS] = tx->heap_head;
+	shm_notify(link, SHM_BELL_ARMED);
+}
+
+static __noinline int send_through_heap(struct shm_link *link,
+					struct shm_slot *slot,
+					const struct frame *frame,
+					const void *payload)
+{
+	struct shm_producer *tx = &link->tx;
+	const uint32_t size = align_up(frame->len, CACHE_LINE);
+	uint32_t start = tx->heap_head;
+
+	/* A payload is never split over the heap's end. */
+	if (start % SHM_HEAP_SIZE + size > SHM_HEAP_SIZE)
+		start = align_up(start, SHM_HEAP_SIZE);
+	while (start + size - tx->heap_tail > SHM_HEAP_SIZE)
+		if (!shm_ring_reclaim(link))
+			return refuse(link);
+
+	memcpy(tx->heap + start % SHM_HEAP_SIZE, payload, frame->len);
+	tx->heap_head = start + size;
+	slot->offset = start % SHM_HEAP_SIZE;
+	publish(link, slot, frame);
+
+	if (unlikely(list_empty(&link->trimmable)))
+		list_add_tail(&link->trimmable, &link->path->trimmable);
+	return 0;
+}
+
+int shm_send(struct link *base, const struct frame *frame, const void *payload)
+{
+	struct shm_link *link = shm_link_of(base);
+	struct shm_producer *tx = &link->tx;
+	struct shm_slot *slot = &tx->slots[tx->sent % SHM_SLOTS];
+
+	if (unlikely(tx->sent - tx->consumed == SHM_SLOTS) && !shm_ring_reclaim(link))
+		return refuse(link);
+	if (frame->len > SHM_INLINE_MAX)
+		return send_through_heap(link, slot, frame, payload);
+
+	copy_bytes(slot->payload, payload, frame->len);
+	publish(link, slot, frame);
+	return 0;
+}
+
+void shm_ring_report(struct shm_link *link)
+{
+	if (!link->rx.unreported)
+		return;
+	link->rx.unreported = 0;
+	atomic_store_explicit(&link->ours->consumed, link->rx.received,
+			      memory_order_release);
+	shm_notify(link, SHM_BELL_ARMED_FOR_ROOM);
+}
+
+static inline int consume(struct shm_link *link)
+{
+	struct shm_consumer *rx = &link->rx;
+	/* Volatile, so that what was checked is not read again. */
+	const volatile struct shm_slot *slot =
+		&rx->slots[rx->received % SHM_SLOTS];
+	const struct frame frame = {
+		.type = slot->type,
+		.flags = slot->flags,
+		.len = slot->len,
+		.arg = { slot->arg[0], slot->arg[1], slot->arg[2] },
+	};
+	const void *payload = (const void *)slot->payload;
+	int err;
+
+	if (frame.len > SHM_INLINE_MAX) {
+		uint32_t offset = slot->offset;
+
+		if (frame.len > SHM_PIECE_MAX ||
+		    !range_fits(offset, frame.len, SHM_HEAP_SIZE))
+			return fail(EPROTO,
+				    "the peer sent a frame that lies outside its ring");
+		payload = rx->heap + offset;
+	}
+	err = link->link.host->up->deliver(&link->link, &frame, payload);
+
+	rx->received++;
+	rx->unreported += SLOT_WEIGHT + frame.len;
+	if (rx->unreported >= REPORT_BYTES)
+		shm_ring_report(link);
+	return err;
+}
+
+/* Consumes the frame that is pending, and up to @limit in all. */
+static int consume_batch(struct shm_link *link, unsigned int limit)
+{
+	int err;
+
+	do {
+		err = consume(link);
+	} while (!err && --limit && shm_ring_pending(link));
+	return err;
+}
+
+int shm_ring_drain(struct shm_link *link)
+{
+	return shm_ring_pending(link) ? consume_batch(link, SHM_SLOTS) : 0;
+}
+
+static __noinline void answer_knock(struct shm_path *path)
+{
+	struct shm_link *loopback = path->new_loopback;
+
+	/* Acquire: the socket is readable before its writer knocks. */
+	atomic_exchange_explicit(&path->knock->knocked, 0, memory_order_acquire);
+	path->new_loopback = NULL;
+	if (loopback)
+		path->path.host->up->connected(&loopback->link);
+	loop_run(&path->path.host->loop, 0);
+}
+
+bool shm_poll(struct path *base)
+{
+	struct shm_path *path = shm_path_of(base);
+	bool worked = false;
+
+	if (unlikely(atomic_load_explicit(&path->knock->knocked,
+					  memory_order_relaxed) ||
+		     path->new_loopback)) {
+		answer_knock(path);
+		worked = true;
+	}
+
+	list_for_each_safe(pos, &path->active) {
+		struct shm_link *link =
+			container_of(pos, struct shm_link, active);
+		int err;
+
+		if (!shm_ring_pending(link))
+			continue;
+		worked = true;
+		err = consume_batch(link, POLL_BATCH);
+		if (unlikely(err))
+			shm_link_fail(link, err);
+	}
+	return worked;
+}
+
+void shm_ring_trim(struct shm_link *link, uint64_t now)
+{
+	struct shm_producer *tx = &link->tx;
+
+	if (link->heap_head_seen != tx->heap_head) {
+		link->heap_head_seen = tx->heap_head;
+		link->heap_idle_since = now;
+	}
+	if (now - link->heap_idle_since < TRIM_AFTER_NS)
+		return;
+
+	link->heap_idle_since = now;
+	shm_ring_reclaim(link);
+	if (tx->heap_tail != tx->heap_head)
+		return;
+	madvise(tx->heap, SHM_HEAP_SIZE, MADV_REMOVE);
+	list_del_init(&link->trimmable);
+}

@@ -1,0 +1,79 @@
+// SPDX-License-Identifier: MIT
+/* The shm path's state in an endpoint, and its operations. */
+#include "path/shm/shm.h"
+
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "base/memfd.h"
+
+static int shm_path_open(struct path_host *host, struct path **out)
+{
+	struct shm_path *path = calloc(1, sizeof(*path));
+	int err;
+
+	if (!path)
+		return fail_no_memory();
+	path->path = (struct path){ .ops = &shm_path_ops, .host = host };
+	list_init(&path->active);
+	list_init(&path->trimmable);
+	shm_wake_init(path);
+
+	path->knock_fd = memfd_new("hmem-shim-knock", sizeof(*path->knock));
+	if (path->knock_fd < 0) {
+		err = path->knock_fd;
+		goto free_path;
+	}
+	err = memfd_map(path->knock_fd, sizeof(*path->knock),
+			PROT_READ | PROT_WRITE, (void **)&path->knock);
+	if (err)
+		goto close_knock;
+	err = shm_listen(path);
+	if (err)
+		goto unmap_knock;
+
+	*out = &path->path;
+	return 0;
+
+unmap_knock:
+	munmap(path->knock, sizeof(*path->knock));
+close_knock:
+	fd_close(path->knock_fd);
+free_path:
+	free(path);
+	return err;
+}
+
+static void shm_path_close(struct path *base)
+{
+	struct shm_path *path = shm_path_of(base);
+
+	shm_unlisten(path);
+	munmap(path->knock, sizeof(*path->knock));
+	fd_close(path->knock_fd);
+	free(path);
+}
+
+static void shm_tick(struct path *base, uint64_t now)
+{
+	struct shm_path *path = shm_path_of(base);
+
+	if (path->accept_again)
+		shm_accept_all(path);
+	shm_review_links(path);
+	list_for_each_safe(pos, &path->trimmable)
+		shm_ring_trim(container_of(pos, struct shm_link, trimmable), now);
+}
+
+const struct path_ops shm_path_ops = {
+	.id = SHIM_PATH_SHM,
+	.summary = "rings in shared memory, set up over a Unix socket",
+	.open = shm_path_open,
+	.close = shm_path_close,
+	.connect = shm_connect,
+	.disconnect = shm_disconnect,
+	.send = shm_send,
+	.poll = shm_poll,
+	.arm = shm_arm,
+	.tick = shm_tick,
+};

@@ -1,0 +1,146 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The shm path. A pair of endpoints has one Unix socket, which carries the
+ * handshake and the segment, wakes a sleeper and reports death.
+ */
+#ifndef SHIM_PATH_SHM_SHM_H
+#define SHIM_PATH_SHM_SHM_H
+
+#include "base/unix.h"
+#include "path/handshake.h"
+#include "path/shm/layout.h"
+
+/* Counts of frames and of heap bytes run freely, and wrap. */
+struct shm_producer {
+	struct shm_slot *slots;
+	uint8_t *heap;
+	uint32_t sent;
+	uint32_t heap_head;
+	/* Our last reading of the peer's count, and the heap that it frees. */
+	uint32_t consumed;
+	uint32_t heap_tail;
+	/* A send was refused, and the peer has made no room since. */
+	bool blocked;
+};
+
+struct shm_consumer {
+	const struct shm_slot *slots;
+	const uint8_t *heap;
+	uint32_t received;
+	/* What was consumed but not yet reported, weighed in bytes. */
+	uint32_t unreported;
+};
+
+struct shm_link {
+	struct link link;
+	struct shm_producer tx;
+	struct shm_consumer rx;
+	struct shm_signals *ours;
+	struct shm_signals *theirs;
+	/* In path->active. The bell of a link that is not, is armed. */
+	struct list active;
+	struct shm_path *path;
+	/* Our bell was set to SHM_BELL_POLLED. */
+	bool polled;
+	/* Frames both ways at the last tick. */
+	uint32_t traffic_seen;
+
+	/* In path->trimmable while the heap holds pages. */
+	struct list trimmable;
+	uint32_t heap_head_seen;
+	uint64_t heap_idle_since;
+
+	/* Has no descriptor on an endpoint's link to itself. */
+	struct watch socket;
+	struct shm_segment *segment;
+	struct shm_knock *their_knock;
+	struct handshake handshake;
+	/* tx.heap_head after each frame in flight. */
+	uint32_t heap_ends[SHM_SLOTS];
+};
+
+struct shm_door {
+	struct watch watch;
+	struct shm_path *path;
+};
+
+struct shm_path {
+	struct path path;
+	/* The links that poll() looks at. */
+	struct list active;
+	struct shm_knock *knock;
+	/* This process sends and receives membarrier(). */
+	bool has_membarrier;
+	bool armed_since_tick;
+	/* The link to ourselves, until poll() announces it. */
+	struct shm_link *new_loopback;
+	struct list trimmable;
+
+	int knock_fd;
+	struct unix_listener listener;
+	struct shm_door doors[2];
+	/* Callers may be waiting that no new event will announce. */
+	bool accept_again;
+};
+
+static inline struct shm_path *shm_path_of(struct path *path)
+{
+	return container_of(path, struct shm_path, path);
+}
+
+static inline struct shm_link *shm_link_of(struct link *link)
+{
+	return container_of(link, struct shm_link, link);
+}
+
+/* connect.c */
+int shm_listen(struct shm_path *path);
+void shm_unlisten(struct shm_path *path);
+void shm_accept_all(struct shm_path *path);
+int shm_connect(struct path *path, const struct address *address,
+		struct link **link);
+void shm_disconnect(struct link *link);
+void shm_link_fail(struct shm_link *link, int err);
+
+/* ring.c */
+void shm_ring_attach(struct shm_link *link, int our_side, int their_side);
+int shm_send(struct link *link, const struct frame *frame, const void *payload);
+bool shm_poll(struct path *path);
+/* Delivers all that a peer which has hung up left in its ring. */
+int shm_ring_drain(struct shm_link *link);
+/* Takes back what the peer has consumed, and returns whether it had. */
+bool shm_ring_reclaim(struct shm_link *link);
+void shm_ring_report(struct shm_link *link);
+/* Gives back the pages of a heap that has been idle for a while. */
+void shm_ring_trim(struct shm_link *link, uint64_t now);
+
+static inline bool shm_ring_pending(const struct shm_link *link)
+{
+	const struct shm_consumer *rx = &link->rx;
+
+	return atomic_load_explicit(&rx->slots[rx->received % SHM_SLOTS].stamp,
+				    memory_order_acquire) ==
+	       (uint16_t)(rx->received + 1);
+}
+
+/* wake.c */
+void shm_wake_init(struct shm_path *path);
+void shm_activate(struct shm_link *link);
+void shm_notify_slow(struct shm_link *link, enum shm_bell least);
+bool shm_arm(struct path *path);
+/* Chooses for each link between polling it and waiting for its bell. */
+void shm_review_links(struct shm_path *path);
+
+/* Call after publishing. Rings if the peer's bell is @least or more armed. */
+static inline void shm_notify(struct shm_link *link, enum shm_bell least)
+{
+	/* Pairs with the membarrier() in wake.c. */
+	atomic_signal_fence(memory_order_seq_cst);
+	if (unlikely(!link->path->has_membarrier ||
+		     atomic_load_explicit(&link->theirs->bell,
+					  memory_order_relaxed) !=
+			     SHM_BELL_POLLED))
+		shm_notify_slow(link, least);
+}
+
+#endif

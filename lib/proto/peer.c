@@ -1,0 +1,205 @@
+// SPDX-License-Identifier: MIT
+/* The table of peers. */
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "base/clock.h"
+#include "base/sized.h"
+#include "proto/channel.h"
+
+#define FIRST_SLOTS 16
+#define GENERATION (UINT64_C(1) << 32)
+/* Lost peers that were never added and that the user can still ask about. */
+#define DEPARTED_KEPT 1024
+
+int peers_init(struct proto *proto)
+{
+	list_init(&proto->departed);
+	return hash_init(&proto->peers_by_address);
+}
+
+static int grow_table(struct proto *proto)
+{
+	const uint32_t first = proto->peer_slots ?: 1;
+	const uint32_t count = min_u64(max_u64(2 * (uint64_t)first, FIRST_SLOTS),
+				       PEERS_MAX + 1);
+	struct peer_slot *slots;
+
+	if (count == first)
+		return fail(ENOSPC, "an endpoint has at most %u peers", PEERS_MAX);
+	slots = realloc(proto->peers, count * sizeof(*slots));
+	if (!slots)
+		return fail_no_memory();
+
+	slots[0] = (struct peer_slot){};
+	for (uint32_t i = count - 1; i >= first; i--) {
+		slots[i] = (struct peer_slot){ .id = i,
+					       .next_free = proto->free_slot };
+		proto->free_slot = i;
+	}
+	proto->peers = slots;
+	proto->peer_slots = count;
+	return 0;
+}
+
+int peer_get(struct proto *proto, uint64_t address_id, struct peer_slot **slot)
+{
+	/* The mix is one to one, so equal hashes mean equal ids. */
+	const uint64_t hash = hash_mix(address_id, 0);
+	struct peer *peer;
+
+	hash_for_each_possible(pos, &proto->peers_by_address, hash) {
+		if (pos->hash != hash)
+			continue;
+		peer = container_of(pos, struct peer, by_address);
+		*slot = peer_slot_of(proto, peer->id);
+		return 0;
+	}
+
+	if (!proto->free_slot) {
+		int err = grow_table(proto);
+
+		if (err)
+			return err;
+	}
+	peer = calloc(1, sizeof(*peer));
+	if (!peer)
+		return fail_no_memory();
+
+	*slot = &proto->peers[proto->free_slot];
+	proto->free_slot = (*slot)->next_free;
+	(*slot)->peer = peer;
+	peer->id = (*slot)->id;
+	list_init(&peer->departed);
+	hash_insert(&proto->peers_by_address, &peer->by_address, hash);
+	return 0;
+}
+
+int peer_lookup(struct proto *proto, shim_peer_t id, struct peer_slot **slot)
+{
+	*slot = peer_slot_of(proto, id);
+	if (*slot && (*slot)->peer)
+		return 0;
+	if (id == SHIM_PEER_ANY)
+		return fail(EINVAL, "this call needs a peer, not SHIM_PEER_ANY");
+	return fail(ENOENT,
+		    "%#" PRIx64 " is not a peer of this endpoint, or was removed",
+		    id);
+}
+
+/* The peer has no link, and none of its transfers is left. */
+static void forget(struct proto *proto, struct peer_slot *slot)
+{
+	peer_returned(proto, slot->peer);
+	hash_remove(&proto->peers_by_address, &slot->peer->by_address);
+	free(slot->peer);
+	if (slot->channel)
+		channel_destroy(slot->channel);
+
+	*slot = (struct peer_slot){ .id = slot->id + GENERATION,
+				    .next_free = proto->free_slot };
+	proto->free_slot = (uint32_t)slot->id;
+}
+
+void peers_destroy(struct proto *proto)
+{
+	for (uint32_t i = 0; i < proto->peer_slots; i++)
+		if (proto->peers[i].peer)
+			forget(proto, &proto->peers[i]);
+	free(proto->peers);
+	hash_destroy(&proto->peers_by_address);
+}
+
+void peer_returned(struct proto *proto, struct peer *peer)
+{
+	proto->departed_count -= !list_empty(&peer->departed);
+	list_del_init(&peer->departed);
+}
+
+void peer_departed(struct proto *proto, struct peer *peer)
+{
+	if (peer->added)
+		return;
+	list_add_tail(&peer->departed, &proto->departed);
+	proto->departed_count++;
+
+	/* Two per newcomer, so that those with unread messages cannot pile up. */
+	for (int i = 0; i < 2 && proto->departed_count > DEPARTED_KEPT; i++) {
+		struct peer *oldest =
+			list_first_entry(&proto->departed, struct peer, departed);
+		struct peer_slot *slot = peer_slot_of(proto, oldest->id);
+
+		if (slot->channel->queued)
+			list_move_tail(&oldest->departed, &proto->departed);
+		else
+			forget(proto, slot);
+	}
+}
+
+int proto_peer_add(struct proto *proto, const struct shim_address *bytes,
+		   shim_peer_t *id)
+{
+	struct peer_slot *slot;
+	struct address address;
+	int err = address_decode(bytes, &address) ?:
+			  peer_get(proto, address_id(&address), &slot);
+
+	if (err)
+		return err;
+	/* A sender that has come and gone stays lost the first time. */
+	if (slot->peer->added && slot->channel &&
+	    slot->channel->state == SHIM_PEER_LOST)
+		channel_reset(slot->channel);
+	peer_returned(proto, slot->peer);
+	slot->peer->added = true;
+	slot->peer->address = address;
+	*id = slot->id;
+	return 0;
+}
+
+int proto_peer_disconnect(struct proto *proto, shim_peer_t id)
+{
+	struct peer_slot *slot;
+	struct channel *channel;
+	int err = peer_lookup(proto, id, &slot);
+
+	if (!err && slot->channel)
+		err = channel_await_readers(slot->channel,
+					    deadline_in(READERS_WAIT_MS));
+	channel = channel_find(proto, id);
+	if (!err && channel && channel->state != SHIM_PEER_LOST)
+		channel_lose(channel, fail(ECANCELED, "it was disconnected here"));
+	return err;
+}
+
+void proto_peer_forget(struct proto *proto, shim_peer_t id)
+{
+	struct peer_slot *slot = peer_slot_of(proto, id);
+
+	if (slot)
+		forget(proto, slot);
+}
+
+int proto_peer_query(struct proto *proto, shim_peer_t id,
+		     struct shim_peer_info *out)
+{
+	struct shim_peer_info info = {};
+	const struct channel *channel;
+	struct peer_slot *slot;
+	int err = peer_lookup(proto, id, &slot);
+
+	if (err)
+		return err;
+	channel = slot->channel;
+	if (channel) {
+		info.state = channel->error ? SHIM_PEER_LOST : channel->state;
+		info.path = channel->path;
+		info.error = -channel->error;
+		memcpy(info.sent, channel->sent, sizeof(channel->sent));
+		memcpy(info.received, channel->received,
+		       sizeof(channel->received));
+		snprintf(info.reason, sizeof(info.reason), "%s",
+			 channel->reason ?: "");
+	}
+	return sized_write(out, &info, sizeof(info));
+}

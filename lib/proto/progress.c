@@ -1,0 +1,128 @@
+// SPDX-License-Identifier: MIT
+/*
+ * Making progress in the caller's thread, and getting ready to sleep.
+ *
+ * Frames are found without a system call. Callers, dead peers and deadlines
+ * are not, so a tick asks the kernel: often while nothing else happens, and
+ * seldom while frames flow.
+ */
+#include "base/clock.h"
+#include "path/handshake.h"
+#include "proto/transfer.h"
+
+#define BUSY_TICK_NS (20 * NS_PER_MS)
+/* How often a sleeper wakes for housekeeping, while there is any. */
+#define SLEEPING_TICK_NS (250 * NS_PER_MS)
+#define CONNECTING_TICK_NS (10 * NS_PER_MS)
+/* Polls that found work, before the clock is read all the same. */
+#define POLLS_PER_CLOCK 16
+/* A sleeper looks at device copies and fences this often, backing off. */
+#define NAP_MIN_NS (20 * NS_PER_US)
+#define NAP_MAX_NS (2 * NS_PER_MS)
+
+static bool run_loop(struct proto *proto)
+{
+	proto->may_have_slept = false;
+	return loop_run(&proto->host.loop, 0) > 0;
+}
+
+static __noinline bool tick(struct proto *proto, uint64_t coarse_now)
+{
+	const bool worked = run_loop(proto);
+	const uint64_t now = clock_ns();
+
+	handshake_expire(&proto->host, now);
+	channels_tick(proto, now, coarse_now - proto->last_tick);
+	for (unsigned int i = 0; i < proto->path_count; i++)
+		proto->paths[i]->ops->tick(proto->paths[i], now);
+	pool_shrink(&proto->transfer_pool);
+	pool_shrink(&proto->control_pool);
+	pool_shrink(&proto->tiny_pool);
+
+	proto->last_tick = coarse_now;
+	proto->worked_since_tick = false;
+	return worked;
+}
+
+static bool expects_events(const struct proto *proto)
+{
+	return proto->may_have_slept || proto->host.stranger_count || !list_empty(&proto->connecting);
+}
+
+static inline bool look_at_clock(struct proto *proto)
+{
+	const uint64_t now = clock_coarse_ns();
+	const uint64_t elapsed = now - proto->last_tick;
+
+	proto->polls_since_clock = 0;
+	if (unlikely(elapsed) &&
+	    (elapsed >= BUSY_TICK_NS || !proto->worked_since_tick))
+		return tick(proto, now);
+	return unlikely(expects_events(proto)) && run_loop(proto);
+}
+
+static __noinline bool do_waiting_work(struct proto *proto)
+{
+	bool worked = !list_empty(&proto->busy) && transfers_step(proto);
+
+	list_for_each_safe(pos, &proto->backlog)
+		worked |= channel_push(container_of(pos, struct channel, backlog));
+	if (worked)
+		proto->nap_ns = 0;
+	return worked;
+}
+
+bool proto_progress(struct proto *proto)
+{
+	bool worked = false;
+
+	for (unsigned int i = 0; i < proto->path_count; i++)
+		worked |= proto->paths[i]->ops->poll(proto->paths[i]);
+	proto->worked_since_tick |= worked;
+
+	if (!worked || unlikely(++proto->polls_since_clock == POLLS_PER_CLOCK))
+		worked |= look_at_clock(proto);
+	if (!list_empty(&proto->backlog) || !list_empty(&proto->busy))
+		worked |= do_waiting_work(proto);
+	return worked;
+}
+
+/* How long the endpoint may sleep with no event; 0 for ever. */
+static uint64_t sleep_limit(struct proto *proto, bool housekeeping)
+{
+	if (proto->waits_on_memory) {
+		proto->nap_ns = min_u64(max_u64(2 * proto->nap_ns, NAP_MIN_NS),
+					NAP_MAX_NS);
+		return proto->nap_ns;
+	}
+	if (!list_empty(&proto->connecting))
+		return CONNECTING_TICK_NS;
+	return housekeeping || proto->host.stranger_count ? SLEEPING_TICK_NS : 0;
+}
+
+int proto_arm(struct proto *proto)
+{
+	bool housekeeping = false;
+	uint64_t limit;
+
+	proto->host.armed = true;
+	for (unsigned int i = 0; i < proto->path_count; i++)
+		housekeeping |= proto->paths[i]->ops->arm(proto->paths[i]);
+
+	/* Whatever came before the paths were armed woke nobody. */
+	proto->waits_on_memory = false;
+	if (proto_progress(proto) || !proto->host.armed)
+		return -EAGAIN;
+
+	proto->may_have_slept = true;
+	limit = sleep_limit(proto, housekeeping);
+	return limit ? loop_wake_by(&proto->host.loop, clock_ns() + limit) : 0;
+}
+
+int proto_dispatch(struct proto *proto, int timeout_ms)
+{
+	int count = loop_run(&proto->host.loop, timeout_ms);
+
+	proto->may_have_slept = false;
+	return count < 0 ? count : 0;
+}

@@ -1,0 +1,199 @@
+// SPDX-License-Identifier: MIT
+/* Opening and closing the protocols and their paths. */
+#include <sched.h>
+#include <stdio.h>
+
+#include "base/clock.h"
+#include "path/handshake.h"
+#include "proto/transfer.h"
+#include "share/lend.h"
+
+/* Best first. */
+static const struct path_ops *const all_paths[] = { &shm_path_ops };
+
+static void close_paths(struct proto *proto)
+{
+	handshake_expire(&proto->host, NO_DEADLINE);
+	while (proto->path_count) {
+		struct path *path = proto->paths[--proto->path_count];
+
+		path->ops->close(path);
+	}
+}
+
+static int open_paths(struct proto *proto, uint32_t wanted)
+{
+	struct path_host *host = &proto->host;
+
+	wanted &= host->ctx->settings.paths;
+	for (size_t i = 0; i < ARRAY_SIZE(all_paths); i++) {
+		const struct path_ops *ops = all_paths[i];
+		int err;
+
+		if (!(wanted & ops->id))
+			continue;
+		err = ops->open(host, &proto->paths[proto->path_count]);
+		if (err)
+			return fail(-err, "%s: %s", shim_path_name(ops->id),
+				    shim_last_error());
+		host->address.paths |= ops->id;
+		proto->path_count++;
+	}
+	if (!proto->path_count)
+		return fail(ENETUNREACH,
+			    "SHIM_PATH and the endpoint's options leave no path that this libshim has");
+	return 0;
+}
+
+static void share_ready(struct watch *watch, uint32_t events)
+{
+	(void)events;
+	share_progress(container_of(watch, struct proto, share_watch)->host.ctx);
+}
+
+static void init_state(struct proto *proto, struct shim_context *ctx,
+		       const struct shim_endpoint_opts *opts)
+{
+	proto->memory = (struct memory_policy){
+		.ctx = ctx,
+		.vendor_calls = !(opts->flags & SHIM_ENDPOINT_NO_VENDOR_CALLS),
+		.peers_may_map = opts->flags & SHIM_ENDPOINT_PEERS_MAY_MAP,
+	};
+	proto->budget = opts->unexpected_bytes;
+	proto->last_tick = clock_coarse_ns();
+	proto->host.ctx = ctx;
+	proto->host.up = &channel_upcalls;
+	proto->host.connect_timeout_ns = opts->connect_timeout_ms * NS_PER_MS;
+	proto->share_watch.ready = share_ready;
+
+	list_init(&proto->host.strangers);
+	list_init(&proto->backlog);
+	list_init(&proto->busy);
+	list_init(&proto->connecting);
+	list_init(&proto->idle_chunks);
+	pool_init(&proto->transfer_pool, sizeof(struct transfer));
+	pool_init(&proto->control_pool, sizeof(struct control));
+	pool_init(&proto->tiny_pool, TINY_MAX);
+}
+
+int proto_open(struct proto *proto, struct shim_context *ctx,
+	       const struct shim_endpoint_opts *opts,
+	       const struct proto_upcalls *up)
+{
+	int err;
+
+	*proto = (struct proto){ .up = up };
+	init_state(proto, ctx, opts);
+	proto->share_watch.fd = share_progress_fd(ctx);
+	if (proto->share_watch.fd < 0)
+		return proto->share_watch.fd;
+	err = loop_open(&proto->host.loop);
+	if (err)
+		return err;
+
+	err = peers_init(proto);
+	if (!err)
+		err = hash_init(&proto->transfers) ?: hash_init(&proto->regions);
+	if (!err)
+		err = loop_add(&proto->host.loop, &proto->share_watch, EPOLLIN);
+	if (!err)
+		err = address_create(&proto->host.address);
+	if (!err)
+		err = open_paths(proto, opts->paths);
+	if (err)
+		proto_close(proto);
+	return err;
+}
+
+static int await_all_readers(struct proto *proto)
+{
+	const uint64_t deadline = deadline_in(READERS_WAIT_MS);
+	int err = 0;
+
+	for (uint32_t i = 0; i < proto->peer_slots && !err; i++)
+		if (proto->peers[i].channel)
+			err = channel_await_readers(proto->peers[i].channel,
+						    deadline);
+	return err;
+}
+
+int proto_shutdown(struct proto *proto)
+{
+	int err = await_all_readers(proto);
+
+	if (err)
+		return err;
+	proto->shut_down = true;
+	for (uint32_t i = 0; i < proto->peer_slots; i++) {
+		struct channel *channel = proto->peers[i].channel;
+
+		if (channel && channel->state != SHIM_PEER_LOST)
+			channel_lose(channel,
+				     fail(ECANCELED, "the endpoint is shut down"));
+	}
+	close_paths(proto);
+
+	/* What is left waits for a fence, or for the device to let go. */
+	list_for_each_safe(pos, &proto->busy)
+		transfer_end(container_of(pos, struct transfer, busy), -ECANCELED);
+	while (!list_empty(&proto->busy))
+		if (!transfers_step(proto))
+			sched_yield();
+	return 0;
+}
+
+void proto_close(struct proto *proto)
+{
+	close_paths(proto);
+	peers_destroy(proto);
+	chunks_destroy(proto);
+	hash_destroy(&proto->transfers);
+	hash_destroy(&proto->regions);
+	pool_destroy(&proto->transfer_pool);
+	pool_destroy(&proto->control_pool);
+	pool_destroy(&proto->tiny_pool);
+	loop_close(&proto->host.loop);
+}
+
+/* Opens the path for real, as only that shows whether a sandbox allows it. */
+static int try_path(struct shim_context *ctx, const struct path_ops *ops)
+{
+	struct path_host host = { .ctx = ctx };
+	struct path *path;
+	int err = loop_open(&host.loop);
+
+	if (err)
+		return err;
+	err = address_create(&host.address) ?: ops->open(&host, &path);
+	if (!err)
+		ops->close(path);
+	loop_close(&host.loop);
+	return err;
+}
+
+int proto_path_support(struct shim_context *ctx, enum shim_path path,
+		       struct shim_support *support)
+{
+	const struct path_ops *ops = NULL;
+	char cause[SHIM_MESSAGE_MAX], *remedy;
+	int err;
+
+	for (size_t i = 0; i < ARRAY_SIZE(all_paths); i++)
+		if (all_paths[i]->id == path)
+			ops = all_paths[i];
+	if (!ops)
+		return support_report(support, EOPNOTSUPP,
+				      "this libshim does not have it", "");
+	if (!(ctx->settings.paths & path))
+		return support_report(support, EPERM, "SHIM_PATH leaves it out",
+				      "add it to SHIM_PATH, or unset that");
+	err = try_path(ctx, ops);
+	if (!err)
+		return support_report(support, 0, ops->summary, "");
+
+	snprintf(cause, sizeof(cause), "%s", shim_last_error());
+	remedy = strstr(cause, "; ");
+	if (remedy)
+		*remedy = '\0';
+	return support_report(support, -err, cause, remedy ? remedy + 2 : "");
+}

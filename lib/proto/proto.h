@@ -1,0 +1,138 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The protocols, written once for all paths, as an endpoint sees them. They
+ * feed its receive queue through <shim/owner.h>, and report all else through
+ * struct proto_upcalls.
+ */
+#ifndef SHIM_PROTO_PROTO_H
+#define SHIM_PROTO_PROTO_H
+
+#include <shim/owner.h>
+
+#include "base/hash.h"
+#include "base/pool.h"
+#include "proto/buffer.h"
+#include "proto/wire.h"
+
+#define PATHS_MAX 3
+#define PEERS_MAX (1u << 20)
+/* Messages that may wait for their receive, whatever their size. */
+#define UNEXPECTED_MAX (4u << 20)
+
+struct proto;
+
+struct proto_upcalls {
+	/* Ends an operation that one of the calls below accepted. */
+	void (*complete)(struct proto *proto,
+			 const struct shim_completion *completion);
+	/* Reports what a peer did. Fails if there is no room to. */
+	int (*notify)(struct proto *proto, const struct shim_completion *event);
+};
+
+struct proto {
+	/* Indexed by the low half of a peer's id; 0 is never used. */
+	struct peer_slot *peers;
+	uint32_t peer_slots;
+	unsigned int path_count;
+	struct path *paths[PATHS_MAX];
+	struct shim_feeder *feeder;
+	const struct proto_upcalls *up;
+	struct memory_policy memory;
+
+	/* Channels that have something to send, or have failed. */
+	struct list backlog;
+	/* Transfers that have local work, or wait for a device or a fence. */
+	struct list busy;
+	/* Channels with no link yet, by deadline. */
+	struct list connecting;
+	/* The last progress left something waiting that no event announces. */
+	bool waits_on_memory;
+	bool worked_since_tick;
+	bool may_have_slept;
+	unsigned int polls_since_clock;
+	uint64_t last_tick;
+	uint64_t nap_ns;
+
+	struct hash_table transfers;
+	struct pool transfer_pool;
+	struct pool control_pool;
+	struct pool tiny_pool;
+	/* Staging chunks at rest, and the number of all that exist. */
+	struct list idle_chunks;
+	unsigned int idle_chunk_count;
+	unsigned int chunk_count;
+	struct hash_table regions;
+
+	/* See credit.c. */
+	uint64_t budget;
+	uint64_t budget_used;
+	uint32_t connected;
+	/* Messages in the owner's queue. */
+	uint32_t queued;
+
+	uint32_t free_slot;
+	struct hash_table peers_by_address;
+	/* Lost peers that were never added, oldest first. */
+	struct list departed;
+	unsigned int departed_count;
+
+	bool shut_down;
+	struct watch share_watch;
+	struct path_host host;
+};
+
+static inline struct proto *proto_of(struct path_host *host)
+{
+	return container_of(host, struct proto, host);
+}
+
+/* proto.c. @opts has its defaults filled in. */
+int proto_open(struct proto *proto, struct shim_context *ctx,
+	       const struct shim_endpoint_opts *opts,
+	       const struct proto_upcalls *up);
+int proto_shutdown(struct proto *proto);
+/* Call after a shutdown, with no message queued and no region open. */
+void proto_close(struct proto *proto);
+
+int proto_path_support(struct shim_context *ctx, enum shim_path path,
+		       struct shim_support *support);
+
+/* progress.c. Returns whether anything happened. */
+bool proto_progress(struct proto *proto);
+/* Gives -EAGAIN if it made progress instead. */
+int proto_arm(struct proto *proto);
+/* Takes the events that end a sleep, waiting up to @timeout_ms for one. */
+int proto_dispatch(struct proto *proto, int timeout_ms);
+
+/* peer.c */
+int proto_peer_add(struct proto *proto, const struct shim_address *address,
+		   shim_peer_t *id);
+/* Removal has two steps, with the discarding of queued messages between. */
+int proto_peer_disconnect(struct proto *proto, shim_peer_t id);
+void proto_peer_forget(struct proto *proto, shim_peer_t id);
+int proto_peer_query(struct proto *proto, shim_peer_t id,
+		     struct shim_peer_info *info);
+
+/* send.c. The caller has checked @msg's flags. */
+int proto_send(struct proto *proto, const struct shim_msg *msg);
+/* Sends during the call, so no completion follows. */
+int proto_inject(struct proto *proto, const struct shim_msg *msg, size_t *len);
+
+/* receive.c */
+void proto_feed(struct proto *proto, struct shim_feeder *feeder);
+
+/* transfer.c. Returns whether it found an operation. */
+bool proto_cancel(struct proto *proto, void *user_data);
+
+/* region.c */
+int proto_region_open(struct proto *proto, void *buf, size_t len,
+		      const struct shim_region_opts *opts,
+		      struct shim_region **region);
+
+/* rma.c. @op is SHIM_OP_WRITE or SHIM_OP_READ. */
+int proto_rma(struct proto *proto, enum shim_op op, const struct shim_msg *msg,
+	      uint64_t key, uint64_t offset);
+int proto_atomic(struct proto *proto, const struct shim_msg *msg, uint64_t key,
+		 uint64_t offset, const struct shim_atomic *atomic);
+
+#endif

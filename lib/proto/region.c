@@ -1,0 +1,151 @@
+// SPDX-License-Identifier: MIT
+#include "proto/region.h"
+
+#include <sched.h>
+
+#include "base/sized.h"
+
+#define REGIONS_MAX (1u << 20)
+#define ACCESS_ALL (SHIM_ACCESS_READ | SHIM_ACCESS_WRITE)
+
+static struct shim_region *region_find(struct proto *proto, uint64_t key)
+{
+	hash_for_each_possible(pos, &proto->regions, hash_mix(key, 0)) {
+		struct shim_region *region =
+			container_of(pos, struct shim_region, by_key);
+
+		if (region->key == key)
+			return region;
+	}
+	return NULL;
+}
+
+static int choose_key(struct proto *proto, struct shim_region_opts *opts)
+{
+	int err = 0;
+
+	if (opts->flags & SHIM_REGION_FIXED_KEY)
+		return region_find(proto, opts->key) ?
+			       fail(EEXIST, "another region has this key") :
+			       0;
+	do {
+		err = random_fill(&opts->key, sizeof(opts->key));
+	} while (!err && region_find(proto, opts->key));
+	return err;
+}
+
+/* Refuses now what every access would fail on, and settles the kind. */
+static int check_memory(struct proto *proto, void *addr, size_t len,
+			uint32_t *kind)
+{
+	const struct iovec iov = { addr, len };
+	struct buffer buf;
+	int err = buffer_init(&buf, &proto->memory, &iov, 1, *kind, 0);
+
+	if (!err)
+		*kind = buf.only.mem.kind;
+	buffer_release(&buf, proto->memory.ctx);
+	return err;
+}
+
+static int read_opts(struct shim_region_opts *opts,
+		     const struct shim_region_opts *given, size_t len)
+{
+	int err = sized_read(opts, sizeof(*opts), given);
+
+	if (!err)
+		err = flags_check(opts->flags, SHIM_REGION_FIXED_KEY, "flags");
+	if (!err)
+		err = flags_check(opts->access, ACCESS_ALL, "access");
+	if (!err && !range_fits(opts->first_offset, len, UINT64_MAX))
+		err = fail(EINVAL, "the region's offsets overflow");
+	return err;
+}
+
+int proto_region_open(struct proto *proto, void *buf, size_t len,
+		      const struct shim_region_opts *given,
+		      struct shim_region **out)
+{
+	struct shim_region_opts opts;
+	struct shim_region *region;
+	int err = read_opts(&opts, given, len);
+
+	if (!err && proto->regions.count == REGIONS_MAX)
+		err = fail(ENOSPC, "an endpoint has at most %u regions",
+			   REGIONS_MAX);
+	if (!err)
+		err = check_memory(proto, buf, len, &opts.kind) ?:
+			      choose_key(proto, &opts);
+	if (err)
+		return err;
+
+	region = malloc(sizeof(*region));
+	if (!region)
+		return fail_no_memory();
+	*region = (struct shim_region){
+		.proto = proto,
+		.key = opts.key,
+		.addr = buf,
+		.len = len,
+		.first_offset = opts.first_offset,
+		.access = opts.access ?: ACCESS_ALL,
+		.kind = opts.kind,
+		.user_data = opts.user_data,
+	};
+	list_init(&region->transfers);
+	hash_insert(&proto->regions, &region->by_key, hash_mix(opts.key, 0));
+	*out = region;
+	return 0;
+}
+
+uint64_t shim_region_key(const struct shim_region *region)
+{
+	return region->key;
+}
+
+int shim_region_close(struct shim_region *region)
+{
+	struct proto *proto;
+
+	if (!region)
+		return 0;
+	proto = region->proto;
+	if (fork_check(proto->memory.ctx->epoch))
+		return -ECHILD;
+
+	hash_remove(&proto->regions, &region->by_key);
+	list_for_each_safe(pos, &region->transfers)
+		transfer_end(container_of(pos, struct transfer, by_region),
+			     -ENOKEY);
+	/* Those that are left wait for a device copy, not for the peer. */
+	while (!list_empty(&region->transfers))
+		if (!transfers_step(proto))
+			sched_yield();
+	free(region);
+	return 0;
+}
+
+int region_enter(struct transfer *t, uint64_t len, uint32_t access)
+{
+	struct shim_region *region = region_find(t->proto, t->envelope.tag);
+	const uint64_t offset = t->start.region_offset;
+	struct iovec iov;
+
+	if (!region)
+		return -ENOKEY;
+	if (access & ~region->access)
+		return -EACCES;
+	if (offset < region->first_offset ||
+	    !range_fits(offset - region->first_offset, len, region->len))
+		return -ERANGE;
+
+	iov.iov_base = len ? region->addr + (offset - region->first_offset) :
+			     region->addr;
+	iov.iov_len = len;
+	t->region = region;
+	t->user_data = region->user_data;
+	t->user_buf = iov.iov_base;
+	list_add_tail(&t->by_region, &region->transfers);
+	return buffer_init(&t->buf, &t->proto->memory, &iov, 1, region->kind,
+			   access);
+}

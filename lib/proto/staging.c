@@ -1,0 +1,130 @@
+// SPDX-License-Identifier: MIT
+/*
+ * Host memory through which device memory reaches a link. Each channel has its
+ * own share of chunks in each direction, so a stopped peer starves no other.
+ */
+#include <sys/mman.h>
+
+#include "proto/transfer.h"
+
+/* Enough to keep the device and the link busy at the same time. */
+#define CHUNKS_PER_TRANSFER 4
+#define CHUNKS_PER_CHANNEL 16
+#define IDLE_CHUNKS_MAX 32
+
+static struct chunk *chunk_new(struct proto *proto)
+{
+	struct chunk *chunk = calloc(1, sizeof(*chunk));
+
+	if (!chunk)
+		return NULL;
+	chunk->bytes = mmap(NULL, CHUNK_SIZE, PROT_READ | PROT_WRITE,
+			    MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	if (chunk->bytes == MAP_FAILED) {
+		free(chunk);
+		return NULL;
+	}
+	/* A fork would otherwise move the pages from under the device. */
+	madvise(chunk->bytes, CHUNK_SIZE, MADV_DONTFORK);
+	proto->chunk_count++;
+	return chunk;
+}
+
+static void chunk_free(struct proto *proto, struct chunk *chunk)
+{
+	for (uint32_t kinds = chunk->registered; kinds; kinds &= kinds - 1)
+		hmem_host_unregister(proto->memory.ctx, __builtin_ctz(kinds),
+				     chunk->bytes);
+	munmap(chunk->bytes, CHUNK_SIZE);
+	free(chunk);
+	proto->chunk_count--;
+}
+
+static struct chunk *chunk_get(struct proto *proto)
+{
+	struct chunk *chunk;
+
+	if (!proto->idle_chunk_count)
+		return chunk_new(proto);
+	chunk = list_first_entry(&proto->idle_chunks, struct chunk, node);
+	list_del(&chunk->node);
+	proto->idle_chunk_count--;
+	return chunk;
+}
+
+int chunk_add(struct transfer *t, uint64_t limit, struct chunk **out)
+{
+	unsigned int *share = &t->channel->chunks[t->type->source];
+	unsigned int count = 0;
+	struct chunk *chunk;
+
+	*out = NULL;
+	list_for_each(pos, &t->chunks)
+		count++;
+	if (t->staged == limit || count == CHUNKS_PER_TRANSFER ||
+	    *share == CHUNKS_PER_CHANNEL)
+		return 0;
+	chunk = chunk_get(t->proto);
+	if (!chunk)
+		return fail_no_memory();
+
+	chunk->offset = t->staged;
+	chunk->len = min_u64(min_u64(limit - t->staged, CHUNK_SIZE),
+			     buffer_at(&t->buf, t->staged).len);
+	chunk->share = share;
+	++*share;
+	t->staged += chunk->len;
+	list_add_tail(&chunk->node, &t->chunks);
+	*out = chunk;
+	return 0;
+}
+
+int chunk_copy(struct transfer *t, struct chunk *chunk)
+{
+	const struct extent user = buffer_at(&t->buf, chunk->offset);
+	struct shim_context *ctx = t->proto->memory.ctx;
+	const uint32_t kind = user.mem->kind;
+
+	/* A chunk that cannot be registered is only slower. */
+	if (!(user.mem->flags & SHIM_MEM_CPU_ACCESS) &&
+	    !(chunk->registered & 1u << kind) &&
+	    !hmem_host_register(ctx, kind, chunk->bytes, CHUNK_SIZE))
+		chunk->registered |= 1u << kind;
+
+	if (t->type->source)
+		return hmem_copy_start(ctx, chunk->bytes, NULL, user.addr,
+				       user.mem, chunk->len, &chunk->copy);
+	return hmem_copy_start(ctx, user.addr, user.mem, chunk->bytes, NULL,
+			       chunk->len, &chunk->copy);
+}
+
+int copy_poll(struct hmem_copy **copy)
+{
+	int err = *copy ? hmem_copy_poll(*copy) : 0;
+
+	if (err == -EAGAIN)
+		return STEP_WAIT;
+	*copy = NULL;
+	return err;
+}
+
+void chunk_put(struct transfer *t, struct chunk *chunk)
+{
+	struct proto *proto = t->proto;
+
+	list_del(&chunk->node);
+	if (chunk->share)
+		--*chunk->share;
+	if (proto->idle_chunk_count == IDLE_CHUNKS_MAX) {
+		chunk_free(proto, chunk);
+		return;
+	}
+	list_add(&chunk->node, &proto->idle_chunks);
+	proto->idle_chunk_count++;
+}
+
+void chunks_destroy(struct proto *proto)
+{
+	while (proto->idle_chunk_count)
+		chunk_free(proto, chunk_get(proto));
+}

@@ -1,0 +1,200 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * One end of a transfer; see wire.h.
+ *
+ * It ends once, through transfer_end(). From then on no frame finds it and no
+ * new copy starts, and when the device copies in flight are over, its type's
+ * finish() hands the buffer back.
+ */
+#ifndef SHIM_PROTO_TRANSFER_H
+#define SHIM_PROTO_TRANSFER_H
+
+#include "proto/channel.h"
+
+/* What a step gives besides 0, for "no more to do", and a negative errno. */
+enum step_result {
+	/* It did some work and has more. */
+	STEP_AGAIN = 1,
+	/* It waits for a device copy or a fence. */
+	STEP_WAIT,
+	/* The link is full. */
+	STEP_FULL,
+};
+
+struct transfer;
+
+struct transfer_type {
+	/* The bytes flow away from this end. */
+	bool source;
+	/* Returns a negative errno if the end is worse than @t->error says. */
+	int (*finish)(struct transfer *t);
+};
+
+struct transfer {
+	const struct transfer_type *type;
+	struct proto *proto;
+	/* NULL once it needs no peer, or has lost it. */
+	struct channel *channel;
+	struct list by_channel;
+	/* 0 until FRAME_START. While frames may find it, it is in the hash. */
+	uint64_t number;
+	struct hash_node by_number;
+	bool findable;
+	bool initiator;
+	/* It ends when the other end says so, not with its last byte. */
+	bool awaits_end;
+	/* The other end does. */
+	bool owes_end;
+	bool ending;
+	/* enum shim_protocol */
+	uint8_t protocol;
+	/* WIRE_OFFER and WIRE_PINNING, while the lease is out. */
+	uint8_t lease;
+	/* Negative errno, once ending. */
+	int error;
+
+	/* In channel->unstarted or channel->streams. */
+	struct list sending;
+	/* In proto->busy, where progress calls @step. */
+	struct list busy;
+	int (*step)(struct transfer *t);
+
+	/* moved <= granted <= want. Only @want may be less than the length. */
+	uint64_t want;
+	uint64_t granted;
+	uint64_t moved;
+	struct buffer buf;
+	/* Staging chunks by offset, and where the last one ends. */
+	struct list chunks;
+	uint64_t staged;
+
+	/* The user's operation, or the peer's. */
+	struct shim_envelope envelope;
+	struct wire_start start;
+	void *user_data;
+	void *user_buf;
+	/* From extra_alloc(): what follows @start in its frame, or a copy to send. */
+	void *extra;
+	uint32_t extra_len;
+
+	/* A message's target, or its name in the owner's queue. */
+	struct shim_target *target;
+	void *queued;
+	/* Eager bytes that wait for their buffer; from held_alloc(). */
+	void *held;
+	/* A local copy: its source, and the device's part in it. */
+	struct shim_import *import;
+	const char *from;
+	struct shim_mem_info from_mem;
+	struct hmem_copy *copy;
+	struct shim_region *region;
+	struct list by_region;
+};
+
+/* transfer.c */
+struct transfer *transfer_new(struct proto *proto, struct channel *channel,
+			      const struct transfer_type *type);
+/* Frees a transfer that nobody else has seen. */
+void transfer_abandon(struct transfer *t);
+void transfer_publish(struct transfer *t, uint64_t number);
+struct transfer *transfer_find(struct channel *channel,
+			       const struct frame *frame);
+/* Cuts it off from its channel, with no word to the peer. */
+void transfer_detach(struct transfer *t);
+void transfer_control(struct transfer *t, enum frame_type type, uint64_t arg1,
+		      uint64_t arg2);
+/* Both may free @t. The second is for an end that the peer caused. */
+void transfer_end(struct transfer *t, int err);
+void transfer_end_silently(struct transfer *t, int err);
+/* Ends it unless the peer is reading memory that must not be freed under it. */
+bool transfer_try_cancel(struct transfer *t, int err);
+/* Has progress call @step until it gives 0. An error ends the transfer. */
+void transfer_schedule(struct transfer *t, int (*step)(struct transfer *t));
+/* Runs the steps of all busy transfers. Returns whether any did work. */
+bool transfers_step(struct proto *proto);
+int transfer_on_end(struct channel *channel, const struct frame *frame);
+
+/* send.c */
+/* Makes the initiator's end of the user's operation @op. */
+int operation_new(struct proto *proto, enum shim_op op,
+		  const struct shim_msg *msg, struct transfer **t);
+/* Queues it behind earlier operations. It may be freed on return. */
+void operation_post(struct transfer *t);
+/* Sends the first frame of the oldest. Gives 0 or STEP_FULL. */
+int operation_start(struct transfer *t);
+int inject_check(const struct shim_msg *msg, size_t *len);
+
+/* source.c */
+/* Lets the source send up to @limit. */
+void source_grant(struct transfer *t, uint64_t limit);
+/* Sends some of what was granted. Gives 0, after which @t may be freed. */
+int source_push(struct transfer *t);
+int source_on_pull(struct channel *channel, const struct frame *frame);
+
+/* sink.c */
+/* Starts to move t->want bytes into t->buf, by whatever the source chose. */
+void sink_start(struct transfer *t);
+/* Takes eager bytes into held memory, if t->buf is unknown or special. */
+int sink_hold_if_needed(struct transfer *t);
+void sink_held_whole(struct transfer *t);
+/* Asks the source for the bytes, as room for them becomes ready. */
+int sink_pull(struct transfer *t);
+int sink_on_data(struct channel *channel, const struct frame *frame,
+		 const void *payload);
+
+/* direct.c */
+/* Makes the offer's handle if t->buf can be read in place by the peer. */
+bool direct_prepare(struct transfer *t, struct shim_handle *handle);
+/* Gives the WIRE_* flags of a new lease on t->number, or 0 if none is free. */
+uint8_t lease_open(struct transfer *t);
+enum lease_outcome { LEASE_WITHDRAWN, LEASE_BEING_READ, LEASE_WAS_READ };
+enum lease_outcome lease_close(struct transfer *t, bool force);
+/* Steps of a sink: read an offer, or unload held bytes, and end. */
+int direct_accept(struct transfer *t);
+int direct_unload(struct transfer *t);
+
+/* receive.c */
+int receive_on_message(struct channel *channel, const struct frame *frame,
+		       const void *payload);
+int receive_on_start(struct channel *channel, const struct frame *frame,
+		     const void *payload);
+
+/* rma.c: the target's side of a new write, read or atomic. */
+void rma_accept(struct transfer *t);
+
+/* staging.c */
+#define CHUNK_SIZE (256 * KIB)
+
+struct chunk {
+	struct list node;
+	char *bytes;
+	/* The part of the transfer that it carries. */
+	uint64_t offset;
+	size_t len;
+	struct hmem_copy *copy;
+	/* The channel whose share it counts against, while there is one. */
+	unsigned int *share;
+	/* Mask of the memory kinds that it is registered with. */
+	uint32_t registered;
+};
+
+/*
+ * Adds a chunk for the bytes from t->staged, up to @limit. Gives NULL in
+ * @chunk if the transfer or its channel has its share already.
+ */
+int chunk_add(struct transfer *t, uint64_t limit, struct chunk **chunk);
+/* Starts the device copy into the chunk, or out of it for a sink. */
+int chunk_copy(struct transfer *t, struct chunk *chunk);
+/* Gives 0 once no copy is in flight, STEP_WAIT before, or the copy's error. */
+int copy_poll(struct hmem_copy **copy);
+void chunk_put(struct transfer *t, struct chunk *chunk);
+void chunks_destroy(struct proto *proto);
+
+static inline struct chunk *chunk_first(const struct transfer *t)
+{
+	return list_empty(&t->chunks) ?
+		       NULL :
+		       list_first_entry(&t->chunks, struct chunk, node);
+}
+
+#endif

@@ -1,0 +1,72 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The frames, which are the same on every path.
+ *
+ * A message that fits one frame is a FRAME_MESSAGE. Everything else is a
+ * transfer: its initiator numbers it and sends FRAME_START, bytes flow from a
+ * source to a sink, and either end may stop it. Numbers never repeat, so a
+ * late frame finds no transfer and is dropped. That is what invalidates a
+ * cancelled buffer.
+ */
+#ifndef SHIM_PROTO_WIRE_H
+#define SHIM_PROTO_WIRE_H
+
+#include <shim/rma.h>
+#include <shim/share.h>
+
+#include "path/path.h"
+
+enum frame_type {
+	/* arg: tag, data. The payload is the message. */
+	FRAME_MESSAGE = 1,
+	/* arg: number, length, tag or key. The payload is a struct wire_start. */
+	FRAME_START,
+	/* From the sink. arg: number, send up to here, bytes wanted in all. */
+	FRAME_PULL,
+	/* From the source. arg: number, offset. */
+	FRAME_DATA,
+	/* This end has finished. arg: number, positive errno or 0. */
+	FRAME_END,
+	/* arg: more bytes that may be sent unasked. */
+	FRAME_CREDIT,
+};
+
+/* Flags of FRAME_MESSAGE and FRAME_START, with their public values. */
+#define WIRE_ENVELOPE_FLAGS (SHIM_MSG_TAGGED | SHIM_MSG_DATA)
+/* FRAME_START: the bytes follow unasked. */
+#define WIRE_EAGER (1u << 2)
+/* FRAME_START: a handle follows, through which the sink may read the bytes. */
+#define WIRE_OFFER (1u << 3)
+/* FRAME_START: the source waits for FRAME_END. */
+#define WIRE_CONFIRM (1u << 4)
+/* FRAME_START: the offered memory must not be freed under a reader. */
+#define WIRE_PINNING (1u << 5)
+/* Any later frame of a transfer: it comes from the initiator. */
+#define WIRE_FROM_INITIATOR (1u << 7)
+
+/* Payloads this small need no credit: a cap on headers bounds them. */
+#define TINY_MAX SHIM_INJECT_MAX
+#define EAGER_MAX (64 * KIB)
+/* Credit that each end has from the start, and may always get back. */
+#define CREDIT_FLOOR EAGER_MAX
+
+/* An offer's handle, or an atomic's operand and compare arrays, may follow. */
+struct wire_start {
+	uint64_t data;
+	uint64_t region_offset;
+	/* Where the bytes start in what the handle covers. */
+	uint64_t offer_offset;
+	/* SHIM_OP_SEND, _WRITE, _READ or _ATOMIC. */
+	uint8_t op;
+	uint8_t atomic_op;
+	uint8_t atomic_type;
+	uint8_t reserved;
+	uint32_t atomic_count;
+};
+
+#define WIRE_START_MAX (sizeof(struct wire_start) + 2 * SHIM_ATOMIC_MAX)
+
+_Static_assert(sizeof(struct wire_start) == 32, "start layout");
+_Static_assert(WIRE_START_MAX <= LINK_FRAME_MIN, "an atomic fits one frame");
+
+#endif
