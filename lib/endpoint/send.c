@@ -12,6 +12,9 @@ static inline void complete_send(struct shim_endpoint *ep,
 				 const struct shim_msg *msg, void *buf,
 				 size_t len)
 {
+	/* The user may make no further call, and expects it to arrive. */
+	if (msg->flags & SHIM_MSG_INJECT)
+		proto_flush(&ep->proto);
 	cq_complete(&ep->cq,
 		    (struct shim_completion){
 			    .user_data = msg->user_data,
@@ -132,6 +135,8 @@ static int start_rma(struct shim_endpoint *ep, enum shim_op op,
 		err = proto_atomic(&ep->proto, msg, key, offset, atomic);
 	else
 		err = proto_rma(&ep->proto, op, msg, key, offset);
+	if (msg->flags & SHIM_MSG_INJECT)
+		proto_flush(&ep->proto);
 	return unreserve_on_error(ep, err);
 }
 

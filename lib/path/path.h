@@ -62,6 +62,15 @@ struct path_upcalls {
 	int (*deliver)(struct link *link, const struct frame *frame,
 		       const void *payload);
 	/*
+	 * For a path that can receive straight into place. Returns NULL for a
+	 * frame that must be delivered whole. Any other may be delivered in
+	 * parts, each with @frame->arg[1] advanced by the bytes before it, and
+	 * the next @room bytes belong at the result. The answer holds until the
+	 * next upcall, or the return from the path: the buffer may be cancelled.
+	 */
+	void *(*place)(struct link *link, const struct frame *frame,
+		       size_t *room);
+	/*
 	 * The link has ended and all that arrived was delivered. The cause is
 	 * in shim_last_error(); -EAGAIN while connecting asks for another try.
 	 * The call disconnects this link.
@@ -74,12 +83,16 @@ struct path_host {
 	struct shim_context *ctx;
 	const struct path_upcalls *up;
 	struct address address;
+	/* The network interface to listen on; empty for loopback. */
+	char iface[64];
 	uint64_t connect_timeout_ns;
 	/* Incoming links that have yet to prove the secret, oldest first. */
 	struct list strangers;
 	unsigned int stranger_count;
 	/* Set before arm(). A path clears it if sleeping would be wrong. */
 	bool armed;
+	/* A path sets it when it holds frames back for flush(). */
+	bool unflushed;
 	struct loop loop;
 };
 
@@ -87,6 +100,8 @@ struct path_host {
 struct path {
 	const struct path_ops *ops;
 	struct path_host *host;
+	/* It has no link, so poll() need not be called. */
+	bool idle;
 };
 
 struct path_ops {
@@ -94,7 +109,10 @@ struct path_ops {
 	/* What shim_path_support() says of it when it works. */
 	const char *summary;
 
-	/* Starts to listen, and adds what peers need to @host->address. */
+	/*
+	 * Starts to listen, and adds what peers need to @host->address. Gives
+	 * -ENODEV if the path cannot work here, and others may be used instead.
+	 */
 	int (*open)(struct path_host *host, struct path **path);
 	/* No link is left by now. */
 	void (*close)(struct path *path);
@@ -108,6 +126,12 @@ struct path_ops {
 	/* Copies the whole frame, or gives -EAGAIN until there is room. */
 	int (*send)(struct link *link, const struct frame *frame,
 		    const void *payload);
+
+	/*
+	 * Optional. Writes the frames that send() held back to join them. It is
+	 * called before the user can learn that any of them was sent.
+	 */
+	void (*flush)(struct path *path);
 
 	/* Delivers a bounded batch, and returns whether there was any. */
 	bool (*poll)(struct path *path);

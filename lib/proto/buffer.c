@@ -125,18 +125,6 @@ int buffer_begin_access(struct buffer *buf, struct shim_context *ctx)
 	return 0;
 }
 
-void buffer_store(const struct buffer *buf, size_t offset, const void *from,
-		  size_t len)
-{
-	for (size_t done = 0; done < len;) {
-		struct extent to = buffer_at(buf, offset + done);
-		size_t part = min_u64(to.len, len - done);
-
-		copy_bytes(to.addr, (const char *)from + done, part);
-		done += part;
-	}
-}
-
 static int copy_and_wait(struct shim_context *ctx, const struct segment *segment,
 			 char *host, bool to_host)
 {

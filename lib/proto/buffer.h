@@ -78,10 +78,6 @@ static inline struct extent buffer_at(const struct buffer *buf, size_t offset)
 				&segment->mem };
 }
 
-/* Copies into an acquired buffer that is not staged. */
-void buffer_store(const struct buffer *buf, size_t offset, const void *from,
-		  size_t len);
-
 /* Copy a whole acquired buffer, and wait for the device: for small ones. */
 int buffer_load_all(const struct buffer *buf, struct shim_context *ctx,
 		    void *to);

@@ -80,7 +80,7 @@ struct channel {
 	struct list connecting;
 	uint64_t deadline;
 	bool deadline_extended;
-	/* Index in proto->paths of the one being tried. */
+	/* Index in proto->choices of the one being tried. */
 	unsigned int path_index;
 	uint32_t path;
 

@@ -23,10 +23,11 @@ static void drop_link(struct channel *channel)
 /* Notes why the current path failed, after why the better ones did. */
 static void pass_over(struct channel *channel)
 {
-	const struct path *path = channel->proto->paths[channel->path_index++];
+	const struct path_ops *ops =
+		channel->proto->choices[channel->path_index++].ops;
 
 	error_set("%s%s%s: %s", channel->reason ?: "",
-		  channel->reason ? "; " : "", shim_path_name(path->ops->id),
+		  channel->reason ? "; " : "", shim_path_name(ops->id),
 		  shim_last_error());
 	channel_explain(channel, "");
 }
@@ -37,17 +38,21 @@ static void dial(struct channel *channel, int err)
 	const struct proto *proto = channel->proto;
 	const struct address *address = address_of(channel);
 
-	while (channel->path_index < proto->path_count) {
-		struct path *path = proto->paths[channel->path_index];
+	while (proto->choices[channel->path_index].ops) {
+		const struct path_choice *choice =
+			&proto->choices[channel->path_index];
 
-		if (address->paths & path->ops->id) {
-			err = path->ops->connect(path, address, &channel->link);
+		if (!choice->path) {
+			error_set("%s", choice->why_not ?: "not open");
+		} else if (!(address->paths & choice->ops->id)) {
+			error_set("the peer does not listen on it");
+		} else {
+			err = choice->ops->connect(choice->path, address,
+						   &channel->link);
 			if (!err)
 				channel->link->user = channel;
 			if (!err || err == -EAGAIN)
 				return;
-		} else {
-			error_set("the peer does not use this path; see its SHIM_PATH");
 		}
 		pass_over(channel);
 	}
@@ -217,9 +222,17 @@ static int on_frame(struct link *link, const struct frame *frame,
 	return on_other_frame(link->user, frame, payload);
 }
 
+static void *on_place(struct link *link, const struct frame *frame, size_t *room)
+{
+	if (frame->type != FRAME_DATA)
+		return NULL;
+	return sink_place(link->user, frame, room);
+}
+
 const struct path_upcalls channel_upcalls = {
 	.admit = on_admit,
 	.connected = on_connected,
 	.deliver = on_frame,
+	.place = on_place,
 	.lost = on_lost,
 };

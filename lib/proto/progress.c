@@ -72,18 +72,29 @@ static __noinline bool do_waiting_work(struct proto *proto)
 	return worked;
 }
 
+void proto_flush_paths(struct proto *proto)
+{
+	proto->host.unflushed = false;
+	for (unsigned int i = 0; i < proto->path_count; i++)
+		if (proto->paths[i]->ops->flush)
+			proto->paths[i]->ops->flush(proto->paths[i]);
+}
+
 bool proto_progress(struct proto *proto)
 {
 	bool worked = false;
 
+	proto_flush(proto);
 	for (unsigned int i = 0; i < proto->path_count; i++)
-		worked |= proto->paths[i]->ops->poll(proto->paths[i]);
+		if (!proto->paths[i]->idle)
+			worked |= proto->paths[i]->ops->poll(proto->paths[i]);
 	proto->worked_since_tick |= worked;
 
 	if (!worked || unlikely(++proto->polls_since_clock == POLLS_PER_CLOCK))
 		worked |= look_at_clock(proto);
 	if (!list_empty(&proto->backlog) || !list_empty(&proto->busy))
 		worked |= do_waiting_work(proto);
+	proto_flush(proto);
 	return worked;
 }
 

@@ -1,49 +1,10 @@
 // SPDX-License-Identifier: MIT
-/* Opening and closing the protocols and their paths. */
+/* Opening and closing the protocols. */
 #include <sched.h>
-#include <stdio.h>
 
 #include "base/clock.h"
-#include "path/handshake.h"
 #include "proto/transfer.h"
 #include "share/lend.h"
-
-/* Best first. */
-static const struct path_ops *const all_paths[] = { &shm_path_ops };
-
-static void close_paths(struct proto *proto)
-{
-	handshake_expire(&proto->host, NO_DEADLINE);
-	while (proto->path_count) {
-		struct path *path = proto->paths[--proto->path_count];
-
-		path->ops->close(path);
-	}
-}
-
-static int open_paths(struct proto *proto, uint32_t wanted)
-{
-	struct path_host *host = &proto->host;
-
-	wanted &= host->ctx->settings.paths;
-	for (size_t i = 0; i < ARRAY_SIZE(all_paths); i++) {
-		const struct path_ops *ops = all_paths[i];
-		int err;
-
-		if (!(wanted & ops->id))
-			continue;
-		err = ops->open(host, &proto->paths[proto->path_count]);
-		if (err)
-			return fail(-err, "%s: %s", shim_path_name(ops->id),
-				    shim_last_error());
-		host->address.paths |= ops->id;
-		proto->path_count++;
-	}
-	if (!proto->path_count)
-		return fail(ENETUNREACH,
-			    "SHIM_PATH and the endpoint's options leave no path that this libshim has");
-	return 0;
-}
 
 static void share_ready(struct watch *watch, uint32_t events)
 {
@@ -99,7 +60,7 @@ int proto_open(struct proto *proto, struct shim_context *ctx,
 	if (!err)
 		err = address_create(&proto->host.address);
 	if (!err)
-		err = open_paths(proto, opts->paths);
+		err = paths_open(proto, opts);
 	if (err)
 		proto_close(proto);
 	return err;
@@ -131,7 +92,7 @@ int proto_shutdown(struct proto *proto)
 			channel_lose(channel,
 				     fail(ECANCELED, "the endpoint is shut down"));
 	}
-	close_paths(proto);
+	paths_close(proto);
 
 	/* What is left waits for a fence, or for the device to let go. */
 	list_for_each_safe(pos, &proto->busy)
@@ -144,7 +105,7 @@ int proto_shutdown(struct proto *proto)
 
 void proto_close(struct proto *proto)
 {
-	close_paths(proto);
+	paths_close(proto);
 	peers_destroy(proto);
 	chunks_destroy(proto);
 	hash_destroy(&proto->transfers);
@@ -153,47 +114,4 @@ void proto_close(struct proto *proto)
 	pool_destroy(&proto->control_pool);
 	pool_destroy(&proto->tiny_pool);
 	loop_close(&proto->host.loop);
-}
-
-/* Opens the path for real, as only that shows whether a sandbox allows it. */
-static int try_path(struct shim_context *ctx, const struct path_ops *ops)
-{
-	struct path_host host = { .ctx = ctx };
-	struct path *path;
-	int err = loop_open(&host.loop);
-
-	if (err)
-		return err;
-	err = address_create(&host.address) ?: ops->open(&host, &path);
-	if (!err)
-		ops->close(path);
-	loop_close(&host.loop);
-	return err;
-}
-
-int proto_path_support(struct shim_context *ctx, enum shim_path path,
-		       struct shim_support *support)
-{
-	const struct path_ops *ops = NULL;
-	char cause[SHIM_MESSAGE_MAX], *remedy;
-	int err;
-
-	for (size_t i = 0; i < ARRAY_SIZE(all_paths); i++)
-		if (all_paths[i]->id == path)
-			ops = all_paths[i];
-	if (!ops)
-		return support_report(support, EOPNOTSUPP,
-				      "this libshim does not have it", "");
-	if (!(ctx->settings.paths & path))
-		return support_report(support, EPERM, "SHIM_PATH leaves it out",
-				      "add it to SHIM_PATH, or unset that");
-	err = try_path(ctx, ops);
-	if (!err)
-		return support_report(support, 0, ops->summary, "");
-
-	snprintf(cause, sizeof(cause), "%s", shim_last_error());
-	remedy = strstr(cause, "; ");
-	if (remedy)
-		*remedy = '\0';
-	return support_report(support, -err, cause, remedy ? remedy + 2 : "");
 }

@@ -29,6 +29,14 @@ struct proto_upcalls {
 	int (*notify)(struct proto *proto, const struct shim_completion *event);
 };
 
+/* A path that this library has, whether the endpoint uses it or not. */
+struct path_choice {
+	const struct path_ops *ops;
+	/* NULL if it is not open. */
+	struct path *path;
+	char *why_not;
+};
+
 struct proto {
 	/* Indexed by the low half of a peer's id; 0 is never used. */
 	struct peer_slot *peers;
@@ -77,6 +85,8 @@ struct proto {
 	unsigned int departed_count;
 
 	bool shut_down;
+	/* Best first, up to one without ops. */
+	struct path_choice choices[PATHS_MAX + 1];
 	struct watch share_watch;
 	struct path_host host;
 };
@@ -94,11 +104,24 @@ int proto_shutdown(struct proto *proto);
 /* Call after a shutdown, with no message queued and no region open. */
 void proto_close(struct proto *proto);
 
+
+/* paths.c */
+int paths_open(struct proto *proto, const struct shim_endpoint_opts *opts);
+void paths_close(struct proto *proto);
 int proto_path_support(struct shim_context *ctx, enum shim_path path,
 		       struct shim_support *support);
 
 /* progress.c. Returns whether anything happened. */
 bool proto_progress(struct proto *proto);
+void proto_flush_paths(struct proto *proto);
+
+/* Writes what the paths hold back. */
+static inline void proto_flush(struct proto *proto)
+{
+	if (unlikely(proto->host.unflushed))
+		proto_flush_paths(proto);
+}
+
 /* Gives -EAGAIN if it made progress instead. */
 int proto_arm(struct proto *proto);
 /* Takes the events that end a sleep, waiting up to @timeout_ms for one. */

@@ -85,44 +85,82 @@ void sink_start(struct transfer *t)
 	}
 }
 
-static int store_staged(struct transfer *t, const char *bytes, size_t len)
+static struct chunk *chunk_being_filled(const struct transfer *t)
 {
 	list_for_each(pos, &t->chunks) {
 		struct chunk *chunk = container_of(pos, struct chunk, node);
-		const uint64_t end = chunk->offset + chunk->len;
-		size_t part;
-		int err;
 
-		if (t->moved >= end || !len)
-			continue;
-		part = min_u64(len, end - t->moved);
-		memcpy(chunk->bytes + (t->moved - chunk->offset), bytes, part);
-		t->moved += part;
-		bytes += part;
-		len -= part;
-		if (t->moved < end)
-			break;
-
-		err = chunk_copy(t, chunk);
-		if (err)
-			return err;
-		transfer_schedule(t, sink_pull);
+		if (t->moved < chunk->offset + chunk->len)
+			return chunk;
 	}
-	return 0;
+	return NULL;
 }
 
-static int store(struct transfer *t, const void *bytes, size_t len)
+/* Where the next granted bytes go. The address is NULL if they are dropped. */
+static struct extent next_place(const struct transfer *t)
 {
-	if (t->held)
-		copy_bytes((char *)t->held + t->moved, bytes, len);
-	else if (t->buf.staged)
-		return store_staged(t, bytes, len);
-	else if (t->moved < t->want)
+	struct extent place = { .len = t->granted - t->moved };
+
+	if (t->held) {
+		place.addr = (char *)t->held + t->moved;
+	} else if (t->buf.staged) {
+		const struct chunk *chunk = chunk_being_filled(t);
+
+		place.addr = chunk->bytes + (t->moved - chunk->offset);
+		place.len = chunk->offset + chunk->len - t->moved;
+	} else if (t->moved < t->want) {
 		/* An eager message may be longer than its buffer. */
-		buffer_store(&t->buf, t->moved, bytes,
-			     min_u64(len, t->want - t->moved));
+		place = buffer_at(&t->buf, t->moved);
+		place.len = min_u64(place.len, t->want - t->moved);
+	}
+	return place;
+}
+
+/* Accounts for @len bytes at the next place, and passes a full chunk on. */
+static int advance(struct transfer *t, size_t len)
+{
+	struct chunk *chunk = chunk_being_filled(t);
+
 	t->moved += len;
-	return 0;
+	if (!chunk || t->moved < chunk->offset + chunk->len)
+		return 0;
+	transfer_schedule(t, sink_pull);
+	return chunk_copy(t, chunk);
+}
+
+static int store(struct transfer *t, const char *bytes, size_t len)
+{
+	int err = 0;
+
+	while (len && !err) {
+		const struct extent place = next_place(t);
+		const size_t part = min_u64(len, place.len);
+
+		/* The path may have put them there itself. */
+		if (place.addr && place.addr != bytes)
+			copy_bytes(place.addr, bytes, part);
+		err = advance(t, part);
+		bytes += part;
+		len -= part;
+	}
+	return err;
+}
+
+static bool expects(const struct transfer *t, const struct frame *frame)
+{
+	return !t->type->source && frame->len && frame->arg[1] == t->moved &&
+	       range_fits(t->moved, frame->len, t->granted);
+}
+
+void *sink_place(struct channel *channel, const struct frame *frame, size_t *room)
+{
+	const struct transfer *t = transfer_find(channel, frame);
+	struct extent place = {};
+
+	if (t && expects(t, frame))
+		place = next_place(t);
+	*room = min_u64(place.len, frame->len);
+	return place.addr;
 }
 
 void sink_held_whole(struct transfer *t)
@@ -146,8 +184,7 @@ int sink_on_data(struct channel *channel, const struct frame *frame,
 
 	if (!t)
 		return 0;
-	if (t->type->source || !frame->len || frame->arg[1] != t->moved ||
-	    !range_fits(t->moved, frame->len, t->granted))
+	if (!expects(t, frame))
 		return fail(EPROTO, "the peer sent bytes that were not asked for");
 
 	err = store(t, payload, frame->len);

@@ -139,6 +139,8 @@ int sink_hold_if_needed(struct transfer *t);
 void sink_held_whole(struct transfer *t);
 /* Asks the source for the bytes, as room for them becomes ready. */
 int sink_pull(struct transfer *t);
+/* Where the frame's first bytes will be stored, or NULL if nowhere. */
+void *sink_place(struct channel *channel, const struct frame *frame, size_t *room);
 int sink_on_data(struct channel *channel, const struct frame *frame,
 		 const void *payload);
 

@@ -57,6 +57,8 @@ int shim_path_support(struct shim_context *ctx, enum shim_path path,
  * @connect_timeout_ms: how long a peer may take to answer; default 60,000
  * @unexpected_bytes: budget for the payload of messages that arrive before
  *	their receive, beyond 64 KiB for each peer; default 32 MiB
+ * @iface: the network interface to listen on, by name or by IP address;
+ *	default SHIM_TCP_IFACE, or else loopback
  */
 struct shim_endpoint_opts {
 	uint32_t struct_size;
@@ -64,6 +66,7 @@ struct shim_endpoint_opts {
 	uint32_t paths;
 	uint32_t connect_timeout_ms;
 	uint64_t unexpected_bytes;
+	const char *iface;
 };
 
 int shim_endpoint_open(struct shim_context *ctx,

@@ -1,0 +1,126 @@
+// SPDX-License-Identifier: MIT
+/* Which paths an endpoint has, and why it lacks the others. */
+#include <stdio.h>
+#include <string.h>
+
+#include "path/handshake.h"
+#include "proto/proto.h"
+
+/* Best first. */
+static const struct path_ops *const all_paths[] = { &shm_path_ops };
+
+_Static_assert(ARRAY_SIZE(all_paths) <= PATHS_MAX, "room for every path");
+
+static int set_iface(struct path_host *host, const char *iface)
+{
+	if (!iface || !*iface)
+		iface = host->ctx->settings.tcp_iface;
+	if (strlen(iface) >= sizeof(host->iface))
+		return fail(EINVAL, "the interface's name is over %zu bytes long",
+			    sizeof(host->iface) - 1);
+	memcpy(host->iface, iface, strlen(iface) + 1);
+	return 0;
+}
+
+static int open_choice(struct proto *proto, struct path_choice *choice,
+		       uint32_t wanted)
+{
+	struct path_host *host = &proto->host;
+	const enum shim_path id = choice->ops->id;
+	int err;
+
+	if (!(host->ctx->settings.paths & id))
+		return fail(ENODEV, "SHIM_PATH leaves it out");
+	if (!(wanted & id))
+		return fail(ENODEV, "the endpoint's options leave it out");
+	err = choice->ops->open(host, &choice->path);
+	if (err)
+		return err;
+	host->address.paths |= id;
+	proto->paths[proto->path_count++] = choice->path;
+	return 0;
+}
+
+static int refuse_for_lack_of_paths(const struct proto *proto)
+{
+	error_set("no path can be used");
+	for (const struct path_choice *choice = proto->choices; choice->ops; choice++)
+		error_set("%s; %s: %s", shim_last_error(),
+			  shim_path_name(choice->ops->id), choice->why_not ?: "");
+	return -ENETUNREACH;
+}
+
+int paths_open(struct proto *proto, const struct shim_endpoint_opts *opts)
+{
+	int err = set_iface(&proto->host, opts->iface);
+
+	if (err)
+		return err;
+	for (size_t i = 0; i < ARRAY_SIZE(all_paths); i++) {
+		struct path_choice *choice = &proto->choices[i];
+
+		choice->ops = all_paths[i];
+		err = open_choice(proto, choice, opts->paths);
+		if (err == -ENODEV)
+			choice->why_not = strdup(shim_last_error());
+		else if (err)
+			return fail(-err, "%s: %s", shim_path_name(choice->ops->id),
+				    shim_last_error());
+	}
+	return proto->path_count ? 0 : refuse_for_lack_of_paths(proto);
+}
+
+void paths_close(struct proto *proto)
+{
+	handshake_expire(&proto->host, UINT64_MAX);
+	for (struct path_choice *choice = proto->choices; choice->ops; choice++) {
+		if (choice->path)
+			choice->ops->close(choice->path);
+		free(choice->why_not);
+		*choice = (struct path_choice){};
+	}
+	proto->path_count = 0;
+}
+
+/* Opens the path for real, as only that shows whether a sandbox allows it. */
+static int try_path(struct shim_context *ctx, const struct path_ops *ops)
+{
+	struct path_host host = { .ctx = ctx };
+	struct path *path;
+	int err = set_iface(&host, NULL) ?: loop_open(&host.loop);
+
+	if (err)
+		return err;
+	err = address_create(&host.address) ?: ops->open(&host, &path);
+	if (!err)
+		ops->close(path);
+	loop_close(&host.loop);
+	return err;
+}
+
+int proto_path_support(struct shim_context *ctx, enum shim_path path,
+		       struct shim_support *support)
+{
+	const struct path_ops *ops = NULL;
+	char cause[SHIM_MESSAGE_MAX], *remedy;
+	int err;
+
+	for (size_t i = 0; i < ARRAY_SIZE(all_paths); i++)
+		if (all_paths[i]->id == path)
+			ops = all_paths[i];
+	if (!ops)
+		return support_report(support, EOPNOTSUPP,
+				      "this libshim does not have it", "");
+	if (!(ctx->settings.paths & path))
+		return support_report(support, EPERM, "SHIM_PATH leaves it out",
+				      "add it to SHIM_PATH, or unset that");
+	err = try_path(ctx, ops);
+	if (!err)
+		return support_report(support, 0, ops->summary, "");
+
+	snprintf(cause, sizeof(cause), "%s", shim_last_error());
+	remedy = strstr(cause, "; ");
+	if (remedy)
+		*remedy = '\0';
+	return support_report(support, -err, cause, remedy ? remedy + 2 : "");
+}
