@@ -50,8 +50,8 @@ static void after_fork_in_child(void)
 
 static void install_handlers(void)
 {
-	watch_error =
-		pthread_atfork(before_fork, fork_unblock, after_fork_in_child);
+	watch_error = pthread_atfork(before_fork, fork_unblock,
+				     after_fork_in_child);
 }
 
 int fork_watch(void)

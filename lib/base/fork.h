@@ -20,8 +20,9 @@ static inline int fork_check(unsigned int epoch)
 {
 	if (likely(epoch == fork_epoch))
 		return 0;
-	return fail(ECHILD,
-		    "this object was inherited through fork; open a new context in the child");
+	return fail(
+		ECHILD,
+		"this object was inherited through fork; open a new context in the child");
 }
 
 /*
@@ -38,14 +39,14 @@ void fork_unblock(void);
 int fd_track(int fd);
 
 /* Wraps a non-blocking call that makes one descriptor: fd_new(socket(...)). */
-#define fd_new(call)                         \
-	({                                   \
-		int fd_new_result;           \
-					     \
-		fork_block();                \
+#define fd_new(call)                            \
+	({                                      \
+		int fd_new_result;              \
+                                                \
+		fork_block();                   \
 		fd_new_result = fd_track(call); \
-		fork_unblock();              \
-		fd_new_result;               \
+		fork_unblock();                 \
+		fd_new_result;                  \
 	})
 
 /* Closes any descriptor, tracked or not. Ignores a negative one. Keeps errno. */

@@ -18,16 +18,18 @@ int memfd_new(const char *name, size_t size)
 
 	/* Past this limit, ftruncate() would raise SIGXFSZ. */
 	if (!getrlimit(RLIMIT_FSIZE, &limit) && size > limit.rlim_cur)
-		return fail(EFBIG,
-			    "%zu bytes of shared memory exceed the file size limit; raise it (ulimit -f)",
-			    size);
+		return fail(
+			EFBIG,
+			"%zu bytes of shared memory exceed the file size limit; raise it (ulimit -f)",
+			size);
 
 	fd = fd_new(memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING));
 	if (fd < 0)
 		return fail_errno("memfd_create");
 	if (TEMP_FAILURE_RETRY(ftruncate(fd, (off_t)size)) ||
 	    fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW)) {
-		err = fail_errno("cannot make %zu bytes of shared memory", size);
+		err = fail_errno("cannot make %zu bytes of shared memory",
+				 size);
 		fd_close(fd);
 		return err;
 	}
@@ -45,13 +47,15 @@ int memfd_map(int fd, size_t size, int prot, void **ptr)
 	if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(fd, &status) ||
 	    (uint64_t)status.st_size < size || fstatfs(fd, &filesystem) ||
 	    filesystem.f_type != TMPFS_MAGIC)
-		return fail(EPROTO,
-			    "the shared memory is not a sealed memfd of %zu bytes",
-			    size);
+		return fail(
+			EPROTO,
+			"the shared memory is not a sealed memfd of %zu bytes",
+			size);
 
 	mapping = mmap(NULL, size, prot, MAP_SHARED, fd, 0);
 	if (mapping == MAP_FAILED)
-		return fail_errno("cannot map %zu bytes of shared memory", size);
+		return fail_errno("cannot map %zu bytes of shared memory",
+				  size);
 	madvise(mapping, size, MADV_DONTFORK);
 	*ptr = mapping;
 	return 0;

@@ -85,7 +85,8 @@ void secret_mac(const uint8_t key[SECRET_SIZE], const void *data, size_t len,
 
 	for (size_t at = 0; at < whole; at += 8)
 		sip_absorb(v, load_le(bytes + at, 8));
-	sip_absorb(v, load_le(bytes + whole, len - whole) | (uint64_t)len << 56);
+	sip_absorb(v,
+		   load_le(bytes + whole, len - whole) | (uint64_t)len << 56);
 
 	v[2] ^= 0xee;
 	sip_squeeze(v, mac);

@@ -7,7 +7,13 @@
 
 #include "base/util.h"
 
-enum log_level { LOG_OFF, LOG_ERROR, LOG_WARN, LOG_INFO, LOG_DEBUG };
+enum log_level {
+	LOG_OFF,
+	LOG_ERROR,
+	LOG_WARN,
+	LOG_INFO,
+	LOG_DEBUG
+};
 
 struct settings {
 	/* Masks of SHIM_ROUTE_* and SHIM_PATH_* that may be used. */

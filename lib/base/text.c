@@ -151,14 +151,16 @@ int text_parse(const char *type, const char *text, void *bytes, size_t len)
 		return refuse_prefix(type, prefix, clean);
 	found = strspn(clean + skip, digits);
 	if (clean[skip + found])
-		return fail(EINVAL,
-			    "the %s has a stray character at position %zu; copy it again",
-			    type, skip + found + 1);
+		return fail(
+			EINVAL,
+			"the %s has a stray character at position %zu; copy it again",
+			type, skip + found + 1);
 	if (found != count)
-		return fail(EINVAL,
-			    "the %s is too %s: %zu characters, not %zu; copy exactly one whole line",
-			    type, found < count ? "short" : "long",
-			    skip + found, skip + count);
+		return fail(
+			EINVAL,
+			"the %s is too %s: %zu characters, not %zu; copy exactly one whole line",
+			type, found < count ? "short" : "long", skip + found,
+			skip + count);
 
 	for (size_t i = 0; i < count; i++) {
 		unsigned int digit = strchr(digits, clean[skip + i]) - digits;
@@ -169,9 +171,10 @@ int text_parse(const char *type, const char *text, void *bytes, size_t len)
 	}
 	crc = crc32_le(raw, len);
 	if (memcmp(raw + len, &crc, CRC_BYTES) || raw[len + CRC_BYTES])
-		return fail(EINVAL,
-			    "the %s is damaged: its checksum is wrong; copy it again",
-			    type);
+		return fail(
+			EINVAL,
+			"the %s is damaged: its checksum is wrong; copy it again",
+			type);
 	memcpy(bytes, raw, len);
 	return 0;
 }

@@ -201,8 +201,9 @@ static int connect_to(const char *dir, int dir_fd, const char *name)
 	if (errno == EAGAIN || errno == EINTR)
 		return -EAGAIN;
 	if (errno == ENOENT || errno == ECONNREFUSED)
-		return fail(ECONNREFUSED,
-			    "nobody listens on its socket: it has ended, or is in another network namespace; to cross namespaces, set SHIM_RUNTIME_DIR on both sides to a folder that they share");
+		return fail(
+			ECONNREFUSED,
+			"nobody listens on its socket: it has ended, or is in another network namespace; to cross namespaces, set SHIM_RUNTIME_DIR on both sides to a folder that they share");
 	return fail_errno("cannot connect to its socket");
 }
 
@@ -243,7 +244,8 @@ int unix_send(int sock, const void *data, size_t len, const int *fds,
 		control.header.cmsg_level = SOL_SOCKET;
 		control.header.cmsg_type = SCM_RIGHTS;
 		control.header.cmsg_len = CMSG_LEN(fd_count * sizeof(int));
-		memcpy(control.bytes + CMSG_LEN(0), fds, fd_count * sizeof(int));
+		memcpy(control.bytes + CMSG_LEN(0), fds,
+		       fd_count * sizeof(int));
 		msg.msg_control = &control;
 		msg.msg_controllen = CMSG_SPACE(fd_count * sizeof(int));
 	}
@@ -297,7 +299,8 @@ ssize_t unix_recv(int sock, void *data, size_t size, int *fds,
 		len = transfer_error("receive");
 	else if (count > room || (msg.msg_flags & MSG_TRUNC) ||
 		 (count == room && (msg.msg_flags & MSG_CTRUNC)))
-		len = fail(EPROTO, "the other process sent an oversized packet");
+		len = fail(EPROTO,
+			   "the other process sent an oversized packet");
 	else if (msg.msg_flags & MSG_CTRUNC) {
 		errno = EMFILE;
 		len = fail_errno("cannot receive a descriptor");

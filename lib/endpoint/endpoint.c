@@ -7,7 +7,8 @@
 #define DEFAULT_CONNECT_TIMEOUT_MS 60000
 #define DEFAULT_UNEXPECTED_BYTES (32 * MIB)
 #define ALL_PATHS (SHIM_PATH_SHM | SHIM_PATH_TCP | SHIM_PATH_VERBS)
-#define VENDOR_FLAGS (SHIM_ENDPOINT_NO_VENDOR_CALLS | SHIM_ENDPOINT_VENDOR_CALLS)
+#define VENDOR_FLAGS \
+	(SHIM_ENDPOINT_NO_VENDOR_CALLS | SHIM_ENDPOINT_VENDOR_CALLS)
 #define ALL_FLAGS \
 	(SHIM_ENDPOINT_PEER_EVENTS | SHIM_ENDPOINT_PEERS_MAY_MAP | VENDOR_FLAGS)
 
@@ -20,8 +21,8 @@ static void on_complete(struct proto *proto,
 
 static int on_notify(struct proto *proto, const struct shim_completion *event)
 {
-	struct shim_endpoint *ep =
-		container_of(proto, struct shim_endpoint, proto);
+	struct shim_endpoint *ep = container_of(proto, struct shim_endpoint,
+						proto);
 	const bool wanted = event->op == SHIM_OP_PEER_LOST ?
 				    ep->flags & SHIM_ENDPOINT_PEER_EVENTS :
 				    !(event->flags & SHIM_MSG_QUIET);
@@ -46,8 +47,9 @@ int msg_read_slow(const struct shim_msg **msg, struct shim_msg *copy,
 			 fail(EINVAL, "the operation is NULL");
 
 	*msg = copy;
-	return err ?: flags_check(copy->flags, known_flags,
-				  "the flags of this operation");
+	return err   ?:
+		       flags_check(copy->flags, known_flags,
+				   "the flags of this operation");
 }
 
 static int read_opts(struct shim_endpoint_opts *opts,
@@ -64,9 +66,10 @@ static int read_opts(struct shim_endpoint_opts *opts,
 		return fail(EINVAL, "vendor calls cannot be both on and off");
 
 	opts->paths = opts->paths ?: ALL_PATHS;
-	opts->connect_timeout_ms =
-		opts->connect_timeout_ms ?: DEFAULT_CONNECT_TIMEOUT_MS;
-	opts->unexpected_bytes = min_u64(opts->unexpected_bytes ?: DEFAULT_UNEXPECTED_BYTES,
+	opts->connect_timeout_ms = opts->connect_timeout_ms ?:
+					   DEFAULT_CONNECT_TIMEOUT_MS;
+	opts->unexpected_bytes = min_u64(opts->unexpected_bytes ?:
+						 DEFAULT_UNEXPECTED_BYTES,
 					 SHIM_MSG_LEN_MAX);
 	return 0;
 }
@@ -89,7 +92,8 @@ int shim_endpoint_open(struct shim_context *ctx,
 	int err;
 
 	if (!ctx || !out)
-		return fail(EINVAL, "the context or the result pointer is NULL");
+		return fail(EINVAL,
+			    "the context or the result pointer is NULL");
 	err = fork_check(ctx->epoch) ?: read_opts(&opts, given);
 	if (!err)
 		err = prepare_vendors(ctx, opts.flags);
@@ -129,12 +133,14 @@ int shim_endpoint_shutdown(struct shim_endpoint *ep)
 static int check_unused(const struct shim_endpoint *ep)
 {
 	if (ep->proto.regions.count)
-		return fail(EBUSY, "the endpoint has %zu regions; close them first",
+		return fail(EBUSY,
+			    "the endpoint has %zu regions; close them first",
 			    ep->proto.regions.count);
 	if (ep->proto.feeder != &ep->feeder && ep->proto.queued)
-		return fail(EBUSY,
-			    "the owner has %u of the endpoint's messages queued; discard them first",
-			    ep->proto.queued);
+		return fail(
+			EBUSY,
+			"the owner has %u of the endpoint's messages queued; discard them first",
+			ep->proto.queued);
 	return 0;
 }
 
@@ -175,7 +181,8 @@ const struct shim_address *shim_endpoint_address(const struct shim_endpoint *ep)
 static int check_owner_ops(const struct shim_feeder *feeder)
 {
 	struct shim_owner_ops ops;
-	int err = sized_read(&ops, sizeof(ops), feeder ? feeder->owner_ops : NULL);
+	int err = sized_read(&ops, sizeof(ops),
+			     feeder ? feeder->owner_ops : NULL);
 
 	if (err)
 		return err;
@@ -192,8 +199,9 @@ int shim_endpoint_feed(struct shim_endpoint *ep, struct shim_feeder *feeder)
 	if (err)
 		return err;
 	if (ep->refuses_receives || ep->proto.peer_slots || ep->cq.size)
-		return fail(EBUSY,
-			    "the endpoint is in use; give it an owner right after opening it");
+		return fail(
+			EBUSY,
+			"the endpoint is in use; give it an owner right after opening it");
 	ep->refuses_receives = true;
 	proto_feed(&ep->proto, feeder);
 	return 0;

@@ -95,8 +95,8 @@ static void index_fresh_postings(struct posted_queue *queue)
 	}
 
 	list_for_each_safe(pos, &queue->fresh) {
-		struct posting *posting =
-			container_of(pos, struct posting, order);
+		struct posting *posting = container_of(pos, struct posting,
+						       order);
 
 		posting->serial = ++queue->last_serial;
 		posting->shape = shape_for(queue, &posting->filter);
@@ -112,8 +112,8 @@ static struct posting *older_match(struct posting *best, struct list *bucket,
 				   shim_peer_t peer, uint64_t tag)
 {
 	list_for_each(pos, bucket) {
-		struct posting *posting =
-			container_of(pos, struct posting, bucket);
+		struct posting *posting = container_of(pos, struct posting,
+						       bucket);
 
 		if (best && best->serial < posting->serial)
 			break;
@@ -233,7 +233,8 @@ static bool prepare_index(struct unexpected_queue *queue, bool directed,
 
 		list_add_tail(&message->bucket[directed],
 			      bucket_of(&index->buckets,
-					directed ? message->peer : SHIM_PEER_ANY,
+					directed ? message->peer :
+						   SHIM_PEER_ANY,
 					message->tag & ~ignore));
 	}
 	index->count = queue->count;

@@ -87,13 +87,14 @@ static __always_inline int receive_new(struct shim_endpoint *ep,
 		return fail_no_memory();
 	}
 	receive->posting.filter = filter_of(msg);
-	receive->target = (struct shim_target){ &receive->only, 1, SHIM_MEM_HOST,
-						msg->user_data };
+	receive->target = (struct shim_target){ &receive->only, 1,
+						SHIM_MEM_HOST, msg->user_data };
 	receive->flags = msg->flags;
 	receive->whole = NULL;
 
 	if (likely(msg->iov_count == 1 && msg->iov && msg->iov->iov_base &&
-		   msg->iov->iov_len <= min_u64(SHIM_MSG_LEN_MAX, SIZE_MAX / 2) &&
+		   msg->iov->iov_len <=
+			   min_u64(SHIM_MSG_LEN_MAX, SIZE_MAX / 2) &&
 		   memory_is_plain(&ep->proto.memory, msg->kind)))
 		receive->only = *msg->iov;
 	else
@@ -163,8 +164,8 @@ static __noinline struct receive *take_part(struct shim_endpoint *ep,
 	part->only.iov_len = min_u64(len, size - used);
 
 	whole->multi.parts++;
-	whole->multi.used = min_u64(align_up(used + part->only.iov_len, MULTI_ALIGN),
-				    size);
+	whole->multi.used =
+		min_u64(align_up(used + part->only.iov_len, MULTI_ALIGN), size);
 	if (size - whole->multi.used < max_u64(whole->multi.min_free, 1))
 		close_multi(ep, whole, 0);
 	return part;
@@ -234,10 +235,10 @@ static void fail_posted(struct shim_endpoint *ep, struct receive *receive,
 }
 
 /* The lists that hold posted receives; the older of each pair comes first. */
-#define POSTED_LISTS(ep)                                    \
-	{                                                   \
-		&(ep)->posted[0].indexed, &(ep)->posted[0].fresh, \
-		&(ep)->posted[1].indexed, &(ep)->posted[1].fresh, \
+#define POSTED_LISTS(ep)                                                  \
+	{                                                                 \
+		&(ep)->posted[0].indexed, &(ep)->posted[0].fresh,         \
+			&(ep)->posted[1].indexed, &(ep)->posted[1].fresh, \
 	}
 
 void receives_fail(struct shim_endpoint *ep, shim_peer_t peer, int error)
@@ -349,10 +350,12 @@ static __noinline void post_multi(struct shim_endpoint *ep,
 	int err;
 
 	/* This one part keeps it from completing under the loop. */
-	whole->multi = (typeof(whole->multi)){ .min_free = min_free, .parts = 1 };
+	whole->multi = (typeof(whole->multi)){ .min_free = min_free,
+					       .parts = 1 };
 	posted_add(queue_of(ep, whole->flags), &whole->posting);
 
-	while (!whole->multi.closed && (message = unexpected_find(queue, filter))) {
+	while (!whole->multi.closed &&
+	       (message = unexpected_find(queue, filter))) {
 		struct receive *part = take_part(ep, whole, message->len);
 
 		if (part)
@@ -368,8 +371,9 @@ static __noinline void post_multi(struct shim_endpoint *ep,
 int receives_check(const struct shim_endpoint *ep)
 {
 	if (ep->proto.feeder != &ep->feeder)
-		return fail(EOPNOTSUPP,
-			    "another library owns this endpoint's receive queue");
+		return fail(
+			EOPNOTSUPP,
+			"another library owns this endpoint's receive queue");
 	if (ep->proto.shut_down)
 		return fail(ESHUTDOWN, "the endpoint is shut down");
 	return 0;
@@ -451,7 +455,8 @@ int shim_claim_recv(struct shim_endpoint *ep, struct shim_claim *claim,
 	struct receive *receive;
 	struct shim_msg copy;
 	int err = claim_check(ep, claim) ?:
-			  msg_read(&msg, &copy, SHIM_MSG_TAGGED | SHIM_MSG_QUIET);
+					   msg_read(&msg, &copy,
+						    SHIM_MSG_TAGGED | SHIM_MSG_QUIET);
 
 	if (!err)
 		err = receives_check(ep) ?: receive_new(ep, msg, &receive);

@@ -2,7 +2,7 @@
 /* The calls that start an operation on a peer. */
 #include "endpoint/endpoint.h"
 
-#define SEND_FLAGS                                                          \
+#define SEND_FLAGS                                                            \
 	(SHIM_MSG_TAGGED | SHIM_MSG_DATA | SHIM_MSG_QUIET | SHIM_MSG_INJECT | \
 	 SHIM_MSG_CONFIRM | SHIM_MSG_CANCELABLE)
 #define WRITE_FLAGS \
@@ -70,8 +70,8 @@ static __noinline int send_slowly(struct shim_endpoint *ep,
 	else
 		err = proto_inject(&ep->proto, msg, &len);
 	if (!err)
-		complete_send(ep, msg, msg->iov_count ? msg->iov->iov_base : NULL,
-			      len);
+		complete_send(ep, msg,
+			      msg->iov_count ? msg->iov->iov_base : NULL, len);
 	return unreserve_on_error(ep, err);
 }
 
@@ -143,20 +143,22 @@ static int start_rma(struct shim_endpoint *ep, enum shim_op op,
 int shim_write(struct shim_endpoint *ep, const struct shim_msg *msg,
 	       uint64_t key, uint64_t offset)
 {
-	return start_rma(ep, SHIM_OP_WRITE, msg, WRITE_FLAGS, key, offset, NULL);
+	return start_rma(ep, SHIM_OP_WRITE, msg, WRITE_FLAGS, key, offset,
+			 NULL);
 }
 
 int shim_read(struct shim_endpoint *ep, const struct shim_msg *msg,
 	      uint64_t key, uint64_t offset)
 {
-	return start_rma(ep, SHIM_OP_READ, msg, SHIM_MSG_QUIET, key, offset, NULL);
+	return start_rma(ep, SHIM_OP_READ, msg, SHIM_MSG_QUIET, key, offset,
+			 NULL);
 }
 
 int shim_atomic(struct shim_endpoint *ep, const struct shim_msg *msg,
 		uint64_t key, uint64_t offset, const struct shim_atomic *atomic)
 {
-	return start_rma(ep, SHIM_OP_ATOMIC, msg, SHIM_MSG_QUIET | SHIM_MSG_DATA,
-			 key, offset, atomic);
+	return start_rma(ep, SHIM_OP_ATOMIC, msg,
+			 SHIM_MSG_QUIET | SHIM_MSG_DATA, key, offset, atomic);
 }
 
 int shim_region_open(struct shim_endpoint *ep, void *buf, size_t len,

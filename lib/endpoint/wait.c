@@ -72,8 +72,9 @@ struct timeout {
 static bool timed_out(struct timeout *timeout, uint64_t now)
 {
 	if (!timeout->deadline)
-		timeout->deadline = timeout->ms < 0 ? NO_DEADLINE :
-						      now + timeout->ms * NS_PER_MS;
+		timeout->deadline = timeout->ms < 0 ?
+					    NO_DEADLINE :
+					    now + timeout->ms * NS_PER_MS;
 	return now >= timeout->deadline;
 }
 

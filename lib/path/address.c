@@ -31,12 +31,14 @@ int address_decode(const struct shim_address *bytes, struct address *address)
 	memcpy(address, bytes, sizeof(*address));
 
 	if (address->version > ADDRESS_VERSION)
-		return fail(EPROTONOSUPPORT,
-			    "the address has format %u, but this libshim reads format %u; upgrade it",
-			    address->version, ADDRESS_VERSION);
+		return fail(
+			EPROTONOSUPPORT,
+			"the address has format %u, but this libshim reads format %u; upgrade it",
+			address->version, ADDRESS_VERSION);
 	if (!address->version || !address->paths || !address_id(address) ||
 	    !all_zero(address->reserved, sizeof(address->reserved)))
-		return fail(EINVAL, "these bytes are not an endpoint's address");
+		return fail(EINVAL,
+			    "these bytes are not an endpoint's address");
 	return 0;
 }
 

@@ -102,8 +102,9 @@ static int check_proof(struct handshake *shake, const struct greeting *greeting)
 
 	prove(shake, greeting->step, proof);
 	if (!secret_equal(proof, greeting->proof))
-		return fail(EACCES,
-			    "the other end does not know the address's secret; the address is wrong or out of date");
+		return fail(
+			EACCES,
+			"the other end does not know the address's secret; the address is wrong or out of date");
 	return 0;
 }
 
@@ -157,18 +158,21 @@ int handshake_receive(struct handshake *shake, const struct greeting *greeting,
 {
 	*reply = (struct greeting){};
 	if (greeting->magic != GREETING_MAGIC)
-		return fail(EPROTO,
-			    "the other end is not libshim, or has another byte order");
+		return fail(
+			EPROTO,
+			"the other end is not libshim, or has another byte order");
 	if (greeting->version != WIRE_VERSION) {
 		/* Any greeting of ours tells the caller our version. */
 		if (shake->expect == GREETING_HELLO)
 			*reply = greeting_of(GREETING_CHALLENGE);
-		return fail(EPROTONOSUPPORT,
-			    "the peer speaks wire version %u, and this libshim version %u; upgrade the older",
-			    greeting->version, WIRE_VERSION);
+		return fail(
+			EPROTONOSUPPORT,
+			"the peer speaks wire version %u, and this libshim version %u; upgrade the older",
+			greeting->version, WIRE_VERSION);
 	}
 	if (greeting->step != shake->expect)
-		return fail(EPROTO, "the peer broke the order of the handshake");
+		return fail(EPROTO,
+			    "the peer broke the order of the handshake");
 
 	switch (shake->expect) {
 	case GREETING_HELLO:

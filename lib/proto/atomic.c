@@ -12,7 +12,11 @@ union element {
 	double f64;
 };
 
-enum family { SIGNED, UNSIGNED, REAL };
+enum family {
+	SIGNED,
+	UNSIGNED,
+	REAL
+};
 
 static const struct element_type {
 	uint8_t size;
@@ -26,24 +30,30 @@ static const struct element_type {
 };
 
 /* How one element compares with another. A NaN does in none of these ways. */
-enum order { LESS = 1, EQUAL = 2, GREATER = 4 };
+enum order {
+	LESS = 1,
+	EQUAL = 2,
+	GREATER = 4
+};
 
 int atomic_check(uint32_t op, uint32_t type, uint32_t count,
 		 struct atomic_shape *shape)
 {
 	if (op > SHIM_ATOMIC_SWAP_GE || type >= ARRAY_SIZE(types))
-		return fail(EOPNOTSUPP, "unknown atomic operation %u or type %u",
-			    op, type);
+		return fail(EOPNOTSUPP,
+			    "unknown atomic operation %u or type %u", op, type);
 	if (types[type].family == REAL && op >= SHIM_ATOMIC_AND &&
 	    op <= SHIM_ATOMIC_SWAP_MASKED)
 		return fail(EOPNOTSUPP, "bitwise atomics need an integer type");
 	if (!count || count > SHIM_ATOMIC_MAX / types[type].size)
-		return fail(count ? EMSGSIZE : EINVAL,
-			    "an atomic updates 1 to %d elements of this type, not %u",
-			    SHIM_ATOMIC_MAX / types[type].size, count);
+		return fail(
+			count ? EMSGSIZE : EINVAL,
+			"an atomic updates 1 to %d elements of this type, not %u",
+			SHIM_ATOMIC_MAX / types[type].size, count);
 
 	shape->len = (size_t)count * types[type].size;
-	shape->arrays = (op != SHIM_ATOMIC_READ) + (op >= SHIM_ATOMIC_SWAP_MASKED);
+	shape->arrays = (op != SHIM_ATOMIC_READ) +
+			(op >= SHIM_ATOMIC_SWAP_MASKED);
 	return 0;
 }
 
@@ -161,11 +171,14 @@ static union element combine(const struct element_type *type,
 						      real_of(type, operand)) :
 			      from_bits(type, a * b);
 	case SHIM_ATOMIC_LOGICAL_AND:
-		return from_truth(type, is_true(type, old) && is_true(type, operand));
+		return from_truth(type,
+				  is_true(type, old) && is_true(type, operand));
 	case SHIM_ATOMIC_LOGICAL_OR:
-		return from_truth(type, is_true(type, old) || is_true(type, operand));
+		return from_truth(type,
+				  is_true(type, old) || is_true(type, operand));
 	case SHIM_ATOMIC_LOGICAL_XOR:
-		return from_truth(type, is_true(type, old) != is_true(type, operand));
+		return from_truth(type,
+				  is_true(type, old) != is_true(type, operand));
 	case SHIM_ATOMIC_AND:
 		return from_bits(type, a & b);
 	case SHIM_ATOMIC_OR:

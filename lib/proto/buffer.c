@@ -52,7 +52,8 @@ static int add_segment(struct buffer *buf, const struct memory_policy *policy,
 {
 	struct segment *segment = &buf->segments[buf->count];
 
-	*segment = (struct segment){ iov->iov_base, iov->iov_len, plain_memory };
+	*segment = (struct segment){ iov->iov_base, iov->iov_len,
+				     plain_memory };
 	if (iov->iov_len && !memory_is_plain(policy, kind)) {
 		int err = hmem_identify(policy->ctx, iov->iov_base,
 					iov->iov_len, kind,
@@ -101,7 +102,8 @@ void buffer_release(struct buffer *buf, struct shim_context *ctx)
 {
 	for (int i = 0; i < buf->acquired; i++)
 		if (buf->segments[i].mem.flags & SHIM_MEM_NEEDS_SYNC)
-			hmem_end_access(ctx, &buf->segments[i].mem, buf->access);
+			hmem_end_access(ctx, &buf->segments[i].mem,
+					buf->access);
 	if (buf->segments != &buf->only)
 		free(buf->segments);
 	buf->segments = NULL;
@@ -125,8 +127,9 @@ int buffer_begin_access(struct buffer *buf, struct shim_context *ctx)
 	return 0;
 }
 
-static int copy_and_wait(struct shim_context *ctx, const struct segment *segment,
-			 char *host, bool to_host)
+static int copy_and_wait(struct shim_context *ctx,
+			 const struct segment *segment, char *host,
+			 bool to_host)
 {
 	struct hmem_copy *copy;
 	int err;

@@ -55,7 +55,8 @@ void channel_explain(struct channel *channel, const char *prefix)
 
 	snprintf(text, sizeof(text), "%s%s%s", prefix, *prefix ? ": " : "",
 		 shim_last_error());
-	if (channel->error || (channel->reason && !strcmp(text, channel->reason)))
+	if (channel->error ||
+	    (channel->reason && !strcmp(text, channel->reason)))
 		return;
 	log_line(&channel->proto->memory.ctx->settings, LOG_INFO,
 		 "peer %#" PRIx64 ": %s", channel->id, text);
@@ -89,7 +90,8 @@ static void end_transfers(struct channel *channel)
 {
 	while (!list_empty(&channel->transfers)) {
 		struct transfer *t = list_first_entry(&channel->transfers,
-						      struct transfer, by_channel);
+						      struct transfer,
+						      by_channel);
 		int err = channel->error;
 
 		if (t->type->source && t->lease &&
@@ -143,7 +145,8 @@ void channel_control(struct channel *channel, const struct frame *frame)
 		control = pool_get(&channel->proto->control_pool);
 	if (!control) {
 		channel_break(channel,
-			      fail(ENOBUFS, "no room to queue a reply to the peer"));
+			      fail(ENOBUFS,
+				   "no room to queue a reply to the peer"));
 		return;
 	}
 	control->frame = *frame;
@@ -178,7 +181,8 @@ static bool push_streams(struct channel *channel)
 	bool worked = false;
 
 	list_for_each_safe(pos, &channel->streams) {
-		struct transfer *t = container_of(pos, struct transfer, sending);
+		struct transfer *t = container_of(pos, struct transfer,
+						  sending);
 		const uint64_t moved = t->moved;
 		const int result = source_push(t);
 
@@ -223,8 +227,8 @@ static bool try_cancel_leases(struct channel *channel)
 	bool all = true;
 
 	list_for_each_safe(pos, &channel->transfers) {
-		struct transfer *t =
-			container_of(pos, struct transfer, by_channel);
+		struct transfer *t = container_of(pos, struct transfer,
+						  by_channel);
 
 		if (t->type->source && t->lease & WIRE_PINNING)
 			all &= transfer_try_cancel(t, -ECANCELED);
@@ -240,8 +244,9 @@ int channel_await_readers(struct channel *channel, uint64_t deadline)
 	/* Progress may forget a peer that was never added. */
 	while (channel && !try_cancel_leases(channel)) {
 		if (clock_ns() > deadline)
-			return fail(EBUSY,
-				    "a peer is still reading CUDA memory by IPC; wait for that send, or use SHIM_MSG_CANCELABLE");
+			return fail(
+				EBUSY,
+				"a peer is still reading CUDA memory by IPC; wait for that send, or use SHIM_MSG_CANCELABLE");
 		if (!proto_progress(proto))
 			sched_yield();
 		channel = channel_find(proto, id);

@@ -94,7 +94,8 @@ static inline struct peer_slot *peer_slot_of(const struct proto *proto,
 {
 	const uint32_t index = (uint32_t)id;
 
-	if (unlikely(index >= proto->peer_slots || proto->peers[index].id != id))
+	if (unlikely(index >= proto->peer_slots ||
+		     proto->peers[index].id != id))
 		return NULL;
 	return &proto->peers[index];
 }
@@ -166,7 +167,8 @@ static inline int credit_spend(struct channel *channel, uint64_t len)
 	if (len <= TINY_MAX)
 		return 0;
 	if (unlikely(len > channel->credit_given))
-		return fail(EPROTO, "the peer sent more than it had credit for");
+		return fail(EPROTO,
+			    "the peer sent more than it had credit for");
 	channel->credit_given -= len;
 	return 0;
 }

@@ -98,8 +98,8 @@ int channel_contact(struct proto *proto, shim_peer_t id, struct channel **out)
 void channels_tick(struct proto *proto, uint64_t now, uint64_t since_last)
 {
 	list_for_each(pos, &proto->connecting) {
-		struct channel *channel =
-			container_of(pos, struct channel, connecting);
+		struct channel *channel = container_of(pos, struct channel,
+						       connecting);
 
 		if (channel->error)
 			continue;
@@ -109,11 +109,13 @@ void channels_tick(struct proto *proto, uint64_t now, uint64_t since_last)
 			channel->deadline_extended = true;
 		}
 		if (now >= channel->deadline)
-			channel_break(channel,
-				      fail(ETIMEDOUT,
-					   "the peer did not answer within %" PRIu64
-					   " ms: it is stopped, makes no progress or is out of descriptors",
-					   proto->host.connect_timeout_ns / NS_PER_MS));
+			channel_break(
+				channel,
+				fail(ETIMEDOUT,
+				     "the peer did not answer within %" PRIu64
+				     " ms: it is stopped, makes no progress or is out of descriptors",
+				     proto->host.connect_timeout_ns /
+					     NS_PER_MS));
 		else if (!channel->link)
 			dial(channel, -EHOSTUNREACH);
 	}
@@ -222,7 +224,8 @@ static int on_frame(struct link *link, const struct frame *frame,
 	return on_other_frame(link->user, frame, payload);
 }
 
-static void *on_place(struct link *link, const struct frame *frame, size_t *room)
+static void *on_place(struct link *link, const struct frame *frame,
+		      size_t *room)
 {
 	if (frame->type != FRAME_DATA)
 		return NULL;

@@ -34,8 +34,9 @@ void credit_refill(struct channel *channel)
 	/* Unused credit takes half the budget at most. */
 	window = min_u64(CREDIT_FLOOR + proto->budget / 2 / proto->connected,
 			 CREDIT_WINDOW);
-	affordable = CREDIT_FLOOR + channel->borrowed +
-		     (proto->budget - min_u64(proto->budget, proto->budget_used));
+	affordable =
+		CREDIT_FLOOR + channel->borrowed +
+		(proto->budget - min_u64(proto->budget, proto->budget_used));
 	affordable -= min_u64(affordable, channel->held);
 
 	channel->refill_below = max_u64(window - window / 4, CREDIT_FLOOR);

@@ -20,7 +20,11 @@
 #define IMPORT_TIMEOUT_MS 100
 #define IMPORT_RETRY_NS (5 * NS_PER_S)
 
-enum lease_state { LEASE_OFFERED = 1, LEASE_READING, LEASE_READ };
+enum lease_state {
+	LEASE_OFFERED = 1,
+	LEASE_READING,
+	LEASE_READ
+};
 
 static uint64_t lease_value(const struct transfer *t, enum lease_state state)
 {
@@ -91,8 +95,9 @@ static bool may_offer(struct transfer *t)
 	if (only->mem.flags & SHIM_MEM_LEGACY_IPC &&
 	    t->envelope.flags & SHIM_MSG_CANCELABLE)
 		return false;
-	return only->mem.flags & SHIM_MEM_SHAREABLE && (policy->peers_may_map ||
-				  only->mem.flags & SHIM_MEM_PEER_VISIBLE);
+	return only->mem.flags & SHIM_MEM_SHAREABLE &&
+	       (policy->peers_may_map ||
+		only->mem.flags & SHIM_MEM_PEER_VISIBLE);
 }
 
 bool direct_prepare(struct transfer *t, struct shim_handle *handle)
@@ -126,10 +131,9 @@ static int copy_step(struct transfer *t)
 			len = min_u64(len, COPY_BATCH);
 			memcpy(to.addr, t->from + t->staged, len);
 		} else {
-			result = hmem_copy_start(t->proto->memory.ctx, to.addr,
-						 to.mem, t->from + t->staged,
-						 &t->from_mem, len, &t->copy) ?:
-					 copy_poll(&t->copy);
+			result =
+				hmem_copy_start(t->proto->memory.ctx, to.addr, to.mem, t->from + t->staged, &t->from_mem, len, &t->copy) ?:
+					copy_poll(&t->copy);
 		}
 		t->staged += len;
 	}
@@ -153,8 +157,8 @@ int direct_unload(struct transfer *t)
 
 static int read_offer(struct transfer *t)
 {
-	const enum lease_state state =
-		t->lease & WIRE_PINNING ? LEASE_READING : LEASE_OFFERED;
+	const enum lease_state state = t->lease & WIRE_PINNING ? LEASE_READING :
+								 LEASE_OFFERED;
 	int result = copy_step(t);
 	uint64_t found;
 
@@ -170,9 +174,9 @@ static int import_offer(struct transfer *t)
 {
 	const struct memory_policy *policy = &t->proto->memory;
 	struct shim_import_info info = { .struct_size = sizeof(info) };
-	int err = share_borrow(policy->ctx, t->extra, policy->vendor_calls,
-			       IMPORT_TIMEOUT_MS, &t->import) ?:
-			  shim_import_query(t->import, &info);
+	int err =
+		share_borrow(policy->ctx, t->extra, policy->vendor_calls, IMPORT_TIMEOUT_MS, &t->import) ?:
+			shim_import_query(t->import, &info);
 
 	if (err)
 		return err;
@@ -211,7 +215,8 @@ int direct_accept(struct transfer *t)
 	if (err)
 		return err == -EAGAIN ? STEP_WAIT : err;
 	if (t->lease & WIRE_PINNING &&
-	    !lease_swap(t, LEASE_OFFERED, lease_value(t, LEASE_READING), &found))
+	    !lease_swap(t, LEASE_OFFERED, lease_value(t, LEASE_READING),
+			&found))
 		return -ECANCELED;
 
 	if (try_import(t)) {

@@ -16,7 +16,8 @@ static int set_iface(struct path_host *host, const char *iface)
 	if (!iface || !*iface)
 		iface = host->ctx->settings.tcp_iface;
 	if (strlen(iface) >= sizeof(host->iface))
-		return fail(EINVAL, "the interface's name is over %zu bytes long",
+		return fail(EINVAL,
+			    "the interface's name is over %zu bytes long",
 			    sizeof(host->iface) - 1);
 	memcpy(host->iface, iface, strlen(iface) + 1);
 	return 0;
@@ -44,9 +45,11 @@ static int open_choice(struct proto *proto, struct path_choice *choice,
 static int refuse_for_lack_of_paths(const struct proto *proto)
 {
 	error_set("no path can be used");
-	for (const struct path_choice *choice = proto->choices; choice->ops; choice++)
+	for (const struct path_choice *choice = proto->choices; choice->ops;
+	     choice++)
 		error_set("%s; %s: %s", shim_last_error(),
-			  shim_path_name(choice->ops->id), choice->why_not ?: "");
+			  shim_path_name(choice->ops->id),
+			  choice->why_not ?: "");
 	return -ENETUNREACH;
 }
 
@@ -64,7 +67,8 @@ int paths_open(struct proto *proto, const struct shim_endpoint_opts *opts)
 		if (err == -ENODEV)
 			choice->why_not = strdup(shim_last_error());
 		else if (err)
-			return fail(-err, "%s: %s", shim_path_name(choice->ops->id),
+			return fail(-err, "%s: %s",
+				    shim_path_name(choice->ops->id),
 				    shim_last_error());
 	}
 	return proto->path_count ? 0 : refuse_for_lack_of_paths(proto);
@@ -73,7 +77,8 @@ int paths_open(struct proto *proto, const struct shim_endpoint_opts *opts)
 void paths_close(struct proto *proto)
 {
 	handshake_expire(&proto->host, UINT64_MAX);
-	for (struct path_choice *choice = proto->choices; choice->ops; choice++) {
+	for (struct path_choice *choice = proto->choices; choice->ops;
+	     choice++) {
 		if (choice->path)
 			choice->ops->close(choice->path);
 		free(choice->why_not);

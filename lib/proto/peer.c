@@ -21,12 +21,14 @@ int peers_init(struct proto *proto)
 static int grow_table(struct proto *proto)
 {
 	const uint32_t first = proto->peer_slots ?: 1;
-	const uint32_t count = min_u64(max_u64(2 * (uint64_t)first, FIRST_SLOTS),
-				       PEERS_MAX + 1);
+	const uint32_t count =
+		min_u64(max_u64(2 * (uint64_t)first, FIRST_SLOTS),
+			PEERS_MAX + 1);
 	struct peer_slot *slots;
 
 	if (count == first)
-		return fail(ENOSPC, "an endpoint has at most %u peers", PEERS_MAX);
+		return fail(ENOSPC, "an endpoint has at most %u peers",
+			    PEERS_MAX);
 	slots = realloc(proto->peers, count * sizeof(*slots));
 	if (!slots)
 		return fail_no_memory();
@@ -81,9 +83,11 @@ int peer_lookup(struct proto *proto, shim_peer_t id, struct peer_slot **slot)
 	if (*slot && (*slot)->peer)
 		return 0;
 	if (id == SHIM_PEER_ANY)
-		return fail(EINVAL, "this call needs a peer, not SHIM_PEER_ANY");
+		return fail(EINVAL,
+			    "this call needs a peer, not SHIM_PEER_ANY");
 	return fail(ENOENT,
-		    "%#" PRIx64 " is not a peer of this endpoint, or was removed",
+		    "%#" PRIx64
+		    " is not a peer of this endpoint, or was removed",
 		    id);
 }
 
@@ -125,8 +129,8 @@ void peer_departed(struct proto *proto, struct peer *peer)
 
 	/* Two per newcomer, so that those with unread messages cannot pile up. */
 	for (int i = 0; i < 2 && proto->departed_count > DEPARTED_KEPT; i++) {
-		struct peer *oldest =
-			list_first_entry(&proto->departed, struct peer, departed);
+		struct peer *oldest = list_first_entry(&proto->departed,
+						       struct peer, departed);
 		struct peer_slot *slot = peer_slot_of(proto, oldest->id);
 
 		if (slot->channel->queued)
@@ -168,7 +172,8 @@ int proto_peer_disconnect(struct proto *proto, shim_peer_t id)
 					    deadline_in(READERS_WAIT_MS));
 	channel = channel_find(proto, id);
 	if (!err && channel && channel->state != SHIM_PEER_LOST)
-		channel_lose(channel, fail(ECANCELED, "it was disconnected here"));
+		channel_lose(channel,
+			     fail(ECANCELED, "it was disconnected here"));
 	return err;
 }
 

@@ -46,7 +46,8 @@ static __noinline bool tick(struct proto *proto, uint64_t coarse_now)
 
 static bool expects_events(const struct proto *proto)
 {
-	return proto->may_have_slept || proto->host.stranger_count || !list_empty(&proto->connecting);
+	return proto->may_have_slept || proto->host.stranger_count ||
+	       !list_empty(&proto->connecting);
 }
 
 static inline bool look_at_clock(struct proto *proto)
@@ -66,7 +67,8 @@ static __noinline bool do_waiting_work(struct proto *proto)
 	bool worked = !list_empty(&proto->busy) && transfers_step(proto);
 
 	list_for_each_safe(pos, &proto->backlog)
-		worked |= channel_push(container_of(pos, struct channel, backlog));
+		worked |= channel_push(
+			container_of(pos, struct channel, backlog));
 	if (worked)
 		proto->nap_ns = 0;
 	return worked;
@@ -108,7 +110,8 @@ static uint64_t sleep_limit(struct proto *proto, bool housekeeping)
 	}
 	if (!list_empty(&proto->connecting))
 		return CONNECTING_TICK_NS;
-	return housekeeping || proto->host.stranger_count ? SLEEPING_TICK_NS : 0;
+	return housekeeping || proto->host.stranger_count ? SLEEPING_TICK_NS :
+							    0;
 }
 
 int proto_arm(struct proto *proto)

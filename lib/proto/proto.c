@@ -9,7 +9,8 @@
 static void share_ready(struct watch *watch, uint32_t events)
 {
 	(void)events;
-	share_progress(container_of(watch, struct proto, share_watch)->host.ctx);
+	share_progress(
+		container_of(watch, struct proto, share_watch)->host.ctx);
 }
 
 static void init_state(struct proto *proto, struct shim_context *ctx,
@@ -54,7 +55,8 @@ int proto_open(struct proto *proto, struct shim_context *ctx,
 
 	err = peers_init(proto);
 	if (!err)
-		err = hash_init(&proto->transfers) ?: hash_init(&proto->regions);
+		err = hash_init(&proto->transfers) ?:
+						     hash_init(&proto->regions);
 	if (!err)
 		err = loop_add(&proto->host.loop, &proto->share_watch, EPOLLIN);
 	if (!err)
@@ -90,13 +92,15 @@ int proto_shutdown(struct proto *proto)
 
 		if (channel && channel->state != SHIM_PEER_LOST)
 			channel_lose(channel,
-				     fail(ECANCELED, "the endpoint is shut down"));
+				     fail(ECANCELED,
+					  "the endpoint is shut down"));
 	}
 	paths_close(proto);
 
 	/* What is left waits for a fence, or for the device to let go. */
 	list_for_each_safe(pos, &proto->busy)
-		transfer_end(container_of(pos, struct transfer, busy), -ECANCELED);
+		transfer_end(container_of(pos, struct transfer, busy),
+			     -ECANCELED);
 	while (!list_empty(&proto->busy))
 		if (!transfers_step(proto))
 			sched_yield();

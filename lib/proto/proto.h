@@ -104,7 +104,6 @@ int proto_shutdown(struct proto *proto);
 /* Call after a shutdown, with no message queued and no region open. */
 void proto_close(struct proto *proto);
 
-
 /* paths.c */
 int paths_open(struct proto *proto, const struct shim_endpoint_opts *opts);
 void paths_close(struct proto *proto);

@@ -31,15 +31,16 @@ static void hand_back(struct proto *proto, struct shim_target *target,
 					   -err);
 }
 
-static int enqueue(struct channel *channel, const struct shim_envelope *envelope,
-		   void **queued)
+static int enqueue(struct channel *channel,
+		   const struct shim_envelope *envelope, void **queued)
 {
 	struct proto *proto = channel->proto;
 
 	if (proto->queued == UNEXPECTED_MAX)
-		return fail(ENOBUFS,
-			    "%u messages wait for a receive, which is the limit; post receives sooner",
-			    UNEXPECTED_MAX);
+		return fail(
+			ENOBUFS,
+			"%u messages wait for a receive, which is the limit; post receives sooner",
+			UNEXPECTED_MAX);
 	*queued = proto->feeder->owner_ops->queue(proto->feeder, envelope);
 	if (!*queued)
 		return fail(ENOMEM, "no memory to queue a message");
@@ -103,8 +104,8 @@ static inline void fill_plain(struct proto *proto, struct shim_target *target,
 	size_t done = 0;
 
 	for (uint32_t i = 0; i < target->iov_count; i++) {
-		size_t part =
-			min_u64(target->iov[i].iov_len, envelope->len - done);
+		size_t part = min_u64(target->iov[i].iov_len,
+				      envelope->len - done);
 
 		copy_bytes(target->iov[i].iov_base, bytes + done, part);
 		done += part;
@@ -129,8 +130,8 @@ static void fill_special(struct proto *proto, struct shim_target *target,
 	start_transfer(t, target);
 }
 
-static void *hold_copy(struct proto *proto, const struct shim_envelope *envelope,
-		       const void *bytes)
+static void *hold_copy(struct proto *proto,
+		       const struct shim_envelope *envelope, const void *bytes)
 {
 	void *held = held_alloc(proto, envelope->peer, envelope->len);
 
@@ -196,7 +197,8 @@ int receive_on_message(struct channel *channel, const struct frame *frame,
 static int accept_message(struct transfer *t)
 {
 	struct shim_feeder *feeder = t->proto->feeder;
-	struct shim_target *target = feeder->owner_ops->match(feeder, &t->envelope);
+	struct shim_target *target = feeder->owner_ops->match(feeder,
+							      &t->envelope);
 	int err;
 
 	if (target) {

@@ -69,9 +69,10 @@ static int describe_atomic(struct transfer *t, const struct shim_atomic *atomic,
 	};
 
 	if (t->buf.len && t->buf.len != shape->len)
-		return fail(EINVAL,
-			    "the old values take %zu bytes, but their buffer has %zu",
-			    shape->len, t->buf.len);
+		return fail(
+			EINVAL,
+			"the old values take %zu bytes, but their buffer has %zu",
+			shape->len, t->buf.len);
 	t->start.atomic_op = atomic->op;
 	t->start.atomic_type = atomic->type;
 	t->start.atomic_count = atomic->count;
@@ -91,12 +92,14 @@ int proto_atomic(struct proto *proto, const struct shim_msg *msg, uint64_t key,
 	int err = sized_read(&atomic, sizeof(atomic), given);
 
 	if (!err)
-		err = atomic_check(atomic.op, atomic.type, atomic.count, &shape);
+		err = atomic_check(atomic.op, atomic.type, atomic.count,
+				   &shape);
 	if (!err)
 		err = operation_new(proto, SHIM_OP_ATOMIC, msg, &t);
 	if (err)
 		return err;
-	return post_or_abandon(t, key, offset, describe_atomic(t, &atomic, &shape));
+	return post_or_abandon(t, key, offset,
+			       describe_atomic(t, &atomic, &shape));
 }
 
 /* Counts a peer's operation, and tells the user of it if it carries data. */
@@ -107,7 +110,8 @@ static int report_remote(struct transfer *t)
 	const bool loud = t->envelope.flags & SHIM_MSG_DATA && !t->error;
 	const struct shim_completion event = {
 		.user_data = t->user_data,
-		.op = reads && !loud ? SHIM_OP_REMOTE_READ : SHIM_OP_REMOTE_WRITE,
+		.op = reads && !loud ? SHIM_OP_REMOTE_READ :
+				       SHIM_OP_REMOTE_WRITE,
 		.error = -t->error,
 		.flags = loud ? SHIM_MSG_DATA : SHIM_MSG_QUIET,
 		.len = t->envelope.len,

@@ -206,8 +206,9 @@ int inject_check(const struct shim_msg *msg, size_t *len)
 	int err = iov_check(msg->iov, msg->iov_count, len);
 
 	if (!err && *len > SHIM_INJECT_MAX)
-		return fail(EMSGSIZE, "cannot inject %zu bytes: the limit is %d",
-			    *len, SHIM_INJECT_MAX);
+		return fail(EMSGSIZE,
+			    "cannot inject %zu bytes: the limit is %d", *len,
+			    SHIM_INJECT_MAX);
 	return err;
 }
 
@@ -222,8 +223,7 @@ int proto_inject(struct proto *proto, const struct shim_msg *msg, size_t *len)
 		return err;
 	if (!channel->clear)
 		return -EAGAIN;
-	return iov_load(&proto->memory, msg->iov, msg->iov_count, msg->kind,
-			bytes) ?:
+	return iov_load(&proto->memory, msg->iov, msg->iov_count, msg->kind, bytes) ?:
 		       channel_send_message(channel, msg->flags, msg->tag,
 					    msg->data, bytes, *len);
 }

@@ -152,7 +152,8 @@ static bool expects(const struct transfer *t, const struct frame *frame)
 	       range_fits(t->moved, frame->len, t->granted);
 }
 
-void *sink_place(struct channel *channel, const struct frame *frame, size_t *room)
+void *sink_place(struct channel *channel, const struct frame *frame,
+		 size_t *room)
 {
 	const struct transfer *t = transfer_find(channel, frame);
 	struct extent place = {};
@@ -185,7 +186,8 @@ int sink_on_data(struct channel *channel, const struct frame *frame,
 	if (!t)
 		return 0;
 	if (!expects(t, frame))
-		return fail(EPROTO, "the peer sent bytes that were not asked for");
+		return fail(EPROTO,
+			    "the peer sent bytes that were not asked for");
 
 	err = store(t, payload, frame->len);
 	if (err)

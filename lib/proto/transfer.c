@@ -47,8 +47,8 @@ struct transfer *transfer_find(struct channel *channel,
 	const uint64_t hash = hash_of(channel, frame->arg[0], initiator);
 
 	hash_for_each_possible(pos, &channel->proto->transfers, hash) {
-		struct transfer *t =
-			container_of(pos, struct transfer, by_number);
+		struct transfer *t = container_of(pos, struct transfer,
+						  by_number);
 
 		if (t->number == frame->arg[0] && t->channel == channel &&
 		    t->initiator == initiator)
@@ -207,9 +207,8 @@ int transfer_on_end(struct channel *channel, const struct frame *frame)
 
 	if (!t)
 		return 0;
-	if (error > ERRNO_MAX ||
-	    (!error && !t->type->source &&
-	     (!t->awaits_end || t->moved != t->want)))
+	if (error > ERRNO_MAX || (!error && !t->type->source &&
+				  (!t->awaits_end || t->moved != t->want)))
 		return fail(EPROTO, "the peer ended a transfer out of turn");
 	transfer_end_silently(t, -(int)error);
 	return 0;
@@ -233,7 +232,8 @@ bool transfers_step(struct proto *proto)
 	list_del_init(&proto->busy);
 
 	while (!list_empty(&due)) {
-		struct transfer *t = list_first_entry(&due, struct transfer, busy);
+		struct transfer *t = list_first_entry(&due, struct transfer,
+						      busy);
 		int result;
 
 		list_del_init(&t->busy);

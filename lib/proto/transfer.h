@@ -140,7 +140,8 @@ void sink_held_whole(struct transfer *t);
 /* Asks the source for the bytes, as room for them becomes ready. */
 int sink_pull(struct transfer *t);
 /* Where the frame's first bytes will be stored, or NULL if nowhere. */
-void *sink_place(struct channel *channel, const struct frame *frame, size_t *room);
+void *sink_place(struct channel *channel, const struct frame *frame,
+		 size_t *room);
 int sink_on_data(struct channel *channel, const struct frame *frame,
 		 const void *payload);
 
@@ -149,7 +150,11 @@ int sink_on_data(struct channel *channel, const struct frame *frame,
 bool direct_prepare(struct transfer *t, struct shim_handle *handle);
 /* Gives the WIRE_* flags of a new lease on t->number, or 0 if none is free. */
 uint8_t lease_open(struct transfer *t);
-enum lease_outcome { LEASE_WITHDRAWN, LEASE_BEING_READ, LEASE_WAS_READ };
+enum lease_outcome {
+	LEASE_WITHDRAWN,
+	LEASE_BEING_READ,
+	LEASE_WAS_READ
+};
 enum lease_outcome lease_close(struct transfer *t, bool force);
 /* Steps of a sink: read an offer, or unload held bytes, and end. */
 int direct_accept(struct transfer *t);

@@ -25,8 +25,12 @@
 #include <stdint.h>
 
 #ifdef __cplusplus
-#define SHIM_BEGIN_DECLS extern "C" { _Pragma("GCC visibility push(default)")
-#define SHIM_END_DECLS _Pragma("GCC visibility pop") }
+#define SHIM_BEGIN_DECLS \
+	extern "C" {     \
+	_Pragma("GCC visibility push(default)")
+#define SHIM_END_DECLS                \
+	_Pragma("GCC visibility pop") \
+	}
 #else
 #define SHIM_BEGIN_DECLS _Pragma("GCC visibility push(default)")
 #define SHIM_END_DECLS _Pragma("GCC visibility pop")

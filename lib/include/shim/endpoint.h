@@ -87,8 +87,7 @@ int shim_endpoint_shutdown(struct shim_endpoint *ep);
 int shim_endpoint_close(struct shim_endpoint *ep);
 
 /* Valid until the endpoint is closed. */
-const struct shim_address *
-shim_endpoint_address(const struct shim_endpoint *ep);
+const struct shim_address *shim_endpoint_address(const struct shim_endpoint *ep);
 
 /* The text form is one line with a checksum. */
 int shim_address_format(const struct shim_address *address, char *text,

@@ -130,7 +130,8 @@ struct shim_atomic {
  * is atomic only against operations through the same endpoint.
  */
 int shim_atomic(struct shim_endpoint *ep, const struct shim_msg *msg,
-		uint64_t key, uint64_t offset, const struct shim_atomic *atomic);
+		uint64_t key, uint64_t offset,
+		const struct shim_atomic *atomic);
 
 SHIM_END_DECLS
 

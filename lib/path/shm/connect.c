@@ -190,8 +190,8 @@ static int answer_bell(struct shm_link *link, uint32_t events)
 
 	if (events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR))
 		return shm_ring_drain(link) ?:
-			       fail(ECONNRESET,
-				    "the peer has exited or closed its endpoint");
+					      fail(ECONNRESET,
+						   "the peer has exited or closed its endpoint");
 
 	/* One stroke per arming is the rule; any more raise another event. */
 	unix_recv(link->socket.fd, &stroke, 1, NULL, NULL);
@@ -224,9 +224,9 @@ static int connect_to_self(struct shm_link *link)
 static int say_hello(struct shm_link *link, const struct address *address)
 {
 	struct greeting hello;
-	int err = handshake_call(&link->handshake, &link->link, address,
-				 &hello) ?:
-			  greet(link, &hello, NULL, 0);
+	int err =
+		handshake_call(&link->handshake, &link->link, address, &hello) ?:
+			greet(link, &hello, NULL, 0);
 
 	return err == -ECONNRESET ? -EAGAIN : err;
 }

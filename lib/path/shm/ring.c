@@ -108,7 +108,8 @@ int shm_send(struct link *base, const struct frame *frame, const void *payload)
 	struct shm_producer *tx = &link->tx;
 	struct shm_slot *slot = &tx->slots[tx->sent % SHM_SLOTS];
 
-	if (unlikely(tx->sent - tx->consumed == SHM_SLOTS) && !shm_ring_reclaim(link))
+	if (unlikely(tx->sent - tx->consumed == SHM_SLOTS) &&
+	    !shm_ring_reclaim(link))
 		return refuse(link);
 	if (frame->len > SHM_INLINE_MAX)
 		return send_through_heap(link, slot, frame, payload);
@@ -148,8 +149,9 @@ static inline int consume(struct shm_link *link)
 
 		if (frame.len > SHM_PIECE_MAX ||
 		    !range_fits(offset, frame.len, SHM_HEAP_SIZE))
-			return fail(EPROTO,
-				    "the peer sent a frame that lies outside its ring");
+			return fail(
+				EPROTO,
+				"the peer sent a frame that lies outside its ring");
 		payload = rx->heap + offset;
 	}
 	err = link->link.host->up->deliver(&link->link, &frame, payload);
@@ -182,7 +184,8 @@ static __noinline void answer_knock(struct shm_path *path)
 	struct shm_link *loopback = path->new_loopback;
 
 	/* Acquire: the socket is readable before its writer knocks. */
-	atomic_exchange_explicit(&path->knock->knocked, 0, memory_order_acquire);
+	atomic_exchange_explicit(&path->knock->knocked, 0,
+				 memory_order_acquire);
 	path->new_loopback = NULL;
 	if (loopback)
 		path->path.host->up->connected(&loopback->link);
@@ -202,8 +205,8 @@ bool shm_poll(struct path *base)
 	}
 
 	list_for_each_safe(pos, &path->active) {
-		struct shm_link *link =
-			container_of(pos, struct shm_link, active);
+		struct shm_link *link = container_of(pos, struct shm_link,
+						     active);
 		int err;
 
 		if (!shm_ring_pending(link))

@@ -62,7 +62,8 @@ static void shm_tick(struct path *base, uint64_t now)
 		shm_accept_all(path);
 	shm_review_links(path);
 	list_for_each_safe(pos, &path->trimmable)
-		shm_ring_trim(container_of(pos, struct shm_link, trimmable), now);
+		shm_ring_trim(container_of(pos, struct shm_link, trimmable),
+			      now);
 }
 
 const struct path_ops shm_path_ops = {

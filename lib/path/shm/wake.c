@@ -59,7 +59,8 @@ static bool arm_link(struct shm_link *link)
 	const bool was_polled = link->polled;
 
 	link->polled = false;
-	if (atomic_load_explicit(&link->ours->bell, memory_order_relaxed) != bell)
+	if (atomic_load_explicit(&link->ours->bell, memory_order_relaxed) !=
+	    bell)
 		atomic_store_explicit(&link->ours->bell, bell,
 				      memory_order_relaxed);
 	return was_polled;
@@ -83,8 +84,8 @@ bool shm_arm(struct path *base)
 	bool any_polled = false;
 
 	list_for_each(pos, &path->active) {
-		struct shm_link *link =
-			container_of(pos, struct shm_link, active);
+		struct shm_link *link = container_of(pos, struct shm_link,
+						     active);
 
 		/* Lets the peer trim its heap while we sleep. */
 		shm_ring_report(link);
@@ -95,8 +96,8 @@ bool shm_arm(struct path *base)
 
 	/* Room that came before the bell was armed rang for nobody. */
 	list_for_each(pos, &path->active) {
-		struct shm_link *link =
-			container_of(pos, struct shm_link, active);
+		struct shm_link *link = container_of(pos, struct shm_link,
+						     active);
 
 		if (link->tx.blocked && shm_ring_reclaim(link))
 			base->host->armed = false;
@@ -131,8 +132,8 @@ static void stop_polling(struct shm_path *path, struct list *links)
 	fence_after_arming(path, any_polled);
 
 	list_for_each_safe(pos, links) {
-		struct shm_link *link =
-			container_of(pos, struct shm_link, active);
+		struct shm_link *link = container_of(pos, struct shm_link,
+						     active);
 
 		list_del_init(pos);
 		if (shm_ring_pending(link))
@@ -148,8 +149,8 @@ void shm_review_links(struct shm_path *path)
 
 	list_init(&dormant);
 	list_for_each_safe(pos, &path->active) {
-		struct shm_link *link =
-			container_of(pos, struct shm_link, active);
+		struct shm_link *link = container_of(pos, struct shm_link,
+						     active);
 
 		if (had_traffic(link)) {
 			if (busy)
