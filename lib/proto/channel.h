@@ -113,7 +113,7 @@ static inline struct channel *channel_find(const struct proto *proto,
 int peers_init(struct proto *proto);
 void peers_destroy(struct proto *proto);
 /* Finds or makes the peer whose address has this id. */
-int peer_get(struct proto *proto, uint64_t address_id, struct peer_slot **slot);
+int peer_for_address(struct proto *proto, uint64_t address_id, struct peer_slot **slot);
 int peer_lookup(struct proto *proto, shim_peer_t id, struct peer_slot **slot);
 /* Keeps a lost peer for as long as the user may ask about it. */
 void peer_departed(struct proto *proto, struct peer *peer);

@@ -135,7 +135,7 @@ static int on_admit(struct link *link, uint64_t id)
 	struct proto *proto = proto_of(link->host);
 	struct channel *channel;
 	struct peer_slot *slot;
-	int err = peer_get(proto, id, &slot);
+	int err = peer_for_address(proto, id, &slot);
 
 	if (!err && !slot->channel)
 		err = channel_create(proto, slot);

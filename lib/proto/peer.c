@@ -44,7 +44,7 @@ static int grow_table(struct proto *proto)
 	return 0;
 }
 
-int peer_get(struct proto *proto, uint64_t address_id, struct peer_slot **slot)
+int peer_for_address(struct proto *proto, uint64_t address_id, struct peer_slot **slot)
 {
 	/* The mix is one to one, so equal hashes mean equal ids. */
 	const uint64_t hash = hash_mix(address_id, 0);
@@ -146,7 +146,7 @@ int proto_peer_add(struct proto *proto, const struct shim_address *bytes,
 	struct peer_slot *slot;
 	struct address address;
 	int err = address_decode(bytes, &address) ?:
-			  peer_get(proto, address_id(&address), &slot);
+			  peer_for_address(proto, address_id(&address), &slot);
 
 	if (err)
 		return err;
