@@ -65,6 +65,11 @@ static int read_opts(struct shim_endpoint_opts *opts,
 	if ((opts->flags & VENDOR_FLAGS) == VENDOR_FLAGS)
 		return fail(EINVAL, "vendor calls cannot be both on and off");
 
+	if (opts->port > UINT16_MAX)
+		return fail(EINVAL, "%u is not a TCP port", opts->port);
+	if (opts->reserved)
+		return fail(E2BIG, "a reserved option is set");
+
 	opts->paths = opts->paths ?: ALL_PATHS;
 	opts->connect_timeout_ms = opts->connect_timeout_ms ?:
 					   DEFAULT_CONNECT_TIMEOUT_MS;
@@ -224,6 +229,11 @@ int shim_peer_remove(struct shim_endpoint *ep, shim_peer_t peer)
 	messages_discard(ep, peer);
 	proto_peer_forget(&ep->proto, peer);
 	return 0;
+}
+
+int shim_peer_release(struct shim_endpoint *ep, shim_peer_t peer)
+{
+	return endpoint_check(ep) ?: proto_peer_release(&ep->proto, peer);
 }
 
 int shim_peer_query(struct shim_endpoint *ep, shim_peer_t peer,

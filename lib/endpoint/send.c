@@ -50,10 +50,13 @@ static __always_inline bool send_at_once(struct shim_endpoint *ep,
 	return true;
 }
 
-static int unreserve_on_error(struct shim_endpoint *ep, int err)
+/* Follows the posting of an operation that completes later. */
+static int posted(struct shim_endpoint *ep, const struct shim_msg *msg, int err)
 {
 	if (err)
 		cq_unreserve(&ep->cq);
+	else if (msg->flags & SHIM_MSG_INJECT)
+		proto_flush(&ep->proto);
 	return err;
 }
 
@@ -63,16 +66,15 @@ static __noinline int send_slowly(struct shim_endpoint *ep,
 	size_t len;
 	int err;
 
-	if (!(msg->flags & SHIM_MSG_INJECT))
-		return unreserve_on_error(ep, proto_send(&ep->proto, msg));
-	if (msg->flags & SHIM_MSG_CONFIRM)
-		err = fail(EINVAL, "an injected send cannot be confirmed");
+	if (!(msg->flags & SHIM_MSG_INJECT) || msg->flags & SHIM_MSG_CONFIRM)
+		return posted(ep, msg, proto_send(&ep->proto, msg));
+	err = proto_inject(&ep->proto, msg, &len);
+	if (err)
+		cq_unreserve(&ep->cq);
 	else
-		err = proto_inject(&ep->proto, msg, &len);
-	if (!err)
 		complete_send(ep, msg,
 			      msg->iov_count ? msg->iov->iov_base : NULL, len);
-	return unreserve_on_error(ep, err);
+	return err;
 }
 
 int shim_sendmsg(struct shim_endpoint *ep, const struct shim_msg *msg)
@@ -135,9 +137,7 @@ static int start_rma(struct shim_endpoint *ep, enum shim_op op,
 		err = proto_atomic(&ep->proto, msg, key, offset, atomic);
 	else
 		err = proto_rma(&ep->proto, op, msg, key, offset);
-	if (msg->flags & SHIM_MSG_INJECT)
-		proto_flush(&ep->proto);
-	return unreserve_on_error(ep, err);
+	return posted(ep, msg, err);
 }
 
 int shim_write(struct shim_endpoint *ep, const struct shim_msg *msg,

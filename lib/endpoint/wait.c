@@ -41,7 +41,8 @@ int shim_counter_read(struct shim_endpoint *ep, enum shim_op op, uint64_t *done,
 		return err;
 	if (op < SHIM_OP_SEND || op >= OP_COUNT)
 		return fail(EINVAL, "%d is not a type of operation", op);
-	proto_progress(&ep->proto);
+	/* A send that is counted must not wait for another call. */
+	proto_flush(&ep->proto);
 	if (done)
 		*done = ep->cq.counters[op][0];
 	if (failed)

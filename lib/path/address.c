@@ -61,10 +61,23 @@ bool address_may_be_local(const struct address *ours,
 int shim_address_format(const struct shim_address *address, char *text,
 			size_t size)
 {
-	return text_format("address", address, sizeof(*address), text, size);
+	struct address decoded;
+
+	return address_decode(address, &decoded) ?:
+		       text_format("address", address, sizeof(*address), text,
+				   size);
 }
 
 int shim_address_parse(const char *text, struct shim_address *address)
 {
-	return text_parse("address", text, address, sizeof(*address));
+	struct shim_address bytes;
+	struct address decoded;
+	int err = address ? text_parse("address", text, &bytes, sizeof(bytes)) :
+			    fail(EINVAL, "the result pointer is NULL");
+
+	if (!err)
+		err = address_decode(&bytes, &decoded);
+	if (!err)
+		*address = bytes;
+	return err;
 }

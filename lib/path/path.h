@@ -85,6 +85,8 @@ struct path_host {
 	struct address address;
 	/* The network interface to listen on; empty for loopback. */
 	char iface[64];
+	/* The TCP port to listen on, or 0 for any. */
+	uint16_t port;
 	uint64_t connect_timeout_ns;
 	/* Incoming links that have yet to prove the secret, oldest first. */
 	struct list strangers;

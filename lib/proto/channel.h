@@ -18,8 +18,9 @@ struct peer {
 	struct hash_node by_address;
 	/* In proto->departed. */
 	struct list departed;
-	/* The user added it, so @address is known. */
+	/* The user holds it. */
 	bool added;
+	/* Zeros unless it was ever added. */
 	struct address address;
 };
 
@@ -113,7 +114,8 @@ static inline struct channel *channel_find(const struct proto *proto,
 int peers_init(struct proto *proto);
 void peers_destroy(struct proto *proto);
 /* Finds or makes the peer whose address has this id. */
-int peer_for_address(struct proto *proto, uint64_t address_id, struct peer_slot **slot);
+int peer_for_address(struct proto *proto, uint64_t address_id,
+		     struct peer_slot **slot);
 int peer_lookup(struct proto *proto, shim_peer_t id, struct peer_slot **slot);
 /* Keeps a lost peer for as long as the user may ask about it. */
 void peer_departed(struct proto *proto, struct peer *peer);

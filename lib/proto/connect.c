@@ -85,6 +85,7 @@ int channel_contact(struct proto *proto, shim_peer_t id, struct channel **out)
 
 	channel = slot->channel;
 	if (channel->state == SHIM_PEER_IDLE) {
+		peer_returned(proto, slot->peer);
 		start_connecting(channel);
 		dial(channel, -EHOSTUNREACH);
 	}
@@ -181,7 +182,7 @@ static void on_lost(struct link *link, int err)
 	const struct peer *peer =
 		peer_slot_of(channel->proto, channel->id)->peer;
 
-	if (channel->state == SHIM_PEER_CONNECTED || !peer->added ||
+	if (channel->state == SHIM_PEER_CONNECTED || !peer->address.version ||
 	    channel->error) {
 		channel_lose(channel, err == -EAGAIN ? -ECONNRESET : err);
 		return;

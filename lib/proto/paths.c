@@ -59,6 +59,7 @@ int paths_open(struct proto *proto, const struct shim_endpoint_opts *opts)
 
 	if (err)
 		return err;
+	proto->host.port = opts->port;
 	for (size_t i = 0; i < ARRAY_SIZE(all_paths); i++) {
 		struct path_choice *choice = &proto->choices[i];
 

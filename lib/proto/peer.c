@@ -44,7 +44,8 @@ static int grow_table(struct proto *proto)
 	return 0;
 }
 
-int peer_for_address(struct proto *proto, uint64_t address_id, struct peer_slot **slot)
+int peer_for_address(struct proto *proto, uint64_t address_id,
+		     struct peer_slot **slot)
 {
 	/* The mix is one to one, so equal hashes mean equal ids. */
 	const uint64_t hash = hash_mix(address_id, 0);
@@ -124,6 +125,7 @@ void peer_departed(struct proto *proto, struct peer *peer)
 {
 	if (peer->added)
 		return;
+	peer_returned(proto, peer);
 	list_add_tail(&peer->departed, &proto->departed);
 	proto->departed_count++;
 
@@ -151,13 +153,29 @@ int proto_peer_add(struct proto *proto, const struct shim_address *bytes,
 	if (err)
 		return err;
 	/* A sender that has come and gone stays lost the first time. */
-	if (slot->peer->added && slot->channel &&
+	if (slot->peer->address.version && slot->channel &&
 	    slot->channel->state == SHIM_PEER_LOST)
 		channel_reset(slot->channel);
 	peer_returned(proto, slot->peer);
 	slot->peer->added = true;
 	slot->peer->address = address;
 	*id = slot->id;
+	return 0;
+}
+
+int proto_peer_release(struct proto *proto, shim_peer_t id)
+{
+	struct peer_slot *slot;
+	int err = peer_lookup(proto, id, &slot);
+
+	if (err || !slot->peer->added)
+		return err;
+	slot->peer->added = false;
+	if (!slot->channel)
+		forget(proto, slot);
+	else if (slot->channel->state == SHIM_PEER_LOST ||
+		 slot->channel->state == SHIM_PEER_IDLE)
+		peer_departed(proto, slot->peer);
 	return 0;
 }
 

@@ -129,6 +129,7 @@ int proto_dispatch(struct proto *proto, int timeout_ms);
 /* peer.c */
 int proto_peer_add(struct proto *proto, const struct shim_address *address,
 		   shim_peer_t *id);
+int proto_peer_release(struct proto *proto, shim_peer_t id);
 /* Removal has two steps, with the discarding of queued messages between. */
 int proto_peer_disconnect(struct proto *proto, shim_peer_t id);
 void proto_peer_forget(struct proto *proto, shim_peer_t id);

@@ -8,33 +8,6 @@
 #include "proto/atomic.h"
 #include "proto/region.h"
 
-static int set_extra(struct transfer *t, size_t len)
-{
-	t->extra = extra_alloc(t->proto, len);
-	t->extra_len = len;
-	return t->extra ? 0 : fail_no_memory();
-}
-
-/* Makes the transfer send from a copy of its own. */
-static int copy_injected(struct transfer *t, const struct shim_msg *msg)
-{
-	struct shim_context *ctx = t->proto->memory.ctx;
-	size_t len;
-	int err = inject_check(msg, &len);
-
-	if (!err && !t->channel->clear)
-		err = -EAGAIN;
-	if (!err)
-		err = buffer_acquire(&t->buf, ctx) ?: set_extra(t, len);
-	if (!err)
-		err = buffer_load_all(&t->buf, ctx, t->extra);
-	if (err)
-		return err;
-	buffer_release(&t->buf, ctx);
-	buffer_init_host(&t->buf, t->extra, len);
-	return 0;
-}
-
 static int post_or_abandon(struct transfer *t, uint64_t key, uint64_t offset,
 			   int err)
 {
@@ -53,11 +26,7 @@ int proto_rma(struct proto *proto, enum shim_op op, const struct shim_msg *msg,
 	struct transfer *t;
 	int err = operation_new(proto, op, msg, &t);
 
-	if (err)
-		return err;
-	if (msg->flags & SHIM_MSG_INJECT)
-		err = copy_injected(t, msg);
-	return post_or_abandon(t, key, offset, err);
+	return err ?: post_or_abandon(t, key, offset, 0);
 }
 
 static int describe_atomic(struct transfer *t, const struct shim_atomic *atomic,
@@ -78,7 +47,7 @@ static int describe_atomic(struct transfer *t, const struct shim_atomic *atomic,
 	t->start.atomic_count = atomic->count;
 	if (!shape->arrays)
 		return 0;
-	return set_extra(t, shape->arrays * shape->len) ?:
+	return operation_set_extra(t, shape->arrays * shape->len) ?:
 		       iov_load(&t->proto->memory, arrays, shape->arrays,
 				SHIM_MEM_AUTO, t->extra);
 }

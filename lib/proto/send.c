@@ -4,9 +4,10 @@
 
 static int complete_operation(struct transfer *t)
 {
+	const bool fetch = t->start.op == SHIM_OP_ATOMIC && t->envelope.len;
 	const struct shim_completion completion = {
 		.user_data = t->user_data,
-		.op = t->start.op,
+		.op = fetch ? SHIM_OP_FETCH : t->start.op,
 		.error = -t->error,
 		.flags = t->envelope.flags,
 		.len = t->error ? 0 : t->envelope.len,
@@ -30,6 +31,39 @@ static const struct transfer_type fetching = {
 	.finish = complete_operation,
 };
 
+static int inject_check(const struct shim_msg *msg, size_t *len)
+{
+	int err = iov_check(msg->iov, msg->iov_count, len);
+
+	if (!err && *len > SHIM_INJECT_MAX)
+		return fail(EMSGSIZE,
+			    "cannot inject %zu bytes: the limit is %d", *len,
+			    SHIM_INJECT_MAX);
+	return err;
+}
+
+int operation_set_extra(struct transfer *t, size_t len)
+{
+	t->extra = extra_alloc(t->proto, len);
+	t->extra_len = len;
+	return t->extra ? 0 : fail_no_memory();
+}
+
+/* An injected operation that outlives its call sends from a copy. */
+static int copy_injected(struct transfer *t, const struct shim_msg *msg)
+{
+	size_t len;
+	int err = inject_check(msg, &len);
+
+	if (!err)
+		err = t->channel->clear ? operation_set_extra(t, len) : -EAGAIN;
+	if (err)
+		return err;
+	buffer_init_host(&t->buf, t->extra, len);
+	return iov_load(&t->proto->memory, msg->iov, msg->iov_count, msg->kind,
+			t->extra);
+}
+
 int operation_new(struct proto *proto, enum shim_op op,
 		  const struct shim_msg *msg, struct transfer **out)
 {
@@ -43,9 +77,13 @@ int operation_new(struct proto *proto, enum shim_op op,
 	t = transfer_new(proto, channel, source ? &outgoing : &fetching);
 	if (!t)
 		return fail_no_memory();
-	err = buffer_init(&t->buf, &proto->memory, msg->iov, msg->iov_count,
-			  msg->kind,
-			  source ? SHIM_ACCESS_READ : SHIM_ACCESS_WRITE);
+	if (msg->flags & SHIM_MSG_INJECT)
+		err = copy_injected(t, msg);
+	else
+		err = buffer_init(&t->buf, &proto->memory, msg->iov,
+				  msg->iov_count, msg->kind,
+				  source ? SHIM_ACCESS_READ :
+					   SHIM_ACCESS_WRITE);
 	if (err) {
 		transfer_abandon(t);
 		return err;
@@ -198,17 +236,6 @@ int proto_send(struct proto *proto, const struct shim_msg *msg)
 
 	if (!err)
 		operation_post(t);
-	return err;
-}
-
-int inject_check(const struct shim_msg *msg, size_t *len)
-{
-	int err = iov_check(msg->iov, msg->iov_count, len);
-
-	if (!err && *len > SHIM_INJECT_MAX)
-		return fail(EMSGSIZE,
-			    "cannot inject %zu bytes: the limit is %d", *len,
-			    SHIM_INJECT_MAX);
 	return err;
 }
 

@@ -122,7 +122,7 @@ int operation_new(struct proto *proto, enum shim_op op,
 void operation_post(struct transfer *t);
 /* Sends the first frame of the oldest. Gives 0 or STEP_FULL. */
 int operation_start(struct transfer *t);
-int inject_check(const struct shim_msg *msg, size_t *len);
+int operation_set_extra(struct transfer *t, size_t len);
 
 /* source.c */
 /* Lets the source send up to @limit. */

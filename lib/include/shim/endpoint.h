@@ -59,6 +59,8 @@ int shim_path_support(struct shim_context *ctx, enum shim_path path,
  *	their receive, beyond 64 KiB for each peer; default 32 MiB
  * @iface: the network interface to listen on, by name or by IP address;
  *	default SHIM_TCP_IFACE, or else loopback
+ * @port: the TCP port to listen on; default any
+ * @reserved: zero
  */
 struct shim_endpoint_opts {
 	uint32_t struct_size;
@@ -67,6 +69,8 @@ struct shim_endpoint_opts {
 	uint32_t connect_timeout_ms;
 	uint64_t unexpected_bytes;
 	const char *iface;
+	uint32_t port;
+	uint32_t reserved;
 };
 
 int shim_endpoint_open(struct shim_context *ctx,
@@ -117,6 +121,12 @@ int shim_peer_add(struct shim_endpoint *ep, const struct shim_address *address,
  * Gives -EBUSY as shim_endpoint_shutdown() does.
  */
 int shim_peer_remove(struct shim_endpoint *ep, shim_peer_t peer);
+
+/*
+ * Undoes shim_peer_add() and no more. A peer that was never contacted is
+ * forgotten, and any other goes on as a sender that was never added.
+ */
+int shim_peer_release(struct shim_endpoint *ep, shim_peer_t peer);
 
 /* How a message's bytes moved. */
 enum shim_protocol {

@@ -30,6 +30,8 @@ enum shim_op {
 	SHIM_OP_WRITE,
 	SHIM_OP_READ,
 	SHIM_OP_ATOMIC,
+	/* An atomic that returns the old values. */
+	SHIM_OP_FETCH,
 	/* The end of a SHIM_MSG_MULTI receive, after all its messages. */
 	SHIM_OP_MULTI_RECV,
 	/* A peer's operations on our regions; see rma.h. */
@@ -189,8 +191,8 @@ int shim_wait(struct shim_endpoint *ep, struct shim_completion *completions,
 	      unsigned int max, int timeout_ms);
 
 /*
- * Makes progress, and reads how many operations of one type have succeeded
- * and failed so far, with a completion or without. Either pointer may be NULL.
+ * Reads how many operations of one type have succeeded and failed so far, with
+ * a completion or without. It makes no progress. Either pointer may be NULL.
  */
 int shim_counter_read(struct shim_endpoint *ep, enum shim_op op, uint64_t *done,
 		      uint64_t *failed);
