@@ -129,7 +129,6 @@ static struct hshim_client *hshim_client_alloc(void)
 	init_waitqueue_head(&client->wait);
 	spin_lock_init(&client->lock);
 	xa_init_flags(&client->handles, XA_FLAGS_ALLOC | XA_FLAGS_ACCOUNT);
-	INIT_LIST_HEAD(&client->spares);
 	INIT_LIST_HEAD(&client->events);
 	mutex_init(&client->end_lock);
 	INIT_WORK(&client->end_work, hshim_client_end_work);

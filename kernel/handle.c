@@ -56,7 +56,7 @@ struct hshim_handle *hshim_handle_reserve(struct hshim_client *client,
 					  bool notify, u64 cookie)
 {
 	struct hshim_account *account = client->account;
-	struct hshim_handle *handle = NULL;
+	struct hshim_handle *handle;
 	u64 serial;
 
 	if (hshim_charge(account, hshim_type_quota(type)))
@@ -69,10 +69,9 @@ struct hshim_handle *hshim_handle_reserve(struct hshim_client *client,
 	spin_lock(&client->lock);
 	client->serial += BIT_ULL(HSHIM_INDEX_BITS);
 	serial = client->serial ?: BIT_ULL(HSHIM_INDEX_BITS);
-	if (client->nr_spares) {
-		handle = list_first_entry(&client->spares, typeof(*handle),
-					  node);
-		list_del_init(&handle->node);
+	handle = client->spares;
+	if (handle) {
+		client->spares = handle->next_spare;
 		client->nr_spares--;
 	}
 	spin_unlock(&client->lock);
@@ -123,10 +122,11 @@ void hshim_handle_free(struct hshim_handle *handle)
 
 	spin_lock(&client->lock);
 	if (!list_empty(&handle->node))
-		list_del(&handle->node);
+		list_del_init(&handle->node);
 	spare = client->nr_spares < HSHIM_MAX_SPARES;
 	if (spare) {
-		list_add(&handle->node, &client->spares);
+		handle->next_spare = client->spares;
+		client->spares = handle;
 		client->nr_spares++;
 	} else {
 		xa_erase(&client->handles, handle->index);
@@ -221,7 +221,8 @@ void hshim_handles_destroy(struct hshim_client *client)
 	struct hshim_handle *handle, *next;
 
 	spin_lock(&client->lock);
-	list_for_each_entry_safe(handle, next, &client->spares, node) {
+	for (handle = client->spares; handle; handle = next) {
+		next = handle->next_spare;
 		xa_erase(&client->handles, handle->index);
 		kfree(handle);
 	}

@@ -31,6 +31,7 @@ static int hshim_import_check(struct hshim_grant *grant,
 static int hshim_import_describe(const struct hshim_grant *grant,
 				 struct hmem_shim_import *cmd)
 {
+	cmd->out_id = 0;
 	cmd->out_buffer_id = grant->buffer_id;
 	cmd->out_offset = hshim_grant_fd_offset(grant);
 	cmd->out_length = grant->length;

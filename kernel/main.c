@@ -99,7 +99,7 @@ static const struct hshim_op *hshim_find_op(unsigned int command)
  * Like copy_struct_from_user(), but leaves out the outputs. The structs are a
  * few words, for which a loop is much cheaper than the general copy routines.
  */
-static int hshim_fetch(struct hshim_ucmd *ucmd)
+static __always_inline int hshim_fetch(struct hshim_ucmd *ucmd)
 {
 	const unsigned long __user *from = ucmd->ubuffer;
 	const struct hshim_op *op = ucmd->op;
@@ -108,7 +108,6 @@ static int hshim_fetch(struct hshim_ucmd *ucmd)
 	unsigned int i, words;
 	int ret;
 
-	memset(cmd, 0, sizeof(*cmd));
 	words = DIV_ROUND_UP(op->outputs, sizeof(*to));
 	if (!user_read_access_begin(from, op->size))
 		return -EFAULT;
@@ -179,7 +178,7 @@ put_file:
 static int hshim_batch_ioctl(struct hshim_ucmd *ucmd)
 {
 	struct hmem_shim_batch *batch = ucmd->cmd;
-	union hshim_cmd cmd;
+	union hshim_cmd cmd = {};
 	struct hshim_ucmd item = {
 		.client = ucmd->client,
 		.op = hshim_find_op(batch->command),
@@ -223,7 +222,7 @@ static int hshim_batch_ioctl(struct hshim_ucmd *ucmd)
 static long hshim_ioctl(struct file *file, unsigned int command,
 			unsigned long arg)
 {
-	union hshim_cmd cmd;
+	union hshim_cmd cmd = {};
 	struct hshim_ucmd ucmd = {
 		.client = file->private_data,
 		.op = hshim_find_op(command),

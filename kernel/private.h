@@ -83,7 +83,7 @@ struct hshim_client {
 	/* Once set, no handle is published. May be read without the lock. */
 	bool ended;
 	struct xarray handles;
-	struct list_head spares;
+	struct hshim_handle *spares;
 	unsigned int nr_spares;
 	u64 serial;
 	struct list_head events;
@@ -112,8 +112,9 @@ struct hshim_handle {
 	/* Under client->lock. Whoever clears @published owns the handle. */
 	bool published;
 	enum hmem_shim_event_type event;
-	/* In client->events while an event is unread, or in client->spares. */
+	/* In client->events while an event is unread. */
 	struct list_head node;
+	struct hshim_handle *next_spare;
 
 	/* Under grant->lock: in grant->watchers until told of the grant's end. */
 	struct list_head watch_node;
@@ -210,7 +211,10 @@ struct hshim_grant {
 	u8 metadata[];
 };
 
-/* One ioctl, or one item of a batch, with its struct already copied in. */
+/*
+ * One ioctl, or one item of a batch, with its inputs already copied in. The
+ * outputs start as zero, or as the batch's previous item left them.
+ */
 struct hshim_ucmd {
 	struct hshim_client *client;
 	const struct hshim_op *op;

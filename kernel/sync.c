@@ -133,7 +133,8 @@ static int hshim_add_fences(struct dma_resv *resv, struct dma_fence *fences,
 	int ret;
 
 	/* A reservation object does not take containers of fences. */
-	dma_fence_unwrap_for_each(fence, &cursor, fences) count++;
+	dma_fence_unwrap_for_each(fence, &cursor, fences)
+		count++;
 	if (!count)
 		return 0;
 

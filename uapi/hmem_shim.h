@@ -226,6 +226,8 @@ enum hmem_shim_export_flags {
  * A cooperative read-only grant is refused with EMEDIUMTYPE if its file would
  * let the importer write: a dma-buf must have been created O_RDONLY, and a
  * memfd needs F_SEAL_SHRINK and one of F_SEAL_WRITE and F_SEAL_FUTURE_WRITE.
+ * A dma-buf's mode binds only mappings of its fd, not drivers that it is given
+ * to; against those, use an enforced grant or a read-only HMEM_SHIM_PIN_DMABUF.
  * A writable grant of a read-only or write-sealed file is EACCES.
  */
 struct hmem_shim_export {
