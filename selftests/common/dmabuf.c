@@ -149,6 +149,19 @@ int test_dmabuf_create(enum test_dmabuf_source source, size_t size, int mode)
 	}
 }
 
+int test_dmabuf_attach(int dmabuf)
+{
+	struct prime_request prime = { .fd = dmabuf };
+	int vgem = open_vgem();
+	int ret;
+
+	if (vgem < 0 || !ioctl(vgem, DRM_FD_TO_HANDLE, &prime))
+		return vgem;
+	ret = -errno;
+	close(vgem);
+	return ret;
+}
+
 int test_dmabuf_sync_file(int dmabuf)
 {
 	struct dma_buf_export_sync_file request = { .flags = DMA_BUF_SYNC_RW };

@@ -21,6 +21,9 @@ enum test_dmabuf_source {
  */
 int test_dmabuf_create(enum test_dmabuf_source source, size_t size, int mode);
 
+/* Maps @dmabuf for vgem, as for a device, until the returned fd is closed. */
+int test_dmabuf_attach(int dmabuf);
+
 struct test_fence {
 	int vgem;
 	uint32_t id;

@@ -429,6 +429,8 @@ bool usage_returns_to(const struct usage *before)
 
 	for (int tries = 0; tries < 1000; tries++) {
 		now = usage_now();
+		if (before->module_refs < 0)
+			now.module_refs = before->module_refs;
 		if (!memcmp(&now, before, sizeof(now)))
 			return true;
 		usleep(5000);

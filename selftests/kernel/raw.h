@@ -135,6 +135,7 @@ struct usage {
 	unsigned int clients, buffers, grants, imports, events;
 	int dmabufs;
 	long locked_pages;
+	/* Negative in an expectation that allows any number. */
 	long module_refs;
 };
 

@@ -313,6 +313,21 @@ TEST_F(share, a_read_only_dmabuf_grant_needs_a_read_only_file)
 	EXPECT_EQ(-1, reopen(got, O_RDWR));
 }
 
+TEST_F(share, a_hugetlb_memfd_is_shared_only_as_a_file)
+{
+	int fd = memfd_create("huge", MFD_HUGETLB | MFD_ALLOW_SEALING);
+	int dev = self->exporter;
+
+	if (fd < 0)
+		SKIP(return, "the kernel has no huge pages");
+	EXPECT_EQ(HMEM_SHIM_KIND_MEMFD, export_fd(dev, fd, 0, RW).out_kind);
+	EXPECT_EQ(-EMEDIUMTYPE, TRY(dev, export, .source = fd, .rights = RW,
+				    .flags = ENFORCED));
+	EXPECT_EQ(-EMEDIUMTYPE, TRY(dev, export, .source = fd, .rights = RO));
+	ASSERT_EQ(0, fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_WRITE));
+	EXPECT_EQ(0, TRY(dev, export, .source = fd, .rights = RO));
+}
+
 TEST_F(share, a_grant_from_a_grant_is_no_wider)
 {
 	int dev = self->exporter;

@@ -1,8 +1,33 @@
 # SPDX-License-Identifier: GPL-2.0
 
-KERNEL_PROGRAMS := $(patsubst selftests/%.c,%,$(wildcard selftests/kernel/*_test.c))
+KERNEL_TESTS := $(patsubst selftests/%.c,%,$(wildcard selftests/kernel/*_test.c))
+KERNEL_OUT := $(O)/selftests/kernel
 
-GUEST_TESTS += $(KERNEL_PROGRAMS)
-DEBUG_TESTS += $(KERNEL_PROGRAMS)
+# Stock kernels have no fault injection. The debug kernel is too slow for
+# 100,000 exports.
+GUEST_TESTS += $(filter-out kernel/fail_nth_test,$(KERNEL_TESTS))
+DEBUG_TESTS += $(filter-out kernel/scale_test,$(KERNEL_TESTS))
 
-$(KERNEL_PROGRAMS:%=$(O)/selftests/%): $(call objects,selftests/kernel/raw.c)
+$(KERNEL_TESTS:%=$(O)/selftests/%): $(call objects,selftests/kernel/raw.c)
+$(KERNEL_OUT)/abi_test $(KERNEL_OUT)/fail_nth_test: $(call objects,selftests/kernel/samples.c)
+$(KERNEL_OUT)/random_test: $(call objects,selftests/kernel/worker.c)
+
+# The 64-bit kernel headers serve 32-bit code too.
+ifneq ($(filter x86_64-%,$(shell $(CC) -dumpmachine)),)
+$(KERNEL_OUT)/abi_test: $(KERNEL_OUT)/caller32
+$(KERNEL_OUT)/caller32: selftests/kernel/caller32.c selftests/kernel/layout.h uapi/hmem_shim.h
+	$(call show,CC)
+	@mkdir -p $(@D)
+	$(Q)$(CC) -m32 -O1 -Wall -Wextra -ffreestanding -fno-pie -fno-stack-protector -static \
+		-nostdlib -Wl,-e,start -Iuapi -idirafter /usr/include/x86_64-linux-gnu -o $@ $<
+endif
+
+$(KERNEL_OUT)/import_bench: $(COMMON_LIB) \
+	$(call objects,selftests/kernel/import_bench.c selftests/kernel/raw.c)
+	$(link)
+
+.PHONY: bench-module
+bench-module: $(KERNEL_OUT)/import_bench
+	$(Q)status=0; for kernel in $(KERNELS); do echo "Linux $$kernel"; \
+		BUILD_DIR=$(abspath $(O)) tools/vm/run --kernel $$kernel --icount -- $< || \
+		status=1; done; exit $$status

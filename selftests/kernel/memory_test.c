@@ -1,0 +1,338 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Ordinary memory: pins, windows, staleness, and pins as dma-bufs. */
+#include <linux/dma-buf.h>
+#include <sys/ioctl.h>
+#include <sys/resource.h>
+#include <sys/uio.h>
+
+#include "fixture.h"
+
+MODULE_FIXTURE(memory);
+
+static int try_pin(int dev, const void *start, size_t length, __u32 rights)
+{
+	return TRY(dev, export, .source_type = HMEM_SHIM_SOURCE_MEMORY,
+		   .rights = rights, .source = address_of(start),
+		   .length = length);
+}
+
+static int pin_dmabuf(int dev, void *start, size_t length, __u32 rights)
+{
+	struct hmem_shim_pin_dmabuf pin =
+		REQUEST(pin_dmabuf, .address = address_of(start),
+			.length = length, .rights = rights);
+
+	return CALL(dev, &pin) ?: pin.out_fd;
+}
+
+static __u64 epoch_of(const struct hmem_shim_status *status)
+{
+	return __atomic_load_n(&status->pin_epoch, __ATOMIC_ACQUIRE);
+}
+
+TEST_F(memory, a_window_shows_the_owners_pages_and_no_others)
+{
+	char *mine = make_memory(40 * PAGE, 0), *theirs;
+	struct hmem_shim_export all = export_memory(self->exporter, mine,
+						    40 * PAGE, 0, RW);
+	struct hmem_shim_export part =
+		REQUEST(export, .source_type = HMEM_SHIM_SOURCE_GRANT,
+			.source = all.out_id, .rights = RW, .offset = PAGE,
+			.length = 37 * PAGE);
+	int fd;
+
+	ASSERT_EQ(0, CALL(self->exporter, &part));
+	EXPECT_EQ(HMEM_SHIM_KIND_PAGES, part.out_kind);
+	fd = import_grant(self->importer, &part, HMEM_SHIM_IMPORT_FD).out_fd;
+	theirs = mmap(NULL, 35 * PAGE, PROT_RW, MAP_SHARED, fd, 2 * PAGE);
+	ASSERT_NE(MAP_FAILED, theirs);
+	for (int i = 34; i >= 0; i--)
+		theirs[i * PAGE] = (char)(i + 1);
+	for (int i = 0; i < 40; i++)
+		EXPECT_EQ(i < 3 || i > 37 ? 0 : i - 2, mine[i * PAGE]);
+
+	EXPECT_EQ(MAP_FAILED,
+		  mmap(NULL, 38 * PAGE, PROT_READ, MAP_SHARED, fd, 0));
+	EXPECT_EQ(MAP_FAILED,
+		  mmap(NULL, PAGE, PROT_READ, MAP_SHARED, fd, 37 * PAGE));
+	EXPECT_EQ(MAP_FAILED, mmap(NULL, PAGE, PROT_READ, MAP_PRIVATE, fd, 0));
+	EXPECT_EQ(MAP_FAILED,
+		  mremap(theirs, 35 * PAGE, 36 * PAGE, MREMAP_MAYMOVE));
+}
+
+TEST_F(memory, a_window_cannot_be_pinned_again)
+{
+	struct hmem_shim_export grant = export_memory(self->exporter,
+						      make_memory(PAGE, 1),
+						      PAGE, ENFORCED, RW);
+	char *window = map_grant(self->importer, &grant, PROT_RW), byte;
+	struct iovec local = { &byte, 1 }, remote = { window, 1 };
+
+	EXPECT_EQ(1, *window);
+	EXPECT_EQ(-EFAULT, try_pin(self->importer, window, PAGE, RO));
+	EXPECT_EQ(-1, process_vm_readv(getpid(), &local, 1, &remote, 1, 0));
+}
+
+TEST_F(memory, a_read_only_window_stays_read_only)
+{
+	struct hmem_shim_export grant = export_memory(self->exporter,
+						      make_memory(PAGE, 1),
+						      PAGE, 0, RO);
+	int fd =
+		import_grant(self->importer, &grant, HMEM_SHIM_IMPORT_FD).out_fd;
+	char *window = map_fd(fd, PAGE, PROT_READ), path[32];
+
+	EXPECT_EQ(1, *window);
+	EXPECT_EQ(MAP_FAILED, mmap(NULL, PAGE, PROT_RW, MAP_SHARED, fd, 0));
+	EXPECT_EQ(-1, mprotect(window, PAGE, PROT_RW));
+	snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
+	EXPECT_EQ(-1, open(path, O_RDWR));
+}
+
+TEST_F(memory, an_unaligned_range_is_only_copied)
+{
+	char *mine = make_memory(2 * PAGE, 'n'), got[100];
+	struct hmem_shim_export grant =
+		export_memory(self->exporter,
+			      memset(mine + PAGE - 50, 'r', 100), 100, 0, RW);
+	struct hmem_shim_import import = import_grant(self->importer, &grant,
+						      HMEM_SHIM_IMPORT_FD);
+
+	EXPECT_EQ(2 * PAGE, grant.out_buffer_size);
+	EXPECT_EQ(-1, import.out_fd);
+	EXPECT_EQ(0, import.out_offset);
+	EXPECT_EQ(0, copy_range(self->importer, import.out_id, 0, 0, got, 100));
+	EXPECT_TRUE(all_bytes(got, 100, 'r'));
+}
+
+TEST_F(memory, a_reader_sees_the_first_store_to_untouched_memory)
+{
+	char *mine = mmap(NULL, PAGE, PROT_RW, MAP_PRIVATE | MAP_ANONYMOUS, -1,
+			  0);
+	struct hmem_shim_export grant = export_memory(self->exporter, mine,
+						      PAGE, 0, RO);
+	char *theirs = map_grant(self->importer, &grant, PROT_READ);
+
+	*mine = 7;
+	EXPECT_EQ(7, __atomic_load_n(theirs, __ATOMIC_SEQ_CST));
+}
+
+TEST_F(memory, bad_ranges_are_refused)
+{
+	char *mine = make_memory(3 * PAGE, 0);
+	int dev = self->exporter;
+
+	ASSERT_EQ(0, mprotect(mine + PAGE, PAGE, PROT_READ));
+	EXPECT_EQ(-EFAULT, try_pin(dev, mine, 3 * PAGE, RW));
+	EXPECT_EQ(0, try_pin(dev, mine, 3 * PAGE, RO));
+	ASSERT_EQ(0, munmap(mine + PAGE, PAGE));
+	EXPECT_EQ(-EFAULT, try_pin(dev, mine, 3 * PAGE, RO));
+	EXPECT_EQ(-EINVAL, try_pin(dev, mine, 0, RO));
+	EXPECT_EQ(-EFAULT, try_pin(dev, mine, SIZE_MAX, RO));
+	EXPECT_EQ(-EFAULT, try_pin(dev, NULL, 1, RO));
+	EXPECT_EQ(-ENOMEM, try_pin(dev, NULL, 1ULL << 42, RO));
+	EXPECT_EQ(-EINVAL, pin_dmabuf(dev, mine + 1, PAGE, RW));
+	EXPECT_EQ(-EINVAL, pin_dmabuf(dev, mine, PAGE - 1, RW));
+	EXPECT_EQ(-EINVAL, pin_dmabuf(dev, mine, 0, RW));
+	EXPECT_EQ(-EINVAL, pin_dmabuf(dev, mine, PAGE, HMEM_SHIM_WRITE));
+}
+
+TEST_F(memory, pins_are_charged_to_memlock_until_the_last_holder_goes)
+{
+	char *mine = make_memory(8 * PAGE, 0), *window;
+	struct hmem_shim_export grant;
+	struct peer peer;
+	__u64 import;
+	int dev;
+
+	if (!peer_fork(&peer)) {
+		EXPECT_EQ(0, peer_join(&peer));
+		return;
+	}
+	set_limit(RLIMIT_MEMLOCK, 4 * PAGE);
+	become(ALICE);
+	dev = open_device();
+	MUST(try_pin(dev, mine + 1, 4 * PAGE, RW) == -ENOBUFS);
+	grant = export_memory(dev, mine, 4 * PAGE, 0, RW);
+	MUST(!TRY(dev, release, .id = import_grant(dev, &grant, 0).out_id));
+	MUST(pin_dmabuf(dev, mine, PAGE, RW) == -ENOBUFS);
+
+	import = import_grant(dev, &grant, 0).out_id;
+	MUST(!TRY(dev, release, .id = grant.out_id));
+	MUST(info_of(dev).out_locked_bytes == 4 * PAGE);
+	MUST(!TRY(dev, release, .id = import));
+	MUST(info_of(dev).out_locked_bytes == 0);
+
+	/* Revoking frees the limit, whatever importers hold on to. */
+	grant = export_memory(dev, mine, 4 * PAGE, ENFORCED, RW);
+	window = map_grant(dev, &grant, PROT_RW);
+	MUST(try_store(window, 1));
+	MUST(!TRY(dev, revoke, .id = grant.out_id));
+	MUST(info_of(dev).out_locked_bytes == 0);
+	_exit(0);
+}
+
+static void unmap_and_map(char *page)
+{
+	MUST(!munmap(page, PAGE));
+	MUST(mmap(page, PAGE, PROT_RW,
+		  MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1,
+		  0) == page);
+}
+
+static void map_over(char *page)
+{
+	MUST(mmap(page, PAGE, PROT_RW, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED,
+		  -1, 0) == page);
+}
+
+static void move_away(char *page)
+{
+	MUST(mremap(page, PAGE, PAGE, MREMAP_MAYMOVE | MREMAP_FIXED,
+		    make_memory(PAGE, 0)) != MAP_FAILED);
+	map_over(page);
+}
+
+static void discard(char *page)
+{
+	MUST(!madvise(page, PAGE, MADV_DONTNEED));
+}
+
+TEST_F(memory, replaced_pages_are_noticed_and_never_given_again)
+{
+	void (*const changes[])(char *) = { unmap_and_map, map_over, move_away,
+					    discard };
+	const struct hmem_shim_status *status = map_fd(self->exporter, PAGE,
+						       PROT_READ);
+	int dev = self->exporter;
+
+	for (size_t i = 0; i < ARRAY_SIZE(changes); i++) {
+		size_t size = 70 * PAGE, last = size - PAGE;
+		char *mine = make_memory(size, 'o');
+		struct hmem_shim_export old = export_memory(dev, mine, size, 0,
+							    RW),
+					new;
+		__u64 epoch = epoch_of(status);
+
+		EXPECT_EQ(0, TRY(dev, revalidate, .id = old.out_id));
+		changes[i](mine + last);
+		mine[last] = 'n';
+		EXPECT_NE(epoch, epoch_of(status));
+		EXPECT_EQ(-ESTALE, TRY(dev, revalidate, .id = old.out_id));
+		EXPECT_EQ(-ESTALE, TRY(dev, export,
+				       .source_type = HMEM_SHIM_SOURCE_GRANT,
+				       .source = old.out_id, .rights = RW));
+
+		new = export_memory(dev, mine, size, 0, RW);
+		EXPECT_EQ('n', ((char *)map_grant(self->importer, &new,
+						  PROT_READ))[last]);
+		EXPECT_EQ('o', ((char *)map_grant(self->importer, &old,
+						  PROT_READ))[last]);
+	}
+}
+
+TEST_F(memory, fork_and_mprotect_break_nothing)
+{
+	const struct hmem_shim_status *status = map_fd(self->exporter, PAGE,
+						       PROT_READ);
+	char *mine = make_memory(PAGE, 'a'), *theirs;
+	struct hmem_shim_export grant = export_memory(self->exporter, mine,
+						      PAGE, ENFORCED, RW);
+	__u64 epoch = epoch_of(status);
+	struct peer peer;
+
+	theirs = map_grant(self->importer, &grant, PROT_RW);
+	munmap(make_memory(PAGE, 0), PAGE);
+	EXPECT_EQ(epoch, epoch_of(status));
+
+	if (peer_fork(&peer)) {
+		memset(mine, 'c', PAGE);
+		peer_linger(&peer);
+	}
+	peer_wait(&peer);
+	ASSERT_EQ(0, mprotect(mine, PAGE, PROT_READ));
+	ASSERT_EQ(0, mprotect(mine, PAGE, PROT_RW));
+	memset(mine, 'b', PAGE);
+	EXPECT_EQ(0, TRY(self->exporter, revalidate, .id = grant.out_id));
+	EXPECT_TRUE(all_bytes(theirs, PAGE, 'b'));
+	peer_kill(&peer);
+}
+
+TEST_F(memory, the_status_page_is_read_only)
+{
+	int dev = self->exporter;
+
+	EXPECT_EQ(MAP_FAILED, mmap(NULL, PAGE, PROT_RW, MAP_SHARED, dev, 0));
+	EXPECT_EQ(MAP_FAILED, mmap(NULL, PAGE, PROT_READ, MAP_PRIVATE, dev, 0));
+	EXPECT_EQ(MAP_FAILED,
+		  mmap(NULL, 2 * PAGE, PROT_READ, MAP_SHARED, dev, 0));
+	EXPECT_EQ(MAP_FAILED,
+		  mmap(NULL, PAGE, PROT_READ, MAP_SHARED, dev, PAGE));
+	EXPECT_EQ(-1, mprotect(map_fd(dev, PAGE, PROT_READ), PAGE, PROT_RW));
+}
+
+TEST_F(memory, pages_outlive_their_owner_and_the_importers_client)
+{
+	struct hmem_shim_export grant;
+	struct peer peer;
+	char *window;
+
+	if (peer_fork(&peer)) {
+		grant = export_memory(open_device(), make_memory(PAGE, 'p'),
+				      PAGE, ENFORCED, RW);
+		peer_send(&peer, &grant, sizeof(grant));
+		peer_linger(&peer);
+	}
+	peer_receive(&peer, &grant, sizeof(grant));
+	window = map_grant(self->importer, &grant, PROT_RW);
+	peer_kill(&peer);
+	close(self->importer);
+	EXPECT_TRUE(all_bytes(window, PAGE, 'p'));
+}
+
+TEST_F(memory, a_pinned_range_is_a_real_dmabuf)
+{
+	struct dma_buf_sync sync = { DMA_BUF_SYNC_START | DMA_BUF_SYNC_RW };
+	char *mine = make_memory(3 * PAGE, 'd'), *theirs;
+	int fd = pin_dmabuf(self->exporter, mine, 3 * PAGE, RW);
+	struct hmem_shim_export grant = export_fd(self->exporter, fd, 0, RW);
+
+	EXPECT_EQ(self->before.dmabufs + 1, test_dmabuf_count());
+	EXPECT_EQ(HMEM_SHIM_KIND_DMABUF, grant.out_kind);
+	EXPECT_EQ(3 * PAGE, lseek(fd, 0, SEEK_END));
+	EXPECT_EQ(0, ioctl(fd, DMA_BUF_IOCTL_SYNC, &sync));
+	EXPECT_EQ(MAP_FAILED, mmap(NULL, PAGE, PROT_RW, MAP_PRIVATE, fd, 0));
+	theirs = map_grant(self->importer, &grant, PROT_RW);
+	EXPECT_TRUE(all_bytes(theirs, 3 * PAGE, 'd'));
+	theirs[2 * PAGE] = 'e';
+	EXPECT_EQ('e', mine[2 * PAGE]);
+
+	EXPECT_EQ(0, TRY(self->exporter, revalidate, .id = grant.out_id));
+	discard(mine);
+	EXPECT_EQ(-ESTALE, TRY(self->exporter, revalidate, .id = grant.out_id));
+	grant = export_fd(self->exporter, make_dmabuf(PAGE), 0, RW);
+	EXPECT_EQ(-EMEDIUMTYPE,
+		  TRY(self->exporter, revalidate, .id = grant.out_id));
+}
+
+TEST_F(memory, a_device_can_attach_only_to_a_writable_pin)
+{
+	char *mine = make_memory(3 * PAGE, 'd'), byte = 0;
+	int writable = pin_dmabuf(self->exporter, mine, 3 * PAGE, RW);
+	int read_only = pin_dmabuf(self->exporter, mine, 3 * PAGE, RO);
+	__u64 id = export_fd(self->exporter, read_only, ENFORCED, RO).out_id;
+	struct dma_buf_sync sync = { DMA_BUF_SYNC_START | DMA_BUF_SYNC_RW };
+
+	EXPECT_LE(0, test_dmabuf_attach(writable));
+	EXPECT_EQ(0, ioctl(writable, DMA_BUF_IOCTL_SYNC, &sync));
+	sync.flags = DMA_BUF_SYNC_END | DMA_BUF_SYNC_RW;
+	EXPECT_EQ(0, ioctl(writable, DMA_BUF_IOCTL_SYNC, &sync));
+
+	EXPECT_EQ(-EACCES, test_dmabuf_attach(read_only));
+	EXPECT_EQ(MAP_FAILED,
+		  mmap(NULL, PAGE, PROT_RW, MAP_SHARED, read_only, 0));
+	EXPECT_EQ(0, copy_range(self->exporter, id, 0, PAGE, &byte, 1));
+	EXPECT_EQ('d', byte);
+}
+
+TEST_HARNESS_MAIN

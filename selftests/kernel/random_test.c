@@ -1,0 +1,177 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Workers export, import, adopt, map, copy, fork, revoke and release at random,
+ * and are killed at random moments. After each round the kernel's counts must
+ * be the model's. SHIM_TEST_SEED and SHIM_TEST_ROUNDS choose another run.
+ */
+#include <time.h>
+
+#include "fixture.h"
+#include "model.h"
+
+MODULE_FIXTURE(random);
+
+static struct model *model;
+static struct peer peers[WORKERS];
+
+static unsigned int setting(const char *name, unsigned int fallback)
+{
+	const char *text = getenv(name);
+	unsigned long value;
+	char *end;
+
+	if (!text)
+		return fallback;
+	value = strtoul(text, &end, 10);
+	MUST(*text && !*end);
+	return value;
+}
+
+static void send_all(char order)
+{
+	for (int i = 0; i < WORKERS; i++)
+		if (peers[i].pid)
+			peer_send(&peers[i], &order, 1);
+}
+
+static void wait_all(void)
+{
+	for (int i = 0; i < WORKERS; i++)
+		if (peers[i].pid)
+			peer_wait(&peers[i]);
+}
+
+static void start_worker(int index, unsigned int seed)
+{
+	static int lives;
+
+	MUST(lives < MAX_GRANTS);
+	model->workers[index].doomed = &model->doomed[lives++];
+	if (peer_fork(&peers[index]))
+		run_worker(model, index, seed, &peers[index]);
+}
+
+static void kill_worker(int index)
+{
+	struct model_worker *worker = &model->workers[index];
+
+	*worker->doomed = true;
+	peer_kill(&peers[index]);
+	peers[index].pid = 0;
+
+	for (unsigned int i = 0; i < model->nr_grants; i++)
+		if (model->grants[i].doomed == worker->doomed)
+			model->grants[i].ended = true;
+	if (worker->busy_with)
+		worker->busy_with->unknown++;
+	memset(worker, 0, sizeof(*worker));
+}
+
+/* Marks @grant's buffer, and returns true if it is the first time. */
+static bool first_sight(bool *seen, const struct model_grant *grant)
+{
+	bool *mark = &seen[grant->buffer - model->grants];
+	bool first = !*mark;
+
+	*mark = true;
+	return first;
+}
+
+/* Adds what the model says that the workers hold. Returns the entries to list. */
+static int add_model(struct usage *usage)
+{
+	bool alive[MAX_GRANTS] = {}, charged[MAX_GRANTS] = {};
+	int entries = 0;
+
+	for (int i = 0; i < WORKERS * SLOTS * 2; i++) {
+		const struct model_worker *worker =
+			&model->workers[i / (SLOTS * 2)];
+		const struct model_slot *slot = (i % 2 ? worker->maps :
+							 worker->handles) +
+						i / 2 % SLOTS;
+		bool is_grant = slot->type == HMEM_SHIM_ENTRY_GRANT;
+		__u32 kind;
+
+		if (!slot->grant)
+			continue;
+		kind = slot->grant->export.out_kind;
+		usage->grants += is_grant;
+		usage->imports += slot->type && !is_grant;
+		usage->events += slot->notify;
+		if (model_is_cut(slot->grant))
+			continue;
+
+		entries += !!slot->type;
+		if (is_grant || slot->type == HMEM_SHIM_ENTRY_ADOPTION)
+			usage->buffers += first_sight(charged, slot->grant);
+		if (first_sight(alive, slot->grant)) {
+			usage->dmabufs += kind == HMEM_SHIM_KIND_DMABUF;
+			usage->locked_pages += kind == HMEM_SHIM_KIND_PAGES ?
+						       BUFFER_PAGES :
+						       0;
+		}
+	}
+	return entries;
+}
+
+static long now_us(void)
+{
+	struct timespec time;
+
+	clock_gettime(CLOCK_MONOTONIC, &time);
+	return time.tv_sec * 1000000 + time.tv_nsec / 1000;
+}
+
+TEST_F_TIMEOUT(random, the_kernel_agrees_with_a_model_of_its_references,
+	       LONG_TIMEOUT)
+{
+	unsigned int seed = setting("SHIM_TEST_SEED", 1),
+		     rounds = setting("SHIM_TEST_ROUNDS", 30);
+	int listed = list_buffer(self->exporter, 0, NULL, 0);
+	const struct usage idle = usage_now();
+	long round_us = 1;
+
+	TH_LOG("seed %u, %u rounds", seed, rounds);
+	model = mmap(NULL, sizeof(*model), PROT_RW, MAP_SHARED | MAP_ANONYMOUS,
+		     -1, 0);
+	ASSERT_NE(MAP_FAILED, model);
+
+	for (unsigned int round = 0; round < rounds; round++) {
+		struct usage expected = idle;
+		long start;
+		int entries;
+
+		for (int i = 0; i < WORKERS; i++)
+			if (!peers[i].pid)
+				start_worker(i, rand_r(&seed));
+		start = now_us();
+		send_all(ORDER_RUN);
+		if (round % 2) {
+			usleep(round_us * (rand_r(&seed) % 60) / 100);
+			kill_worker(rand_r(&seed) % WORKERS);
+		}
+		wait_all();
+		round_us = now_us() - start;
+		send_all(ORDER_PROBE);
+		wait_all();
+
+		entries = add_model(&expected);
+		expected.clients += WORKERS - round % 2;
+		expected.module_refs = -1;
+		ASSERT_TRUE(usage_returns_to(&expected));
+		ASSERT_EQ(listed + entries,
+			  list_buffer(self->exporter, 0, NULL, 0));
+		send_all(ORDER_CHECK);
+		wait_all();
+	}
+
+	for (int i = 0; i < WORKERS; i++)
+		if (peers[i].pid)
+			kill_worker(i);
+	TH_LOG("%u grants, %lu imports, %lu reads, %lu refused after revoke",
+	       +model->nr_grants, +model->imports, +model->reads,
+	       +model->refusals);
+	EXPECT_TRUE(model->imports && model->reads && model->refusals);
+}
+
+TEST_HARNESS_MAIN
