@@ -1,0 +1,222 @@
+// SPDX-License-Identifier: MIT
+/* shimctl info: what works here; for the rest, why not and the remedy. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "command.h"
+#include "escape.h"
+#include "report.h"
+
+#define TEXT_COLUMN 16
+
+/* Routes, paths or memory kinds. @name gives NULL past the last one. */
+struct group {
+	const char *title;
+	const char *key;
+	const char *(*name)(unsigned int index);
+	int (*probe)(struct shim_context *ctx, unsigned int index,
+		     struct shim_support *support);
+};
+
+static const char *route_name(unsigned int index)
+{
+	return shim_route_name(1u << index);
+}
+
+static int probe_route(struct shim_context *ctx, unsigned int index,
+		       struct shim_support *support)
+{
+	return shim_route_support(ctx, 1u << index, support);
+}
+
+static const char *path_name(unsigned int index)
+{
+	return shim_path_name(1u << index);
+}
+
+static int probe_path(struct shim_context *ctx, unsigned int index,
+		      struct shim_support *support)
+{
+	return shim_path_support(ctx, 1u << index, support);
+}
+
+static const char *kind_name(unsigned int index)
+{
+	return shim_mem_kind_name(SHIM_MEM_HOST + index);
+}
+
+static int probe_kind(struct shim_context *ctx, unsigned int index,
+		      struct shim_support *support)
+{
+	return shim_mem_kind_support(ctx, SHIM_MEM_HOST + index, support);
+}
+
+static const struct group groups[] = {
+	{ "Routes, which share buffers", "routes", route_name, probe_route },
+	{ "Paths, which carry messages", "paths", path_name, probe_path },
+	{ "Memory kinds", "memory", kind_name, probe_kind },
+};
+
+static const char *const settings[] = {
+	"SHIM_ROUTE",	  "SHIM_PATH", "SHIM_RUNTIME_DIR",
+	"SHIM_TCP_IFACE", "SHIM_LOG",
+};
+
+static const char *lost_without(const char *name)
+{
+	static const char *const losses[][2] = {
+		{ "module",
+		  "enforced revocation, sharing malloc'ed memory, shimctl ls, and import from a stopped exporter without ptrace rights" },
+		{ "pidfd",
+		  "import from a stopped exporter where there is no module" },
+		{ "socket",
+		  "import where there is neither the module nor ptrace rights" },
+		{ "shm", "the fastest messages within this machine" },
+		{ "tcp", "messages to other machines without RDMA" },
+		{ "verbs", "messages to other machines by RDMA" },
+		{ "host", "shareable buffers in host memory" },
+		{ "dmabuf",
+		  "allocating dma-bufs; those made elsewhere can still be shared" },
+		{ "cuda", "buffers on NVIDIA GPUs" },
+		{ "ze", "buffers on Intel GPUs" },
+		{ "rocr", "buffers on AMD GPUs" },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(losses); i++)
+		if (!strcmp(losses[i][0], name))
+			return losses[i][1];
+	return "";
+}
+
+static void probe(struct shim_context *ctx, const struct group *group,
+		  unsigned int index, struct shim_support *support)
+{
+	int ret;
+
+	*support = (struct shim_support){ .struct_size = sizeof(*support) };
+	ret = group->probe(ctx, index, support);
+	if (ret) {
+		support->error = -ret;
+		snprintf(support->detail, sizeof(support->detail), "%s",
+			 shim_last_error());
+	}
+}
+
+static void print_note(const char *label, const char *text)
+{
+	if (*text)
+		printf("%*s%s: %s\n", TEXT_COLUMN, "", label, text);
+}
+
+static void print_group(struct shim_context *ctx, const struct group *group)
+{
+	struct shim_support support;
+	const char *name;
+
+	printf("\n%s\n", group->title);
+	for (unsigned int i = 0; (name = group->name(i)); i++) {
+		probe(ctx, group, i, &support);
+		printf("  %-8s %-4s %s\n", name, support.error ? "no" : "yes",
+		       support.detail);
+		print_note("lost", support.error ? lost_without(name) : "");
+		print_note(support.error ? "remedy" : "note", support.remedy);
+	}
+}
+
+static void print_text(struct shim_context *ctx)
+{
+	const char *title = "\nSettings\n";
+
+	printf("libshim %s\n", shim_version());
+	for (size_t i = 0; i < ARRAY_SIZE(settings); i++) {
+		const char *value = getenv(settings[i]);
+
+		if (!value)
+			continue;
+		printf("%s  %s=", title, settings[i]);
+		put_escaped(stdout, value);
+		putchar('\n');
+		title = "";
+	}
+	for (size_t i = 0; i < ARRAY_SIZE(groups); i++)
+		print_group(ctx, &groups[i]);
+}
+
+static void print_json_member(const char *separator, const char *key,
+			      const char *value)
+{
+	printf("%s\"%s\": ", separator, key);
+	put_json(stdout, value);
+}
+
+static void print_json_group(struct shim_context *ctx,
+			     const struct group *group)
+{
+	struct shim_support support;
+	const char *name;
+
+	printf(",\n  \"%s\": {", group->key);
+	for (unsigned int i = 0; (name = group->name(i)); i++) {
+		probe(ctx, group, i, &support);
+		printf("%s\n    \"%s\": {\"available\": %s, \"errno\": %d",
+		       i ? "," : "", name, support.error ? "false" : "true",
+		       support.error);
+		print_json_member(", ", "detail", support.detail);
+		print_json_member(", ", "lost",
+				  support.error ? lost_without(name) : "");
+		print_json_member(", ", "remedy", support.remedy);
+		putchar('}');
+	}
+	printf("\n  }");
+}
+
+static void begin_json(void)
+{
+	const char *separator = "";
+
+	print_json_member("{\n  ", "version", shim_version());
+	printf(",\n  \"settings\": {");
+	for (size_t i = 0; i < ARRAY_SIZE(settings); i++) {
+		const char *value = getenv(settings[i]);
+
+		if (!value)
+			continue;
+		print_json_member(separator, settings[i], value);
+		separator = ", ";
+	}
+	putchar('}');
+}
+
+static int run_info(struct shim_context *ctx, const struct args *args)
+{
+	if (!(args->given & OPTION_JSON)) {
+		print_text(ctx);
+		return 0;
+	}
+	begin_json();
+	for (size_t i = 0; i < ARRAY_SIZE(groups); i++)
+		print_json_group(ctx, &groups[i]);
+	puts("\n}");
+	return 0;
+}
+
+static void info_refused(const struct args *args, const char *reason)
+{
+	if (!(args->given & OPTION_JSON))
+		return;
+	begin_json();
+	print_json_member(",\n  ", "error", reason);
+	puts("\n}");
+}
+
+const struct command info_command = {
+	.name = "info",
+	.usage = "[--json]",
+	.summary = "show which routes, paths and memory kinds work here",
+	.help = "Shows which routes, paths and memory kinds work for this user, here. For each\n"
+		"of the others it says why not, what is lost and the remedy. It fails only if a\n"
+		"SHIM_* setting is wrong.\n",
+	.options = OPTION_JSON,
+	.run = run_info,
+	.refused = info_refused,
+};

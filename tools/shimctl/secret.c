@@ -1,0 +1,129 @@
+// SPDX-License-Identifier: MIT
+#include "secret.h"
+
+#include <string.h>
+#include <unistd.h>
+
+#include "input.h"
+#include "report.h"
+
+#define SECRET_FILE_MAX 4096
+
+typedef int parse_fn(const char *text, void *result);
+
+/* Text is mostly ASCII, so without a byte order mark the zeros tell. */
+static bool is_utf16(const uint8_t *bytes, size_t len, bool big_endian)
+{
+	uint8_t high, low;
+
+	if (len < 2)
+		return false;
+	high = bytes[!big_endian];
+	low = bytes[big_endian];
+	return (high == 0xfe && low == 0xff) || (!high && low);
+}
+
+/* Surrogates need no pairing: they have no place in the text either way. */
+static char *put_utf8(char *out, unsigned int code)
+{
+	if (code >= 0x800) {
+		*out++ = (char)(0xe0 | code >> 12);
+		*out++ = (char)(0x80 | (code >> 6 & 0x3f));
+	} else if (code >= 0x80) {
+		*out++ = (char)(0xc0 | code >> 6);
+	}
+	*out++ = (char)(code < 0x80 ? code : 0x80 | (code & 0x3f));
+	return out;
+}
+
+/* Returns whether @bytes are text. @text needs room for twice as many. */
+static bool decode(const uint8_t *bytes, size_t len, char *text)
+{
+	bool big_endian = is_utf16(bytes, len, true);
+	char *end = text;
+
+	if (big_endian || is_utf16(bytes, len, false))
+		for (size_t i = 0; i + 1 < len; i += 2)
+			end = put_utf8(end, bytes[i + !big_endian] << 8 |
+						    bytes[i + big_endian]);
+	else
+		end = mempcpy(text, bytes, len);
+	*end = '\0';
+	return strlen(text) == (size_t)(end - text);
+}
+
+static int parse_input(struct input *in, const char *what, parse_fn *parse,
+		       void *result)
+{
+	uint8_t bytes[SECRET_FILE_MAX + 1];
+	char text[2 * sizeof(bytes)];
+	size_t len = 0;
+
+	while (!in->ended) {
+		/* A pipe may stay open, and may carry data after the line. */
+		ssize_t got = input_read(in, bytes + len,
+					 in->regular ? sizeof(bytes) - len : 1);
+
+		if (got < 0)
+			return -1;
+		len += got;
+		if (len > SECRET_FILE_MAX)
+			return fail(
+				"%s is over %d bytes long; it should hold only the %s",
+				in->name, SECRET_FILE_MAX, what);
+		if (!in->regular && got && bytes[len - 1] == '\n' &&
+		    decode(bytes, len, text) && !parse(text, result))
+			return 0;
+	}
+	if (!len)
+		return fail("%s is empty; wait until the %s has been printed",
+			    in->name, what);
+	if (!decode(bytes, len, text))
+		return fail("%s is not text; it should hold only the %s",
+			    in->name, what);
+	return parse(text, result) ? fail_library(in->name) : 0;
+}
+
+static int read_secret(const char *operand, const char *what, parse_fn *parse,
+		       void *result)
+{
+	struct input in;
+	int ret;
+
+	if (*operand != '@') {
+		if (!parse(operand, result))
+			return 0;
+		return fail("%s%s", shim_last_error(),
+			    access(operand, F_OK) ?
+				    "" :
+				    "; to read it from a file, write @FILE");
+	}
+	if (!operand[1])
+		return fail("the name of the %s's file must follow the @",
+			    what);
+	if (input_open(&in, operand + 1))
+		return -1;
+	ret = parse_input(&in, what, parse, result);
+	input_close(&in);
+	return ret;
+}
+
+static int parse_handle(const char *text, void *handle)
+{
+	return shim_handle_parse(text, handle);
+}
+
+static int parse_address(const char *text, void *address)
+{
+	return shim_address_parse(text, address);
+}
+
+int read_handle(const char *operand, struct shim_handle *handle)
+{
+	return read_secret(operand, "handle", parse_handle, handle);
+}
+
+int read_address(const char *operand, struct shim_address *address)
+{
+	return read_secret(operand, "address", parse_address, address);
+}
