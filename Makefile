@@ -8,7 +8,7 @@ CFLAGS ?= -O2 -g
 KDIR ?= /lib/modules/$(shell uname -r)/build
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/hmem-shim
 
-MAKEFLAGS += --no-builtin-rules --no-print-directory
+MAKEFLAGS += -r --no-print-directory
 .DELETE_ON_ERROR:
 .SECONDARY:
 .PHONY: all module clean help
