@@ -1,8 +1,27 @@
 # SPDX-License-Identifier: GPL-2.0
 
-NATIVE_TESTS += hmem/conformance_test
-GUEST_TESTS += hmem/conformance_test
+NATIVE_TESTS += hmem/conformance_test hmem/host_test hmem/loading_test hmem/build_test.sh
+GUEST_TESTS += hmem/conformance_test hmem/dmabuf_test
 GPU_TESTS += hmem/gpu_test
 
-$(O)/selftests/hmem/conformance_test $(O)/selftests/hmem/gpu_test: \
-	$(call objects,$(wildcard selftests/hmem/suite/*.c))
+HMEM_TESTS := $(O)/selftests/hmem
+TEST_DEPS += $(addprefix $(HMEM_TESTS)/,gpu_test kinds libcudart.so.12 stub/libcuda.so.1)
+
+$(HMEM_TESTS)/conformance_test $(HMEM_TESTS)/gpu_test: \
+	$(call objects,$(wildcard selftests/hmem/suite/*.c) selftests/hmem/bare.c)
+$(HMEM_TESTS)/loading_test: $(call objects,selftests/hmem/bare.c)
+
+$(HMEM_TESTS)/kinds: $(call objects,selftests/hmem/kinds.c) $(O)/lib/libshim.a
+	$(link)
+
+# Only its name matters.
+$(HMEM_TESTS)/libcudart.so.12:
+	@mkdir -p $(@D)
+	$(Q)$(CC) -shared -o $@ -x c /dev/null
+
+CUDA_STUB := $(firstword $(wildcard $(addsuffix /stubs/libcuda.so,\
+	$(CUDA_INCLUDE:%=%/../lib64) $(CUDA_INCLUDE:%=%/../lib) /usr/lib/*)))
+
+$(HMEM_TESTS)/stub/libcuda.so.1: $(CUDA_STUB)
+	@mkdir -p $(@D)
+	$(if $(CUDA_STUB),$(Q)cp $< $@)

@@ -19,7 +19,7 @@ static const struct variant known[] = {
 };
 
 static const struct test_case *const lists[] = { memory_cases, copy_cases,
-						 sharing_cases };
+						 sharing_cases, vendor_cases };
 
 const struct variant *variants[ARRAY_SIZE(known) + 1];
 const struct variant *variant;
@@ -192,7 +192,9 @@ static bool wanted(const struct test_case *test, int argc, char **argv)
 	char name[128];
 
 	if ((test->needs & (DEVICE | FAKE) && !is_device(variant)) ||
-	    (test->needs & FAKE && !use_fakes))
+	    (test->needs & (use_fakes ? BENCHMARK : FAKE)) ||
+(test->needs & PER_DRIVER && variant->flags) ||
+(test->needs & CUDA && variant->kind != SHIM_MEM_CUDA))
 		return false;
 	snprintf(name, sizeof(name), "%s.%s", variant->name, test->name);
 	for (int i = 1; i < argc; i++)

@@ -29,6 +29,11 @@ enum case_needs {
 	/* Uses every kind, not only its own. */
 	ALL_KINDS = 1 << 2,
 	NO_CACHE = 1 << 3,
+	/* Not again for a second form of one vendor's memory. */
+	PER_DRIVER = 1 << 4,
+	CUDA = 1 << 5,
+	/* Only for the machine's own drivers. */
+	BENCHMARK = 1 << 6,
 };
 
 /* @peer, if any, runs in a second process, at the other end of tell() and hear(). */
@@ -50,7 +55,7 @@ struct test_case {
 
 /* Each list ends with a NULL name. */
 extern const struct test_case memory_cases[], copy_cases[], sharing_cases[],
-	messaging_cases[];
+	vendor_cases[], messaging_cases[], speed_cases[];
 
 /* Words among the arguments select the cases whose names contain them. */
 int suite_main(bool fake, int argc, char **argv);

@@ -1,0 +1,46 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* Using a vendor's own API, as a program does beside libshim. */
+#ifndef SELFTESTS_HMEM_BARE_H
+#define SELFTESTS_HMEM_BARE_H
+
+#include <shim/mem.h>
+
+#ifdef HAVE_CUDA
+#include <cuda.h>
+#endif
+#ifdef HAVE_ZE
+#include <level_zero/ze_api.h>
+#endif
+#ifdef HAVE_ROCR
+#include <hsa/hsa_ext_amd.h>
+#endif
+
+/* Ends the test if the library or the symbol is missing. */
+void *bare_symbol(enum shim_mem_kind kind, const char *name);
+
+#define BARE_NAME(name) #name
+#define BARE(kind, name) \
+	({ \
+		static __typeof__(name) *function; \
+		\
+		function = function ?: bare_symbol(kind, BARE_NAME(name)); \
+	})
+#define CU(name) BARE(SHIM_MEM_CUDA, name)
+#define ZE(name) BARE(SHIM_MEM_ZE, name)
+#define HSA(name) BARE(SHIM_MEM_ROCR, name)
+
+/* The first device of one vendor. Any failure ends the test. */
+struct bare_ops {
+	void (*open)(void);
+	void (*close)(void);
+	/* The vendor's plain allocation, with no thought of sharing. */
+	void *(*alloc)(size_t size);
+	void (*free)(void *ptr);
+	/* Between two of those, to the end. */
+	void (*copy)(void *dst, const void *src, size_t len);
+};
+
+/* NULL if the backend is not built. */
+const struct bare_ops *bare_ops(enum shim_mem_kind kind);
+
+#endif

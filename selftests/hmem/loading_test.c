@@ -1,0 +1,136 @@
+// SPDX-License-Identifier: GPL-2.0
+/* When vendors' libraries are taken up, and what is said when they cannot be. */
+#include <kselftest_harness.h>
+#include <shim/shim.h>
+
+#include "fake/fake.h"
+#include "hmem/bare.h"
+#include "hmem/hmem.h"
+
+FIXTURE(vendor)
+{
+	struct shim_context *ctx;
+};
+
+FIXTURE_VARIANT(vendor)
+{
+	enum shim_mem_kind kind;
+};
+
+/* clang-format off */
+FIXTURE_VARIANT_ADD(vendor, cuda) { SHIM_MEM_CUDA };
+FIXTURE_VARIANT_ADD(vendor, ze) { SHIM_MEM_ZE };
+FIXTURE_VARIANT_ADD(vendor, rocr) { SHIM_MEM_ROCR };
+/* clang-format on */
+
+FIXTURE_SETUP(vendor)
+{
+	ASSERT_EQ(0, shim_context_open(NULL, &self->ctx));
+	ASSERT_TRUE(hmem_all_plain(self->ctx));
+}
+
+FIXTURE_TEARDOWN(vendor)
+{
+	EXPECT_EQ(0, shim_context_close(self->ctx));
+}
+
+TEST_F(vendor, a_library_loaded_later_is_noticed)
+{
+	const struct bare_ops *bare = bare_ops(variant->kind);
+	struct shim_mem_info info = { .struct_size = sizeof(info) };
+	void *ptr;
+
+	ASSERT_NE(NULL, fake_gpu_load(variant->kind));
+	bare->open();
+	ptr = bare->alloc(100);
+	EXPECT_EQ(0, shim_mem_query(self->ctx, ptr, &info));
+	EXPECT_EQ(variant->kind, info.kind);
+	EXPECT_FALSE(hmem_all_plain(self->ctx));
+	bare->free(ptr);
+	bare->close();
+}
+
+TEST_F(vendor, a_host_pointer_starts_only_level_zero)
+{
+	struct fake_gpu *gpu = fake_gpu_load(variant->kind);
+	struct shim_mem_info info;
+
+	ASSERT_NE(NULL, gpu);
+	EXPECT_EQ(0, hmem_identify(self->ctx, &info, 1, SHIM_MEM_HOST, true, &info));
+	EXPECT_EQ(0, hmem_identify(self->ctx, &info, 1, SHIM_MEM_AUTO, false, &info));
+	EXPECT_EQ(-EPERM, hmem_identify(self->ctx, &info, 1, variant->kind, false, &info));
+	EXPECT_EQ(0, gpu->calls);
+
+	EXPECT_EQ(0, hmem_identify(self->ctx, &info, 1, SHIM_MEM_AUTO, true, &info));
+	EXPECT_EQ(SHIM_MEM_HOST, info.kind);
+	if (variant->kind != SHIM_MEM_ZE)
+		EXPECT_EQ(1, gpu->calls);
+}
+
+TEST_F(vendor, a_library_without_a_device_is_dropped)
+{
+	struct shim_support support = { .struct_size = sizeof(support) };
+	struct fake_gpu *gpu = fake_gpu_load(variant->kind);
+
+	ASSERT_NE(NULL, gpu);
+	gpu->devices = 0;
+	EXPECT_EQ(0, shim_mem_kind_support(self->ctx, variant->kind, &support));
+	EXPECT_EQ(ENODEV, support.error);
+	EXPECT_EQ(support.detail, strstr(support.detail, "no device"));
+	EXPECT_NE(0, strlen(support.remedy));
+	EXPECT_TRUE(hmem_all_plain(self->ctx));
+}
+
+TEST(vendor_calls_cannot_be_required_without_a_device)
+{
+	struct shim_context *ctx;
+
+	setenv("FAKE_GPU_DEVICES", "0", 1);
+	for (int kind = SHIM_MEM_CUDA; kind <= SHIM_MEM_ROCR; kind++)
+		ASSERT_NE(NULL, fake_gpu_load(kind));
+	ASSERT_EQ(0, shim_context_open(NULL, &ctx));
+	EXPECT_EQ(-EINVAL, hmem_require_vendor(ctx));
+	fake_gpu_load(SHIM_MEM_ROCR)->devices = 1;
+	EXPECT_EQ(0, hmem_require_vendor(ctx));
+	EXPECT_EQ(0, shim_context_close(ctx));
+}
+
+static void *load(const char *name)
+{
+	char path[PATH_MAX];
+
+	snprintf(path, sizeof(path), "%s/selftests/hmem/%s", getenv("BUILD_DIR") ?: "build",
+		 name);
+	return dlopen(path, RTLD_LAZY);
+}
+
+/* CUDA's runtime loads the driver only at its own first call. */
+TEST(a_runtime_keeps_pointers_off_the_fast_path)
+{
+	struct shim_context *ctx;
+
+	ASSERT_NE(NULL, load("libcudart.so.12"));
+	ASSERT_EQ(0, shim_context_open(NULL, &ctx));
+	EXPECT_FALSE(hmem_all_plain(ctx));
+	EXPECT_EQ(NULL, dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD));
+	EXPECT_EQ(0, shim_context_close(ctx));
+}
+
+TEST(the_toolkits_stub_is_named)
+{
+	struct shim_support support = { .struct_size = sizeof(support) };
+	struct shim_mem_info info = { .struct_size = sizeof(info) };
+	struct shim_context *ctx;
+
+	ASSERT_NE(NULL, load("stub/libcuda.so.1"));
+	ASSERT_EQ(0, shim_context_open(NULL, &ctx));
+	EXPECT_EQ(0, shim_mem_query(ctx, &info, &info));
+	EXPECT_EQ(SHIM_MEM_HOST, info.kind);
+	EXPECT_EQ(0, shim_mem_kind_support(ctx, SHIM_MEM_CUDA, &support));
+	EXPECT_EQ(ELIBBAD, support.error);
+	EXPECT_EQ(support.detail, strstr(support.detail, "stub library"));
+	EXPECT_TRUE(hmem_all_plain(ctx));
+	EXPECT_EQ(0, shim_context_close(ctx));
+}
+
+TEST_HARNESS_MAIN
