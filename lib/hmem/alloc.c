@@ -154,8 +154,7 @@ int shim_mem_free(struct shim_context *ctx, void *ptr)
 			EINVAL,
 			"%p is not the start of an allocation of this context",
 			ptr);
-	if (ctx->hmem->freed)
-		ctx->hmem->freed(ctx, &region->info);
+	hmem_tell_freed(ctx->hmem, &region->info);
 	hmem_region_drop(region, false);
 	ctx->hmem->held--;
 	return 0;

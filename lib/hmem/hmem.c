@@ -51,6 +51,7 @@ int hmem_open(struct shim_context *ctx, bool vendor_calls)
 	}
 	hmem->ctx = ctx;
 	hmem->vendor_calls = vendor_calls;
+	pthread_rwlock_init(&hmem->freed_lock, NULL);
 	pthread_mutex_init(&hmem->load_lock, NULL);
 	pthread_rwlock_init(&hmem->registry_lock, NULL);
 	pthread_mutex_init(&hmem->lock, NULL);
@@ -83,6 +84,7 @@ void hmem_close(struct shim_context *ctx)
 	pthread_mutex_destroy(&hmem->lock);
 	pthread_rwlock_destroy(&hmem->registry_lock);
 	pthread_mutex_destroy(&hmem->load_lock);
+	pthread_rwlock_destroy(&hmem->freed_lock);
 	free(hmem);
 	ctx->hmem = NULL;
 }
@@ -90,13 +92,6 @@ void hmem_close(struct shim_context *ctx)
 bool hmem_in_use(struct shim_context *ctx)
 {
 	return ctx->hmem->held;
-}
-
-void hmem_watch_frees(struct shim_context *ctx,
-		      void (*freed)(struct shim_context *ctx,
-				    const struct shim_mem_info *info))
-{
-	ctx->hmem->freed = freed;
 }
 
 int hmem_enter(const struct shim_context *ctx)

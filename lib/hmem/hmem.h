@@ -103,7 +103,7 @@ void hmem_detach(struct shim_context *ctx, void *ptr);
 
 /*
  * @freed is called, with no lock held, before the library frees an allocation
- * and when it learns that a driver has.
+ * and when it learns that a driver has. Setting NULL waits for calls to end.
  */
 void hmem_watch_frees(struct shim_context *ctx,
 		      void (*freed)(struct shim_context *ctx,

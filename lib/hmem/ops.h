@@ -95,7 +95,8 @@ struct hmem_symbol {
  * @start: initialises the driver, and sets backend->device_count and ->uuids
  * @stop: undoes a start that succeeded
  * @identify: fills in all but @info->kind, or gives -ENOENT and no message for
- *	memory that is not the vendor's. It alone may run before @start.
+ *	memory that is not the vendor's. The id is 0 where the driver has none.
+ *	It alone may run before @start.
  * @event_new: makes what marks the end of one copy at a time on @device
  * @event_free: frees it
  * @copy: starts a copy on @device. At least one end is the vendor's, and the
@@ -186,11 +187,13 @@ struct hmem_backend {
 
 /*
  * Locks nest in the order load_lock, registry_lock, lock. Only load_lock is
- * held over a call to a vendor, and none over the freed() callback.
+ * held over a call to a vendor, and none of them over the freed() callback.
  */
 struct hmem {
 	struct shim_context *ctx;
 	bool vendor_calls;
+	/* Read-held while @freed runs, which may be in any thread. */
+	pthread_rwlock_t freed_lock;
 	void (*freed)(struct shim_context *ctx,
 		      const struct shim_mem_info *info);
 	/* Objects of the user's, which keep the context from closing. */
@@ -275,6 +278,7 @@ int hmem_span_of(struct shim_context *ctx, const void *ptr, size_t len,
 
 /* watch.c */
 
+void hmem_tell_freed(struct hmem *hmem, const struct shim_mem_info *info);
 int hmem_watch(struct hmem *hmem, const struct shim_mem_info *info);
 /* Reports the watched allocations whose place @live has taken. */
 void hmem_watch_check(struct hmem *hmem, const struct shim_mem_info *live);

@@ -162,7 +162,10 @@ static int identify_unregistered(struct hmem *hmem, const void *ptr, size_t len,
 	if (kind != SHIM_MEM_HOST && vendor_calls)
 		err = hmem_vendor_identify(hmem, kind, ptr, len, info);
 	if (!err) {
-		hmem_watch_check(hmem, info);
+		if (info->id)
+			hmem_watch_check(hmem, info);
+		else
+			info->id = OWN_ID | ++hmem->last_id;
 		return bounds_check(info, ptr, len);
 	}
 	if (err != -ENOENT)

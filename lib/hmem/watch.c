@@ -18,6 +18,23 @@ struct watched {
 	struct shim_mem_info info;
 };
 
+void hmem_watch_frees(struct shim_context *ctx,
+		      void (*freed)(struct shim_context *ctx,
+				    const struct shim_mem_info *info))
+{
+	pthread_rwlock_wrlock(&ctx->hmem->freed_lock);
+	ctx->hmem->freed = freed;
+	pthread_rwlock_unlock(&ctx->hmem->freed_lock);
+}
+
+void hmem_tell_freed(struct hmem *hmem, const struct shim_mem_info *info)
+{
+	pthread_rwlock_rdlock(&hmem->freed_lock);
+	if (hmem->freed)
+		hmem->freed(hmem->ctx, info);
+	pthread_rwlock_unlock(&hmem->freed_lock);
+}
+
 static struct watched *to_watched(struct range *range)
 {
 	return range ? container_of(range, struct watched, range) : NULL;
@@ -79,8 +96,8 @@ static void report(struct hmem *hmem, const struct shim_mem_info *info)
 		watched = NULL;
 	pthread_rwlock_unlock(&hmem->registry_lock);
 
-	if (watched && hmem->freed)
-		hmem->freed(hmem->ctx, info);
+	if (watched)
+		hmem_tell_freed(hmem, info);
 	free(watched);
 }
 
@@ -96,9 +113,7 @@ void hmem_watch_check(struct hmem *hmem, const struct shim_mem_info *live)
 {
 	struct shim_mem_info old;
 
-	/* A range over several mappings has no id, and displaces none. */
-	while (live->id &&
-	       peek(hmem, (uintptr_t)live->base, live->size, &old) &&
+	while (peek(hmem, (uintptr_t)live->base, live->size, &old) &&
 	       !same_allocation(&old, live))
 		report(hmem, &old);
 	if (range_count(&hmem->watched) >= hmem->sweep_at + SWEEP_MIN)
@@ -135,6 +150,6 @@ bool hmem_watch_sweep(struct hmem *hmem)
 
 void hmem_watch_clear(struct hmem *hmem)
 {
-	hmem->freed = NULL;
+	hmem_watch_frees(hmem->ctx, NULL);
 	hmem_watch_freed(hmem, NULL, SIZE_MAX);
 }
