@@ -69,7 +69,8 @@ static void cuda_free(void *ptr)
 
 static void cuda_copy(void *dst, const void *src, size_t len)
 {
-	SUCCEED(CU(cuMemcpyAsync)((uintptr_t)dst, (uintptr_t)src, len, cuda_stream));
+	SUCCEED(CU(cuMemcpyAsync)((uintptr_t)dst, (uintptr_t)src, len,
+				  cuda_stream));
 	SUCCEED(CU(cuStreamSynchronize)(cuda_stream));
 }
 #endif
@@ -83,14 +84,18 @@ static ze_event_handle_t ze_event;
 
 static void ze_open(void)
 {
-	const ze_context_desc_t context = { .stype = ZE_STRUCTURE_TYPE_CONTEXT_DESC };
+	const ze_context_desc_t context = {
+		.stype = ZE_STRUCTURE_TYPE_CONTEXT_DESC
+	};
 	const ze_command_queue_desc_t queue = {
 		.stype = ZE_STRUCTURE_TYPE_COMMAND_QUEUE_DESC,
 		.mode = ZE_COMMAND_QUEUE_MODE_ASYNCHRONOUS,
 	};
-	const ze_event_pool_desc_t pool = { .stype = ZE_STRUCTURE_TYPE_EVENT_POOL_DESC,
-					    .flags = ZE_EVENT_POOL_FLAG_HOST_VISIBLE,
-					    .count = 1 };
+	const ze_event_pool_desc_t pool = {
+		.stype = ZE_STRUCTURE_TYPE_EVENT_POOL_DESC,
+		.flags = ZE_EVENT_POOL_FLAG_HOST_VISIBLE,
+		.count = 1
+	};
 	const ze_event_desc_t event = { .stype = ZE_STRUCTURE_TYPE_EVENT_DESC,
 					.signal = ZE_EVENT_SCOPE_FLAG_HOST };
 	ze_driver_handle_t driver;
@@ -100,8 +105,10 @@ static void ze_open(void)
 	SUCCEED(ZE(zeDriverGet)(&count, &driver));
 	SUCCEED(ZE(zeDeviceGet)(driver, &count, &ze_device));
 	SUCCEED(ZE(zeContextCreate)(driver, &context, &ze_context));
-	SUCCEED(ZE(zeCommandListCreateImmediate)(ze_context, ze_device, &queue, &ze_list));
-	SUCCEED(ZE(zeEventPoolCreate)(ze_context, &pool, 1, &ze_device, &ze_pool));
+	SUCCEED(ZE(zeCommandListCreateImmediate)(ze_context, ze_device, &queue,
+						 &ze_list));
+	SUCCEED(ZE(zeEventPoolCreate)(ze_context, &pool, 1, &ze_device,
+				      &ze_pool));
 	SUCCEED(ZE(zeEventCreate)(ze_pool, &event, &ze_event));
 }
 
@@ -120,7 +127,8 @@ static void *ze_alloc(size_t size)
 	};
 	void *ptr;
 
-	SUCCEED(ZE(zeMemAllocDevice)(ze_context, &desc, size, 0, ze_device, &ptr));
+	SUCCEED(ZE(zeMemAllocDevice)(ze_context, &desc, size, 0, ze_device,
+				     &ptr));
 	return ptr;
 }
 
@@ -133,7 +141,8 @@ static void ze_copy(void *dst, const void *src, size_t len)
 {
 	ze_result_t result;
 
-	SUCCEED(ZE(zeCommandListAppendMemoryCopy)(ze_list, dst, src, len, ze_event, 0, NULL));
+	SUCCEED(ZE(zeCommandListAppendMemoryCopy)(ze_list, dst, src, len,
+						  ze_event, 0, NULL));
 	do
 		result = ZE(zeEventQueryStatus)(ze_event);
 	while (result == ZE_RESULT_NOT_READY);
@@ -152,14 +161,15 @@ static hsa_status_t rocr_find_pool(hsa_amd_memory_pool_t pool, void *unused)
 	uint32_t flags = 0;
 
 	(void)unused;
-	SUCCEED(HSA(hsa_amd_memory_pool_get_info)(pool, HSA_AMD_MEMORY_POOL_INFO_SEGMENT,
-						  &segment));
+	SUCCEED(HSA(hsa_amd_memory_pool_get_info)(
+		pool, HSA_AMD_MEMORY_POOL_INFO_SEGMENT, &segment));
 	if (segment == HSA_AMD_SEGMENT_GLOBAL)
 		SUCCEED(HSA(hsa_amd_memory_pool_get_info)(
 			pool, HSA_AMD_MEMORY_POOL_INFO_GLOBAL_FLAGS, &flags));
 	rocr_pool = pool;
-	return flags & HSA_AMD_MEMORY_POOL_GLOBAL_FLAG_COARSE_GRAINED ? HSA_STATUS_INFO_BREAK :
-									HSA_STATUS_SUCCESS;
+	return flags & HSA_AMD_MEMORY_POOL_GLOBAL_FLAG_COARSE_GRAINED ?
+		       HSA_STATUS_INFO_BREAK :
+		       HSA_STATUS_SUCCESS;
 }
 
 static hsa_status_t rocr_find_gpu(hsa_agent_t agent, void *unused)
@@ -170,13 +180,15 @@ static hsa_status_t rocr_find_gpu(hsa_agent_t agent, void *unused)
 	rocr_agent = agent;
 	if (type != HSA_DEVICE_TYPE_GPU)
 		return HSA_STATUS_SUCCESS;
-	return HSA(hsa_amd_agent_iterate_memory_pools)(agent, rocr_find_pool, unused);
+	return HSA(hsa_amd_agent_iterate_memory_pools)(agent, rocr_find_pool,
+						       unused);
 }
 
 static void rocr_open(void)
 {
 	SUCCEED(HSA(hsa_init)());
-	require(HSA(hsa_iterate_agents)(rocr_find_gpu, NULL) == HSA_STATUS_INFO_BREAK,
+	require(HSA(hsa_iterate_agents)(rocr_find_gpu, NULL) ==
+			HSA_STATUS_INFO_BREAK,
 		"finding a GPU");
 	SUCCEED(HSA(hsa_signal_create)(0, 0, NULL, &rocr_signal));
 }
@@ -205,8 +217,8 @@ static void rocr_copy(void *dst, const void *src, size_t len)
 	hsa_signal_value_t value;
 
 	HSA(hsa_signal_store_screlease)(rocr_signal, 1);
-	SUCCEED(HSA(hsa_amd_memory_async_copy)(dst, rocr_agent, src, rocr_agent, len, 0, NULL,
-					       rocr_signal));
+	SUCCEED(HSA(hsa_amd_memory_async_copy)(dst, rocr_agent, src, rocr_agent,
+					       len, 0, NULL, rocr_signal));
 	do
 		value = HSA(hsa_signal_load_scacquire)(rocr_signal);
 	while (value > 0);
@@ -214,8 +226,11 @@ static void rocr_copy(void *dst, const void *src, size_t len)
 }
 #endif
 
-#define OPS(vendor) \
-	{ vendor##_open, vendor##_close, vendor##_alloc, vendor##_free, vendor##_copy }
+#define OPS(vendor)                                                           \
+	{                                                                     \
+		vendor##_open, vendor##_close, vendor##_alloc, vendor##_free, \
+			vendor##_copy                                         \
+	}
 
 const struct bare_ops *bare_ops(enum shim_mem_kind kind)
 {

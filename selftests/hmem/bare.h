@@ -19,10 +19,10 @@
 void *bare_symbol(enum shim_mem_kind kind, const char *name);
 
 #define BARE_NAME(name) #name
-#define BARE(kind, name) \
-	({ \
-		static __typeof__(name) *function; \
-		\
+#define BARE(kind, name)                                                   \
+	({                                                                 \
+		static __typeof__(name) *function;                         \
+                                                                           \
 		function = function ?: bare_symbol(kind, BARE_NAME(name)); \
 	})
 #define CU(name) BARE(SHIM_MEM_CUDA, name)

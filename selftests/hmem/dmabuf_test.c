@@ -2,7 +2,6 @@
 /* Real dma-bufs: allocators, fences, CPU-access brackets, and DRM handles. */
 #include <drm.h>
 #include <fcntl.h>
-#include <kselftest_harness.h>
 #include <linux/dma-buf.h>
 #include <shim/shim.h>
 #include <stdarg.h>
@@ -13,6 +12,8 @@
 #include "common/dmabuf.h"
 #include "common/process.h"
 #include "hmem/hmem.h"
+
+#include <kselftest_harness.h>
 
 #define SIZE ((size_t)8192)
 #define CARD "/dev/dri/card0"
@@ -28,8 +29,10 @@ int ioctl(int fd, unsigned long command, ...)
 	va_start(args, command);
 	arg = va_arg(args, void *);
 	va_end(args);
-	if (command == DMA_BUF_IOCTL_SYNC && strlen(brackets) < sizeof(brackets) - 1)
-		brackets[strlen(brackets)] = "?RWB?rwb"[((struct dma_buf_sync *)arg)->flags];
+	if (command == DMA_BUF_IOCTL_SYNC &&
+	    strlen(brackets) < sizeof(brackets) - 1)
+		brackets[strlen(brackets)] =
+			"?RWB?rwb"[((struct dma_buf_sync *)arg)->flags];
 	return (int)syscall(SYS_ioctl, fd, command, arg);
 }
 
@@ -58,14 +61,17 @@ FIXTURE_TEARDOWN(dmabuf)
 
 TEST_F(dmabuf, every_allocator_gives_zeroed_memory)
 {
-	struct shim_mem_opts opts = { .struct_size = sizeof(opts), .kind = SHIM_MEM_DMABUF };
-	int allocators = !access("/dev/dma_heap/system", F_OK) + !access("/dev/udmabuf", F_OK) +
-			 !access(CARD, F_OK);
+	struct shim_mem_opts opts = { .struct_size = sizeof(opts),
+				      .kind = SHIM_MEM_DMABUF };
+	int allocators = !access("/dev/dma_heap/system", F_OK) +
+			 !access("/dev/udmabuf", F_OK) + !access(CARD, F_OK);
 	char *ptr;
 
 	for (; (int)opts.device < allocators; opts.device++) {
-		ASSERT_EQ(0, shim_mem_alloc(self->ctx, SIZE + 1, &opts, (void **)&ptr));
-		EXPECT_EQ(self->buffers + 2, test_dmabuf_await_count(self->buffers + 2));
+		ASSERT_EQ(0, shim_mem_alloc(self->ctx, SIZE + 1, &opts,
+					    (void **)&ptr));
+		EXPECT_EQ(self->buffers + 2,
+			  test_dmabuf_await_count(self->buffers + 2));
 		EXPECT_FALSE(hmem_all_plain(self->ctx));
 		EXPECT_TRUE(all_zero(ptr, SIZE + 1));
 		ptr[SIZE] = 1;
@@ -102,7 +108,8 @@ TEST_F(dmabuf, a_copy_waits_for_a_write_fence)
 
 	ASSERT_EQ(0, shim_mem_map_fd(self->ctx, self->fd, NULL, (void **)&ptr));
 	ASSERT_EQ(0, test_fence_attach(&fence, self->fd, true));
-	EXPECT_EQ(-ETIMEDOUT, shim_mem_begin_access(self->ctx, ptr, SHIM_ACCESS_READ, 20));
+	EXPECT_EQ(-ETIMEDOUT,
+		  shim_mem_begin_access(self->ctx, ptr, SHIM_ACCESS_READ, 20));
 	ASSERT_EQ(0, shim_copy_start(self->ctx, &byte, ptr, 1, &copy));
 	EXPECT_EQ(-EAGAIN, shim_copy_wait(copy, 20));
 	EXPECT_STREQ("", brackets);
@@ -123,10 +130,13 @@ TEST_F(dmabuf, a_read_fence_stops_only_writers)
 
 	ASSERT_EQ(0, shim_mem_map_fd(self->ctx, self->fd, NULL, &ptr));
 	ASSERT_EQ(0, test_fence_attach(&fence, self->fd, false));
-	EXPECT_EQ(-ETIMEDOUT, shim_mem_begin_access(self->ctx, ptr, SHIM_ACCESS_WRITE, 0));
-	EXPECT_EQ(0, shim_mem_begin_access(self->ctx, ptr, SHIM_ACCESS_READ, 0));
+	EXPECT_EQ(-ETIMEDOUT,
+		  shim_mem_begin_access(self->ctx, ptr, SHIM_ACCESS_WRITE, 0));
+	EXPECT_EQ(0,
+		  shim_mem_begin_access(self->ctx, ptr, SHIM_ACCESS_READ, 0));
 	EXPECT_EQ(0, shim_mem_end_access(self->ctx, ptr, SHIM_ACCESS_READ));
-	EXPECT_EQ(-EINVAL, shim_mem_end_access(self->ctx, ptr, SHIM_ACCESS_READ));
+	EXPECT_EQ(-EINVAL,
+		  shim_mem_end_access(self->ctx, ptr, SHIM_ACCESS_READ));
 	EXPECT_STREQ("Rr", brackets);
 	ASSERT_EQ(0, test_fence_signal(&fence));
 	EXPECT_EQ(0, shim_mem_free(self->ctx, ptr));
@@ -154,12 +164,13 @@ TEST_F(dmabuf, an_import_holds_a_descriptor_only_during_access)
 	void *ptr;
 
 	ASSERT_EQ(0, hmem_backing_of_fd(self->fd, &backing));
-	EXPECT_EQ(-EPROTO, hmem_attach(self->ctx, &backing, 1, SIZE, SHIM_ACCESS_READ,
-				       &source.source, &ptr));
+	EXPECT_EQ(-EPROTO, hmem_attach(self->ctx, &backing, 1, SIZE,
+				       SHIM_ACCESS_READ, &source.source, &ptr));
 	ASSERT_EQ(0, hmem_attach(self->ctx, &backing, 4097, 1, SHIM_ACCESS_READ,
 				 &source.source, &ptr));
 	EXPECT_EQ(fds, test_fd_count(0));
-	EXPECT_EQ(0, shim_mem_begin_access(self->ctx, ptr, SHIM_ACCESS_READ, 0));
+	EXPECT_EQ(0,
+		  shim_mem_begin_access(self->ctx, ptr, SHIM_ACCESS_READ, 0));
 	EXPECT_EQ(0, shim_mem_copy(self->ctx, &byte, ptr, 1));
 	EXPECT_EQ(fds + 1, test_fd_count(0));
 	EXPECT_EQ(0, shim_mem_end_access(self->ctx, ptr, SHIM_ACCESS_READ));
@@ -180,8 +191,10 @@ TEST_F(dmabuf, whole_pages_of_ordinary_memory_become_one)
 	int fd;
 
 	ASSERT_NE(NULL, pages);
-	EXPECT_EQ(-EINVAL, shim_mem_get_dmabuf_fd(self->ctx, pages + 1, 100, &fd, &offset));
-	ASSERT_EQ(0, shim_mem_get_dmabuf_fd(self->ctx, pages, SIZE, &fd, &offset));
+	EXPECT_EQ(-EINVAL, shim_mem_get_dmabuf_fd(self->ctx, pages + 1, 100,
+						  &fd, &offset));
+	ASSERT_EQ(0,
+		  shim_mem_get_dmabuf_fd(self->ctx, pages, SIZE, &fd, &offset));
 	EXPECT_EQ(0, offset);
 	ASSERT_EQ(0, shim_mem_map_fd(self->ctx, fd, NULL, (void **)&view));
 	EXPECT_EQ(0, shim_mem_put_dmabuf_fd(self->ctx, fd));
@@ -195,7 +208,8 @@ static bool kernel_knows(struct shim_drm *drm, uint32_t handle)
 {
 	struct drm_prime_handle request = { .handle = handle };
 
-	return !ioctl(shim_drm_fd(drm), DRM_IOCTL_PRIME_HANDLE_TO_FD, &request) &&
+	return !ioctl(shim_drm_fd(drm), DRM_IOCTL_PRIME_HANDLE_TO_FD,
+		      &request) &&
 	       !close(request.fd);
 }
 
@@ -229,14 +243,17 @@ TEST_F(dmabuf, gem_handles_are_counted_per_device_file)
 
 TEST_F(dmabuf, importing_ones_own_gem_object_does_not_close_it)
 {
-	struct drm_mode_create_dumb dumb = { .width = 64, .height = 64, .bpp = 32 };
+	struct drm_mode_create_dumb dumb = { .width = 64,
+					     .height = 64,
+					     .bpp = 32 };
 	struct shim_drm *drm;
 	uint32_t again;
 	void *ptr;
 	int fd;
 
 	ASSERT_EQ(0, shim_drm_open(self->ctx, CARD, &drm));
-	ASSERT_EQ(0, ioctl(shim_drm_fd(drm), DRM_IOCTL_MODE_CREATE_DUMB, &dumb));
+	ASSERT_EQ(0,
+		  ioctl(shim_drm_fd(drm), DRM_IOCTL_MODE_CREATE_DUMB, &dumb));
 	EXPECT_EQ(-ENOENT, shim_drm_export(drm, dumb.handle));
 	ASSERT_EQ(0, shim_drm_adopt(drm, dumb.handle));
 	EXPECT_EQ(-EEXIST, shim_drm_adopt(drm, dumb.handle));

@@ -1,32 +1,33 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Host memory, memfds, the registry, and bad arguments. */
 #include <fcntl.h>
-#include <kselftest_harness.h>
 #include <shim/shim.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 
 #include "common/allocations.h"
 #include "common/process.h"
 #include "common/syscalls.h"
 #include "hmem/ops.h"
 
+#include <kselftest_harness.h>
+
 FIXTURE(host)
 {
 	struct shim_context *ctx;
-	int fds;
+	int fds_before, fds;
 };
 
 FIXTURE_SETUP(host)
 {
-	self->fds = test_fd_count(0);
+	self->fds_before = test_fd_count(0);
 	ASSERT_EQ(0, shim_context_open(NULL, &self->ctx));
+	self->fds = test_fd_count(0);
 }
 
 FIXTURE_TEARDOWN(host)
 {
 	EXPECT_EQ(0, shim_context_close(self->ctx));
-	EXPECT_EQ(self->fds, test_fd_count(0));
+	EXPECT_EQ(self->fds_before, test_fd_count(0));
 }
 
 static int memfd_of(size_t size, unsigned int flags, int seals)
@@ -40,7 +41,8 @@ static int memfd_of(size_t size, unsigned int flags, int seals)
 
 TEST_F(host, attach_refuses_a_file_that_could_raise_sigbus)
 {
-	struct hmem_backing backing = { .wire = { .kind = SHIM_MEM_HOST, .size = MIB } };
+	struct hmem_backing backing = { .wire = { .kind = SHIM_MEM_HOST,
+						  .size = MIB } };
 	const int files[] = {
 		memfd_of(MIB, MFD_ALLOW_SEALING, 0),
 		memfd_of(MIB, MFD_ALLOW_SEALING, F_SEAL_GROW),
@@ -57,11 +59,12 @@ TEST_F(host, attach_refuses_a_file_that_could_raise_sigbus)
 		close(files[i]);
 	}
 	backing.fd = memfd_of(MIB, MFD_ALLOW_SEALING, F_SEAL_SHRINK);
-	EXPECT_EQ(-EPROTO, hmem_attach(self->ctx, &backing, UINT64_MAX, 2, SHIM_ACCESS_READ,
-				       NULL, &ptr));
+	EXPECT_EQ(-EPROTO, hmem_attach(self->ctx, &backing, UINT64_MAX, 2,
+				       SHIM_ACCESS_READ, NULL, &ptr));
 	EXPECT_EQ(NULL, ptr);
 
-	ASSERT_EQ(0, hmem_attach(self->ctx, &backing, 1, MIB - 1, SHIM_ACCESS_READ, NULL, &ptr));
+	ASSERT_EQ(0, hmem_attach(self->ctx, &backing, 1, MIB - 1,
+				 SHIM_ACCESS_READ, NULL, &ptr));
 	close(backing.fd);
 	EXPECT_EQ(self->fds, test_fd_count(0));
 	EXPECT_EQ(0, ((char *)ptr)[MIB - 2]);
@@ -71,7 +74,8 @@ TEST_F(host, attach_refuses_a_file_that_could_raise_sigbus)
 
 TEST_F(host, a_mapped_memfd_can_no_longer_shrink)
 {
-	int fd = memfd_of(5000, MFD_ALLOW_SEALING, 0), unsealable = memfd_of(5000, 0, 0);
+	int fd = memfd_of(5000, MFD_ALLOW_SEALING, 0),
+	    unsealable = memfd_of(5000, 0, 0);
 	struct shim_mem_info info = { .struct_size = sizeof(info) };
 	char byte = 0;
 	void *ptr;
@@ -101,7 +105,8 @@ TEST_F(host, a_write_sealed_memfd_maps_read_only)
 	ASSERT_EQ(0, shim_mem_map_fd(self->ctx, fd, NULL, &ptr));
 	EXPECT_EQ(0, shim_mem_query(self->ctx, ptr, &info));
 	EXPECT_TRUE(info.flags & SHIM_MEM_READ_ONLY);
-	EXPECT_EQ(-EACCES, shim_mem_begin_access(self->ctx, ptr, SHIM_ACCESS_WRITE, 0));
+	EXPECT_EQ(-EACCES,
+		  shim_mem_begin_access(self->ctx, ptr, SHIM_ACCESS_WRITE, 0));
 	EXPECT_EQ(0, shim_mem_free(self->ctx, ptr));
 	close(fd);
 }
@@ -114,7 +119,8 @@ TEST_F(host, a_backing_outlives_its_allocation)
 
 	ASSERT_EQ(0, shim_mem_alloc(self->ctx, 1, NULL, (void **)&ptr));
 	*ptr = 'x';
-	ASSERT_EQ(0, hmem_identify(self->ctx, ptr, 1, SHIM_MEM_AUTO, true, &info));
+	ASSERT_EQ(0,
+		  hmem_identify(self->ctx, ptr, 1, SHIM_MEM_AUTO, true, &info));
 	ASSERT_EQ(0, hmem_get_backing(self->ctx, &info, &backing));
 	EXPECT_EQ(self->fds + 1, test_fd_count(0));
 	EXPECT_EQ(0, shim_mem_free(self->ctx, ptr));
@@ -124,6 +130,22 @@ TEST_F(host, a_backing_outlives_its_allocation)
 	EXPECT_EQ(-ESTALE, hmem_get_backing(self->ctx, &info, &backing));
 }
 
+TEST(a_refused_dmabuf_names_the_allocator_to_use)
+{
+	static char page[64 * KIB] __aligned(64 * KIB);
+	struct shim_context *ctx;
+	uint64_t offset;
+	int fd;
+
+	if (!access("/dev/hmem_shim", F_OK))
+		SKIP(return, "this machine has the module");
+	ASSERT_EQ(0, shim_context_open(NULL, &ctx));
+	EXPECT_EQ(-EOPNOTSUPP, shim_mem_get_dmabuf_fd(ctx, page, sizeof(page),
+						      &fd, &offset));
+	EXPECT_NE(NULL, strstr(shim_last_error(), "SHIM_MEM_DMABUF"));
+	EXPECT_EQ(0, shim_context_close(ctx));
+}
+
 TEST_F(host, bad_options_are_refused)
 {
 	struct shim_mem_opts opts = { .struct_size = sizeof(opts), .kind = 99 };
@@ -131,7 +153,8 @@ TEST_F(host, bad_options_are_refused)
 	void *ptr;
 
 	EXPECT_EQ(-EINVAL, shim_mem_alloc(self->ctx, 1, &opts, &ptr));
-	EXPECT_EQ(-EINVAL, shim_mem_kind_support(self->ctx, SHIM_MEM_AUTO, &support));
+	EXPECT_EQ(-EINVAL,
+		  shim_mem_kind_support(self->ctx, SHIM_MEM_AUTO, &support));
 	opts.kind = SHIM_MEM_HOST;
 	opts.flags = SHIM_MEM_CPU_ACCESS;
 	EXPECT_EQ(-EOPNOTSUPP, shim_mem_alloc(self->ctx, 1, &opts, &ptr));
@@ -184,9 +207,10 @@ TEST_F(host, a_forked_child_is_refused)
 
 static void identify_ordinary(void *ctx)
 {
-	struct shim_mem_info info;
+	struct shim_mem_info info = { 0 };
 
-	MUST(!hmem_identify(ctx, &info, sizeof(info), SHIM_MEM_AUTO, true, &info));
+	MUST(!hmem_identify(ctx, &info, sizeof(info), SHIM_MEM_AUTO, true,
+			    &info));
 	MUST(info.kind == SHIM_MEM_HOST && !info.base);
 }
 

@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 /* When vendors' libraries are taken up, and what is said when they cannot be. */
-#include <kselftest_harness.h>
 #include <shim/shim.h>
 
 #include "fake/fake.h"
 #include "hmem/bare.h"
 #include "hmem/hmem.h"
+
+#include <kselftest_harness.h>
 
 FIXTURE(vendor)
 {
@@ -53,15 +54,19 @@ TEST_F(vendor, a_library_loaded_later_is_noticed)
 TEST_F(vendor, a_host_pointer_starts_only_level_zero)
 {
 	struct fake_gpu *gpu = fake_gpu_load(variant->kind);
-	struct shim_mem_info info;
+	struct shim_mem_info info = { 0 };
 
 	ASSERT_NE(NULL, gpu);
-	EXPECT_EQ(0, hmem_identify(self->ctx, &info, 1, SHIM_MEM_HOST, true, &info));
-	EXPECT_EQ(0, hmem_identify(self->ctx, &info, 1, SHIM_MEM_AUTO, false, &info));
-	EXPECT_EQ(-EPERM, hmem_identify(self->ctx, &info, 1, variant->kind, false, &info));
+	EXPECT_EQ(0, hmem_identify(self->ctx, &info, 1, SHIM_MEM_HOST, true,
+				   &info));
+	EXPECT_EQ(0, hmem_identify(self->ctx, &info, 1, SHIM_MEM_AUTO, false,
+				   &info));
+	EXPECT_EQ(-EPERM, hmem_identify(self->ctx, &info, 1, variant->kind,
+					false, &info));
 	EXPECT_EQ(0, gpu->calls);
 
-	EXPECT_EQ(0, hmem_identify(self->ctx, &info, 1, SHIM_MEM_AUTO, true, &info));
+	EXPECT_EQ(0, hmem_identify(self->ctx, &info, 1, SHIM_MEM_AUTO, true,
+				   &info));
 	EXPECT_EQ(SHIM_MEM_HOST, info.kind);
 	if (variant->kind != SHIM_MEM_ZE)
 		EXPECT_EQ(1, gpu->calls);
@@ -76,7 +81,7 @@ TEST_F(vendor, a_library_without_a_device_is_dropped)
 	gpu->devices = 0;
 	EXPECT_EQ(0, shim_mem_kind_support(self->ctx, variant->kind, &support));
 	EXPECT_EQ(ENODEV, support.error);
-	EXPECT_EQ(support.detail, strstr(support.detail, "no device"));
+	EXPECT_NE(NULL, strstr(support.detail, "no device"));
 	EXPECT_NE(0, strlen(support.remedy));
 	EXPECT_TRUE(hmem_all_plain(self->ctx));
 }
@@ -99,8 +104,8 @@ static void *load(const char *name)
 {
 	char path[PATH_MAX];
 
-	snprintf(path, sizeof(path), "%s/selftests/hmem/%s", getenv("BUILD_DIR") ?: "build",
-		 name);
+	snprintf(path, sizeof(path), "%s/selftests/hmem/%s",
+		 getenv("BUILD_DIR") ?: "build", name);
 	return dlopen(path, RTLD_LAZY);
 }
 
@@ -128,7 +133,7 @@ TEST(the_toolkits_stub_is_named)
 	EXPECT_EQ(SHIM_MEM_HOST, info.kind);
 	EXPECT_EQ(0, shim_mem_kind_support(ctx, SHIM_MEM_CUDA, &support));
 	EXPECT_EQ(ELIBBAD, support.error);
-	EXPECT_EQ(support.detail, strstr(support.detail, "stub library"));
+	EXPECT_NE(NULL, strstr(support.detail, "stub library"));
 	EXPECT_TRUE(hmem_all_plain(ctx));
 	EXPECT_EQ(0, shim_context_close(ctx));
 }

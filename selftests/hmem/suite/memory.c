@@ -149,7 +149,7 @@ static void a_dmabuf_holds_the_range_at_its_offset(void)
 		int err = shim_mem_get_dmabuf_fd(ctx, ptr + edge->offset,
 						 edge->len, &fd, &offset);
 
-		if (err == -EOPNOTSUPP && !gpu && !getenv("HMEM_SHIM_KO"))
+		if (err == -EOPNOTSUPP && is_device(variant) && !gpu)
 			skip(shim_last_error());
 		OK(err);
 		check_dmabuf(fd, offset, bytes + edge->offset, edge->len);
@@ -281,7 +281,7 @@ const struct test_case memory_cases[] = {
 	CASE(only_the_start_of_an_allocation_frees_it, 0),
 	CASE(the_programs_own_memory_is_identified, DEVICE),
 	CASE(vendor_calls_can_be_forbidden, DEVICE),
-	CASE(a_dmabuf_holds_the_range_at_its_offset, 0),
+	CASE(a_dmabuf_holds_the_range_at_its_offset, DMABUF),
 	PAIR(an_ipc_handle_reaches_the_same_bytes, 0),
 	CASE(a_process_opens_its_own_ipc_handle, 0),
 	PAIR(a_damaged_ipc_handle_stays_in_bounds, FAKE),

@@ -166,7 +166,7 @@ static void probe(void)
 		       variant->name);
 }
 
-/* With fakes, every vendor's kind must work, and in a guest dma-bufs too. */
+/* With fakes, every vendor's kind must work. dma-bufs are left to the guests. */
 static void find_variants(void)
 {
 	const struct test_case test = CASE(probe, 0);
@@ -183,7 +183,8 @@ static void find_variants(void)
 			continue;
 		}
 		printf("# %s: %s\n", variant->name, reason);
-		report("is_available", required ? 1 : status, reason);
+		if (required || !use_fakes)
+			report("is_available", required ? 1 : status, reason);
 	}
 }
 
@@ -193,8 +194,11 @@ static bool wanted(const struct test_case *test, int argc, char **argv)
 
 	if ((test->needs & (DEVICE | FAKE) && !is_device(variant)) ||
 	    (test->needs & (use_fakes ? BENCHMARK : FAKE)) ||
-(test->needs & PER_DRIVER && variant->flags) ||
-(test->needs & CUDA && variant->kind != SHIM_MEM_CUDA))
+	    (test->needs & PER_DRIVER && variant->flags) ||
+	    (test->needs & CUDA && variant->kind != SHIM_MEM_CUDA))
+		return false;
+	if (test->needs & DMABUF && variant->kind == SHIM_MEM_HOST &&
+	    access("/dev/udmabuf", W_OK) && access("/dev/hmem_shim", W_OK))
 		return false;
 	snprintf(name, sizeof(name), "%s.%s", variant->name, test->name);
 	for (int i = 1; i < argc; i++)

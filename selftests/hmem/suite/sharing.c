@@ -46,8 +46,9 @@ static bool route_works(uint32_t route)
 	struct shim_support support = { .struct_size = sizeof(support) };
 
 	OK(shim_route_support(ctx, route, &support));
-	return !support.error &&
-	       !(route == SHIM_ROUTE_MODULE && (variant->kind == SHIM_MEM_CUDA || variant->kind == SHIM_MEM_ROCR));
+	return !support.error && !(route == SHIM_ROUTE_MODULE &&
+				   (variant->kind == SHIM_MEM_CUDA ||
+				    variant->kind == SHIM_MEM_ROCR));
 }
 
 static void only_the_exported_bytes_change(void)

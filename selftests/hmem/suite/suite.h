@@ -34,6 +34,8 @@ enum case_needs {
 	CUDA = 1 << 5,
 	/* Only for the machine's own drivers. */
 	BENCHMARK = 1 << 6,
+	/* For host memory, only where the kernel can make it a dma-buf. */
+	DMABUF = 1 << 7,
 };
 
 /* @peer, if any, runs in a second process, at the other end of tell() and hear(). */

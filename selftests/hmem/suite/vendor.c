@@ -21,8 +21,9 @@ static const struct bare_ops *bare_open(void)
 
 static int export_all(const void *ptr, size_t len, struct shim_export **exp)
 {
-	const struct shim_export_opts opts = { .struct_size = sizeof(opts),
-					       .flags = SHIM_EXPORT_WIDEN_RANGE };
+	const struct shim_export_opts opts = {
+		.struct_size = sizeof(opts), .flags = SHIM_EXPORT_WIDEN_RANGE
+	};
 
 	return shim_export(ctx, ptr, len, &opts, exp);
 }
@@ -49,7 +50,8 @@ static void small_allocations_cross_or_are_refused(void)
 		}
 		tell(&err, sizeof(err), -1);
 		if (!err)
-			tell(shim_export_handle(exp), sizeof(struct shim_handle), -1);
+			tell(shim_export_handle(exp),
+			     sizeof(struct shim_handle), -1);
 		meet();
 		OK(shim_export_release(exp));
 		bare->free(ptrs[i]);
@@ -77,7 +79,8 @@ static void small_allocations_cross_or_are_refused_peer(void)
 
 static int frees_reported;
 
-static void count_free(struct shim_context *owner, const struct shim_mem_info *info)
+static void count_free(struct shim_context *owner,
+		       const struct shim_mem_info *info)
 {
 	CHECK(owner == ctx && info->kind == variant->kind);
 	frees_reported++;
@@ -120,7 +123,8 @@ static void unannounced_frees_are_found(void)
 
 static void managed_memory_is_copied_but_not_exported(void)
 {
-	struct shim_mem_opts opts = { sizeof(opts), SHIM_MEM_MANAGED, variant->kind, 0 };
+	struct shim_mem_opts opts = { sizeof(opts), SHIM_MEM_MANAGED,
+				      variant->kind, 0 };
 	struct shim_mem_info info = { .struct_size = sizeof(info) };
 	struct shim_export *exp;
 	uint64_t offset;
@@ -138,7 +142,8 @@ static void managed_memory_is_copied_but_not_exported(void)
 	OK(strcmp(ptr + 1, "managed"));
 	EQUAL(-EOPNOTSUPP, export_all(ptr, SMALL, &exp));
 	CHECK(strstr(shim_last_error(), "managed"));
-	EQUAL(-EOPNOTSUPP, shim_mem_get_dmabuf_fd(ctx, ptr, SMALL, &fd, &offset));
+	EQUAL(-EOPNOTSUPP,
+	      shim_mem_get_dmabuf_fd(ctx, ptr, SMALL, &fd, &offset));
 	OK(shim_mem_free(allocator(), ptr));
 }
 
@@ -171,7 +176,8 @@ static void the_fake_faults_and_finds_violations(void)
 
 #ifdef HAVE_CUDA
 /* Newer headers hide this, but every driver has it. */
-CUresult cuCtxCreate_v2(CUcontext *context, unsigned int flags, CUdevice device);
+CUresult cuCtxCreate_v2(CUcontext *context, unsigned int flags,
+			CUdevice device);
 
 static void the_programs_context_is_used_and_left_current(void)
 {
@@ -192,7 +198,8 @@ static void the_programs_context_is_used_and_left_current(void)
 	OK(shim_export_release(exp));
 	if (gpu) {
 		/* This allocation starts within a page. */
-		OK(shim_mem_get_dmabuf_fd(ctx, ptr + 1, SMALL - 1, &fd, &offset));
+		OK(shim_mem_get_dmabuf_fd(ctx, ptr + 1, SMALL - 1, &fd,
+					  &offset));
 		EQUAL(513, offset);
 		OK(shim_mem_put_dmabuf_fd(ctx, fd));
 	}
@@ -202,7 +209,8 @@ static void the_programs_context_is_used_and_left_current(void)
 	OK(CU(cuCtxDestroy)(own));
 }
 
-static void map_piece(CUdeviceptr address, size_t size, CUmemAllocationHandleType types)
+static void map_piece(CUdeviceptr address, size_t size,
+		      CUmemAllocationHandleType types)
 {
 	const CUmemAllocationProp properties = {
 		.type = CU_MEM_ALLOCATION_TYPE_PINNED,
@@ -254,7 +262,8 @@ const struct test_case vendor_cases[] = {
 	CASE(the_fake_faults_and_finds_violations, FAKE | PER_DRIVER),
 #ifdef HAVE_CUDA
 	CASE(the_programs_context_is_used_and_left_current, CUDA | PER_DRIVER),
-	CASE(a_range_over_two_mappings_is_copied_but_not_exported, CUDA | PER_DRIVER),
+	CASE(a_range_over_two_mappings_is_copied_but_not_exported,
+	     CUDA | PER_DRIVER),
 #endif
 	{ 0 },
 };
