@@ -1,5 +1,9 @@
 /* SPDX-License-Identifier: MIT */
-/* A balanced tree of address ranges that do not overlap. The caller locks. */
+/*
+ * Address ranges that do not overlap, in a sorted array of sorted arrays. A
+ * lookup among 100,000 touches a few cache lines, where a binary tree would
+ * touch dozens. Zeros are an empty tree, which holds no memory. The caller locks.
+ */
 #ifndef SHIM_HMEM_RANGE_H
 #define SHIM_HMEM_RANGE_H
 
@@ -14,7 +18,8 @@ struct range {
 };
 
 struct range_tree {
-	void *root;
+	struct range_slot *leaves;
+	size_t leaf_count;
 	/* May be read without the lock. */
 	atomic_size_t count;
 };
@@ -28,7 +33,7 @@ static inline size_t range_count(const struct range_tree *tree)
 struct range *range_insert(struct range_tree *tree, struct range *range);
 void range_remove(struct range_tree *tree, struct range *range);
 
-/* Any one that overlaps the given range, or NULL. */
+/* The highest that overlaps the given range, or NULL. */
 struct range *range_find(const struct range_tree *tree, uintptr_t start,
 			 size_t len);
 

@@ -66,7 +66,7 @@ int hmem_watch(struct hmem *hmem, const struct shim_mem_info *info)
 	return found ? 0 : fail_no_memory();
 }
 
-/* Copies out one watched allocation that overlaps the range. */
+/* Copies out the highest watched allocation that overlaps the range. */
 static bool peek(struct hmem *hmem, uintptr_t start, size_t len,
 		 struct shim_mem_info *info)
 {
@@ -120,13 +120,13 @@ void hmem_watch_check(struct hmem *hmem, const struct shim_mem_info *live)
 		hmem_watch_sweep(hmem);
 }
 
-/* Recurses no deeper than the tree. */
-static bool sweep(struct hmem *hmem, uintptr_t start, uintptr_t end)
+bool hmem_watch_sweep(struct hmem *hmem)
 {
 	struct shim_mem_info old, now;
 	bool any = false;
 
-	while (start < end && peek(hmem, start, end - start, &old)) {
+	for (uintptr_t end = UINTPTR_MAX; peek(hmem, 0, end, &old);
+	     end = (uintptr_t)old.base) {
 		int err = hmem_vendor_identify(hmem, old.kind, old.base, 0,
 					       &now);
 
@@ -134,16 +134,7 @@ static bool sweep(struct hmem *hmem, uintptr_t start, uintptr_t end)
 			report(hmem, &old);
 			any = true;
 		}
-		any |= sweep(hmem, start, (uintptr_t)old.base);
-		start = (uintptr_t)old.base + old.size;
 	}
-	return any;
-}
-
-bool hmem_watch_sweep(struct hmem *hmem)
-{
-	bool any = sweep(hmem, 0, UINTPTR_MAX);
-
 	hmem->sweep_at = 2 * range_count(&hmem->watched);
 	return any;
 }

@@ -227,19 +227,30 @@ TEST_F(host, classifying_makes_no_system_call)
 TEST(ranges_are_found_among_a_hundred_thousand)
 {
 	static struct range ranges[100000];
+	const size_t count = ARRAY_SIZE(ranges),
+		     steps[] = { 1, 104729, count - 1 };
 	struct range_tree tree = { 0 };
 	struct range across = { 19, 2 };
 
-	/* Ten bytes in each twenty, in the order that unbalances a plain tree. */
-	for (size_t i = 0; i < ARRAY_SIZE(ranges); i++) {
-		ranges[i] = (struct range){ 20 * i, 10 };
-		ASSERT_EQ(&ranges[i], range_insert(&tree, &ranges[i]));
-	}
-	EXPECT_EQ(&ranges[1], range_insert(&tree, &across));
-	for (size_t i = 0; i < ARRAY_SIZE(ranges); i++) {
-		ASSERT_EQ(&ranges[i], range_find(&tree, 20 * i + 9, 1));
-		ASSERT_EQ(NULL, range_find(&tree, 20 * i + 10, 10));
-		range_remove(&tree, &ranges[i]);
+	/* Ten bytes in each twenty, taken in rising, scattered and falling order. */
+	for (size_t order = 0; order < ARRAY_SIZE(steps); order++) {
+		size_t step = steps[order];
+
+		for (size_t n = 0, i = 0; n < count;
+		     n++, i = (i + step) % count) {
+			ranges[i] = (struct range){ 20 * i + 20, 10 };
+			ASSERT_EQ(&ranges[i], range_insert(&tree, &ranges[i]));
+		}
+		EXPECT_EQ(&ranges[0], range_insert(&tree, &across));
+		EXPECT_EQ(&ranges[count - 1], range_find(&tree, 25, SIZE_MAX));
+		for (size_t n = 0, i = 0; n < count;
+		     n++, i = (i + 7919) % count) {
+			ASSERT_EQ(&ranges[i],
+				  range_find(&tree, 20 * i + 29, 1));
+			ASSERT_EQ(NULL, range_find(&tree, 20 * i + 10, 10));
+			range_remove(&tree, &ranges[i]);
+			ASSERT_EQ(NULL, range_find(&tree, 20 * i + 10, 30));
+		}
 	}
 	EXPECT_EQ(NULL, range_any(&tree));
 	EXPECT_EQ(0, range_count(&tree));
