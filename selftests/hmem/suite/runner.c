@@ -18,8 +18,10 @@ static const struct variant known[] = {
 	{ "rocr", SHIM_MEM_ROCR, 0 },
 };
 
-static const struct test_case *const lists[] = { memory_cases, copy_cases,
-						 sharing_cases, vendor_cases };
+static const struct test_case *const lists[] = {
+	memory_cases, copy_cases,      sharing_cases,
+	vendor_cases, messaging_cases, speed_cases,
+};
 
 const struct variant *variants[ARRAY_SIZE(known) + 1];
 const struct variant *variant;

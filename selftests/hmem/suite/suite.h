@@ -100,6 +100,20 @@ int hear(void *data, size_t len);
 void meet(void);
 int peer_socket(void);
 
+/* Messages to and from the other process. Both call the first three together. */
+extern struct shim_endpoint *ep;
+extern shim_peer_t partner;
+
+void talk_open(uint32_t flags);
+/* meet(), with the endpoint making progress. */
+void talk_meet(void);
+void talk_close(void);
+void post_send(const void *buf, size_t len);
+struct shim_completion await(void);
+void send_all(const void *buf, size_t len);
+void recv_all(void *buf, size_t len);
+uint64_t received_directly(void);
+
 /* @count, or a small part of it in an emulated guest. */
 int scaled(int count);
 int open_fds(void);
