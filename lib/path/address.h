@@ -15,8 +15,11 @@ struct address {
 	/* Mask of the SHIM_PATH_* that the endpoint listens on. */
 	uint8_t paths;
 	/* In network byte order. */
-	uint8_t port[2];
-	uint8_t reserved[12];
+	uint8_t tcp_port[2];
+	uint8_t verbs_port[2];
+	/* Tells the network namespaces of a host apart; zeros if unknown. */
+	uint8_t network[4];
+	uint8_t reserved[6];
 	/* Random and public: names the endpoint and its sockets. */
 	uint8_t id[8];
 	/* Part of the boot id; zeros if that is unknown. */

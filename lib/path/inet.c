@@ -1,0 +1,400 @@
+// SPDX-License-Identifier: MIT
+/* Listening, dialling, and noticing that a host is gone. */
+#include "path/inet.h"
+
+#include <endian.h>
+#include <linux/tcp.h>
+#include <poll.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+
+#include "base/clock.h"
+
+#define SOCKET_FLAGS (SOCK_NONBLOCK | SOCK_CLOEXEC)
+#define KEEPALIVE_IDLE_S 2
+/* Most callers per event, so that a flood stalls nobody. */
+#define ACCEPT_BATCH 64
+/* With no descriptor to spare, a stranger this old makes way for a caller. */
+#define STRANGER_GRACE_NS NS_PER_S
+
+union socket_name {
+	struct sockaddr any;
+	struct sockaddr_in ipv4;
+	struct sockaddr_in6 ipv6;
+};
+
+static struct in6_addr ip_of(const struct address *address)
+{
+	struct in6_addr ip;
+
+	memcpy(&ip, address->ip, sizeof(ip));
+	return ip;
+}
+
+static union socket_name socket_name(struct in6_addr ip, unsigned int index,
+				     const uint8_t port[2])
+{
+	union socket_name name;
+
+	memset(&name, 0, sizeof(name));
+	if (IN6_IS_ADDR_V4MAPPED(&ip)) {
+		name.ipv4.sin_family = AF_INET;
+		name.ipv4.sin_addr.s_addr = ip.s6_addr32[3];
+	} else {
+		name.ipv6.sin6_family = AF_INET6;
+		name.ipv6.sin6_addr = ip;
+		name.ipv6.sin6_scope_id = IN6_IS_ADDR_LINKLOCAL(&ip) ? index :
+								       0;
+	}
+	/* Both families keep the port in the same place. */
+	if (port)
+		memcpy(&name.ipv4.sin_port, port, sizeof(name.ipv4.sin_port));
+	return name;
+}
+
+/*
+ * Accepted sockets inherit these. TCP_USER_TIMEOUT is not among them, since it
+ * also ends a connection to a healthy peer that is just not reading.
+ */
+static int set_options(int sock)
+{
+	static const struct {
+		int level, name, value;
+	} options[] = {
+		{ IPPROTO_TCP, TCP_NODELAY, 1 },
+		{ IPPROTO_TCP, TCP_KEEPIDLE, KEEPALIVE_IDLE_S },
+		{ IPPROTO_TCP, TCP_KEEPINTVL, 1 },
+		{ IPPROTO_TCP, TCP_KEEPCNT, INET_SILENCE_S - KEEPALIVE_IDLE_S },
+		{ SOL_SOCKET, SO_KEEPALIVE, 1 },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(options); i++)
+		if (setsockopt(sock, options[i].level, options[i].name,
+			       &options[i].value, sizeof(int)))
+			return fail_errno("cannot set a TCP socket's options");
+	return 0;
+}
+
+static int close_on_error(int sock, int err)
+{
+	if (err)
+		fd_close(sock);
+	return err ?: sock;
+}
+
+static int socket_new(const union socket_name *name)
+{
+	int sock = fd_new(
+		socket(name->any.sa_family, SOCK_STREAM | SOCKET_FLAGS, 0));
+
+	if (sock < 0)
+		return fail_errno("cannot make a TCP socket");
+	return close_on_error(sock, set_options(sock));
+}
+
+/* Returns a socket on a free port, and its @name. */
+static int socket_bound(const struct inet_iface *iface, union socket_name *name)
+{
+	char text[INET6_ADDRSTRLEN];
+	socklen_t len = sizeof(*name);
+	int sock, err = 0;
+
+	*name = socket_name(iface->ip, iface->index, NULL);
+	inet_ip_text(&iface->ip, text);
+	sock = socket_new(name);
+	if (sock < 0)
+		return sock;
+	if (bind(sock, &name->any, len) || getsockname(sock, &name->any, &len))
+		err = fail_errno("cannot bind to %s", text);
+	return close_on_error(sock, err);
+}
+
+static bool caller_waits(const struct inet_listener *listener)
+{
+	struct pollfd door = { .fd = listener->watch.fd, .events = POLLIN };
+
+	return poll(&door, 1, 0) != 0;
+}
+
+static bool drop_slow_strangers(struct path_host *host)
+{
+	const unsigned int before = host->stranger_count;
+
+	handshake_expire(host, clock_ns() + host->connect_timeout_ns -
+				       STRANGER_GRACE_NS);
+	return host->stranger_count < before;
+}
+
+/* Gives -EAGAIN if there is nothing more to do until the next event. */
+static int accept_one(struct inet_listener *listener)
+{
+	int sock =
+		fd_new(accept4(listener->watch.fd, NULL, NULL, SOCKET_FLAGS));
+	int err;
+
+	if (sock >= 0)
+		return listener->accepted(listener, sock);
+	if (errno == EAGAIN || errno == EINTR || errno == ECONNABORTED)
+		return -EAGAIN;
+
+	err = fail_errno("cannot accept a connection");
+	/* The kernel looks for a descriptor before it looks for a caller. */
+	if (!caller_waits(listener))
+		return -EAGAIN;
+	return err == -EMFILE && drop_slow_strangers(listener->host) ? 0 : err;
+}
+
+static void listener_ready(struct watch *watch, uint32_t events)
+{
+	struct inet_listener *listener =
+		container_of(watch, struct inet_listener, watch);
+	int err = 0;
+
+	(void)events;
+	for (int i = 0; i < ACCEPT_BATCH && !err; i++)
+		err = accept_one(listener);
+	if (!err || err == -EAGAIN)
+		return;
+
+	log_line(&listener->host->ctx->settings, LOG_WARN, "%s",
+		 shim_last_error());
+	listener->paused = !loop_modify(&listener->host->loop, watch, 0);
+}
+
+void inet_listener_tick(struct inet_listener *listener)
+{
+	if (!listener->paused)
+		return;
+	/* Watching it again while the shortage lasts would wake us at once. */
+	for (int i = 0; i < ACCEPT_BATCH; i++) {
+		int err = accept_one(listener);
+
+		if (err == -EAGAIN)
+			break;
+		if (err)
+			return;
+	}
+	listener->paused = loop_modify(&listener->host->loop, &listener->watch,
+				       EPOLLIN) != 0;
+}
+
+/* Leaves zeros where /proc is hidden. */
+static void note_network_namespace(struct address *address)
+{
+	struct stat status;
+	uint32_t inode;
+
+	if (stat("/proc/thread-self/ns/net", &status))
+		return;
+	inode = htole32(status.st_ino);
+	memcpy(address->network, &inode, sizeof(inode));
+}
+
+static bool forbidden(int err)
+{
+	return err == -EPERM || err == -EACCES || err == -EAFNOSUPPORT ||
+	       err == -ENOSYS || err == -EADDRNOTAVAIL;
+}
+
+int inet_listen(struct inet_listener *listener, struct path_host *host,
+		uint8_t port[2],
+		int (*accepted)(struct inet_listener *listener, int sock))
+{
+	union socket_name name;
+	int sock, err;
+
+	*listener = (struct inet_listener){
+		.watch = { .fd = -1, .ready = listener_ready },
+		.host = host,
+		.accepted = accepted,
+	};
+	err = inet_iface_find(host->iface, &listener->iface);
+	if (err)
+		return err;
+
+	sock = socket_bound(&listener->iface, &name);
+	listener->watch.fd = sock;
+	if (sock < 0)
+		err = sock;
+	else if (listen(sock, INT_MAX))
+		err = fail_errno("cannot listen");
+	else
+		err = loop_add(&host->loop, &listener->watch, EPOLLIN);
+	if (err) {
+		fd_close(sock);
+		listener->watch.fd = -1;
+		/* Nobody asked for a network, so a sandbox may go without. */
+		return !*host->iface && forbidden(err) ? -ENODEV : err;
+	}
+
+	memcpy(port, &name.ipv4.sin_port, sizeof(name.ipv4.sin_port));
+	memcpy(host->address.ip, &listener->iface.ip, sizeof(host->address.ip));
+	note_network_namespace(&host->address);
+	return 0;
+}
+
+void inet_unlisten(struct inet_listener *listener)
+{
+	loop_remove(&listener->host->loop, &listener->watch);
+	fd_close(listener->watch.fd);
+	listener->watch.fd = -1;
+}
+
+static int explain_dial(int error, const struct address *address,
+			const uint8_t port[2])
+{
+	const struct in6_addr ip = ip_of(address);
+	char text[INET6_ADDRSTRLEN];
+
+	/* The deadline is the caller's, not the kernel's. */
+	if (error == ETIMEDOUT || error == ECONNRESET || error == EINTR)
+		error = EAGAIN;
+	return fail(error, "cannot connect to %s port %u: %s; %s",
+		    inet_ip_text(&ip, text), port[0] << 8 | port[1],
+		    error_name(error),
+		    error == ECONNREFUSED ?
+			    "the peer has exited, or a firewall is in the way" :
+			    "check the route, and the peer's SHIM_TCP_IFACE");
+}
+
+static bool may_share_loopback(const struct address *ours,
+			       const struct address *theirs)
+{
+	const size_t size = sizeof(ours->network);
+
+	return address_may_be_local(ours, theirs) &&
+	       (!memcmp(ours->network, theirs->network, size) ||
+		all_zero(ours->network, size) ||
+		all_zero(theirs->network, size));
+}
+
+/* Returns a positive errno, or 0. */
+static int start_connecting(int sock, const union socket_name *name)
+{
+	if (connect(sock, &name->any, sizeof(*name)) && errno != EINPROGRESS)
+		return errno;
+	return 0;
+}
+
+int inet_dial(const struct inet_listener *ours, const struct address *address,
+	      const uint8_t port[2])
+{
+	const struct in6_addr ip = ip_of(address);
+	const union socket_name name = socket_name(ip, ours->iface.index, port);
+	int sock, error;
+
+	if (IN6_IS_ADDR_UNSPECIFIED(&ip) || all_zero(port, 2) ||
+	    (IN6_IS_ADDR_V4MAPPED(&ip) && !name.ipv4.sin_addr.s_addr))
+		return fail(EINVAL, "the address has no IP address or no port");
+	if (inet_is_loopback(&ip) &&
+	    !may_share_loopback(&ours->host->address, address))
+		return fail(
+			EHOSTUNREACH,
+			"the peer listens only on the loopback of another host or container; set SHIM_TCP_IFACE there");
+
+	sock = socket_new(&name);
+	if (sock < 0)
+		return sock;
+	error = start_connecting(sock, &name);
+	return close_on_error(sock,
+			      error ? explain_dial(error, address, port) : 0);
+}
+
+/* TCP's simultaneous open joins a socket to its own name. */
+int inet_dial_self(const struct inet_listener *ours)
+{
+	union socket_name name;
+	int sock = socket_bound(&ours->iface, &name);
+	int err = 0;
+
+	if (sock < 0)
+		return sock;
+	if (start_connecting(sock, &name))
+		err = fail_errno("cannot connect the endpoint to itself");
+	return close_on_error(sock, err);
+}
+
+int inet_dial_result(int sock, const struct address *address,
+		     const uint8_t port[2])
+{
+	socklen_t len = sizeof(int);
+	int error;
+
+	if (getsockopt(sock, SOL_SOCKET, SO_ERROR, &error, &len))
+		error = errno;
+	return error ? explain_dial(error, address, port) : 0;
+}
+
+int inet_lost(int error)
+{
+	switch (error) {
+	case 0:
+	case EPIPE:
+	case ECONNRESET:
+		return fail(ECONNRESET,
+			    "the peer has exited or closed its endpoint");
+	/* A timeout takes the name of the last ICMP error, if there was one. */
+	case ETIMEDOUT:
+	case EHOSTUNREACH:
+	case ENETUNREACH:
+		return fail(
+			ETIMEDOUT,
+			"the peer's host was silent for %d s: it is down, or the link is cut",
+			INET_SILENCE_S);
+	default:
+		return fail(error, "the connection failed: %s",
+			    error_name(error));
+	}
+}
+
+int inet_send(int sock, const void *record, size_t size)
+{
+	for (size_t done = 0; done < size;) {
+		ssize_t len = send(sock, (const char *)record + done,
+				   size - done, MSG_NOSIGNAL);
+
+		if (len >= 0)
+			done += len;
+		else if (errno != EINTR)
+			return inet_lost(errno);
+	}
+	return 0;
+}
+
+int inet_receive(int sock, void *record, size_t size, size_t *have)
+{
+	ssize_t len = recv(sock, (char *)record + *have, size - *have, 0);
+
+	if (len < 0 && (errno == EAGAIN || errno == EINTR))
+		return 0;
+	if (len <= 0)
+		return inet_lost(len ? errno : 0);
+	*have = (*have + len) % size;
+	return !*have;
+}
+
+/*
+ * A live host is never silent for long, whatever its process does: it
+ * acknowledges our bytes or, if its window is shut, sends its own keepalives.
+ */
+int inet_check_pulse(int sock, struct inet_pulse *pulse, uint64_t now)
+{
+	struct tcp_info info = {};
+	socklen_t len = sizeof(info);
+
+	/* Without the count, only the kernel's own timeouts are left. */
+	if (getsockopt(sock, IPPROTO_TCP, TCP_INFO, &info, &len) ||
+	    !info.tcpi_segs_in ||
+	    (!info.tcpi_unacked && !info.tcpi_notsent_bytes)) {
+		pulse->heard_at = 0;
+		return 0;
+	}
+	if (!pulse->heard_at || pulse->segments != info.tcpi_segs_in) {
+		pulse->segments = info.tcpi_segs_in;
+		pulse->heard_at = now;
+	}
+	if (now - pulse->heard_at >= INET_SILENCE_S * NS_PER_S)
+		return inet_lost(ETIMEDOUT);
+	return 1;
+}

@@ -1,0 +1,72 @@
+// SPDX-License-Identifier: MIT
+/* Carrying the handshake's greetings on a stream. */
+#include <string.h>
+
+#include "path/inet.h"
+
+int inet_conn_dial(struct inet_conn *conn, struct link *link,
+		   const struct inet_listener *ours,
+		   const struct address *address, const uint8_t port[2])
+{
+	conn->watch.fd = inet_dial(ours, address, port);
+	if (conn->watch.fd < 0)
+		return conn->watch.fd;
+
+	conn->dialling = true;
+	conn->callee = *address;
+	memcpy(conn->port, port, sizeof(conn->port));
+	return handshake_call(&conn->handshake, link, address, &conn->greeting) ?:
+		       loop_add(&link->host->loop, &conn->watch, EPOLLOUT);
+}
+
+int inet_conn_accept(struct inet_conn *conn, struct link *link, int sock)
+{
+	conn->watch.fd = sock;
+	handshake_listen(&conn->handshake, link);
+	return loop_add(&link->host->loop, &conn->watch, EPOLLIN);
+}
+
+void inet_conn_close(struct inet_conn *conn, struct path_host *host)
+{
+	handshake_end(&conn->handshake);
+	loop_remove(&host->loop, &conn->watch);
+	fd_close(conn->watch.fd);
+	conn->watch.fd = -1;
+}
+
+static int say_hello(struct inet_conn *conn)
+{
+	struct loop *loop = &conn->handshake.link->host->loop;
+	const int sock = conn->watch.fd;
+	int err = inet_dial_result(sock, &conn->callee, conn->port);
+
+	conn->dialling = false;
+	if (!err)
+		err = inet_send(sock, &conn->greeting, sizeof(conn->greeting));
+	return err ?: loop_modify(loop, &conn->watch, EPOLLIN);
+}
+
+static int answer(struct inet_conn *conn)
+{
+	struct greeting reply;
+	int err = inet_receive(conn->watch.fd, &conn->greeting,
+			       sizeof(conn->greeting), &conn->have);
+	int send_err = 0;
+
+	if (err <= 0)
+		return err;
+	err = handshake_receive(&conn->handshake, &conn->greeting, &reply);
+	if (!err && conn->greeting.step == GREETING_RESPONSE)
+		err = handshake_admit(&conn->handshake, 0, &reply);
+	if (reply.step)
+		send_err = inet_send(conn->watch.fd, &reply, sizeof(reply));
+	return err ?: send_err;
+}
+
+int inet_conn_greet(struct inet_conn *conn)
+{
+	int err = conn->dialling ? say_hello(conn) : answer(conn);
+
+	/* Another call tells a busy listener from one that is gone. */
+	return err == -ECONNRESET ? -EAGAIN : err;
+}
