@@ -1,0 +1,98 @@
+// SPDX-License-Identifier: MIT
+/*
+ * Finding frames with few system calls.
+ *
+ * Asking epoll and then reading takes two calls per frame. So a link that has
+ * brought several reads in a row is the favourite: poll() reads it unasked, and
+ * turns to epoll only now and then. While the endpoint does not sleep, the
+ * favourite also leaves epoll, which spares each arrival a wake-up.
+ */
+#include "path/tcp/tcp.h"
+
+#define FAVOURITE_STREAK 4
+#define POLLS_PER_EPOLL 4
+/* A caller that polls this often per tick is spinning, maybe on another path. */
+#define SPINNING_POLLS 1024
+#define POLLS_SKIPPED_WHEN_QUIET 15
+
+static inline struct tcp_link *favourite(const struct tcp_path *path)
+{
+	return path->streak == FAVOURITE_STREAK ? path->recent : NULL;
+}
+
+/* Returns whether every link is in epoll afterwards. */
+static bool watch_favourite(struct tcp_path *path)
+{
+	struct tcp_link *link = path->recent;
+
+	if (!link || !link->unwatched)
+		return true;
+	link->unwatched = false;
+	link->unwatched = tcp_link_watch(link) != 0;
+	return !link->unwatched;
+}
+
+void tcp_note_arrival(struct tcp_link *link)
+{
+	struct tcp_path *path = link->path;
+
+	path->used_since_tick = true;
+	path->skip_mask = 0;
+	if (path->recent == link) {
+		path->streak += path->streak < FAVOURITE_STREAK;
+	} else if (watch_favourite(path)) {
+		path->recent = link;
+		path->streak = 1;
+	}
+}
+
+bool tcp_poll(struct path *base)
+{
+	struct tcp_path *path = tcp_path_of(base);
+	struct tcp_link *link = favourite(path);
+	bool worked = false;
+
+	if (++path->polls & path->skip_mask)
+		return false;
+	if (link) {
+		const bool alone = path->open_count == 1;
+
+		worked = tcp_receive(link);
+		if (!path->blocked_count &&
+		    (alone || path->polls % POLLS_PER_EPOLL))
+			return worked;
+	}
+	return loop_run(&base->host->loop, 0) > 0 || worked;
+}
+
+bool tcp_arm(struct path *base)
+{
+	struct tcp_path *path = tcp_path_of(base);
+
+	path->armed_since_tick = true;
+	path->skip_mask = 0;
+	if (!watch_favourite(path))
+		base->host->armed = false;
+	return path->listener.paused || !list_empty(&path->in_use) ||
+	       !list_empty(&path->closing);
+}
+
+void tcp_review_polling(struct tcp_path *path)
+{
+	const bool spinning = !path->armed_since_tick &&
+			      path->polls - path->polls_at_tick >=
+				      SPINNING_POLLS;
+	struct tcp_link *link = favourite(path);
+
+	if (link && spinning && !link->unwatched) {
+		link->unwatched = true;
+		link->unwatched = !tcp_link_watch(link);
+	}
+	/* Quiet links should not put a system call into each turn of shm. */
+	path->skip_mask = spinning && !path->used_since_tick ?
+				  POLLS_SKIPPED_WHEN_QUIET :
+				  0;
+	path->polls_at_tick = path->polls;
+	path->used_since_tick = false;
+	path->armed_since_tick = false;
+}

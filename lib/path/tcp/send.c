@@ -1,0 +1,231 @@
+// SPDX-License-Identifier: MIT
+/*
+ * Writing frames.
+ *
+ * A frame is accepted only while the socket's send buffer has room for it. So
+ * a payload goes from the user's buffer to the kernel in one call, and a send
+ * that has completed needs nothing more from this process. If the kernel takes
+ * less all the same, the link copies the rest and accepts no more until that
+ * is written.
+ */
+#include <linux/sock_diag.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+
+#include "base/clock.h"
+#include "base/copy.h"
+#include "path/tcp/tcp.h"
+
+#define QUEUE_SIZE (64 * KIB)
+/* Between two polls, this many frames go at once, and a burst is the rest. */
+#define BURST_AFTER 2
+/* Nothing is held back on a link whose last write is this old. */
+#define IDLE_NS (100 * NS_PER_US)
+
+/* The most that a write takes of the send buffer, with the kernel's overhead. */
+static inline uint64_t write_cost(size_t len)
+{
+	return len + len / 8 + 2 * KIB;
+}
+
+/* The reading side reports it, after delivering what has arrived. */
+static __cold void stop_sending(struct tcp_link *link, int error)
+{
+	link->tx.error = link->tx.error ?: error;
+	link->tx.start = 0;
+	link->tx.end = 0;
+	shutdown(tcp_socket(link), SHUT_RDWR);
+}
+
+static void set_blocked(struct tcp_link *link, bool blocked)
+{
+	int err;
+
+	link->path->blocked_count += blocked - link->tx.blocked;
+	link->path->skip_mask = 0;
+	link->tx.blocked = blocked;
+	err = tcp_link_watch(link);
+	if (err)
+		stop_sending(link, -err);
+}
+
+bool tcp_measure_room(struct tcp_link *link)
+{
+	uint32_t memory[SK_MEMINFO_WMEM_QUEUED + 1], size, queued;
+	socklen_t len = sizeof(memory);
+
+	if (getsockopt(tcp_socket(link), SOL_SOCKET, SO_MEMINFO, memory, &len)) {
+		link->tx.room = UINT32_MAX;
+		link->link.piece_max = QUEUE_SIZE;
+		return true;
+	}
+	size = memory[SK_MEMINFO_SNDBUF];
+	queued = memory[SK_MEMINFO_WMEM_QUEUED];
+	link->tx.room = size - min_u64(queued, size);
+	/* A writable socket has a third of its buffer free. */
+	link->link.piece_max =
+		min_u64(max_u64(align_down(size / 4, 4 * KIB), TCP_MESSAGE_MAX),
+			TCP_PIECE_MAX);
+	return link->tx.room >= queued / 2;
+}
+
+static bool may_pass(int error)
+{
+	return error == EAGAIN || error == ENOBUFS || error == ENOMEM;
+}
+
+/* Writes the queue and then @payload. Returns how much of the latter went. */
+static size_t transmit(struct tcp_link *link, const char *payload, size_t len)
+{
+	struct tcp_sender *tx = &link->tx;
+	size_t done = 0;
+
+	while (tx->start < tx->end || done < len) {
+		const size_t queued = tx->end - tx->start;
+		struct iovec iov[] = {
+			{ tx->queue + tx->start, queued },
+			{ len ? (char *)payload + done : NULL, len - done },
+		};
+		const struct msghdr msg = { .msg_iov = iov, .msg_iovlen = 2 };
+		const ssize_t sent =
+			len ? sendmsg(tcp_socket(link), &msg, MSG_NOSIGNAL) :
+			      send(tcp_socket(link), iov->iov_base, queued,
+				   MSG_NOSIGNAL);
+
+		if (unlikely(sent < 0)) {
+			if (errno == EINTR)
+				continue;
+			if (may_pass(errno))
+				set_blocked(link, true);
+			else
+				stop_sending(link, errno);
+			break;
+		}
+		tx->room -= min_u64(tx->room, write_cost(sent));
+		tx->start += min_u64(sent, queued);
+		done += sent - min_u64(sent, queued);
+	}
+	if (tx->start == tx->end) {
+		tx->start = 0;
+		tx->end = 0;
+	}
+	link->path->used_since_tick = true;
+	link->path->skip_mask = 0;
+	tcp_note_use(link);
+	return done;
+}
+
+void tcp_write_queue(struct tcp_link *link)
+{
+	if (link->tx.end)
+		transmit(link, NULL, 0);
+}
+
+void tcp_flush(struct path *base)
+{
+	list_for_each_safe(pos, &tcp_path_of(base)->unflushed) {
+		list_del_init(pos);
+		tcp_write_queue(
+			container_of(pos, struct tcp_link, tx.unflushed));
+	}
+}
+
+void tcp_on_writable(struct tcp_link *link)
+{
+	tcp_write_queue(link);
+	if (!link->tx.end)
+		set_blocked(link, false);
+}
+
+static bool grow_queue(struct tcp_link *link, size_t size)
+{
+	char *queue = realloc(link->tx.queue, size);
+
+	if (!queue) {
+		stop_sending(link, ENOMEM);
+		return false;
+	}
+	link->tx.queue = queue;
+	link->tx.size = size;
+	return true;
+}
+
+static __cold void keep_rest(struct tcp_link *link, const char *rest, size_t len)
+{
+	struct tcp_sender *tx = &link->tx;
+
+	if (tx->error ||
+	    (tx->end + len > tx->size && !grow_queue(link, tx->end + len)))
+		return;
+	memcpy(tx->queue + tx->end, rest, len);
+	tx->end += len;
+}
+
+/* Returns whether a frame of @size bytes can follow what is queued. */
+static __noinline bool make_room(struct tcp_link *link, size_t size)
+{
+	struct tcp_sender *tx = &link->tx;
+
+	if (tx->end > QUEUE_SIZE - TCP_PARTIAL_MAX)
+		tcp_write_queue(link);
+	if (tx->blocked || tx->error ||
+	    (!tx->queue && !grow_queue(link, QUEUE_SIZE)))
+		return false;
+	if (write_cost(tx->end + size) <= tx->room || tcp_measure_room(link) ||
+	    write_cost(tx->end + size) <= tx->room)
+		return true;
+	tcp_note_use(link);
+	set_blocked(link, true);
+	return false;
+}
+
+/* Counts one more frame, and returns whether it should wait for the next. */
+static inline bool in_burst(struct tcp_link *link)
+{
+	struct tcp_sender *tx = &link->tx;
+
+	if (tx->poll != link->path->polls) {
+		tx->poll = link->path->polls;
+		tx->burst = 0;
+	}
+	if (tx->burst == BURST_AFTER)
+		return clock_ns() - tx->written_at < IDLE_NS;
+	tx->burst++;
+	return false;
+}
+
+int tcp_send(struct link *base, const struct frame *frame, const void *payload)
+{
+	struct tcp_link *link = tcp_link_of(base);
+	struct tcp_sender *tx = &link->tx;
+	const size_t size = TCP_HEADER_MAX + frame->len;
+	size_t left = frame->len, sent;
+
+	if (unlikely(tx->blocked || tx->error || !tx->queue ||
+		     tx->end > QUEUE_SIZE - TCP_PARTIAL_MAX ||
+		     write_cost(tx->end + size) > tx->room) &&
+	    !make_room(link, size))
+		return -EAGAIN;
+
+	tx->end += tcp_header_write(tx->queue + tx->end, frame);
+	/* For so few bytes, a copy costs less than a second iovec. */
+	if (left <= TCP_MESSAGE_MAX) {
+		copy_bytes(tx->queue + tx->end, payload, left);
+		tx->end += left;
+		left = 0;
+	}
+	if (!left && (frame->more || in_burst(link)) &&
+	    write_cost(tx->end) <= tx->room) {
+		if (list_empty(&tx->unflushed))
+			list_add_tail(&tx->unflushed, &link->path->unflushed);
+		base->host->unflushed = true;
+		return 0;
+	}
+
+	sent = transmit(link, payload, left);
+	if (unlikely(sent < left))
+		keep_rest(link, (const char *)payload + sent, left - sent);
+	if (tx->burst == BURST_AFTER)
+		tx->written_at = clock_ns();
+	return unlikely(tx->error) ? -EAGAIN : 0;
+}

@@ -1,0 +1,101 @@
+// SPDX-License-Identifier: MIT
+/* The tcp path's state in an endpoint, its housekeeping and its operations. */
+#include "path/tcp/tcp.h"
+
+#include <stdlib.h>
+
+#include "base/clock.h"
+
+#define REVIEW_NS (400 * NS_PER_MS)
+
+static int tcp_path_open(struct path_host *host, struct path **out)
+{
+	struct tcp_path *path = calloc(1, sizeof(*path));
+	int err;
+
+	if (!path)
+		return fail_no_memory();
+	path->path = (struct path){
+		.ops = &tcp_path_ops,
+		.host = host,
+		.idle = true,
+	};
+	list_init(&path->unflushed);
+	list_init(&path->in_use);
+	list_init(&path->closing);
+
+	err = inet_listen(&path->listener, host, host->address.tcp_port,
+			  tcp_accept);
+	if (err)
+		free(path);
+	else
+		*out = &path->path;
+	return err;
+}
+
+static void tcp_path_close(struct path *base)
+{
+	struct tcp_path *path = tcp_path_of(base);
+
+	inet_unlisten(&path->listener);
+	tcp_linger_finish(path);
+	free(path);
+}
+
+static void give_back_buffers(struct tcp_link *link)
+{
+	if (!link->tx.end) {
+		free(link->tx.queue);
+		link->tx.queue = NULL;
+		link->tx.size = 0;
+	}
+	if (!link->rx.partial_len) {
+		free(link->rx.partial);
+		link->rx.partial = NULL;
+	}
+}
+
+static void review_link(struct tcp_link *link, uint64_t now)
+{
+	const int in_flight =
+		inet_check_pulse(tcp_socket(link), &link->pulse, now);
+
+	if (in_flight < 0) {
+		tcp_link_fail(link, in_flight);
+	} else if (link->used_since_review) {
+		link->used_since_review = false;
+	} else {
+		give_back_buffers(link);
+		if (!in_flight)
+			list_del_init(&link->node);
+	}
+}
+
+static void tcp_tick(struct path *base, uint64_t now)
+{
+	struct tcp_path *path = tcp_path_of(base);
+
+	inet_listener_tick(&path->listener);
+	tcp_review_polling(path);
+	if (now < path->review_at)
+		return;
+
+	path->review_at = now + REVIEW_NS;
+	tcp_linger_step_all(path);
+	list_for_each_safe(pos, &path->in_use)
+		review_link(container_of(pos, struct tcp_link, node), now);
+}
+
+const struct path_ops tcp_path_ops = {
+	.id = SHIM_PATH_TCP,
+	.summary = "one TCP connection to each peer",
+	.open = tcp_path_open,
+	.close = tcp_path_close,
+	.connect = tcp_connect,
+	.disconnect = tcp_disconnect,
+	.send = tcp_send,
+	.flush = tcp_flush,
+	.poll = tcp_poll,
+	.arm = tcp_arm,
+	.tick = tcp_tick,
+};
