@@ -24,6 +24,8 @@
 struct frame {
 	uint8_t type;
 	uint8_t flags;
+	/* Not sent: a hint that another frame follows at once. */
+	bool more;
 	/* Bytes of payload. */
 	uint32_t len;
 	uint64_t arg[3];
@@ -62,11 +64,12 @@ struct path_upcalls {
 	int (*deliver)(struct link *link, const struct frame *frame,
 		       const void *payload);
 	/*
-	 * For a path that can receive straight into place. Returns NULL for a
-	 * frame that must be delivered whole. Any other may be delivered in
+	 * For a path that can receive straight into place. Sets @room to 0 for
+	 * a frame that must be delivered whole. Any other may be delivered in
 	 * parts, each with @frame->arg[1] advanced by the bytes before it, and
-	 * the next @room bytes belong at the result. The answer holds until the
-	 * next upcall, or the return from the path: the buffer may be cancelled.
+	 * the next @room bytes belong at the result, unless that is NULL. The
+	 * answer holds until the next upcall, or the return from the path: the
+	 * buffer may be cancelled.
 	 */
 	void *(*place)(struct link *link, const struct frame *frame,
 		       size_t *room);
@@ -148,5 +151,6 @@ struct path_ops {
 };
 
 extern const struct path_ops shm_path_ops;
+extern const struct path_ops tcp_path_ops;
 
 #endif

@@ -228,9 +228,15 @@ static int on_frame(struct link *link, const struct frame *frame,
 static void *on_place(struct link *link, const struct frame *frame,
 		      size_t *room)
 {
+	void *place;
+
+	*room = 0;
 	if (frame->type != FRAME_DATA)
 		return NULL;
-	return sink_place(link->user, frame, room);
+	place = sink_place(link->user, frame, room);
+	if (!place)
+		*room = frame->len;
+	return place;
 }
 
 const struct path_upcalls channel_upcalls = {

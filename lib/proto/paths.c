@@ -7,7 +7,10 @@
 #include "proto/proto.h"
 
 /* Best first. */
-static const struct path_ops *const all_paths[] = { &shm_path_ops };
+static const struct path_ops *const all_paths[] = {
+	&shm_path_ops,
+	&tcp_path_ops,
+};
 
 _Static_assert(ARRAY_SIZE(all_paths) <= PATHS_MAX, "room for every path");
 

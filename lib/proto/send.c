@@ -156,6 +156,7 @@ static int send_start(struct transfer *t, uint8_t flags, const void *extra,
 		.type = FRAME_START,
 		.flags = flags | (t->envelope.flags & WIRE_ENVELOPE_FLAGS) |
 			 (t->awaits_end ? WIRE_CONFIRM : 0),
+		.more = flags & WIRE_EAGER && t->want,
 		.len = sizeof(t->start) + extra_len,
 		.arg = { t->number, t->envelope.len, t->envelope.tag },
 	};

@@ -53,8 +53,7 @@ static inline int take_frame(struct tcp_link *link, const char *bytes,
 	if (header <= 0)
 		return header;
 	if (likely(frame.len <= min_u64(len - header, TCP_MESSAGE_MAX)))
-		return link->link.host->up->deliver(&link->link, &frame,
-						    bytes + header) ?:
+		return link->link.host->up->deliver(&link->link, &frame, bytes + header) ?:
 			       header + (int)frame.len;
 
 	if (may_split(link, &frame)) {
@@ -62,9 +61,10 @@ static inline int take_frame(struct tcp_link *link, const char *bytes,
 		return header;
 	}
 	if (frame.len > TCP_MESSAGE_MAX)
-		return fail(EPROTO,
-			    "the peer sent a frame of %u bytes: the limit is %zu",
-			    frame.len, TCP_MESSAGE_MAX);
+		return fail(
+			EPROTO,
+			"the peer sent a frame of %u bytes: the limit is %zu",
+			frame.len, TCP_MESSAGE_MAX);
 	return 0;
 }
 

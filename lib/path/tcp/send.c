@@ -54,7 +54,8 @@ bool tcp_measure_room(struct tcp_link *link)
 	uint32_t memory[SK_MEMINFO_WMEM_QUEUED + 1], size, queued;
 	socklen_t len = sizeof(memory);
 
-	if (getsockopt(tcp_socket(link), SOL_SOCKET, SO_MEMINFO, memory, &len)) {
+	if (getsockopt(tcp_socket(link), SOL_SOCKET, SO_MEMINFO, memory,
+		       &len)) {
 		link->tx.room = UINT32_MAX;
 		link->link.piece_max = QUEUE_SIZE;
 		return true;
@@ -87,10 +88,10 @@ static size_t transmit(struct tcp_link *link, const char *payload, size_t len)
 			{ len ? (char *)payload + done : NULL, len - done },
 		};
 		const struct msghdr msg = { .msg_iov = iov, .msg_iovlen = 2 };
-		const ssize_t sent =
-			len ? sendmsg(tcp_socket(link), &msg, MSG_NOSIGNAL) :
-			      send(tcp_socket(link), iov->iov_base, queued,
-				   MSG_NOSIGNAL);
+		const ssize_t sent = len ? sendmsg(tcp_socket(link), &msg,
+						   MSG_NOSIGNAL) :
+					   send(tcp_socket(link), iov->iov_base,
+						queued, MSG_NOSIGNAL);
 
 		if (unlikely(sent < 0)) {
 			if (errno == EINTR)
@@ -150,7 +151,8 @@ static bool grow_queue(struct tcp_link *link, size_t size)
 	return true;
 }
 
-static __cold void keep_rest(struct tcp_link *link, const char *rest, size_t len)
+static __cold void keep_rest(struct tcp_link *link, const char *rest,
+			     size_t len)
 {
 	struct tcp_sender *tx = &link->tx;
 

@@ -57,8 +57,8 @@ static void give_back_buffers(struct tcp_link *link)
 
 static void review_link(struct tcp_link *link, uint64_t now)
 {
-	const int in_flight =
-		inet_check_pulse(tcp_socket(link), &link->pulse, now);
+	const int in_flight = inet_check_pulse(tcp_socket(link), &link->pulse,
+					       now);
 
 	if (in_flight < 0) {
 		tcp_link_fail(link, in_flight);
