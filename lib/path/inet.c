@@ -48,8 +48,7 @@ static union socket_name socket_name(struct in6_addr ip, unsigned int index,
 								       0;
 	}
 	/* Both families keep the port in the same place. */
-	if (port)
-		memcpy(&name.ipv4.sin_port, port, sizeof(name.ipv4.sin_port));
+	memcpy(&name.ipv4.sin_port, port, sizeof(name.ipv4.sin_port));
 	return name;
 }
 
@@ -93,20 +92,25 @@ static int socket_new(const union socket_name *name)
 	return close_on_error(sock, set_options(sock));
 }
 
-/* Returns a socket on a free port, and its @name. */
-static int socket_bound(const struct inet_iface *iface, union socket_name *name)
+/* Returns a socket on @port, or on a free one if that is 0, and its @name. */
+static int socket_bound(const struct inet_iface *iface, const uint8_t port[2],
+			union socket_name *name)
 {
+	/* A restarted job finds its port held by connections that are closing. */
+	const int reuse = !all_zero(port, 2);
 	char text[INET6_ADDRSTRLEN];
 	socklen_t len = sizeof(*name);
 	int sock, err = 0;
 
-	*name = socket_name(iface->ip, iface->index, NULL);
+	*name = socket_name(iface->ip, iface->index, port);
 	inet_ip_text(&iface->ip, text);
 	sock = socket_new(name);
 	if (sock < 0)
 		return sock;
-	if (bind(sock, &name->any, len) || getsockname(sock, &name->any, &len))
-		err = fail_errno("cannot bind to %s", text);
+	if (setsockopt(sock, SOL_SOCKET, SO_REUSEADDR, &reuse, sizeof(reuse)) ||
+	    bind(sock, &name->any, len) || getsockname(sock, &name->any, &len))
+		err = fail_errno("cannot bind to %s port %u", text,
+				 port[0] << 8 | port[1]);
 	return close_on_error(sock, err);
 }
 
@@ -213,7 +217,7 @@ int inet_listen(struct inet_listener *listener, struct path_host *host,
 	if (err)
 		return err;
 
-	sock = socket_bound(&listener->iface, &name);
+	sock = socket_bound(&listener->iface, port, &name);
 	listener->watch.fd = sock;
 	if (sock < 0)
 		err = sock;
@@ -225,7 +229,9 @@ int inet_listen(struct inet_listener *listener, struct path_host *host,
 		fd_close(sock);
 		listener->watch.fd = -1;
 		/* Nobody asked for a network, so a sandbox may go without. */
-		return !*host->iface && forbidden(err) ? -ENODEV : err;
+		if (!*host->iface && all_zero(port, 2) && forbidden(err))
+			return -ENODEV;
+		return err;
 	}
 
 	memcpy(port, &name.ipv4.sin_port, sizeof(name.ipv4.sin_port));
@@ -304,8 +310,9 @@ int inet_dial(const struct inet_listener *ours, const struct address *address,
 /* TCP's simultaneous open joins a socket to its own name. */
 int inet_dial_self(const struct inet_listener *ours)
 {
+	const uint8_t any_port[2] = {};
 	union socket_name name;
-	int sock = socket_bound(&ours->iface, &name);
+	int sock = socket_bound(&ours->iface, any_port, &name);
 	int err = 0;
 
 	if (sock < 0)

@@ -43,7 +43,7 @@ struct inet_listener {
 
 /*
  * Listens on @host->iface, and fills in @host->address. @port is the path's
- * own field in that.
+ * own field in that, and already set if a certain port is wanted.
  */
 int inet_listen(struct inet_listener *listener, struct path_host *host,
 		uint8_t port[2],

@@ -24,6 +24,8 @@ static int tcp_path_open(struct path_host *host, struct path **out)
 	list_init(&path->in_use);
 	list_init(&path->closing);
 
+	host->address.tcp_port[0] = host->port >> 8;
+	host->address.tcp_port[1] = host->port & 0xff;
 	err = inet_listen(&path->listener, host, host->address.tcp_port,
 			  tcp_accept);
 	if (err)
