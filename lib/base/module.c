@@ -189,16 +189,12 @@ int module_support(struct shim_context *ctx, struct shim_support *support)
 	struct diagnosis why = find_device(ctx->module, true);
 	char detail[SHIM_MESSAGE_MAX];
 
-	if (!why.error) {
-		snprintf(detail, sizeof(detail), "%s, ABI %u", HMEM_SHIM_DEVICE,
-			 HMEM_SHIM_ABI_VERSION);
-		return support_report(support, 0, detail, "");
-	}
-	snprintf(
-		detail, sizeof(detail),
-		"%s; without it there is no import from a stopped exporter without ptrace rights, no export of ordinary memory, no enforced revocation and no count of holders",
-		why.cause);
-	return support_report(support, why.error, detail, why.remedy);
+	if (why.error)
+		return support_report(support, why.error, why.cause,
+				      why.remedy);
+	snprintf(detail, sizeof(detail), "%s, ABI %u", HMEM_SHIM_DEVICE,
+		 HMEM_SHIM_ABI_VERSION);
+	return support_report(support, 0, detail, "");
 }
 
 int module_call(struct shim_context *ctx, unsigned long command, void *arg)

@@ -104,8 +104,7 @@ void entry_end(struct entry *entry, enum shim_event_type why)
 		struct shim_import *imp = container_of(link, struct shim_import,
 						       link);
 
-		if (!imp->silent)
-			event_queue(entry->share, &imp->event, why);
+		event_queue(entry->share, &imp->event, why);
 	}
 	if (list_empty(&entry->imports))
 		cache_evict(entry);

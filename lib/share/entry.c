@@ -102,15 +102,21 @@ static int map(struct entry *entry)
 	return entry_attach(entry, entry->fd, 0, description->len, &entry->ptr);
 }
 
-/* Idle entries make way when mappings or memory have run out. */
+/*
+ * Idle entries make way when mappings or memory have run out, and when a driver
+ * will not open an allocation whose freed predecessor is still open here.
+ */
 static int map_or_evict(struct entry *entry)
 {
 	int err = map(entry);
 
-	if (err != -ENOMEM)
+	if (err != -ENOMEM && err != -EADDRINUSE)
 		return err;
 	share_lock(entry->share);
-	cache_shrink(entry->share, 0, 0);
+	if (err == -ENOMEM)
+		cache_shrink(entry->share, 0, 0);
+	else
+		peer_evict_idle(entry->peer);
 	share_unlock(entry->share);
 	return map(entry);
 }

@@ -18,7 +18,7 @@
 void event_queue(struct share *share, struct event_node *node,
 		 enum shim_event_type type)
 {
-	if (node->type)
+	if (node->type || node->silent)
 		return;
 	if (list_empty(&share->events) && share->queued_fd >= 0)
 		eventfd_write(share->queued_fd, 1);

@@ -127,10 +127,11 @@ static int offer_module(struct shim_export *exp,
 {
 	int fd;
 
-	if (exp->file && !exp->file->backing.module_ok)
+	if (exp->file && !exp->file->backing.module_ok &&
+	    exp->description.form != FORM_BLOB)
 		return fail(
 			EMEDIUMTYPE,
-			"the module carries only dma-bufs and memfds, and this %s memory is neither; use the pidfd or socket route",
+			"the module cannot hold this %s memory, which is neither a dma-buf nor a memfd; export it with no guarantee, by the pidfd or socket route",
 			shim_mem_kind_name(exp->description.wire.kind));
 	fd = module_fd(exp->share->ctx);
 	return fd < 0 ? fd : grant_create(exp, opts, shared_pin);

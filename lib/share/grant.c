@@ -115,9 +115,15 @@ static int grant_file(struct shim_export *exp, struct hmem_shim_export *grant)
 	int err;
 
 	grant->source_type = HMEM_SHIM_SOURCE_FD;
-	grant->source = exp->file->backing.fd;
-	grant->offset = exp->description.offset;
-	grant->length = exp->description.len;
+	if (exp->description.form == FORM_BLOB) {
+		/* The grant only carries the parcel, so any file will do. */
+		grant->source = exp->share->table.fd;
+		grant->rights = HMEM_SHIM_READ;
+	} else {
+		grant->source = exp->file->backing.fd;
+		grant->offset = exp->description.offset;
+		grant->length = exp->description.len;
+	}
 	err = module_call(exp->share->ctx, HMEM_SHIM_EXPORT, grant);
 	if (err == -EMEDIUMTYPE && (grant->flags & HMEM_SHIM_EXPORT_ENFORCED))
 		return fail(

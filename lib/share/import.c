@@ -48,6 +48,9 @@ static inline struct entry *find(struct share *share,
 	hash_for_each_possible(node, &share->entries, hash) {
 		struct entry *entry = container_of(node, struct entry, node);
 
+		/* A hit needs three lines, which can be on their way together. */
+		__builtin_prefetch(&entry->share, 1);
+		__builtin_prefetch(&entry->first, 1);
 		if (node->hash == hash && keys_equal(&entry->key, bytes) &&
 		    entry->reusable && entry->access == access &&
 		    entry->flags == opts->flags)
@@ -98,7 +101,7 @@ static inline struct shim_import *use(struct entry *entry, void *user_data,
 	imp->user_data = user_data;
 	imp->use_id = 0;
 	imp->event.type = 0;
-	imp->silent = silent;
+	imp->event.silent = silent;
 	list_add_tail(&imp->link, &entry->imports);
 	share->held++;
 	return imp;

@@ -38,8 +38,6 @@ struct shim_import {
 	/* The module's id for this use of a counted entry, or 0. */
 	uint64_t use_id;
 	struct event_node event;
-	/* The library's own, which gets no event. */
-	bool silent;
 };
 
 /* What a cache hit touches comes first. */
@@ -138,6 +136,9 @@ static inline void peer_put(struct share *share, struct peer *peer)
 		peer_settle(share, peer);
 }
 
+/* The peer must be held. */
+void peer_evict_idle(struct peer *peer);
+
 /* Frees idle peers, with their entries, until @count at most are left. */
 void peer_shrink(struct share *share, size_t count);
 
@@ -154,13 +155,14 @@ void peer_notice(struct share *share, struct peer *peer, bool hung_up);
 
 /* The cache. All need the lock. */
 
+/* One exporter's slots are dense, so this spreads them with no collision. */
 static inline uint64_t entry_hash(const uint8_t exporter[EXPORTER_ID_SIZE],
 				  uint64_t generation)
 {
 	uint64_t word;
 
 	__builtin_memcpy(&word, exporter, sizeof(word));
-	return hash_mix(generation, word);
+	return word + slot_of(generation);
 }
 
 /* Makes a fetched entry findable. It starts out idle, and must be used at once. */

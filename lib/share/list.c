@@ -18,7 +18,6 @@ _Static_assert(SHIM_BUFFER_PAGES == (int)HMEM_SHIM_KIND_PAGES &&
 static bool is_table(const struct hmem_shim_entry *entry)
 {
 	return entry->kind == HMEM_SHIM_KIND_MEMFD &&
-	       entry->type == HMEM_SHIM_ENTRY_GRANT &&
 	       entry->rights == HMEM_SHIM_READ &&
 	       entry->buffer_size == sizeof(struct table_page);
 }

@@ -51,12 +51,17 @@ static void unwatch(struct share *share, int *fd)
 	*fd = -1;
 }
 
+void peer_evict_idle(struct peer *peer)
+{
+	list_for_each_safe(link, &peer->entries)
+		if (list_empty(&entry_at(link)->imports))
+			cache_evict(entry_at(link));
+}
+
 static void peer_free(struct share *share, struct peer *peer)
 {
 	peer_hold(share, peer);
-	list_for_each_safe(link, &peer->entries)
-		cache_evict(entry_at(link));
-
+	peer_evict_idle(peer);
 	unwatch(share, &peer->lifeline);
 	unwatch(share, &peer->pidfd);
 	if (peer->table)

@@ -25,6 +25,8 @@ struct event_node {
 	struct list link;
 	/* 0 while it is not queued. */
 	enum shim_event_type type;
+	/* The object is the library's own, so nothing is ever queued. */
+	bool silent;
 };
 
 struct share {
