@@ -2,11 +2,13 @@
 #include "helpers.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <setjmp.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/fsuid.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -40,6 +42,17 @@ struct shim_context *open_context(uint32_t routes)
 {
 	return open_context_with(
 		(struct shim_context_opts){ .routes = routes });
+}
+
+struct shim_context *reopen_as(struct shim_context *ctx, uid_t uid)
+{
+	MUST(!shim_context_close(ctx));
+	ctx = open_context(0);
+	/* The node is root's, so open it with root's access to files. */
+	MUST(!setresuid(uid, uid, 0));
+	setfsuid(0);
+	MUST(count_holders(ctx, 0, 0) >= 0);
+	return ctx;
 }
 
 static uint8_t pattern(size_t at, unsigned int seed)
@@ -151,6 +164,41 @@ int count_mappings(const char *name)
 	return count;
 }
 
+bool fds_return_to(int count)
+{
+	for (int i = 0; i < PATIENCE_MS / 10; i++) {
+		if (test_fd_count(0) == count)
+			return true;
+		usleep(10000);
+	}
+	dprintf(STDERR_FILENO, "# %d descriptors, not %d\n", test_fd_count(0),
+		count);
+	return false;
+}
+
+struct tally {
+	pid_t pid;
+	enum shim_holder_role role;
+	int count;
+};
+
+static int tally_holder(const struct shim_holder *holder, void *arg)
+{
+	struct tally *tally = arg;
+
+	tally->count += (pid_t)holder->process.pid == tally->pid &&
+			(!tally->role || holder->role == tally->role);
+	return 0;
+}
+
+int count_holders(struct shim_context *ctx, pid_t pid,
+		  enum shim_holder_role role)
+{
+	struct tally tally = { pid, role, 0 };
+
+	return shim_list_holders(ctx, tally_holder, &tally) ?: tally.count;
+}
+
 static sigjmp_buf after_fault;
 
 static void on_fault(int signal)
@@ -198,7 +246,7 @@ static void linger_if_child(long pid, int sock)
 {
 	MUST(pid >= 0);
 	if (!pid)
-		_exit(test_await(sock));
+		_exit(poll(&(struct pollfd){ sock, POLLRDHUP, 0 }, 1, -1) != 1);
 }
 
 static void obey(struct exporting *self, enum order order, unsigned int seed,

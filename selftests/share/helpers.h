@@ -26,6 +26,11 @@ bool route_works(enum shim_route route);
 
 struct shim_context *open_context(uint32_t routes);
 struct shim_context *open_context_with(struct shim_context_opts opts);
+/*
+ * Replaces @ctx with one that belongs to @uid, which this process then acts as
+ * until seteuid(0). It needs root and the module.
+ */
+struct shim_context *reopen_as(struct shim_context *ctx, uid_t uid);
 
 /* A pattern that differs for each seed, and from page to page. */
 void fill(void *bytes, size_t len, unsigned int seed);
@@ -54,6 +59,13 @@ bool error_says(const char *words);
 int count_mappings(const char *name);
 /* Those of host memory from shim_mem_alloc(), here or in an exporter. */
 #define HOST_MAPPING "/memfd:shim "
+
+/* Waits for this process to have @count descriptors, as a thread may lag. */
+bool fds_return_to(int count);
+
+/* Counts what the module lists for @pid, in @role or in any if that is 0. */
+int count_holders(struct shim_context *ctx, pid_t pid,
+		  enum shim_holder_role role);
 
 /* Whether reading, or writing, the byte raises SIGBUS or SIGSEGV. */
 bool faults(void *byte, bool write);

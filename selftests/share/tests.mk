@@ -9,3 +9,21 @@ NATIVE_TESTS += $(filter-out $(SHARE_GUEST_ONLY),$(SHARE_PROGRAMS))
 GUEST_TESTS += $(SHARE_PROGRAMS)
 
 $(SHARE_PROGRAMS:%=$(O)/selftests/%): $(call objects,selftests/share/helpers.c)
+
+VM_TESTS += share/yama_test.sh
+vm-tests: $(O)/selftests/share/permissions_test
+
+$(O)/selftests/share/cost: $(call objects,selftests/share/cost.c) $(O)/lib/libshim.a
+	$(link)
+
+# Built with the tests, so that it keeps building.
+TEST_DEPS += $(O)/selftests/share/cost
+
+.PHONY: bench-share
+bench-share: $(O)/selftests/share/cost
+	$(Q)$< cache
+	$(Q)for kernel in $(KERNELS); do \
+		echo "Linux $$kernel, in guest instructions:"; \
+		BUILD_DIR=$(abspath $(O)) tools/vm/run --kernel $$kernel --icount -- \
+			$< exports || exit; \
+	done
