@@ -150,11 +150,14 @@ int hmem_file_map(struct hmem_region *region, int fd, uint64_t offset)
 	struct shim_mem_info *info = &region->info;
 	bool writable = !(info->flags & SHIM_MEM_READ_ONLY);
 	int prot = PROT_READ | (writable ? PROT_WRITE : 0);
-	size_t head = offset % hmem_page_size();
+	/* Some exporters, such as vgem, map from 0 whatever the offset. */
+	uint64_t head = info->kind == SHIM_MEM_DMABUF ?
+				offset :
+				offset % hmem_page_size();
 	size_t len = hmem_padded(head + info->size);
 	char *mapping;
 
-	if (info->size > PTRDIFF_MAX)
+	if (!range_fits(head, info->size, PTRDIFF_MAX))
 		return fail(ENOMEM, "%zu bytes do not fit the address space",
 			    info->size);
 	/* An empty buffer needs only an address of its own. */

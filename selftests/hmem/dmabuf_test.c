@@ -100,6 +100,24 @@ TEST_F(dmabuf, a_read_only_one_maps_read_only)
 	EXPECT_EQ(0, shim_mem_free(self->ctx, ptr));
 }
 
+TEST_F(dmabuf, an_offset_holds_where_the_exporter_ignores_it)
+{
+	int fd = test_dmabuf_create(TEST_DMABUF_VGEM, SIZE, O_RDWR);
+	struct hmem_backing backing;
+	void *whole, *part;
+
+	ASSERT_EQ(0, shim_mem_map_fd(self->ctx, fd, NULL, &whole));
+	ASSERT_EQ(0, hmem_backing_of_fd(fd, &backing));
+	ASSERT_EQ(0, hmem_attach(self->ctx, &backing, SIZE - 1, 1,
+				 SHIM_ACCESS_READ, NULL, &part));
+	close(fd);
+	EXPECT_EQ(0,
+		  shim_mem_copy(self->ctx, (char *)whole + SIZE - 1, "x", 1));
+	EXPECT_EQ('x', *(char *)part);
+	hmem_detach(self->ctx, part);
+	EXPECT_EQ(0, shim_mem_free(self->ctx, whole));
+}
+
 TEST_F(dmabuf, a_copy_waits_for_a_write_fence)
 {
 	struct test_fence fence;

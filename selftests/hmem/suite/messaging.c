@@ -299,6 +299,7 @@ const struct test_case messaging_cases[] = {
 	PAIR(repeated_sends_open_one_ipc_handle, DEVICE),
 	PAIR(copies_overlap_and_end_with_no_new_message, FAKE),
 	PAIR(a_failed_copy_fails_only_its_message, FAKE | PER_DRIVER),
-	PAIR(an_endpoint_can_do_without_vendor_calls, FAKE | PER_DRIVER),
+	PAIR(an_endpoint_can_do_without_vendor_calls,
+	     FAKE | PER_DRIVER | ALL_KINDS),
 	{ 0 },
 };

@@ -217,6 +217,9 @@ int suite_main(bool fake, int argc, char **argv)
 	use_fakes = fake;
 	setvbuf(stdout, NULL, _IOLBF, 0);
 	puts("TAP version 13");
+	/* Loading this once, not in every case, halves the time in a guest. */
+	if (fake)
+		dlopen("libze_validation_layer.so.1", RTLD_NOW);
 	find_variants();
 	for (size_t i = 0; variants[i]; i++)
 		any_device |= is_device(variants[i]);
