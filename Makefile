@@ -15,7 +15,8 @@ MAKEFLAGS += -r --no-print-directory
 
 all:
 
-LIB_SRCS := $(sort $(shell find lib -name '*.c' 2>/dev/null))
+PROVIDER_SRCS := $(wildcard lib/provider/*.c)
+LIB_SRCS := $(filter-out $(PROVIDER_SRCS),$(sort $(shell find lib -name '*.c' 2>/dev/null)))
 SHIMCTL_SRCS := $(wildcard tools/shimctl/*.c tools/bench/*.c)
 
 # The project's own flags. CPPFLAGS, CFLAGS, LDFLAGS and LDLIBS are the user's.
@@ -30,6 +31,7 @@ LIB_CFLAGS := -fPIC -fvisibility=hidden -fno-semantic-interposition
 
 include mk/compile.mk
 include mk/products.mk
+include mk/provider.mk
 include mk/tests.mk
 include mk/lint.mk
 -include tools/demo.mk
@@ -41,7 +43,7 @@ clean:
 	rm -rf $(O)
 
 help:
-	@echo 'make                 libshim and shimctl, in $(O)/'
+	@echo 'make                 libshim, shimctl and the libfabric provider, in $(O)/'
 	@echo 'make demo            share a buffer and exchange messages'
 	@echo 'make module          hmem_shim.ko for the kernel tree KDIR'
 	@echo 'make test            install what is missing, then run the next four'
@@ -50,6 +52,7 @@ help:
 	@echo '  make test-guest    tests with the module, in QEMU (KERNELS="6.1 6.12")'
 	@echo '  make lint          format and static checks (FILES=... for some files)'
 	@echo 'make test-debug      module tests under KASAN, lockdep and kmemleak'
+	@echo 'make test-interop    Open MPI 5 and MPICH from conda-forge, over the provider'
 	@echo 'make test-gpu        tests that need a GPU'
 	@echo 'make format          reformat the sources (FILES=... for some files)'
 	@echo 'make clean           remove $(O)/'

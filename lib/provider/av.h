@@ -1,0 +1,36 @@
+/* SPDX-License-Identifier: MIT */
+/* Address vectors. In a map as in a table, an fi_addr_t is an index. */
+#ifndef SHIM_PROVIDER_AV_H
+#define SHIM_PROVIDER_AV_H
+
+#include "ep.h"
+
+struct av {
+	struct fid_av fid;
+	struct domain *domain;
+	struct av_slot *slots;
+	size_t size;
+	/* No slot below this one is free. */
+	size_t first_free;
+	/* Opened with FI_EVENT: insertions report to @eq. */
+	bool reports;
+	struct eq *eq;
+	/* The endpoints that are bound to it. */
+	atomic_uint users;
+};
+
+int av_open(struct fid_domain *domain, struct fi_av_attr *attr,
+	    struct fid_av **fid, void *context);
+/* NULL if @fid is anything else. */
+struct av *av_from(struct fid *fid);
+
+/* Adds the addresses so far to an endpoint that is being enabled. */
+int av_attach(struct ep *ep);
+
+/* Refuses bytes that are not an endpoint's address. */
+int av_check(const struct shim_address *address);
+/* Reads what fi_av_straddr() wrote, given as a node without a service. */
+int av_parse(const char *node, const char *service,
+	     struct shim_address *address);
+
+#endif

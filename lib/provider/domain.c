@@ -1,0 +1,113 @@
+// SPDX-License-Identifier: MIT
+#include "domain.h"
+
+#include "av.h"
+#include "cntr.h"
+#include "cq.h"
+#include "eq.h"
+#include "info.h"
+#include "mr.h"
+#include "sets.h"
+
+static int domain_close(struct fid *fid)
+{
+	struct domain *domain = container_of(fid, struct domain, fid.fid);
+	int err = domain->users ?
+			  -FI_EBUSY :
+			  fabric_result(shim_context_close(domain->ctx));
+
+	if (err)
+		return err;
+	eq_unbind(domain->eq);
+	domain->fabric->users--;
+	pthread_mutex_destroy(&domain->lock);
+	free(domain);
+	return 0;
+}
+
+static int domain_bind(struct fid *fid, struct fid *eq, uint64_t flags)
+{
+	struct domain *domain = container_of(fid, struct domain, fid.fid);
+	int err;
+
+	if (flags & ~FI_REG_MR)
+		return -FI_EBADFLAGS;
+	domain_enter(domain);
+	err = eq_bind(&domain->eq, eq);
+	if (!err)
+		domain->reports_mrs = flags;
+	domain_leave(domain);
+	return err;
+}
+
+static int domain_control(struct fid *fid, int command, void *arg)
+{
+	if (command == FI_MAP_RAW_MR)
+		return mr_map_raw(arg);
+	return command == FI_UNMAP_KEY ? 0 : -FI_ENOSYS;
+}
+
+struct fi_ops domain_fid_ops = FID_OPS(domain_close, domain_bind,
+				       domain_control);
+
+static struct fi_ops_domain domain_ops = {
+	.size = sizeof(domain_ops),
+	.av_open = av_open,
+	.cq_open = cq_open,
+	.endpoint = ep_open,
+	.scalable_ep = UNSUPPORTED,
+	.cntr_open = cntr_open,
+	.poll_open = poll_set_open,
+	.stx_ctx = UNSUPPORTED,
+	.srx_ctx = UNSUPPORTED,
+	.query_atomic = atomic_query,
+	.query_collective = UNSUPPORTED,
+};
+
+static bool names_interface(const char *name)
+{
+	char device[IF_NAMESIZE];
+
+	if (!name || text_copy(device, sizeof(device), name) > sizeof(device))
+		return false;
+	/* "eth0:1" is another address of eth0. */
+	device[strcspn(device, ":")] = '\0';
+	return !strcmp(name, LOCAL_DOMAIN) || if_nametoindex(device);
+}
+
+int domain_open(struct fid_fabric *fid, struct fi_info *info,
+		struct fid_domain **out, void *context)
+{
+	struct fabric *fabric = container_of(fid, struct fabric, fid);
+	const struct fi_domain_attr *attr = info ? info->domain_attr : NULL;
+	struct domain *domain;
+	int err;
+
+	if (!attr || !names_interface(attr->name) ||
+	    !attrs_supported(fid->api_version, info))
+		return refuse(FI_EINVAL,
+			      "this fi_info is not one of the provider's\n");
+	domain = calloc(1, sizeof(*domain));
+	if (!domain)
+		return -FI_ENOMEM;
+	err = shim_context_open(NULL, &domain->ctx);
+	if (err) {
+		free(domain);
+		return fabric_failure(err);
+	}
+
+	domain->fid.fid = fid_make(FI_CLASS_DOMAIN, &domain_fid_ops, context);
+	domain->fid.ops = &domain_ops;
+	domain->fid.mr = &mr_ops;
+	domain->fabric = fabric;
+	domain->locks = attr->threading != FI_THREAD_DOMAIN;
+	pthread_mutex_init(&domain->lock, NULL);
+	domain->av_type = attr->av_type ?: FI_AV_TABLE;
+	domain->mr_mode = attr->mr_mode == FI_MR_BASIC ?
+				  FI_MR_VIRT_ADDR | FI_MR_PROV_KEY :
+				  attr->mr_mode;
+	text_copy(domain->name, sizeof(domain->name), attr->name);
+	fabric->users++;
+	*out = &domain->fid;
+	return 0;
+}

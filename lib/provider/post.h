@@ -1,0 +1,107 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The steps that every data transfer call shares. They are inlined, so that
+ * each call compiles to little more than filling in a struct shim_msg.
+ */
+#ifndef SHIM_PROVIDER_POST_H
+#define SHIM_PROVIDER_POST_H
+
+#include "mr.h"
+
+/* Flags that promise what libshim does not. Other unknown ones are hints. */
+#define REFUSED_FLAGS                                                     \
+	(FI_FENCE | FI_TRIGGER | FI_MATCH_COMPLETE | FI_COMMIT_COMPLETE | \
+	 FI_MULTICAST)
+
+/* Ours: the operation makes no completion even where all others do. */
+#define SILENT (1ULL << 60)
+#define INJECT_FLAGS (FI_INJECT | SILENT)
+
+/* An operation as libfabric gives it. */
+struct post {
+	const struct iovec *iov;
+	void **descs;
+	size_t count;
+	fi_addr_t addr;
+	void *context;
+	uint64_t data;
+	uint64_t flags;
+};
+
+/* The same for a call that takes one buffer. */
+#define POST_ONE(buf, len, desc, ...)                                 \
+	((struct post){ .iov = &(struct iovec){ (void *)(buf), len }, \
+			.descs = desc,                                \
+			.count = 1,                                   \
+			__VA_ARGS__ })
+
+/* The same for a struct fi_msg, fi_msg_tagged or fi_msg_rma. */
+#define POST_MSG(msg, given_flags)                                     \
+	((struct post){ (msg)->msg_iov, (msg)->desc, (msg)->iov_count, \
+			(msg)->addr, (msg)->context, (msg)->data,      \
+			(given_flags) & ~SILENT })
+
+static inline uint64_t tx_flags(struct fid_ep *fid)
+{
+	return view_of(fid)->op_flags[TX];
+}
+
+static inline uint64_t rx_flags(struct fid_ep *fid)
+{
+	return view_of(fid)->op_flags[RX];
+}
+
+/* Says why post_prepare() cannot go on. */
+int post_refuse(const struct ep *ep, uint64_t flags, size_t count);
+/* Gives the error of a call that libshim did not accept. */
+int post_failure(struct ep *ep, int err);
+
+/*
+ * Fills in all of @msg that does not depend on the kind of operation. @room
+ * has SHIM_IOV_MAX elements.
+ */
+static __always_inline int post_prepare(const struct ep *ep,
+					enum direction direction,
+					const struct post *post,
+					struct shim_msg *msg,
+					struct iovec *room)
+{
+	const uint64_t flags = post->flags | ep->forced_flags[direction];
+	const bool from_any = direction == RX &&
+			      (post->addr == FI_ADDR_UNSPEC ||
+			       !(ep->caps & FI_DIRECTED_RECV));
+
+	*msg = (struct shim_msg){
+		.struct_size = sizeof(*msg),
+		.flags = flags & FI_COMPLETION && !(post->flags & SILENT) ?
+				 0 :
+				 SHIM_MSG_QUIET,
+		.iov = post->iov,
+		.iov_count = post->count,
+		.kind = ep->kind,
+		.peer = from_any ? SHIM_PEER_ANY :
+				   peers_id(&ep->peers, post->addr),
+		.data = post->data,
+		.user_data = post->context,
+	};
+	if (unlikely((from_any ? !ep->enabled : !msg->peer) ||
+		     post->flags & REFUSED_FLAGS || post->count > SHIM_IOV_MAX))
+		return post_refuse(ep, post->flags, post->count);
+	if (unlikely(ep->domain->mapped_mrs) && post->descs && post->iov)
+		return mr_translate(msg, post->descs, room);
+	return 0;
+}
+
+/* The flags that sends and writes share. */
+static inline uint32_t post_source_flags(uint64_t flags)
+{
+	return (flags & FI_REMOTE_CQ_DATA ? SHIM_MSG_DATA : 0) |
+	       (flags & FI_INJECT ? SHIM_MSG_INJECT : 0);
+}
+
+static inline int post_result(struct ep *ep, int err)
+{
+	return likely(!err) ? 0 : post_failure(ep, err);
+}
+
+#endif
