@@ -1,0 +1,217 @@
+// SPDX-License-Identifier: GPL-2.0
+/* A completion, also of a cancel, hands the buffer back without the peer. */
+#include "fixture.h"
+
+#define CANARY 0xc5
+#define STAGES 9
+
+struct exchange {
+	struct rig *rig;
+	struct node *sender;
+	struct node *receiver;
+	enum carriage carriage;
+	size_t len;
+	uint8_t *out;
+	uint8_t *in;
+};
+
+/* Posts both ends, and has them take @stage steps in turn. */
+static struct exchange start(FIXTURE_DATA(pair) * self, enum carriage carriage,
+			     int stage)
+{
+	const struct exchange x = {
+		.rig = self->rig,
+		.sender = self->a,
+		.receiver = self->b,
+		.carriage = carriage,
+		.len = carriage_size(carriage),
+		.out = node_buffer(self->a, carriage, stage),
+		.in = malloc(carriage_size(carriage)),
+	};
+
+	MUST(!shim_tsend(self->a->ep, self->to_b, x.out, x.len, stage, x.out));
+	MUST(!shim_trecv(self->b->ep, self->to_a, x.in, x.len, stage, 0, x.in));
+	for (int i = 0; i < stage; i++)
+		node_step(i % 2 ? self->a : self->b);
+	return x;
+}
+
+/* Cancels while the other end is stopped, and gives the completion's error. */
+static int cancel_alone(struct rig *rig, struct node *node, struct node *other,
+			void *user_data)
+{
+	const int err = shim_cancel(node->ep, user_data);
+	int error;
+
+	MUST(!err || err == -ENOENT);
+	other->paused = true;
+	error = rig_await_promptly(rig, node, user_data).error;
+	other->paused = false;
+	MUST(!error || (error == ECANCELED && !err));
+	return error;
+}
+
+/* Ends an operation that the other end's cancel may have left waiting. */
+static int finish(struct rig *rig, struct node *node, struct node *other,
+		  void *user_data)
+{
+	int error;
+
+	/* Once this has come, so has all that the other end sent before it. */
+	rig_connect(rig, other, node);
+	rig_connect(rig, node, other);
+	shim_cancel(node->ep, user_data);
+	error = rig_await(rig, node, user_data).error;
+	MUST(!error || error == ECANCELED);
+	return error;
+}
+
+static void discard_leftovers(struct node *node)
+{
+	struct shim_claim *claim;
+
+	while (!shim_peek(node->ep, MSG(NULL, 0, .flags = SHIM_MSG_TAGGED, .ignore = UINT64_MAX),
+			  NULL, &claim))
+		MUST(!shim_claim_discard(node->ep, claim));
+}
+
+PAIR_TEST(a_cancelled_send_is_never_delivered_changed)
+{
+	int cancelled = 0;
+
+	for_each_carriage(carriage) {
+		for (int stage = 0; stage < STAGES; stage++) {
+			struct exchange x = start(self, carriage, stage);
+
+			cancelled += !!cancel_alone(x.rig, x.sender, x.receiver, x.out);
+			memset(x.out, CANARY, x.len);
+			node_buffer_free(x.sender, carriage, x.out);
+			if (!finish(x.rig, x.receiver, x.sender, x.in))
+				EXPECT_TRUE(pattern_holds(x.in, x.len, stage));
+			free(x.in);
+			discard_leftovers(x.receiver);
+		}
+	}
+	EXPECT_GE(cancelled, 4);
+}
+
+PAIR_TEST(a_cancelled_receive_is_never_written_again)
+{
+	int cancelled = 0;
+
+	for_each_carriage(carriage) {
+		for (int stage = 0; stage < STAGES; stage++) {
+			struct exchange x = start(self, carriage, stage);
+
+			if (cancel_alone(x.rig, x.receiver, x.sender, x.in))
+				cancelled++;
+			else
+				EXPECT_TRUE(pattern_holds(x.in, x.len, stage));
+			memset(x.in, CANARY, x.len);
+			finish(x.rig, x.sender, x.receiver, x.out);
+			EXPECT_TRUE(all_bytes_are(x.in, x.len, CANARY));
+			free(x.in);
+			node_buffer_free(x.sender, carriage, x.out);
+			discard_leftovers(x.receiver);
+		}
+	}
+	EXPECT_GE(cancelled, 6);
+}
+
+PAIR_TEST(other_transfers_survive_a_cancel_and_its_late_bytes)
+{
+	struct exchange doomed, spared;
+
+	rig_connect(self->rig, self->a, self->b);
+	doomed = start(self, RENDEZVOUS, 1);
+	spared = start(self, RENDEZVOUS, 0);
+	self->a->paused = true;
+	rig_settle(self->rig);
+
+	EXPECT_EQ(ECANCELED, cancel_alone(self->rig, self->b, self->a, doomed.in));
+	memset(doomed.in, CANARY, doomed.len);
+	EXPECT_EQ(0, rig_await(self->rig, self->b, spared.in).error);
+	EXPECT_EQ(0, rig_await(self->rig, self->a, spared.out).error);
+	EXPECT_TRUE(pattern_holds(spared.in, spared.len, 0));
+	rig_await(self->rig, self->a, doomed.out);
+	EXPECT_TRUE(all_bytes_are(doomed.in, doomed.len, CANARY));
+	free(doomed.in);
+	free(doomed.out);
+	free(spared.in);
+	free(spared.out);
+}
+
+static int start_rma(struct node *node, enum shim_op op, const struct shim_msg *msg,
+		     uint64_t key)
+{
+	static const struct shim_atomic fetch = { .struct_size = sizeof(fetch),
+						  .type = SHIM_TYPE_UINT8,
+						  .count = 1000 };
+
+	if (op == SHIM_OP_ATOMIC)
+		return shim_atomic(node->ep, msg, key, 0, &fetch);
+	return (op == SHIM_OP_READ ? shim_read : shim_write)(node->ep, msg, key, 0);
+}
+
+static void cancel_rma(FIXTURE_DATA(pair) * self, enum shim_op op,
+		       enum carriage carriage, int stage)
+{
+	const size_t len = carriage_size(carriage);
+	uint8_t *local = node_buffer(self->a, carriage, 1);
+	uint8_t *remote = node_buffer(self->b, carriage, 2);
+	struct shim_region *region;
+
+	MUST(!shim_region_open(self->b->ep, remote, len, NULL, &region));
+	MUST(!start_rma(self->a, op, MSG(local, len, .peer = self->to_b),
+			shim_region_key(region)));
+	for (int i = 0; i < stage; i++)
+		node_step(i % 2 ? self->a : self->b);
+
+	if (!cancel_alone(self->rig, self->a, self->b, NULL))
+		MUST(!memcmp(local, remote, len));
+	node_buffer_free(self->a, carriage, local);
+	rig_connect(self->rig, self->a, self->b);
+	MUST(!shim_region_close(region));
+	node_buffer_free(self->b, carriage, remote);
+}
+
+PAIR_TEST(remote_operations_cancel_at_every_stage)
+{
+	for (int stage = 0; stage < STAGES; stage++) {
+		cancel_rma(self, SHIM_OP_ATOMIC, ONE_FRAME, stage);
+		cancel_rma(self, SHIM_OP_READ, RENDEZVOUS, stage);
+		for_each_carriage(carriage)
+			cancel_rma(self, SHIM_OP_WRITE, carriage, stage);
+	}
+	EXPECT_GE(node_counter(self->a, SHIM_OP_ATOMIC, true) +
+			  node_counter(self->a, SHIM_OP_FETCH, true), 1);
+	EXPECT_GE(node_counter(self->a, SHIM_OP_READ, true), 2);
+	EXPECT_GE(node_counter(self->a, SHIM_OP_WRITE, true), 4);
+}
+
+PAIR_TEST(a_send_behind_a_full_link_cancels_and_its_neighbours_arrive)
+{
+	static uint32_t numbers[60000];
+	const uint32_t count = rig_emulated() ? 2000 : ARRAY_SIZE(numbers);
+	uint32_t in[64];
+
+	rig_connect(self->rig, self->a, self->b);
+	for (uint32_t i = 0; i < count; i++)
+		numbers[i] = i;
+	for (uint32_t i = 0; i < count - ARRAY_SIZE(in); i++)
+		ASSERT_EQ(0, shim_sendmsg(self->a->ep,
+					  MSG(&numbers[i], sizeof(in), .peer = self->to_b,
+					      .flags = SHIM_MSG_QUIET, .user_data = &numbers[i])));
+	EXPECT_EQ(ECANCELED, cancel_alone(self->rig, self->a, self->b,
+					  &numbers[count - ARRAY_SIZE(in) - 2]));
+
+	for (uint32_t i = 0; i < count - ARRAY_SIZE(in); i++) {
+		if (i == count - ARRAY_SIZE(in) - 2)
+			continue;
+		ASSERT_EQ(0, shim_recv(self->b->ep, self->to_a, in, sizeof(in), in));
+		ASSERT_EQ(0, rig_await(self->rig, self->b, in).error);
+		ASSERT_EQ(i, in[0]);
+	}
+}
+
+TEST_HARNESS_MAIN
