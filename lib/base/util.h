@@ -12,7 +12,6 @@
 
 #define __aligned(n) __attribute__((__aligned__(n)))
 #define __cold __attribute__((__cold__))
-#define __printf(text, args) __attribute__((__format__(printf, text, args)))
 #define __hidden __attribute__((__visibility__("hidden")))
 #define __noinline __attribute__((__noinline__))
 #define fallthrough __attribute__((__fallthrough__))
@@ -21,7 +20,13 @@
 #define MIB ((size_t)1 << 20)
 #define CACHE_LINE 64
 
+/* The selftests' harness has these two as well. */
+#ifndef __printf
+#define __printf(text, args) __attribute__((__format__(printf, text, args)))
+#endif
+#ifndef ARRAY_SIZE
 #define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
+#endif
 
 #define container_of(ptr, type, member) \
 	((type *)(void *)((char *)(ptr)-offsetof(type, member)))

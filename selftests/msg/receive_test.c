@@ -146,7 +146,7 @@ PAIR_TEST(a_message_that_does_not_fit_goes_to_the_next_multi_receive)
 							   .user_data = in[i])));
 	for (int i = 0; i < 2; i++) {
 		send_quietly(self, out, sizeof(out));
-		EXPECT_EQ(in[i], rig_await(self->rig, self->b, in[i]).buf);
+		EXPECT_EQ(&in[i][0], rig_await(self->rig, self->b, in[i]).buf);
 	}
 	EXPECT_EQ(SHIM_OP_MULTI_RECV, rig_await(self->rig, self->b, in[0]).op);
 	ASSERT_EQ(0, shim_cancel(self->b->ep, in[1]));
