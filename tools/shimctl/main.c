@@ -5,13 +5,20 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "../bench/bench.h"
 #include "command.h"
 #include "report.h"
 #include "signals.h"
 
+static const struct command bench_command = {
+	.name = "bench",
+	.summary = "measure speed on this machine",
+	.main = bench_main,
+};
+
 static const struct command *const commands[] = {
-	&info_command, &share_command, &get_command,
-	&recv_command, &send_command,  &ls_command,
+	&info_command, &share_command, &get_command,   &recv_command,
+	&send_command, &ls_command,    &bench_command,
 };
 
 static void print_help(FILE *out)

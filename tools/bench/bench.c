@@ -1,0 +1,227 @@
+// SPDX-License-Identifier: MIT
+/* shimctl bench: what is measured, and the rounds that measure it in turn. */
+#include "bench.h"
+
+#include <getopt.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#include "figure.h"
+
+#define EXIT_USAGE 2
+#define DEFAULT_ROUNDS 9
+#define SAMPLE_SECONDS 0.03
+/* The powers of two from 1 byte to BUFFER_SIZE. */
+#define SWEEP_SIZES 27
+
+#define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
+
+/* clang-format off */
+#define FIGURE(name, text, measure, run, base, ...) \
+	{ .key = name, .title = text, .unit = measure, .loop = run, \
+	  .versus = base, .work = { __VA_ARGS__ } }
+
+/* A bare loop runs right before the figure that is compared with it. */
+static struct figure standard[] = {
+	FIGURE("bare_hop", "bare cache-line hop", UNIT_ONE_WAY_NS,
+	       bare_hop, NULL, .size = 8),
+	FIGURE("latency_8", "latency, 8 B", UNIT_ONE_WAY_NS,
+	       library_ping_pong, "bare_hop", .size = 8),
+	FIGURE("latency_4k", "latency, 4 KiB", UNIT_ONE_WAY_NS,
+	       library_ping_pong, NULL, .size = 4 * KIB),
+	FIGURE("rate_8", "message rate, 8 B", UNIT_MILLION_PER_S,
+	       library_stream, NULL, .size = 8, .window = 64),
+	FIGURE("fresh_64k", "fresh 64 KiB", UNIT_GB_PER_S,
+	       library_stream, NULL, .size = 64 * KIB, .window = 16, .fresh = true),
+	FIGURE("bare_readv_1m", "bare process_vm_readv, fresh 1 MiB", UNIT_GB_PER_S,
+	       bare_readv, NULL, .size = MIB, .window = 4, .fresh = true),
+	FIGURE("fresh_1m", "fresh 1 MiB", UNIT_GB_PER_S,
+	       library_stream, "bare_readv_1m", .size = MIB, .window = 4, .fresh = true),
+	FIGURE("hot_1m", "unchanged 1 MiB", UNIT_GB_PER_S,
+	       library_stream, NULL, .size = MIB, .window = 4),
+	FIGURE("fresh_16m", "fresh 16 MiB", UNIT_GB_PER_S,
+	       library_stream, NULL, .size = 16 * MIB, .window = 4, .fresh = true),
+	FIGURE("bare_mapped_1m", "bare copy from a mapping, fresh 1 MiB", UNIT_GB_PER_S,
+	       bare_mapped_copy, NULL, .size = MIB, .window = 4, .fresh = true),
+	FIGURE("visible_1m", "peer-visible, fresh 1 MiB", UNIT_GB_PER_S,
+	       library_stream, "bare_mapped_1m", .size = MIB, .window = 4, .fresh = true,
+	       .visible = true),
+	FIGURE("bare_import", "bare pidfd_getfd, mmap and munmap", UNIT_NS,
+	       bare_import, NULL, .size = 4 * KIB),
+	FIGURE("cached_import", "cached import and release", UNIT_NS,
+	       library_cached_import, "bare_import", .size = 4 * KIB),
+};
+
+/* clang-format on */
+
+static const char usage[] =
+	"Usage: shimctl bench [--sweep] [--rounds N] [--json]\n";
+
+static const char help[] =
+	"\n"
+	"Measures libshim between two pinned processes, in turn with bare loops that\n"
+	"show what this machine can do. \"Fresh\" messages are rewritten by the sender\n"
+	"and read by the receiver, in malloc'ed memory unless it says otherwise.\n"
+	"SHIM_PATH chooses the path, and taskset the CPUs. Use an idle machine.\n"
+	"\n"
+	"Options:\n"
+	"  --sweep      latency and bandwidth at each size from 1 byte to 64 MiB\n"
+	"  --rounds N   take the median of N rounds, 1 to 99; the default is 9\n"
+	"  --json       print JSON\n"
+	"  -h, --help   print this help\n";
+
+static void plan_sweep(struct run *run)
+{
+	static struct figure sweep[2 * SWEEP_SIZES];
+
+	for (size_t i = 0; i < ARRAY_SIZE(sweep); i++) {
+		const size_t size = (size_t)1 << i % SWEEP_SIZES;
+		const bool stream = i >= SWEEP_SIZES;
+		const char *name = stream ? "fresh" : "latency";
+		struct figure *figure = &sweep[i];
+		size_t window = 4 * MIB / size ?: 1;
+
+		*figure = (struct figure){
+			.unit = stream ? UNIT_GB_PER_S : UNIT_ONE_WAY_NS,
+			.loop = stream ? library_stream : library_ping_pong,
+			.work.size = size,
+			.work.window = window < WINDOW_MAX ? window :
+							     WINDOW_MAX,
+			.work.fresh = stream,
+		};
+		snprintf(figure->key, sizeof(figure->key), "%s_%zu", name,
+			 size);
+		snprintf(figure->title, sizeof(figure->title), "%s, %zu B",
+			 name, size);
+	}
+	run->figures = sweep;
+	run->count = ARRAY_SIZE(sweep);
+}
+
+static double now(void)
+{
+	struct timespec time;
+
+	clock_gettime(CLOCK_MONOTONIC, &time);
+	return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
+}
+
+/* Both processes get the parent's time, and its failure. */
+static double time_turns(struct pair *pair, struct figure *figure,
+			 uint64_t turns)
+{
+	double seconds = now();
+	const char *failure = figure->loop(pair, &figure->work, turns);
+
+	seconds = now() - seconds;
+	snprintf(figure->failure, sizeof(figure->failure), "%s", failure ?: "");
+	pair_agree(pair, true, &seconds, sizeof(seconds));
+	pair_agree(pair, true, figure->failure, sizeof(figure->failure));
+	return seconds;
+}
+
+static void calibrate(struct pair *pair, struct figure *figure)
+{
+	/* The first turn connects and faults pages in. */
+	time_turns(pair, figure, 1);
+	figure->turns = 1;
+	while (!*figure->failure &&
+	       time_turns(pair, figure, figure->turns) < SAMPLE_SECONDS)
+		figure->turns *= 2;
+}
+
+static double sample(struct pair *pair, struct figure *figure)
+{
+	const struct workload *work = &figure->work;
+	double turn;
+
+	/* The loop before this one has left the caches in another state. */
+	time_turns(pair, figure, figure->turns / 2 ?: 1);
+	turn = time_turns(pair, figure, figure->turns) / (double)figure->turns;
+
+	switch (figure->unit) {
+	case UNIT_ONE_WAY_NS:
+		return turn / 2 * 1e9;
+	case UNIT_NS:
+		return turn * 1e9;
+	case UNIT_MILLION_PER_S:
+		return work->window / turn / 1e6;
+	default:
+		return (double)(work->window * work->size) / turn / 1e9;
+	}
+}
+
+static void measure(struct run *run)
+{
+	struct shim_peer_info info = { .struct_size = sizeof(info) };
+	struct pair pair;
+
+	pair_start(&pair);
+	for (size_t i = 0; i < run->count; i++)
+		calibrate(&pair, &run->figures[i]);
+	for (unsigned int round = 0; round < run->rounds; round++)
+		for (struct figure *figure = run->figures;
+		     figure < run->figures + run->count; figure++)
+			if (!*figure->failure)
+				figure->samples[round] = sample(&pair, figure);
+
+	must(shim_peer_query(pair.ep, pair.peer, &info), "ask for the path");
+	run->path = shim_path_name(info.path);
+	memcpy(run->cpus, pair.cpus, sizeof(run->cpus));
+	pair_finish(&pair);
+}
+
+static int refuse(const char *cause)
+{
+	fprintf(stderr, "shimctl: bench: %s\n%s", cause, usage);
+	return EXIT_USAGE;
+}
+
+static bool parse_rounds(const char *text, unsigned int *rounds)
+{
+	char *end;
+	long value = strtol(text, &end, 10);
+
+	*rounds = value;
+	return !*end && value >= 1 && value <= ROUNDS_MAX;
+}
+
+int bench_main(int argc, char **argv)
+{
+	static const struct option options[] = {
+		{ "sweep", no_argument, NULL, 's' },
+		{ "rounds", required_argument, NULL, 'r' },
+		{ "json", no_argument, NULL, 'j' },
+		{ "help", no_argument, NULL, 'h' },
+		{},
+	};
+	struct run run = { .figures = standard,
+			   .count = ARRAY_SIZE(standard),
+			   .rounds = DEFAULT_ROUNDS };
+	void (*print)(const struct run *run) = print_table;
+	int option;
+
+	while ((option = getopt_long(argc, argv, ":h", options, NULL)) != -1) {
+		if (option == 'h') {
+			printf("%s%s", usage, help);
+			return EXIT_SUCCESS;
+		}
+		if (option == '?')
+			return refuse("unknown option");
+		if (option == 's')
+			plan_sweep(&run);
+		else if (option == 'j')
+			print = print_json;
+		else if (option == ':' || !parse_rounds(optarg, &run.rounds))
+			return refuse(
+				"--rounds takes a whole number from 1 to 99");
+	}
+	if (optind < argc)
+		return refuse("it takes no operand");
+
+	measure(&run);
+	print(&run);
+	return EXIT_SUCCESS;
+}
