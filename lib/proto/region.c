@@ -116,7 +116,7 @@ int shim_region_close(struct shim_region *region)
 	hash_remove(&proto->regions, &region->by_key);
 	list_for_each_safe(pos, &region->transfers)
 		transfer_end(container_of(pos, struct transfer, by_region),
-			     -ENOKEY);
+			     fail(ENOKEY, "the region was closed"));
 	/* Those that are left wait for a device copy, not for the peer. */
 	while (!list_empty(&region->transfers))
 		if (!transfers_step(proto))
@@ -132,12 +132,13 @@ int region_enter(struct transfer *t, uint64_t len, uint32_t access)
 	struct iovec iov;
 
 	if (!region)
-		return -ENOKEY;
+		return fail(ENOKEY, "the peer named a key that no region has");
 	if (access & ~region->access)
-		return -EACCES;
+		return fail(EACCES,
+			    "the region does not allow what the peer asked");
 	if (offset < region->first_offset ||
 	    !range_fits(offset - region->first_offset, len, region->len))
-		return -ERANGE;
+		return fail(ERANGE, "the peer named bytes outside the region");
 
 	iov.iov_base = len ? region->addr + (offset - region->first_offset) :
 			     region->addr;

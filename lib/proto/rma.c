@@ -197,7 +197,7 @@ static int accept_atomic(struct transfer *t)
 		return result;
 	if (t->extra_len != shape.arrays * shape.len ||
 	    (t->want && t->want != shape.len))
-		return -EPROTO;
+		return fail(EPROTO, "the peer sent a malformed atomic");
 	access |= request->atomic_op == SHIM_ATOMIC_READ ? SHIM_ACCESS_READ :
 							   SHIM_ACCESS_WRITE;
 	result = region_enter(t, shape.len, access);

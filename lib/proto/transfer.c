@@ -112,12 +112,20 @@ void transfer_control(struct transfer *t, enum frame_type type, uint64_t arg1,
 	channel_control(t->channel, &frame);
 }
 
+/* A completion has only an errno, so the peer's reason gets the text. */
+static void explain(struct transfer *t, int err)
+{
+	if (err < 0 && err != -ECANCELED && t->channel)
+		channel_explain(t->channel, "transfer");
+}
+
 /* Returns whether the device still has some of the transfer's memory. */
 static bool copies_in_flight(struct transfer *t)
 {
 	int result = copy_poll(&t->copy);
 
 	for (struct chunk *chunk; result != STEP_WAIT;) {
+		explain(t, result);
 		t->error = t->error ?: result;
 		chunk = chunk_first(t);
 		if (!chunk)
@@ -174,6 +182,7 @@ void transfer_end(struct transfer *t, int err)
 {
 	if (t->ending)
 		return;
+	explain(t, err);
 	t->owes_end |= err < 0;
 	end(t, err);
 }
@@ -210,6 +219,9 @@ int transfer_on_end(struct channel *channel, const struct frame *frame)
 	if (error > ERRNO_MAX || (!error && !t->type->source &&
 				  (!t->awaits_end || t->moved != t->want)))
 		return fail(EPROTO, "the peer ended a transfer out of turn");
+	if (error)
+		explain(t, fail((int)error, "it failed at the peer: %s",
+				error_name((int)error)));
 	transfer_end_silently(t, -(int)error);
 	return 0;
 }

@@ -70,7 +70,9 @@ static void discard_leftovers(struct node *node)
 {
 	struct shim_claim *claim;
 
-	while (!shim_peek(node->ep, MSG(NULL, 0, .flags = SHIM_MSG_TAGGED, .ignore = UINT64_MAX),
+	while (!shim_peek(node->ep,
+			  MSG(NULL, 0, .flags = SHIM_MSG_TAGGED,
+			      .ignore = UINT64_MAX),
 			  NULL, &claim))
 		MUST(!shim_claim_discard(node->ep, claim));
 }
@@ -79,11 +81,13 @@ PAIR_TEST(a_cancelled_send_is_never_delivered_changed)
 {
 	int cancelled = 0;
 
-	for_each_carriage(carriage) {
+	for_each_carriage(carriage)
+	{
 		for (int stage = 0; stage < STAGES; stage++) {
 			struct exchange x = start(self, carriage, stage);
 
-			cancelled += !!cancel_alone(x.rig, x.sender, x.receiver, x.out);
+			cancelled += !!cancel_alone(x.rig, x.sender, x.receiver,
+						    x.out);
 			memset(x.out, CANARY, x.len);
 			node_buffer_free(x.sender, carriage, x.out);
 			if (!finish(x.rig, x.receiver, x.sender, x.in))
@@ -99,7 +103,8 @@ PAIR_TEST(a_cancelled_receive_is_never_written_again)
 {
 	int cancelled = 0;
 
-	for_each_carriage(carriage) {
+	for_each_carriage(carriage)
+	{
 		for (int stage = 0; stage < STAGES; stage++) {
 			struct exchange x = start(self, carriage, stage);
 
@@ -128,7 +133,8 @@ PAIR_TEST(other_transfers_survive_a_cancel_and_its_late_bytes)
 	self->a->paused = true;
 	rig_settle(self->rig);
 
-	EXPECT_EQ(ECANCELED, cancel_alone(self->rig, self->b, self->a, doomed.in));
+	EXPECT_EQ(ECANCELED,
+		  cancel_alone(self->rig, self->b, self->a, doomed.in));
 	memset(doomed.in, CANARY, doomed.len);
 	EXPECT_EQ(0, rig_await(self->rig, self->b, spared.in).error);
 	EXPECT_EQ(0, rig_await(self->rig, self->a, spared.out).error);
@@ -141,8 +147,8 @@ PAIR_TEST(other_transfers_survive_a_cancel_and_its_late_bytes)
 	free(spared.out);
 }
 
-static int start_rma(struct node *node, enum shim_op op, const struct shim_msg *msg,
-		     uint64_t key)
+static int start_rma(struct node *node, enum shim_op op,
+		     const struct shim_msg *msg, uint64_t key)
 {
 	static const struct shim_atomic fetch = { .struct_size = sizeof(fetch),
 						  .type = SHIM_TYPE_UINT8,
@@ -150,7 +156,8 @@ static int start_rma(struct node *node, enum shim_op op, const struct shim_msg *
 
 	if (op == SHIM_OP_ATOMIC)
 		return shim_atomic(node->ep, msg, key, 0, &fetch);
-	return (op == SHIM_OP_READ ? shim_read : shim_write)(node->ep, msg, key, 0);
+	return (op == SHIM_OP_READ ? shim_read : shim_write)(node->ep, msg, key,
+							     0);
 }
 
 static void cancel_rma(FIXTURE_DATA(pair) * self, enum shim_op op,
@@ -184,7 +191,8 @@ PAIR_TEST(remote_operations_cancel_at_every_stage)
 			cancel_rma(self, SHIM_OP_WRITE, carriage, stage);
 	}
 	EXPECT_GE(node_counter(self->a, SHIM_OP_ATOMIC, true) +
-			  node_counter(self->a, SHIM_OP_FETCH, true), 1);
+			  node_counter(self->a, SHIM_OP_FETCH, true),
+		  1);
 	EXPECT_GE(node_counter(self->a, SHIM_OP_READ, true), 2);
 	EXPECT_GE(node_counter(self->a, SHIM_OP_WRITE, true), 4);
 }
@@ -200,15 +208,19 @@ PAIR_TEST(a_send_behind_a_full_link_cancels_and_its_neighbours_arrive)
 		numbers[i] = i;
 	for (uint32_t i = 0; i < count - ARRAY_SIZE(in); i++)
 		ASSERT_EQ(0, shim_sendmsg(self->a->ep,
-					  MSG(&numbers[i], sizeof(in), .peer = self->to_b,
-					      .flags = SHIM_MSG_QUIET, .user_data = &numbers[i])));
-	EXPECT_EQ(ECANCELED, cancel_alone(self->rig, self->a, self->b,
-					  &numbers[count - ARRAY_SIZE(in) - 2]));
+					  MSG(&numbers[i], sizeof(in),
+					      .peer = self->to_b,
+					      .flags = SHIM_MSG_QUIET,
+					      .user_data = &numbers[i])));
+	EXPECT_EQ(ECANCELED,
+		  cancel_alone(self->rig, self->a, self->b,
+			       &numbers[count - ARRAY_SIZE(in) - 2]));
 
 	for (uint32_t i = 0; i < count - ARRAY_SIZE(in); i++) {
 		if (i == count - ARRAY_SIZE(in) - 2)
 			continue;
-		ASSERT_EQ(0, shim_recv(self->b->ep, self->to_a, in, sizeof(in), in));
+		ASSERT_EQ(0, shim_recv(self->b->ep, self->to_a, in, sizeof(in),
+				       in));
 		ASSERT_EQ(0, rig_await(self->rig, self->b, in).error);
 		ASSERT_EQ(i, in[0]);
 	}

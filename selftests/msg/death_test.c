@@ -21,8 +21,9 @@ static void run_victim(int sock, void *arg)
 	uint8_t *buf = node_buffer(node, victim->carriage, 9);
 	const size_t len = carriage_size(victim->carriage);
 
-	MUST(!(victim->sends ? shim_tsend(node->ep, parent, buf, len, 1, NULL) :
-			       shim_trecv(node->ep, parent, buf, len, 1, 0, NULL)));
+	MUST(!(victim->sends ?
+		       shim_tsend(node->ep, parent, buf, len, 1, NULL) :
+		       shim_trecv(node->ep, parent, buf, len, 1, 0, NULL)));
 	for (test_notify(sock); test_await(sock); test_notify(sock))
 		node_step(node);
 }
@@ -39,8 +40,9 @@ static bool kill_at(FIXTURE_DATA(pair) * self, enum carriage carriage,
 	struct shim_completion done;
 
 	MUST(test_await(child.sock));
-	MUST(!(victim_sends ? shim_trecv(self->b->ep, peer, buf, len, 1, 0, buf) :
-			      shim_tsend(self->b->ep, peer, buf, len, 1, buf)));
+	MUST(!(victim_sends ?
+		       shim_trecv(self->b->ep, peer, buf, len, 1, 0, buf) :
+		       shim_tsend(self->b->ep, peer, buf, len, 1, buf)));
 	MUST(!shim_trecv(self->b->ep, peer, NULL, 0, 2, 0, &child));
 	for (int i = 0; i < stage; i++) {
 		test_notify(child.sock);
@@ -64,9 +66,12 @@ PAIR_TEST(a_peer_killed_at_any_step_fails_only_its_own_operations)
 	struct node *third = rig_add(self->rig, OPTS());
 	int failures = 0;
 
-	ASSERT_EQ(0, shim_trecv(self->b->ep, SHIM_PEER_ANY, NULL, 0, 3, 0, self));
-	for_each_carriage(carriage) {
-		for (int stage = 0; stage < STAGES; stage += rig_emulated() ? 3 : 1) {
+	ASSERT_EQ(0,
+		  shim_trecv(self->b->ep, SHIM_PEER_ANY, NULL, 0, 3, 0, self));
+	for_each_carriage(carriage)
+	{
+		for (int stage = 0; stage < STAGES;
+		     stage += rig_emulated() ? 3 : 1) {
 			failures += kill_at(self, carriage, true, stage);
 			failures += kill_at(self, carriage, false, stage);
 			rig_connect(self->rig, self->a, self->b);
@@ -88,7 +93,8 @@ static void send_and_vanish(int sock, void *arg)
 	const shim_peer_t parent = child_join(victim->rig, sock);
 	struct node *node = victim->rig->nodes;
 
-	MUST(!shim_send(node->ep, parent, node_buffer(node, victim->carriage, 8),
+	MUST(!shim_send(node->ep, parent,
+			node_buffer(node, victim->carriage, 8),
 			carriage_size(victim->carriage), NULL));
 	MUST(!rig_await(victim->rig, node, NULL).error);
 	_exit(0);
@@ -96,16 +102,19 @@ static void send_and_vanish(int sock, void *arg)
 
 PAIR_TEST(a_sender_may_exit_as_soon_as_its_send_completes)
 {
-	for_each_carriage(carriage) {
+	for_each_carriage(carriage)
+	{
 		struct victim victim = { self->rig, carriage, true };
-		struct test_child child = test_child_start(send_and_vanish, &victim);
+		struct test_child child = test_child_start(send_and_vanish,
+							   &victim);
 		const shim_peer_t peer = rig_adopt(self->b, &child);
 		const size_t len = carriage_size(carriage);
 		uint8_t *in = malloc(len);
 
 		/* A small message is received only after its sender is gone. */
 		if (carriage < RENDEZVOUS)
-			RIG_STEP_UNTIL(self->rig, node_peer(self->b, peer).error);
+			RIG_STEP_UNTIL(self->rig,
+				       node_peer(self->b, peer).error);
 		ASSERT_EQ(0, shim_recv(self->b->ep, peer, in, len, in));
 		EXPECT_EQ(0, rig_await(self->rig, self->b, in).error);
 		EXPECT_TRUE(pattern_holds(in, len, 8));
@@ -140,7 +149,8 @@ PAIR_TEST(a_sleeper_learns_of_a_death_that_a_forked_child_outlives)
 	ASSERT_TRUE(test_await(child.sock));
 	ASSERT_EQ(0, kill(child.pid, SIGKILL));
 
-	ASSERT_EQ(1, shim_wait(self->b->ep, &done, 1, rig_emulated() ? 5000 : 1000));
+	ASSERT_EQ(1, shim_wait(self->b->ep, &done, 1,
+			       rig_emulated() ? 5000 : 1000));
 	EXPECT_EQ(ECONNRESET, done.error);
 	EXPECT_EQ(128 + SIGKILL, test_child_wait(&child));
 }
@@ -165,7 +175,8 @@ static void bounce(struct node *node, shim_peer_t peer, bool serves)
 	/* Now and then a message too large for the link, to wait for room. */
 	static char buf[2 * MIB];
 
-	MUST(!epoll_ctl(epoll, EPOLL_CTL_ADD, shim_endpoint_fd(node->ep), &event));
+	MUST(!epoll_ctl(epoll, EPOLL_CTL_ADD, shim_endpoint_fd(node->ep),
+			&event));
 	for (int step = 0; step < rounds; step++) {
 		const size_t len = step % 997 ? 8 : sizeof(buf);
 

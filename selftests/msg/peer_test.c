@@ -21,15 +21,18 @@ static void close_endpoint(struct node *node)
 PAIR_TEST(a_sender_not_yet_added_is_matched_once_it_is)
 {
 	struct node *stranger = rig_add_stranger(self->rig, OPTS());
-	const struct shim_address address = *shim_endpoint_address(stranger->ep);
+	const struct shim_address address =
+		*shim_endpoint_address(stranger->ep);
 	struct shim_envelope envelope;
 	shim_peer_t peer;
 	char in[3];
 
-	ASSERT_EQ(0, shim_send(stranger->ep, add(stranger, self->b), "hi", 3, NULL));
+	ASSERT_EQ(0, shim_send(stranger->ep, add(stranger, self->b), "hi", 3,
+			       NULL));
 	EXPECT_EQ(0, rig_await(self->rig, stranger, NULL).error);
 	close_endpoint(stranger);
-	RIG_STEP_UNTIL(self->rig, !shim_peek(self->b->ep, MSG(NULL, 0), &envelope, NULL));
+	RIG_STEP_UNTIL(self->rig,
+		       !shim_peek(self->b->ep, MSG(NULL, 0), &envelope, NULL));
 	RIG_STEP_UNTIL(self->rig, node_peer(self->b, envelope.peer).error);
 
 	ASSERT_EQ(0, shim_peer_add(self->b->ep, &address, &peer));
@@ -37,7 +40,8 @@ PAIR_TEST(a_sender_not_yet_added_is_matched_once_it_is)
 	ASSERT_EQ(0, shim_recv(self->b->ep, peer, in, sizeof(in), in));
 	EXPECT_EQ(0, rig_await(self->rig, self->b, in).error);
 	EXPECT_STREQ("hi", in);
-	EXPECT_EQ(-ECONNRESET, shim_recv(self->b->ep, peer, in, sizeof(in), in));
+	EXPECT_EQ(-ECONNRESET,
+		  shim_recv(self->b->ep, peer, in, sizeof(in), in));
 }
 
 PAIR_TEST(a_sender_that_was_never_added_can_be_answered)
@@ -63,7 +67,8 @@ static void call_each_other(uint32_t paths, unsigned int schedule)
 	struct node *nodes[] = { rig_add(&rig, OPTS()), rig_add(&rig, OPTS()) };
 
 	for (int i = 0; i < 2; i++) {
-		MUST(!shim_send(nodes[i]->ep, rig_id(&rig, nodes[i], nodes[!i]), NULL, 0, NULL));
+		MUST(!shim_send(nodes[i]->ep, rig_id(&rig, nodes[i], nodes[!i]),
+				NULL, 0, NULL));
 		MUST(!shim_recv(nodes[i]->ep, SHIM_PEER_ANY, NULL, 0, &rig));
 	}
 	for (int step = 0; step < 6; step++, schedule /= 2)
@@ -77,7 +82,8 @@ static void call_each_other(uint32_t paths, unsigned int schedule)
 
 PAIR_TEST(both_may_connect_at_once_in_any_order)
 {
-	for (unsigned int schedule = 0; schedule < 64; schedule += rig_emulated() ? 7 : 1)
+	for (unsigned int schedule = 0; schedule < 64;
+	     schedule += rig_emulated() ? 7 : 1)
 		call_each_other(variant->path, schedule);
 }
 
@@ -112,7 +118,8 @@ PAIR_TEST(a_peer_that_is_gone_fails_its_send)
 PAIR_TEST(a_silent_peer_times_out_and_can_be_added_again)
 {
 	const int timeout = rig_emulated() ? 3000 : 300;
-	struct node *hasty = rig_add(self->rig, OPTS(.connect_timeout_ms = timeout));
+	struct node *hasty = rig_add(self->rig,
+				     OPTS(.connect_timeout_ms = timeout));
 	const shim_peer_t peer = rig_id(self->rig, hasty, self->b);
 	const uint64_t start = rig_now_ms();
 	struct shim_completion done;
@@ -169,7 +176,8 @@ PAIR_TEST(releasing_a_peer_keeps_its_connection)
 
 PAIR_TEST(a_lost_peer_is_reported_once_if_asked)
 {
-	struct node *watcher = rig_add(self->rig, OPTS(.flags = SHIM_ENDPOINT_PEER_EVENTS));
+	struct node *watcher =
+		rig_add(self->rig, OPTS(.flags = SHIM_ENDPOINT_PEER_EVENTS));
 	struct shim_completion event;
 
 	rig_connect(self->rig, self->a, watcher);
@@ -199,8 +207,10 @@ PAIR_TEST(a_shutdown_in_mid_receive_completes_it_once)
 	EXPECT_EQ(ECANCELED, rig_await(self->rig, self->b, in).error);
 	EXPECT_EQ(ECANCELED, rig_await(self->rig, self->b, NULL).error);
 	free(in);
-	EXPECT_EQ(-ESHUTDOWN, shim_recv(self->b->ep, SHIM_PEER_ANY, NULL, 0, NULL));
-	EXPECT_EQ(-ESHUTDOWN, shim_send(self->b->ep, self->to_a, NULL, 0, NULL));
+	EXPECT_EQ(-ESHUTDOWN,
+		  shim_recv(self->b->ep, SHIM_PEER_ANY, NULL, 0, NULL));
+	EXPECT_EQ(-ESHUTDOWN,
+		  shim_send(self->b->ep, self->to_a, NULL, 0, NULL));
 	/* A network may have taken all of the bytes already. */
 	rig_await_promptly(self->rig, self->a, out);
 	free(out);
@@ -227,7 +237,8 @@ PAIR_TEST(an_endpoint_closes_at_every_stage)
 		node_buffer_free(node, RENDEZVOUS + steps % 2, out);
 	}
 	free(in);
-	RIG_STEP_UNTIL(self->rig, shim_peek(self->b->ep, MSG(NULL, 0), NULL, NULL) == -ENOMSG);
+	RIG_STEP_UNTIL(self->rig, shim_peek(self->b->ep, MSG(NULL, 0), NULL,
+					    NULL) == -ENOMSG);
 }
 
 PAIR_TEST(a_forked_child_gets_errors_and_does_not_disturb_its_parent)
@@ -249,7 +260,8 @@ PAIR_TEST(a_forked_child_gets_errors_and_does_not_disturb_its_parent)
 
 PAIR_TEST(bad_options_and_addresses_are_refused)
 {
-	struct shim_endpoint_opts opts = { .struct_size = sizeof(opts), .flags = 1u << 31 };
+	struct shim_endpoint_opts opts = { .struct_size = sizeof(opts),
+					   .flags = 1u << 31 };
 	struct shim_address address = {};
 	struct shim_endpoint *ep;
 	shim_peer_t peer;
@@ -264,7 +276,8 @@ PAIR_TEST(bad_options_and_addresses_are_refused)
 	EXPECT_EQ(-EINVAL, shim_peer_add(self->a->ep, &address, &peer));
 	address = *shim_endpoint_address(self->b->ep);
 	address.bytes[0] = 2;
-	EXPECT_EQ(-EPROTONOSUPPORT, shim_peer_add(self->a->ep, &address, &peer));
+	EXPECT_EQ(-EPROTONOSUPPORT,
+		  shim_peer_add(self->a->ep, &address, &peer));
 	EXPECT_NE(NULL, strstr(shim_last_error(), "format 2"));
 }
 

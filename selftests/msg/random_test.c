@@ -64,10 +64,13 @@ static void reference_match(struct model *model, struct op *op)
 
 static size_t pick_len(struct model *model)
 {
-	static const unsigned int most[] = { 9, 9, 9, 40, 300, 300, 9000, 70000 };
+	static const unsigned int most[] = {
+		9, 9, 9, 40, 300, 300, 9000, 70000
+	};
 
-	return pick(model, pick(model, 40) ? most[pick(model, ARRAY_SIZE(most))] :
-					     400000);
+	return pick(model, pick(model, 40) ?
+				   most[pick(model, ARRAY_SIZE(most))] :
+				   400000);
 }
 
 static struct op *new_op(struct model *model, bool is_send, int sender)
@@ -105,8 +108,9 @@ static struct shim_msg describe(struct op *op, const struct iovec *iov,
 
 static shim_peer_t sender_id(const struct model *model, int sender)
 {
-	return sender < 0 ? SHIM_PEER_ANY :
-			    rig_id(model->rig, model->sink, model->senders[sender]);
+	return sender < 0 ?
+		       SHIM_PEER_ANY :
+		       rig_id(model->rig, model->sink, model->senders[sender]);
 }
 
 /* The marker shows that the sink has matched or queued the whole burst. */
@@ -125,7 +129,8 @@ static void send_burst(struct model *model, unsigned int count)
 		MUST(!shim_sendmsg(node->ep, &msg));
 	}
 	MUST(!shim_tsend(node->ep, sink, NULL, 0, MARKER, model));
-	MUST(!shim_trecv(model->sink->ep, SHIM_PEER_ANY, NULL, 0, MARKER, 0, model));
+	MUST(!shim_trecv(model->sink->ep, SHIM_PEER_ANY, NULL, 0, MARKER, 0,
+			 model));
 	MUST(!rig_await(model->rig, node, model).error);
 	MUST(!rig_await(model->rig, model->sink, model).error);
 }
@@ -133,9 +138,11 @@ static void send_burst(struct model *model, unsigned int count)
 static void receive_burst(struct model *model, unsigned int count)
 {
 	while (count--) {
-		struct op *op = new_op(model, false, (int)pick(model, SENDERS + 1) - 1);
+		struct op *op = new_op(model, false,
+				       (int)pick(model, SENDERS + 1) - 1);
 		const struct iovec iov = { op->buf, op->len };
-		const struct shim_msg msg = describe(op, &iov, sender_id(model, op->sender));
+		const struct shim_msg msg =
+			describe(op, &iov, sender_id(model, op->sender));
 
 		MUST(!shim_recvmsg(model->sink->ep, &msg));
 	}
@@ -172,7 +179,8 @@ static void check_completions(struct model *model)
 		struct node *node = &model->rig->nodes[i];
 
 		while (node->done_count) {
-			const struct shim_completion *done = &node->done[--node->done_count];
+			const struct shim_completion *done =
+				&node->done[--node->done_count];
 			struct op *op = done->user_data;
 
 			MUST(!op->completed);
@@ -227,7 +235,8 @@ PAIR_TEST(matching_agrees_with_the_reference)
 	model->sink = rig_add(self->rig, OPTS(.paths = paths[0] | paths[1],
 					      .unexpected_bytes = MIB));
 	for (int i = 0; i < SENDERS; i++)
-		model->senders[i] = rig_add(self->rig, OPTS(.paths = paths[i % 2]));
+		model->senders[i] = rig_add(self->rig,
+					    OPTS(.paths = paths[i % 2]));
 
 	while (model->count + 100 < total) {
 		/* Each queue in turn grows deep. */
@@ -236,12 +245,14 @@ PAIR_TEST(matching_agrees_with_the_reference)
 		send_burst(model, pick(model, sends_lead ? 50 : 10));
 		receive_burst(model, pick(model, sends_lead ? 10 : 50));
 		if (model->count)
-			cancel_if_waiting(model, &model->ops[pick(model, model->count)]);
+			cancel_if_waiting(
+				model, &model->ops[pick(model, model->count)]);
 		check_completions(model);
 	}
 	wind_up(model);
 	for (int i = 0; i < SENDERS; i++)
-		EXPECT_EQ(paths[i % 2], node_peer(model->sink, sender_id(model, i)).path);
+		EXPECT_EQ(paths[i % 2],
+			  node_peer(model->sink, sender_id(model, i)).path);
 	free(model);
 }
 

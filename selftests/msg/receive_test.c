@@ -10,7 +10,8 @@ static struct shim_claim *claim_tag(FIXTURE_DATA(pair) * self, uint64_t tag)
 {
 	struct shim_claim *claim;
 
-	RIG_STEP_UNTIL(self->rig, !shim_peek(self->b->ep, TAGGED(tag), NULL, &claim));
+	RIG_STEP_UNTIL(self->rig,
+		       !shim_peek(self->b->ep, TAGGED(tag), NULL, &claim));
 	return claim;
 }
 
@@ -18,7 +19,8 @@ PAIR_TEST(tagged_and_untagged_never_match_each_other)
 {
 	char plain = 0, tagged = 0;
 
-	ASSERT_EQ(0, shim_trecv(self->b->ep, SHIM_PEER_ANY, &tagged, 1, 0, UINT64_MAX, &tagged));
+	ASSERT_EQ(0, shim_trecv(self->b->ep, SHIM_PEER_ANY, &tagged, 1, 0,
+				UINT64_MAX, &tagged));
 	ASSERT_EQ(0, shim_send(self->a->ep, self->to_b, "p", 1, NULL));
 	ASSERT_EQ(0, shim_tsend(self->a->ep, self->to_b, "t", 1, 0, NULL));
 	rig_await(self->rig, self->b, &tagged);
@@ -32,22 +34,29 @@ PAIR_TEST(tagged_and_untagged_never_match_each_other)
 
 PAIR_TEST(a_claimed_message_goes_to_its_claim_alone)
 {
-	for_each_carriage(carriage) {
+	for_each_carriage(carriage)
+	{
 		const size_t len = carriage_size(carriage);
-		uint8_t *out = node_buffer(self->a, carriage, 2), *in = malloc(len);
+		uint8_t *out = node_buffer(self->a, carriage, 2),
+			*in = malloc(len);
 		struct shim_completion got;
 		struct shim_envelope seen;
 		struct shim_claim *claim;
 
-		EXPECT_EQ(-ENOMSG, shim_peek(self->b->ep, TAGGED(7), &seen, NULL));
-		ASSERT_EQ(0, shim_tsend(self->a->ep, self->to_b, out, len, 7, out));
-		RIG_STEP_UNTIL(self->rig, !shim_peek(self->b->ep, TAGGED(7), &seen, NULL));
+		EXPECT_EQ(-ENOMSG,
+			  shim_peek(self->b->ep, TAGGED(7), &seen, NULL));
+		ASSERT_EQ(0, shim_tsend(self->a->ep, self->to_b, out, len, 7,
+					out));
+		RIG_STEP_UNTIL(self->rig,
+			       !shim_peek(self->b->ep, TAGGED(7), &seen, NULL));
 		EXPECT_EQ(len, seen.len);
 		EXPECT_EQ(self->to_a, seen.peer);
 
 		claim = claim_tag(self, 7);
-		EXPECT_EQ(-ENOMSG, shim_peek(self->b->ep, TAGGED(7), &seen, NULL));
-		ASSERT_EQ(0, shim_claim_recv(self->b->ep, claim, MSG(in, len, .user_data = in)));
+		EXPECT_EQ(-ENOMSG,
+			  shim_peek(self->b->ep, TAGGED(7), &seen, NULL));
+		ASSERT_EQ(0, shim_claim_recv(self->b->ep, claim,
+					     MSG(in, len, .user_data = in)));
 		got = rig_await(self->rig, self->b, in);
 		EXPECT_EQ(7, got.tag);
 		EXPECT_EQ(SHIM_MSG_TAGGED, got.flags);
@@ -60,14 +69,17 @@ PAIR_TEST(a_claimed_message_goes_to_its_claim_alone)
 
 PAIR_TEST(a_discarded_message_completes_its_send)
 {
-	for_each_carriage(carriage) {
+	for_each_carriage(carriage)
+	{
 		uint8_t *out = node_buffer(self->a, carriage, 2);
 
 		ASSERT_EQ(0, shim_tsend(self->a->ep, self->to_b, out,
 					carriage_size(carriage), 7, out));
-		ASSERT_EQ(0, shim_claim_discard(self->b->ep, claim_tag(self, 7)));
+		ASSERT_EQ(0,
+			  shim_claim_discard(self->b->ep, claim_tag(self, 7)));
 		EXPECT_EQ(0, rig_await(self->rig, self->a, out).error);
-		EXPECT_EQ(-ENOMSG, shim_peek(self->b->ep, TAGGED(7), NULL, NULL));
+		EXPECT_EQ(-ENOMSG,
+			  shim_peek(self->b->ep, TAGGED(7), NULL, NULL));
 		node_buffer_free(self->a, carriage, out);
 	}
 }
@@ -89,16 +101,18 @@ PAIR_TEST(a_claim_whose_send_was_cancelled_fails_its_receive)
 	/* Closing frees a claim that is left, and a message that nobody wanted. */
 	for (uint64_t tag = 8; tag <= 9; tag++)
 		ASSERT_EQ(0, shim_sendmsg(self->a->ep,
-					  MSG(buf, 999, .peer = self->to_b, .tag = 17 - tag,
-					      .flags = SHIM_MSG_TAGGED | SHIM_MSG_QUIET)));
+					  MSG(buf, 999, .peer = self->to_b,
+					      .tag = 17 - tag,
+					      .flags = SHIM_MSG_TAGGED |
+						       SHIM_MSG_QUIET)));
 	claim_tag(self, 8);
 	free(buf);
 }
 
 static void send_quietly(FIXTURE_DATA(pair) * self, void *buf, size_t len)
 {
-	MUST(!shim_sendmsg(self->a->ep,
-			   MSG(buf, len, .peer = self->to_b, .flags = SHIM_MSG_QUIET)));
+	MUST(!shim_sendmsg(self->a->ep, MSG(buf, len, .peer = self->to_b,
+					    .flags = SHIM_MSG_QUIET)));
 }
 
 PAIR_TEST(a_multi_receive_packs_messages_until_too_little_is_left)
@@ -116,8 +130,10 @@ PAIR_TEST(a_multi_receive_packs_messages_until_too_little_is_left)
 		if (i != 1)
 			continue;
 		rig_settle(self->rig);
-		ASSERT_EQ(0, shim_recvmsg(self->b->ep, MSG(in, size, .flags = SHIM_MSG_MULTI,
-							   .min_free = 16, .user_data = in)));
+		ASSERT_EQ(0,
+			  shim_recvmsg(self->b->ep,
+				       MSG(in, size, .flags = SHIM_MSG_MULTI,
+					   .min_free = 16, .user_data = in)));
 	}
 	for (int i = 0; i < 4; i++) {
 		done = rig_await(self->rig, self->b, in);
@@ -130,9 +146,11 @@ PAIR_TEST(a_multi_receive_packs_messages_until_too_little_is_left)
 	EXPECT_EQ(SHIM_OP_MULTI_RECV, done.op);
 	EXPECT_EQ(size - 15, done.len);
 
-	ASSERT_EQ(0, shim_recv(self->b->ep, SHIM_PEER_ANY, last, sizeof(last), last));
+	ASSERT_EQ(0, shim_recv(self->b->ep, SHIM_PEER_ANY, last, sizeof(last),
+			       last));
 	EXPECT_EQ(3, rig_await(self->rig, self->b, last).len);
-	RIG_STEP_UNTIL(self->rig, node_counter(self->a, SHIM_OP_SEND, false) == 5);
+	RIG_STEP_UNTIL(self->rig,
+		       node_counter(self->a, SHIM_OP_SEND, false) == 5);
 	free(out);
 	free(in);
 }
@@ -142,8 +160,10 @@ PAIR_TEST(a_message_that_does_not_fit_goes_to_the_next_multi_receive)
 	uint8_t out[48] = {}, in[2][64];
 
 	for (int i = 0; i < 2; i++)
-		ASSERT_EQ(0, shim_recvmsg(self->b->ep, MSG(in[i], 64, .flags = SHIM_MSG_MULTI,
-							   .user_data = in[i])));
+		ASSERT_EQ(0,
+			  shim_recvmsg(self->b->ep,
+				       MSG(in[i], 64, .flags = SHIM_MSG_MULTI,
+					   .user_data = in[i])));
 	for (int i = 0; i < 2; i++) {
 		send_quietly(self, out, sizeof(out));
 		EXPECT_EQ(&in[i][0], rig_await(self->rig, self->b, in[i]).buf);
@@ -161,9 +181,11 @@ PAIR_TEST(cancelling_a_multi_receive_cancels_the_message_in_it)
 	ASSERT_EQ(0, shim_send(self->a->ep, self->to_b, out, len, out));
 	rig_settle(self->rig);
 	self->a->paused = true;
-	ASSERT_EQ(0, shim_recvmsg(self->b->ep, MSG(in, len, .flags = SHIM_MSG_MULTI)));
+	ASSERT_EQ(0, shim_recvmsg(self->b->ep,
+				  MSG(in, len, .flags = SHIM_MSG_MULTI)));
 	ASSERT_EQ(0, shim_cancel(self->b->ep, NULL));
-	EXPECT_EQ(ECANCELED, rig_await_promptly(self->rig, self->b, NULL).error);
+	EXPECT_EQ(ECANCELED,
+		  rig_await_promptly(self->rig, self->b, NULL).error);
 	EXPECT_EQ(SHIM_OP_MULTI_RECV, rig_await(self->rig, self->b, NULL).op);
 	free(in);
 	self->a->paused = false;
@@ -184,12 +206,16 @@ static void flood(struct rig *rig, struct node *from, struct node *to,
 {
 	for (uint64_t i = 0; i < count; i++) {
 		const struct shim_msg *msg =
-			MSG(&i, sizeof(i), .peer = rig_id(rig, from, to), .tag = i,
-			    .flags = SHIM_MSG_TAGGED | SHIM_MSG_INJECT | SHIM_MSG_QUIET);
+			MSG(&i, sizeof(i), .peer = rig_id(rig, from, to),
+			    .tag = i,
+			    .flags = SHIM_MSG_TAGGED | SHIM_MSG_INJECT |
+				     SHIM_MSG_QUIET);
 		int err = shim_sendmsg(from->ep, msg);
 
 		if (err == -EAGAIN)
-			RIG_STEP_UNTIL(rig, (err = shim_sendmsg(from->ep, msg)) != -EAGAIN);
+			RIG_STEP_UNTIL(rig,
+				       (err = shim_sendmsg(from->ep, msg)) !=
+					       -EAGAIN);
 		MUST(!err);
 	}
 }
@@ -199,7 +225,8 @@ static void receive_number(struct rig *rig, struct node *node, shim_peer_t peer,
 {
 	uint64_t word;
 
-	MUST(!shim_trecv(node->ep, peer, &word, sizeof(word), number, 0, &word));
+	MUST(!shim_trecv(node->ep, peer, &word, sizeof(word), number, 0,
+			 &word));
 	MUST(!rig_await(rig, node, &word).error && word == number);
 }
 
@@ -222,14 +249,16 @@ PAIR_TEST(a_million_unexpected_words_take_under_100_mib)
 		TH_LOG("%zu bytes for each message", used / count);
 	EXPECT_LT(used, 100 * MIB / 1000000 * count + (count < 1000000) * MIB);
 	for (uint64_t i = count - 2; i--;)
-		receive_number(self->rig, self->b, i % 2 ? self->to_a : SHIM_PEER_ANY, i);
+		receive_number(self->rig, self->b,
+			       i % 2 ? self->to_a : SHIM_PEER_ANY, i);
 }
 
 #define SENDERS 4
 #define BUDGET (2 * MIB)
 #define BULKY 200
 
-static uint64_t eager_bytes(struct rig *rig, struct node *at, struct node **senders)
+static uint64_t eager_bytes(struct rig *rig, struct node *at,
+			    struct node **senders)
 {
 	uint64_t total = 0;
 
@@ -258,17 +287,23 @@ PAIR_TEST(a_flood_stays_within_the_budget_and_loses_nothing)
 		flood(rig, senders[s], sink, count);
 		for (int i = 0; i < BULKY; i++) {
 			ASSERT_EQ(0, shim_sendmsg(senders[s]->ep,
-						  MSG(out, bulky_size(i), .flags = SHIM_MSG_QUIET,
-						      .peer = rig_id(rig, senders[s], sink))));
+						  MSG(out, bulky_size(i),
+						      .flags = SHIM_MSG_QUIET,
+						      .peer = rig_id(rig,
+								     senders[s],
+								     sink))));
 			rig_step(rig);
 		}
 	}
 	rig_settle(rig);
-	EXPECT_LE(eager_bytes(rig, sink, senders) - SENDERS * count * sizeof(count),
+	EXPECT_LE(eager_bytes(rig, sink, senders) -
+			  SENDERS * count * sizeof(count),
 		  BUDGET + 64 * KIB * SENDERS);
 
-	ASSERT_EQ(0, shim_recv(sink->ep, rig_id(rig, sink, self->a), in, MIB, in));
-	ASSERT_EQ(0, shim_send(self->a->ep, rig_id(rig, self->a, sink), out, MIB, out));
+	ASSERT_EQ(0,
+		  shim_recv(sink->ep, rig_id(rig, sink, self->a), in, MIB, in));
+	ASSERT_EQ(0, shim_send(self->a->ep, rig_id(rig, self->a, sink), out,
+			       MIB, out));
 	EXPECT_EQ(MIB, rig_await(rig, sink, in).len);
 	EXPECT_EQ(0, rig_await(rig, self->a, out).error);
 
@@ -280,7 +315,8 @@ PAIR_TEST(a_flood_stays_within_the_budget_and_loses_nothing)
 			ASSERT_EQ(bulky_size(i), rig_await(rig, sink, in).len);
 			ASSERT_TRUE(pattern_holds(in, bulky_size(i), 6));
 		}
-		RIG_STEP_UNTIL(rig, node_counter(senders[s], SHIM_OP_SEND, false) == count + BULKY);
+		RIG_STEP_UNTIL(rig, node_counter(senders[s], SHIM_OP_SEND,
+						 false) == count + BULKY);
 		senders[s]->paused = true;
 		for (uint64_t i = 0; i < count; i++)
 			receive_number(rig, sink, peer, i);

@@ -90,7 +90,8 @@ void node_step(struct node *node)
 						  sizeof(*node->done));
 			MUST(node->done);
 		}
-		count = shim_poll(node->ep, node->done + node->done_count, BATCH);
+		count = shim_poll(node->ep, node->done + node->done_count,
+				  BATCH);
 		MUST(count >= 0);
 		node->done_count += count;
 	} while (count == BATCH);

@@ -34,7 +34,13 @@ struct rig {
 };
 
 /* How a message travels. The last is direct only where memory is shared. */
-enum carriage { ONE_FRAME, EAGER_STREAM, RENDEZVOUS, VISIBLE, CARRIAGES };
+enum carriage {
+	ONE_FRAME,
+	EAGER_STREAM,
+	RENDEZVOUS,
+	VISIBLE,
+	CARRIAGES
+};
 
 /* Opens a node that knows, and is known to, all the others. */
 struct node *rig_add(struct rig *rig, struct shim_endpoint_opts opts);
@@ -54,7 +60,8 @@ void rig_step(struct rig *rig);
 void rig_settle(struct rig *rig);
 
 /* Takes the oldest completion with this user data, if there is one. */
-bool node_take(struct node *node, void *user_data, struct shim_completion *done);
+bool node_take(struct node *node, void *user_data,
+	       struct shim_completion *done);
 /* Steps until there is. The second is for what must take under a second. */
 struct shim_completion rig_await(struct rig *rig, struct node *node,
 				 void *user_data);
@@ -62,10 +69,10 @@ struct shim_completion rig_await_promptly(struct rig *rig, struct node *node,
 					  void *user_data);
 
 /* Ends the test if @condition is not met after a generous time of steps. */
-#define RIG_STEP_UNTIL(rig, condition)                            \
-	for (uint64_t until = rig_deadline(); !(condition);) {    \
-		MUST(rig_now_ms() < until);                       \
-		rig_step(rig);                                    \
+#define RIG_STEP_UNTIL(rig, condition)                         \
+	for (uint64_t until = rig_deadline(); !(condition);) { \
+		MUST(rig_now_ms() < until);                    \
+		rig_step(rig);                                 \
 	}
 
 uint64_t rig_now_ms(void);
@@ -87,10 +94,10 @@ bool pattern_holds(const void *buf, size_t len, uint32_t seed);
 bool all_bytes_are(const void *buf, size_t len, uint8_t value);
 
 /* An operation on one buffer, as a temporary that lasts to the block's end. */
-#define MSG(buffer, length, ...)                                             \
-	(&(struct shim_msg){ .struct_size = sizeof(struct shim_msg),         \
-			     .iov = &(struct iovec){ (buffer), (length) },   \
-			     .iov_count = 1,                                 \
+#define MSG(buffer, length, ...)                                           \
+	(&(struct shim_msg){ .struct_size = sizeof(struct shim_msg),       \
+			     .iov = &(struct iovec){ (buffer), (length) }, \
+			     .iov_count = 1,                               \
 			     __VA_ARGS__ })
 
 #define OPTS(...) ((struct shim_endpoint_opts){ __VA_ARGS__ })

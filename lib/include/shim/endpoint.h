@@ -156,7 +156,8 @@ enum shim_peer_state {
  * @error: for a lost peer, the positive errno that its operations get
  * @sent: payload bytes, by enum shim_protocol
  * @received: likewise
- * @reason: why the peer was lost, or why a faster way was passed over
+ * @reason: why the peer was lost, a transfer failed, or a faster way was
+ *	passed over, whichever was last
  */
 struct shim_peer_info {
 	uint32_t struct_size;

@@ -100,7 +100,7 @@ struct shim_msg {
  * @op: enum shim_op
  * @error: 0 or a positive errno. EMSGSIZE: the message was longer than the
  *	buffer, which holds its start. ECANCELED: cancelled at either end. For
- *	a lost peer, shim_peer_query() has the cause.
+ *	any other, shim_peer_query() has the cause.
  * @flags: the operation's SHIM_MSG_*; for a receive, SHIM_MSG_DATA is the
  *	sender's
  * @len: bytes moved; 0 on any error but EMSGSIZE
