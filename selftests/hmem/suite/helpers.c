@@ -65,7 +65,9 @@ void meet(void)
 
 int scaled(int count)
 {
-	return getenv("HMEM_SHIM_KO") ? count / 100 : count;
+	if (!getenv("HMEM_SHIM_KO") || variant->kind == SHIM_MEM_DMABUF)
+		return count;
+	return count / 50;
 }
 
 /* Works with a full table too. */

@@ -6,7 +6,7 @@
 
 #include "hmem/suite/suite.h"
 
-#define CASE_SECONDS 120
+#define CASE_SECONDS 300
 #define SKIPPED 4
 
 static const struct variant known[] = {
@@ -217,7 +217,7 @@ int suite_main(bool fake, int argc, char **argv)
 	use_fakes = fake;
 	setvbuf(stdout, NULL, _IOLBF, 0);
 	puts("TAP version 13");
-	/* Loading this once, not in every case, halves the time in a guest. */
+	/* This is slow to load in a guest, so do it once and not in each case. */
 	if (fake)
 		dlopen("libze_validation_layer.so.1", RTLD_NOW);
 	find_variants();

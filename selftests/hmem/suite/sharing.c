@@ -40,15 +40,14 @@ static struct shim_import *accept_offer(struct shim_handle *handle)
 	return imp;
 }
 
-/* Yama may forbid pidfd_getfd(), and the module carries only files that it knows. */
+/* Yama may forbid pidfd_getfd(), and the module carries no VMM descriptor. */
 static bool route_works(uint32_t route)
 {
 	struct shim_support support = { .struct_size = sizeof(support) };
 
 	OK(shim_route_support(ctx, route, &support));
-	return !support.error && !(route == SHIM_ROUTE_MODULE &&
-				   (variant->kind == SHIM_MEM_CUDA ||
-				    variant->kind == SHIM_MEM_ROCR));
+	return !support.error &&
+	       !(route == SHIM_ROUTE_MODULE && variant->flags & SHIM_MEM_VMM);
 }
 
 static void only_the_exported_bytes_change(void)
