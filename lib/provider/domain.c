@@ -103,9 +103,7 @@ int domain_open(struct fid_fabric *fid, struct fi_info *info,
 	domain->locks = attr->threading != FI_THREAD_DOMAIN;
 	pthread_mutex_init(&domain->lock, NULL);
 	domain->av_type = attr->av_type ?: FI_AV_TABLE;
-	domain->mr_mode = attr->mr_mode == FI_MR_BASIC ?
-				  FI_MR_VIRT_ADDR | FI_MR_PROV_KEY :
-				  attr->mr_mode;
+	domain->mr_mode = attr->mr_mode;
 	text_copy(domain->name, sizeof(domain->name), attr->name);
 	fabric->users++;
 	*out = &domain->fid;

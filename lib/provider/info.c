@@ -9,6 +9,8 @@
 struct request {
 	uint32_t version;
 	const struct fi_info *hints;
+	/* The open domain that the hints name, or NULL. */
+	struct domain *domain;
 	const char *domain_name;
 	/* The address to listen on, if its family is set. */
 	union place source;
@@ -73,6 +75,15 @@ static void *duplicate(const union place *place)
 	return copy ? memcpy(copy, place, sizeof(*place)) : NULL;
 }
 
+/* What an open domain has settled, other hints cannot change. */
+static void describe_domain(struct domain *domain, struct fi_domain_attr *attr)
+{
+	attr->domain = &domain->fid;
+	attr->mr_mode = domain->mr_mode;
+	if (!domain->locks)
+		attr->threading = FI_THREAD_DOMAIN;
+}
+
 static struct fi_info *info_new(const struct request *request,
 				const struct iface *iface)
 {
@@ -85,8 +96,8 @@ static struct fi_info *info_new(const struct request *request,
 	attrs_fill(request->version, hints, info);
 	if (hints && hints->fabric_attr)
 		info->fabric_attr->fabric = hints->fabric_attr->fabric;
-	if (hints && hints->domain_attr)
-		info->domain_attr->domain = hints->domain_attr->domain;
+	if (request->domain)
+		describe_domain(request->domain, info->domain_attr);
 
 	place_set_port(&source, request->port);
 	info->src_addr = duplicate(&source);
@@ -151,21 +162,32 @@ static int check_settings(struct tunables *tunables)
 	return err;
 }
 
-static const char *domain_asked(const struct fi_info *hints)
+static int read_domain(struct request *request)
 {
-	const struct fi_domain_attr *attr = hints ? hints->domain_attr : NULL;
+	const struct fi_domain_attr *attr =
+		request->hints ? request->hints->domain_attr : NULL;
+	struct domain *domain;
 
-	if (attr && attr->domain && attr->domain->fid.ops == &domain_fid_ops)
-		return domain_of(attr->domain)->name;
-	return attr ? attr->name : NULL;
+	request->domain_name = attr ? attr->name : NULL;
+	if (!attr || !attr->domain)
+		return 0;
+	if (attr->domain->fid.ops != &domain_fid_ops)
+		return -FI_ENODATA;
+	domain = domain_of(attr->domain);
+	request->domain = domain;
+	request->domain_name = domain->name;
+	if ((!domain->locks && attr->threading &&
+	     attr->threading != FI_THREAD_DOMAIN) ||
+	    domain->mr_mode & ~attr->mr_mode & ~FI_MR_SCALABLE)
+		return refuse(FI_ENODATA,
+			      "the open domain has another threading or MR mode\n");
+	return 0;
 }
 
 int info_get(uint32_t version, const char *node, const char *service,
 	     uint64_t flags, const struct fi_info *hints, struct fi_info **info)
 {
-	struct request request = { .version = version,
-				   .hints = hints,
-				   .domain_name = domain_asked(hints) };
+	struct request request = { .version = version, .hints = hints };
 	const union place *source = &request.source;
 	struct tunables tunables;
 	struct iface *ifaces;
@@ -173,7 +195,7 @@ int info_get(uint32_t version, const char *node, const char *service,
 
 	*info = NULL;
 	if ((hints && !attrs_supported(version, hints)) ||
-	    check_settings(&tunables) ||
+	    read_domain(&request) || check_settings(&tunables) ||
 	    read_source(&request, node, service, flags) ||
 	    read_destination(&request, node, service, flags))
 		return -FI_ENODATA;

@@ -44,9 +44,14 @@ static int compare_keys(const void *a, const void *b)
 	       (left->fid.key < right->fid.key);
 }
 
+static bool has_mode(const struct domain *domain, int bit)
+{
+	return domain->mr_mode == FI_MR_BASIC || domain->mr_mode & bit;
+}
+
 static uint64_t first_offset(const struct mr *mr)
 {
-	return mr->domain->mr_mode & FI_MR_VIRT_ADDR ? mr->start : 0;
+	return has_mode(mr->domain, FI_MR_VIRT_ADDR) ? mr->start : 0;
 }
 
 static int open_on(struct mr *mr, struct ep *ep)
@@ -135,7 +140,7 @@ static int publish(struct mr *mr)
 
 	if (!mr->access)
 		return 0;
-	if (domain->mr_mode & FI_MR_PROV_KEY &&
+	if (has_mode(domain, FI_MR_PROV_KEY) &&
 	    getentropy(&mr->fid.key, sizeof(mr->fid.key)))
 		return -errno;
 	if (mr->fid.key == FI_KEY_NOTAVAIL)
