@@ -2,7 +2,7 @@
 /*
  * The import cache's bookkeeping. A hit moves nothing on the LRU list, since
  * its neighbours there are seldom in the CPU's cache. Instead, eviction skips
- * entries that are in use, and gives a second chance to those used again.
+ * entries that are in use, and gives a second chance to those used lately.
  */
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -31,11 +31,34 @@ void entry_doom(struct entry *entry)
 	share_doom(entry->share, &entry->doomed);
 }
 
+/* Keeps idle device imports from filling the descriptor table. */
+static void add_device_file(struct share *share, struct entry *entry)
+{
+	struct list *link = share->device_files.next;
+
+	while (share->device_file_count >= share->device_files_max &&
+	       link != &share->device_files) {
+		struct entry *old = container_of(link, struct entry, file_link);
+
+		link = link->next;
+		if (list_empty(&old->imports)) {
+			/* That may evict others too, so start again. */
+			cache_evict(old);
+			link = share->device_files.next;
+		}
+	}
+	list_add_tail(&entry->file_link, &share->device_files);
+	share->device_file_count++;
+}
+
 void cache_add(struct entry *entry)
 {
 	const struct handle_key *key = &entry->handle.key;
 	struct share *share = entry->share;
 
+	list_init(&entry->file_link);
+	if (is_device_kind(key->kind) && entry->handle.form == FORM_FILE)
+		add_device_file(share, entry);
 	entry->slot = &entry->peer->table->slots[slot_of(key->generation)];
 	hash_insert(&share->entries, &entry->node,
 		    entry_hash(key->exporter, key->generation));
@@ -55,6 +78,8 @@ void cache_evict(struct entry *entry)
 	share->idle_bytes -= entry->bytes;
 	hash_remove(&share->entries, &entry->node);
 	list_del(&entry->peer_link);
+	share->device_file_count -= !list_empty(&entry->file_link);
+	list_del(&entry->file_link);
 	entry_doom(entry);
 
 	if (!peer->busy && list_empty(&peer->idle_link))

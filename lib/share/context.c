@@ -64,6 +64,7 @@ static int share_open(struct shim_context *ctx,
 		.idle_entries_max = opts->cache_entries ?: CACHE_ENTRIES,
 		.idle_bytes_max = opts->cache_bytes ?: CACHE_BYTES,
 		.idle_peers_max = share_of_fds(16, 256),
+		.device_files_max = share_of_fds(8, CACHE_ENTRIES),
 		.lent_max = share_of_fds(4, 4096),
 		.event_fd = -1,
 		.queued_fd = -1,
@@ -75,6 +76,7 @@ static int share_open(struct shim_context *ctx,
 		share->idle_peers_max = 0;
 	}
 	list_init(&share->lru);
+	list_init(&share->device_files);
 	list_init(&share->spare_imports);
 	list_init(&share->idle_peers);
 	list_init(&share->lent);

@@ -185,7 +185,10 @@ static int copy_in_kernel(const struct transfer *transfer)
 static int copy_mapped(const struct transfer *transfer, char *start)
 {
 	struct shim_context *ctx = transfer->ctx;
-	bool bracket = transfer->imp->entry->key.kind == SHIM_MEM_DMABUF;
+	/* shim_mem_copy() brackets too, but for each call and with no timeout. */
+	bool bracket = transfer->imp->entry->key.kind == SHIM_MEM_DMABUF &&
+		       (transfer->count > 1 ||
+			transfer->deadline != NO_DEADLINE);
 	int err = 0;
 
 	if (bracket)

@@ -116,7 +116,7 @@ static inline void make_idle(struct share *share, struct entry *entry)
 	if (unlikely(!entry->cacheable || !entry_is_live(entry))) {
 		cache_evict(entry);
 	} else {
-		entry->referenced = entry->on_lru;
+		entry->referenced = true;
 		if (!entry->on_lru)
 			list_add_tail(&entry->lru_link, &share->lru);
 		entry->on_lru = true;

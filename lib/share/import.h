@@ -64,7 +64,7 @@ struct entry {
 	/* Each use is an import of its own in the module. */
 	bool counted;
 	bool on_lru;
-	/* It was used again while on the LRU list. */
+	/* It has been used since eviction last passed it. */
 	bool referenced;
 	/* The event that ended its export, or 0. */
 	uint8_t ended;
@@ -73,6 +73,8 @@ struct entry {
 
 	struct list lru_link;
 	struct list peer_link;
+	/* In the share's @device_files, or on no list. */
+	struct list file_link;
 	enum shim_route route;
 	/* The module's import or adoption, or 0. */
 	uint64_t module_id;

@@ -43,6 +43,10 @@ struct share {
 	size_t idle_entries_max;
 	uint64_t idle_bytes;
 	uint64_t idle_bytes_max;
+	/* Entries whose driver keeps a descriptor, oldest first. */
+	struct list device_files;
+	size_t device_file_count;
+	size_t device_files_max;
 	struct list spare_imports;
 	size_t spare_count;
 

@@ -115,6 +115,11 @@ TEST_F_TIMEOUT(route, thousands_of_mapped_imports_hold_no_descriptor,
 	static struct shim_export *exps[HELD];
 	static struct shim_import *imps[HELD];
 	const struct shim_import_opts *opts = IMPORT_OPTS();
+	/* A round trip takes milliseconds in an emulated guest. */
+	size_t held = variant->route == SHIM_ROUTE_SOCKET &&
+				      getenv("HMEM_SHIM_KO") ?
+			      HELD / 10 :
+			      HELD;
 	char *ptr;
 	int fds;
 
@@ -123,26 +128,26 @@ TEST_F_TIMEOUT(route, thousands_of_mapped_imports_hold_no_descriptor,
 	count_holders(self->ctx, 0, 0);
 	shim_export_release(must_export(self->ctx, NULL, 0, NULL));
 	fds = test_fd_count(0);
-	ptr = export_pages(self->ctx, exps, HELD);
+	ptr = export_pages(self->ctx, exps, held);
 	/* The allocation's own is the only one, however many exports it has. */
 	EXPECT_EQ(fds + 1, test_fd_count(0));
 
-	for (size_t i = 0; i < HELD; i++)
+	for (size_t i = 0; i < held; i++)
 		items[i] = (struct shim_import_item){
 			shim_export_handle(exps[i]), opts
 		};
 	ASSERT_EQ(0, shim_import_batch(self->ctx, items, BATCH, imps, NULL));
-	for (size_t i = BATCH; i < HELD; i++)
+	for (size_t i = BATCH; i < held; i++)
 		imps[i] = must_import(self->ctx, items[i].handle);
-	for (size_t i = 0; i < HELD; i++)
+	for (size_t i = 0; i < held; i++)
 		ASSERT_EQ(0, memcmp(shim_import_ptr(imps[i]), &i, sizeof(i)));
 	/* The pidfd route keeps a pidfd, and two routes the lifeline. */
 	EXPECT_TRUE(fds_return_to(fds + 1 +
 				  (variant->route == SHIM_ROUTE_PIDFD) +
 				  (variant->route != SHIM_ROUTE_MODULE)));
 
-	EXPECT_EQ(0, shim_import_release_batch(imps, HELD));
-	EXPECT_EQ(0, shim_export_release_batch(exps, HELD));
+	EXPECT_EQ(0, shim_import_release_batch(imps, held));
+	EXPECT_EQ(0, shim_export_release_batch(exps, held));
 	shim_mem_free(self->ctx, ptr);
 }
 

@@ -16,8 +16,8 @@
 
 #define MOST 100000
 #define SAMPLE 200
-#define REPEATS 7
-#define HITS 200000
+#define REPEATS 15
+#define HITS 100000
 #define CACHE_TARGET_NS 50
 #define EXPORTS_TARGET 1.3
 

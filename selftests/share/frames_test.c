@@ -1,7 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Real dma-bufs: recycled frames, fences, and exporters that die. */
 #include <fcntl.h>
+#include <linux/dma-buf.h>
 #include <poll.h>
+#include <stdarg.h>
+#include <sys/ioctl.h>
 #include <sys/syscall.h>
 
 #include "common/syscalls.h"
@@ -257,6 +260,44 @@ TEST_F(module, copies_wait_for_fences_on_every_route)
 		shim_export_release(exp);
 		close(fd);
 	}
+}
+
+static uint64_t brackets[16];
+static size_t bracket_count;
+
+/* Notes the library's CPU-access calls on their way to the kernel. */
+int ioctl(int fd, unsigned long request, ...)
+{
+	va_list args;
+	void *arg;
+
+	va_start(args, request);
+	arg = va_arg(args, void *);
+	va_end(args);
+	if (request == DMA_BUF_IOCTL_SYNC &&
+	    bracket_count < ARRAY_SIZE(brackets))
+		brackets[bracket_count++] = ((struct dma_buf_sync *)arg)->flags;
+	return (int)syscall(SYS_ioctl, fd, request, arg);
+}
+
+TEST_F(module, copies_bracket_cpu_access_in_their_direction)
+{
+	void *ptr = alloc_filled(self->ours, SHIM_MEM_DMABUF, PAGE, 1);
+	struct shim_export *exp = must_export(self->ours, ptr, PAGE, NULL);
+	struct shim_import *imp = must_import(self->theirs,
+					      shim_export_handle(exp));
+	char byte;
+
+	EXPECT_EQ(0, shim_import_read(imp, 0, &byte, 1));
+	EXPECT_EQ(0, shim_import_write(imp, 1, &byte, 1));
+	ASSERT_EQ(4, bracket_count);
+	EXPECT_EQ(DMA_BUF_SYNC_START | DMA_BUF_SYNC_READ, brackets[0]);
+	EXPECT_EQ(DMA_BUF_SYNC_END | DMA_BUF_SYNC_READ, brackets[1]);
+	EXPECT_EQ(DMA_BUF_SYNC_START | DMA_BUF_SYNC_WRITE, brackets[2]);
+	EXPECT_EQ(DMA_BUF_SYNC_END | DMA_BUF_SYNC_WRITE, brackets[3]);
+	shim_import_release(imp);
+	shim_export_release(exp);
+	shim_mem_free(self->ours, ptr);
 }
 
 TEST_F(module, a_sync_file_crosses_every_route_and_fences_another_buffer)

@@ -169,7 +169,8 @@ struct shim_import_opts {
  * @route: the SHIM_ROUTE_* that carried it
  * @len: bytes exported
  * @fd_offset: where they start in @fd
- * @fd: with SHIM_IMPORT_FD, the file, which the import owns; otherwise -1
+ * @fd: with SHIM_IMPORT_FD, the file, which the import owns and a forked child
+ *	does not inherit; otherwise -1
  * @metadata_len: bytes at @metadata
  * @metadata: the exporter's, valid as long as the import
  * @export_flags: the guarantees among the exporter's SHIM_EXPORT_*
