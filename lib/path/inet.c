@@ -6,6 +6,7 @@
 #include <linux/tcp.h>
 #include <poll.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 
@@ -381,9 +382,17 @@ int inet_receive(int sock, void *record, size_t size, size_t *have)
 	return !*have;
 }
 
+static bool has_unread_bytes(int sock)
+{
+	int count = 0;
+
+	return !ioctl(sock, FIONREAD, &count) && count;
+}
+
 /*
  * A live host is never silent for long, whatever its process does: it
  * acknowledges our bytes or, if its window is shut, sends its own keepalives.
+ * Only our own shut window can hold those up, behind bytes that it has for us.
  */
 int inet_check_pulse(int sock, struct inet_pulse *pulse, uint64_t now)
 {
@@ -396,6 +405,10 @@ int inet_check_pulse(int sock, struct inet_pulse *pulse, uint64_t now)
 	    (!info.tcpi_unacked && !info.tcpi_notsent_bytes)) {
 		pulse->heard_at = 0;
 		return 0;
+	}
+	if (has_unread_bytes(sock)) {
+		pulse->heard_at = 0;
+		return 1;
 	}
 	if (!pulse->heard_at || pulse->segments != info.tcpi_segs_in) {
 		pulse->segments = info.tcpi_segs_in;

@@ -103,9 +103,11 @@ static inline int read_frames(struct tcp_link *link)
 
 	if (len <= 0)
 		return read_failure(link, len);
-	if (kept)
+	if (kept) {
 		memcpy(fresh - kept, rx->partial, kept);
-	rx->partial_len = 0;
+		rx->partial_len = 0;
+		tcp_note_use(link);
+	}
 	return parse(link, fresh - kept, kept + len) ?: 1;
 }
 
