@@ -1,0 +1,43 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* A peer played by the test, on a plain loopback socket. */
+#ifndef SELFTESTS_NET_RAW_H
+#define SELFTESTS_NET_RAW_H
+
+#include "net/node.h"
+#include "path/handshake.h"
+
+struct raw {
+	int sock;
+	/* The endpoint under test, which makes progress while this waits. */
+	struct node *node;
+	struct path_host host;
+	struct link link;
+	struct handshake shake;
+	/* What a true peer would say next. */
+	struct greeting next;
+};
+
+struct address address_of(const struct shim_address *bytes);
+struct shim_address bytes_of(const struct address *address);
+
+/* Returns a listening socket, and points @address at it. */
+int raw_listen(struct address *address);
+int raw_dial_address(const struct address *address);
+int raw_dial(const struct node *node);
+bool raw_readable(int sock);
+
+/* Starts to play a caller of @node, or the listener at @address. */
+void raw_call(struct raw *raw, struct node *node);
+void raw_answer(struct raw *raw, struct node *node, int listener,
+		const struct address *address);
+void raw_say(struct raw *raw);
+/* Reads and checks a greeting, and prepares the next. */
+void raw_hear(struct raw *raw);
+/* Calls, and goes through the whole handshake. */
+void raw_join(struct raw *raw, struct node *node);
+
+void raw_read(struct raw *raw, void *bytes, size_t len);
+/* Waits until the endpoint has hung up, and closes the socket. */
+void raw_await_end(struct raw *raw);
+
+#endif

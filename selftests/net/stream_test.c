@@ -1,0 +1,428 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Frames on the stream: nonsense, short counts, bursts, copies and scale. */
+#include <kselftest_harness.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+
+#include "common/allocations.h"
+#include "net/raw.h"
+#include "path/tcp/header.h"
+#include "proto/wire.h"
+
+/* The library's socket calls pass through here. */
+static struct {
+	unsigned long writes, reads, epolls;
+	/* Bytes that went straight from or to this buffer. */
+	const char *watched;
+	size_t watched_len, direct;
+	/* Unless 0, calls are interrupted, refused or cut to at most this. */
+	size_t most;
+	unsigned int seed;
+} tap;
+
+static ssize_t tapped(long call, int sock, const struct msghdr *msg, int flags)
+{
+	size_t budget = tap.most ? rand_r(&tap.seed) % tap.most + 1 : SIZE_MAX;
+	struct msghdr cut = *msg;
+	struct iovec iov[2];
+	ssize_t result;
+
+	if (msg->msg_iovlen > ARRAY_SIZE(iov))
+		return syscall(call, sock, msg, flags);
+	if (tap.most && rand_r(&tap.seed) % 4 == 0) {
+		errno = rand_r(&tap.seed) % 2 ? EINTR : EAGAIN;
+		return -1;
+	}
+	for (size_t i = 0; i < msg->msg_iovlen; i++) {
+		iov[i] = msg->msg_iov[i];
+		iov[i].iov_len = min_u64(iov[i].iov_len, budget);
+		budget -= iov[i].iov_len;
+	}
+	cut.msg_iov = iov;
+	result = syscall(call, sock, &cut, flags);
+	tap.writes += call == SYS_sendmsg;
+	tap.reads += call == SYS_recvmsg;
+
+	budget = result > 0 ? result : 0;
+	for (size_t i = 0; i < msg->msg_iovlen; i++) {
+		const size_t len = min_u64(iov[i].iov_len, budget);
+
+		if ((uintptr_t)iov[i].iov_base - (uintptr_t)tap.watched <
+		    tap.watched_len)
+			tap.direct += len;
+		budget -= len;
+	}
+	return result;
+}
+
+ssize_t sendmsg(int fd, const struct msghdr *message, int flags)
+{
+	return tapped(SYS_sendmsg, fd, message, flags);
+}
+
+ssize_t recvmsg(int fd, struct msghdr *message, int flags)
+{
+	return tapped(SYS_recvmsg, fd, message, flags);
+}
+
+ssize_t send(int fd, const void *buf, size_t n, int flags)
+{
+	struct iovec iov = { (void *)buf, n };
+	const struct msghdr msg = { .msg_iov = &iov, .msg_iovlen = 1 };
+
+	return tapped(SYS_sendmsg, fd, &msg, flags);
+}
+
+ssize_t recv(int fd, void *buf, size_t n, int flags)
+{
+	struct iovec iov = { buf, n };
+	const struct msghdr msg = { .msg_iov = &iov, .msg_iovlen = 1 };
+
+	return tapped(SYS_recvmsg, fd, &msg, flags);
+}
+
+int epoll_wait(int epfd, struct epoll_event *events, int maxevents, int timeout)
+{
+	tap.epolls++;
+	return epoll_pwait(epfd, events, maxevents, timeout, NULL);
+}
+
+FIXTURE(pair)
+{
+	struct node a, b;
+};
+
+FIXTURE_SETUP(pair)
+{
+	self->a = node_open_tcp(NULL);
+	self->b = node_open_tcp(NULL);
+	node_pair(&self->a, &self->b);
+	node_transfer(&self->a, &self->b, 1);
+}
+
+FIXTURE_TEARDOWN(pair)
+{
+	node_close(&self->a);
+	node_close(&self->b);
+}
+
+static void await_successes(struct node *node, int count)
+{
+	while (count--)
+		MUST(!node_await(node).error);
+}
+
+/* @a sends messages of many sizes in one go, and @b checks them. */
+static void exchange(struct node *a, struct node *b, size_t longest)
+{
+	char *sent[64], *got[64];
+	size_t lens[64];
+	int count = 0;
+
+	for (size_t len = 0; len <= longest; len += len / 2 + 1) {
+		lens[count] = len;
+		sent[count] = pattern_new(len, len);
+		got[count] = calloc(1, len + 1);
+		MUST(!shim_trecv(b->ep, b->peer, got[count], len, len, 0,
+				 NULL));
+		MUST(!shim_tsend(a->ep, a->peer, sent[count], len, len, NULL));
+		count++;
+	}
+	await_successes(a, count);
+	await_successes(b, count);
+	while (count--) {
+		MUST(pattern_matches(got[count], lens[count], lens[count]));
+		free(sent[count]);
+		free(got[count]);
+	}
+}
+
+TEST_F(pair, short_counts_and_interruptions_lose_nothing)
+{
+	for (tap.most = 3; tap.most < MIB; tap.most *= 7) {
+		exchange(&self->a, &self->b, min_u64(tap.most * KIB, 4 * MIB));
+		exchange(&self->b, &self->a, min_u64(tap.most * KIB, 4 * MIB));
+	}
+	tap.most = 0;
+}
+
+TEST(a_handshake_survives_short_counts)
+{
+	for (int round = 0; round < 8; round++) {
+		struct node a = node_open_tcp(NULL), b = node_open_tcp(NULL);
+
+		node_pair(&a, &b);
+		tap.most = 60;
+		node_transfer(&a, &b, 1000);
+		node_close(&a);
+		node_close(&b);
+	}
+}
+
+TEST_F(pair, a_send_is_complete_only_with_its_own_copy_of_the_rest)
+{
+	const size_t len = 60 * KIB;
+	char *bytes = pattern_new(len, 1);
+
+	tap.most = 1000;
+	ASSERT_EQ(0, shim_tsend(self->a.ep, self->a.peer, bytes, len, 1, NULL));
+	await_successes(&self->a, 1);
+	memset(bytes, 0, len);
+	free(bytes);
+	node_recv_pattern(&self->b, len, 1);
+	tap.most = 0;
+}
+
+TEST_F(pair, a_lone_send_leaves_during_the_call)
+{
+	static const size_t lens[] = { 0, 8, 4 * KIB, 40 * KIB };
+	struct node *a = &self->a, *b = &self->b;
+
+	/* The sender makes no other call, as if it computed in between. */
+	b->partner = NULL;
+	for (size_t i = 0; i < ARRAY_SIZE(lens); i++) {
+		char *bytes = pattern_new(lens[i], i);
+
+		tap.writes = 0;
+		ASSERT_EQ(0,
+			  shim_tsend(a->ep, a->peer, bytes, lens[i], i, NULL));
+		EXPECT_EQ(1, tap.writes);
+		node_recv_pattern(b, lens[i], i);
+		free(bytes);
+		usleep(1000);
+	}
+}
+
+TEST_F(pair, a_burst_shares_its_system_calls)
+{
+	struct node *a = &self->a, *b = &self->b;
+	struct shim_completion done;
+	uint64_t got[1000];
+	const uint64_t count = ARRAY_SIZE(got);
+
+	for (uint64_t i = 0; i < count; i++)
+		ASSERT_EQ(0, shim_recv(b->ep, b->peer, &got[i], 8, NULL));
+	tap.writes = 0;
+	for (uint64_t i = 0; i < count; i++)
+		ASSERT_EQ(0, shim_send(a->ep, a->peer, &i, 8, NULL));
+	/* Once the sender can know of one completion, all have left. */
+	ASSERT_EQ(1, shim_poll(a->ep, &done, 1));
+	EXPECT_LT(tap.writes, count / 10);
+
+	b->partner = NULL;
+	await_successes(b, count);
+	for (uint64_t i = 0; i < count; i++)
+		ASSERT_EQ(i, got[i]);
+}
+
+TEST_F(pair, the_active_socket_is_read_without_asking_epoll)
+{
+	const unsigned long rounds = 1000;
+	const uint64_t start = clock_ns();
+
+	tap.epolls = 0;
+	for (unsigned long i = 0; i < rounds; i++) {
+		node_transfer(&self->a, &self->b, 8);
+		node_transfer(&self->b, &self->a, 8);
+	}
+	/* Each endpoint's housekeeping asks once a millisecond at most. */
+	EXPECT_LT(tap.epolls, 100 + 2 * ms_since(start));
+}
+
+TEST(a_path_without_links_makes_no_system_call)
+{
+	struct node node = node_open_tcp(NULL);
+	const uint64_t start = clock_ns();
+
+	for (int i = 0; i < 100000; i++)
+		node_progress(&node);
+	EXPECT_EQ(0, tap.reads);
+	EXPECT_LT(tap.epolls, 10 + ms_since(start));
+	node_close(&node);
+}
+
+TEST_F(pair, large_payloads_skip_the_library_buffers)
+{
+	const size_t len = 16 * MIB;
+	char *bytes = pattern_new(2 * len, 1);
+
+	for (size_t half = 0; half < 2; half++) {
+		tap.watched = bytes + half * len;
+		tap.watched_len = len;
+		tap.direct = 0;
+		ASSERT_EQ(0, shim_recv(self->b.ep, self->b.peer, bytes + len,
+				       len, NULL));
+		ASSERT_EQ(0, shim_send(self->a.ep, self->a.peer, bytes, len,
+				       NULL));
+		await_successes(&self->a, 1);
+		await_successes(&self->b, 1);
+		EXPECT_GT(tap.direct, len - len / 16);
+	}
+	EXPECT_TRUE(pattern_matches(bytes + len, len, 1));
+	free(bytes);
+}
+
+TEST_F(pair, messages_need_no_allocation)
+{
+	static char from[MIB], to[MIB];
+	struct node *a = &self->a, *b = &self->b;
+	unsigned long before = 0;
+
+	if (!test_fail_allocation(0))
+		SKIP(return, "AddressSanitizer's build allocates on purpose");
+	for (int round = 0; round <= 100; round++) {
+		if (round == 1)
+			before = test_allocation_count();
+		for (size_t len = 1; len <= MIB; len *= 4) {
+			MUST(!shim_recv(b->ep, b->peer, to, len, NULL));
+			MUST(!shim_send(a->ep, a->peer, from, len, NULL));
+			await_successes(a, 1);
+			await_successes(b, 1);
+		}
+	}
+	/* A pause gives a link's buffers back, and they are then made again. */
+	EXPECT_LT(test_allocation_count() - before, 20);
+}
+
+TEST(an_endpoint_sends_to_itself)
+{
+	struct node node = node_open_tcp(NULL);
+
+	node_add(&node, node_address(&node));
+	exchange(&node, &node, 32 * MIB);
+	EXPECT_EQ(SHIM_PATH_TCP, node_query(&node, node.peer).path);
+	node_close(&node);
+}
+
+static size_t put_frame(char *out, struct frame frame)
+{
+	return tcp_header_write(out, &frame);
+}
+
+/* Writes the @nth kind of nonsense, and returns its length, or 0 past the last. */
+static size_t nonsense(char *out, int nth)
+{
+	static const struct frame frames[] = {
+		{ .type = 0 },
+		{ .type = 200, .len = 4 },
+		{ .type = FRAME_MESSAGE, .len = TCP_MESSAGE_MAX + 1 },
+		{ .type = FRAME_MESSAGE, .len = UINT32_MAX },
+		{ .type = FRAME_DATA, .len = TCP_PIECE_MAX + 1, .arg = { 1 } },
+		{ .type = FRAME_START, .len = 3, .arg = { 1 } },
+	};
+	const int bits = 8 * sizeof(struct tcp_header);
+	size_t len;
+
+	if (nth < bits) {
+		len = put_frame(out, (struct frame){ .type = FRAME_MESSAGE,
+						     .len = 8 });
+		out[nth / 8] ^= (char)(1 << nth % 8);
+		return len + 8;
+	}
+	nth -= bits;
+	return nth < (int)ARRAY_SIZE(frames) ? put_frame(out, frames[nth]) + 8 :
+					       0;
+}
+
+TEST_F(pair, nonsense_costs_only_its_sender_the_connection)
+{
+	const int fds = test_fd_count(0);
+	char bytes[64] = {};
+	size_t len;
+
+	for (int nth = 0; (len = nonsense(bytes, nth)); nth++) {
+		struct shim_address caller;
+		struct raw raw;
+
+		raw_join(&raw, &self->b);
+		test_send(raw.sock, bytes, len);
+		raw_await_end(&raw);
+
+		caller = bytes_of(&raw.host.address);
+		ASSERT_EQ(
+			EPROTO,
+			node_query(&self->b, node_add(&self->b, &caller)).error)
+		TH_LOG("kind %d", nth);
+		node_transfer(&self->a, &self->b, 100);
+	}
+	EXPECT_EQ(fds, test_fd_count(0));
+}
+
+TEST_F(pair, half_a_frame_holds_up_nobody_and_is_never_delivered)
+{
+	char bytes[TCP_HEADER_MAX + 100] = {}, got[200];
+	const struct frame frame = { .type = FRAME_MESSAGE,
+				     .len = sizeof(got) };
+	struct shim_completion done;
+	struct raw raw;
+
+	ASSERT_EQ(0,
+		  shim_recv(self->b.ep, SHIM_PEER_ANY, got, sizeof(got), got));
+	raw_join(&raw, &self->b);
+	test_send(raw.sock, bytes, put_frame(bytes, frame) + 100);
+	node_transfer(&self->a, &self->b, MIB);
+	shutdown(raw.sock, SHUT_WR);
+	raw_await_end(&raw);
+	EXPECT_EQ(0, shim_poll(self->b.ep, &done, 1));
+}
+
+TEST_F(pair, a_receive_cancelled_in_mid_frame_is_not_written_again)
+{
+	const size_t len = 8 * MIB;
+	char *from = pattern_new(len, 1), *to = calloc(1, len);
+
+	tap.most = 100 * KIB;
+	ASSERT_EQ(0, shim_recv(self->b.ep, self->b.peer, to, len, to));
+	ASSERT_EQ(0, shim_send(self->a.ep, self->a.peer, from, len, from));
+	NODE_RUN_UNTIL(&self->b, to[0] || to[1])
+		;
+	ASSERT_EQ(0, shim_cancel(self->b.ep, to));
+	EXPECT_EQ(ECANCELED, node_await(&self->b).error);
+	memset(to, 0, len);
+
+	node_await(&self->a);
+	node_transfer(&self->a, &self->b, MIB);
+	EXPECT_TRUE(all_zero(to, len));
+	tap.most = 0;
+	free(from);
+	free(to);
+}
+
+#define CROWD 256
+
+TEST(many_links_are_served_and_cost_little_when_idle)
+{
+	struct node hub = node_open_tcp(NULL), *spokes;
+	size_t heap;
+
+	test_fd_limit(4096);
+	spokes = calloc(CROWD, sizeof(*spokes));
+	for (int i = 0; i < CROWD; i++)
+		spokes[i] = node_open_tcp(NULL);
+	for (int i = 0; i < CROWD; i++) {
+		node_pair(&hub, &spokes[i]);
+		node_transfer(&spokes[i], &hub, 8);
+		exchange(&hub, &spokes[i], 100 * KIB);
+		exchange(&spokes[i], &hub, 100 * KIB);
+	}
+
+	/* A turn costs one call, not one for each link. */
+	hub.partner = NULL;
+	node_run_for(&hub, 1500);
+	tap.reads = 0;
+	tap.epolls = 0;
+	for (int i = 0; i < 1000; i++)
+		node_progress(&hub);
+	EXPECT_LT(tap.reads + tap.epolls, 2000);
+
+	heap = heap_in_use();
+	node_close(&hub);
+	EXPECT_LT(heap - heap_in_use(), CROWD * 4 * KIB);
+	for (int i = 0; i < CROWD; i++) {
+		spokes[i].partner = NULL;
+		node_close(&spokes[i]);
+	}
+	free(spokes);
+}
+
+TEST_HARNESS_MAIN
