@@ -1,0 +1,3 @@
+# SPDX-License-Identifier: GPL-2.0
+
+NATIVE_TESTS += base/base_test

@@ -1,0 +1,343 @@
+// SPDX-License-Identifier: GPL-2.0
+/* What is special to the shm path: its rings, its bell and its single copy. */
+#include <kselftest_harness.h>
+#include <poll.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+
+#include "common/allocations.h"
+#include "common/syscalls.h"
+#include "endpoint/endpoint.h"
+#include "fake/fake.h"
+#include "path/shm/shm.h"
+#include "rig.h"
+
+#define SHM_TEST(name) TEST_F_TIMEOUT(shm, name, 300)
+
+FIXTURE(shm)
+{
+	struct rig *rig;
+	struct node *a;
+	struct node *b;
+};
+
+FIXTURE_SETUP(shm)
+{
+	static struct rig rig = { .paths = SHIM_PATH_SHM };
+
+	self->rig = &rig;
+	self->a = rig_add(&rig, OPTS());
+	self->b = rig_add(&rig, OPTS());
+}
+
+FIXTURE_TEARDOWN(shm)
+{
+	if (__test_passed(_metadata))
+		rig_close(self->rig);
+}
+
+static struct shm_link *link_to(struct rig *rig, struct node *at, struct node *to)
+{
+	return shm_link_of(channel_find(&at->ep->proto, rig_id(rig, at, to))->link);
+}
+
+#define BUSY_MESSAGES 200000
+
+static void keep_busy(void *arg)
+{
+	struct rig *rig = arg;
+	struct node *a = &rig->nodes[0], *b = &rig->nodes[1];
+	struct shim_completion done;
+	char buf[SHIM_INJECT_MAX] = {};
+
+	for (int i = 0; i < BUSY_MESSAGES; i++) {
+		const size_t len = i % 3 ? 8 : sizeof(buf);
+
+		MUST(!shim_tsend(a->ep, a->peers[1], buf, len, 1, NULL));
+		MUST(shim_poll(a->ep, &done, 1) == 1);
+		/* Every other message comes before its receive. */
+		if (i % 2)
+			MUST(!shim_poll(b->ep, &done, 1));
+		MUST(!shim_trecv(b->ep, b->peers[0], buf, len, 1, 0, NULL));
+		MUST(shim_poll(b->ep, &done, 1) == 1);
+	}
+}
+
+SHM_TEST(small_messages_make_no_system_call_and_no_allocation)
+{
+	unsigned long allocations;
+	uint64_t elapsed;
+	int calls;
+
+	rig_connect(self->rig, self->a, self->b);
+	keep_busy(self->rig);
+	allocations = test_allocation_count();
+	keep_busy(self->rig);
+	EXPECT_EQ(allocations, test_allocation_count());
+
+	/* What is left is each endpoint's tick, which goes by time alone. */
+	elapsed = rig_now_ms();
+	calls = test_count_syscalls(keep_busy, self->rig);
+	elapsed = rig_now_ms() - elapsed;
+	TH_LOG("%d system calls in %d messages and %d ms", calls, BUSY_MESSAGES, (int)elapsed);
+	EXPECT_LE(calls, 4 + elapsed / 2);
+	EXPECT_LT(calls, BUSY_MESSAGES / 100);
+}
+
+static uint8_t *trap;
+static int trap_signal;
+
+static void on_fault(int number)
+{
+	raise(trap_signal);
+	mprotect(trap, 4096, PROT_READ);
+}
+
+/* Faults half-way through filling a slot, and is stopped or killed there. */
+static void send_half(int sock, void *arg)
+{
+	struct rig *rig = arg;
+	const shim_peer_t parent = child_join(rig, sock);
+	uint8_t *pages = mmap(NULL, 8192, PROT_READ | PROT_WRITE,
+			      MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	size_t len;
+
+	MUST(test_recv(sock, &len, sizeof(len)));
+	trap = pages + 4096;
+	pattern_fill(trap - len / 2, len, 1);
+	MUST(!shim_tsend(rig->nodes->ep, parent, NULL, 0, 0, NULL));
+	MUST(!rig_await(rig, rig->nodes, NULL).error);
+
+	signal(SIGSEGV, on_fault);
+	MUST(!mprotect(trap, 4096, PROT_NONE));
+	MUST(!shim_tsend(rig->nodes->ep, parent, trap - len / 2, len, 1, NULL));
+	_exit(0);
+}
+
+static void interrupt_a_sender(struct rig *rig, struct node *sink, size_t len, int number)
+{
+	struct test_child child;
+	uint8_t in[4096];
+	shim_peer_t peer;
+	siginfo_t info;
+
+	trap_signal = number;
+	child = test_child_start(send_half, rig);
+	peer = rig_adopt(sink, &child);
+	test_send(child.sock, &len, sizeof(len));
+	MUST(!shim_trecv(sink->ep, peer, NULL, 0, 0, 0, NULL));
+	MUST(!rig_await(rig, sink, NULL).error);
+	MUST(!shim_trecv(sink->ep, peer, in, len, 1, 0, in));
+	MUST(!waitid(P_PID, child.pid, &info, WSTOPPED | WEXITED | WNOWAIT));
+	MUST(info.si_status == number);
+
+	/* More than a ring holds, from each of the other three. */
+	for (int i = 0; i < 3 * 2 * SHM_SLOTS; i++)
+		rig_connect(rig, &rig->nodes[i % 3], sink);
+
+	if (number == SIGKILL) {
+		MUST(rig_await_promptly(rig, sink, in).error == ECONNRESET);
+	} else {
+		MUST(!sink->done_count);
+		test_child_resume(&child);
+		MUST(!rig_await(rig, sink, in).error && pattern_holds(in, len, 1));
+	}
+	test_child_wait(&child);
+}
+
+SHM_TEST(a_sender_caught_in_mid_slot_stalls_nobody_and_shows_nothing)
+{
+	struct node *sink = (rig_add(self->rig, OPTS()), rig_add(self->rig, OPTS()));
+
+	for (size_t len = SHM_INLINE_MAX; len <= 4096; len *= 4096 / SHM_INLINE_MAX) {
+		interrupt_a_sender(self->rig, sink, len, SIGSTOP);
+		interrupt_a_sender(self->rig, sink, len, SIGKILL);
+	}
+	EXPECT_EQ(-ENOMSG, shim_peek(sink->ep, MSG(NULL, 0, .flags = SHIM_MSG_TAGGED,
+						   .ignore = UINT64_MAX), NULL, NULL));
+}
+
+SHM_TEST(nonsense_in_a_ring_loses_that_peer_alone)
+{
+	static const struct shm_slot nonsense[] = {
+		{ .type = 0 },
+		{ .type = FRAME_MESSAGE, .len = UINT32_MAX },
+		{ .type = FRAME_MESSAGE, .len = 100, .offset = SHM_HEAP_SIZE - 99 },
+		{ .type = FRAME_START, .len = 31, .arg = { 1 } },
+		{ .type = FRAME_START, .len = 32, .arg = { 1 }, .payload[24] = 99 },
+		{ .type = FRAME_START, .len = 32, .arg = { 2 }, .payload[24] = SHIM_OP_SEND },
+		{ .type = FRAME_START, .len = 32, .arg = { 1, UINT64_MAX }, .payload[24] = SHIM_OP_SEND },
+		{ .type = FRAME_START, .flags = WIRE_EAGER, .len = 32, .arg = { 1, EAGER_MAX + 1 },
+		  .payload[24] = SHIM_OP_SEND },
+		{ .type = FRAME_START, .flags = WIRE_OFFER, .len = 32, .arg = { 1 },
+		  .payload[24] = SHIM_OP_SEND },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(nonsense); i++) {
+		struct node *rogue = rig_add(self->rig, OPTS());
+		const shim_peer_t peer = rig_id(self->rig, self->b, rogue);
+		struct shm_producer *tx;
+		struct shm_slot *slot;
+
+		rig_connect(self->rig, rogue, self->b);
+		tx = &link_to(self->rig, rogue, self->b)->tx;
+		slot = &tx->slots[tx->sent % SHM_SLOTS];
+		memcpy(slot, &nonsense[i], sizeof(*slot));
+		slot->stamp = tx->sent + 1;
+
+		RIG_STEP_UNTIL(self->rig, node_peer(self->b, peer).error);
+		EXPECT_EQ(EPROTO, node_peer(self->b, peer).error);
+		rig_connect(self->rig, self->a, self->b);
+	}
+}
+
+static int polled_links(struct rig *rig, struct node *hub)
+{
+	int count = 0;
+
+	for (struct node *node = rig->nodes; node < hub; node++)
+		count += !list_empty(&link_to(rig, hub, node)->active);
+	return count;
+}
+
+SHM_TEST(quiet_rings_are_not_polled_and_still_deliver)
+{
+	struct node *hub = NULL;
+
+	while (self->rig->count < RIG_NODES_MAX)
+		hub = rig_add(self->rig, OPTS());
+	for (int round = 0; round < 3; round++) {
+		for (struct node *node = self->rig->nodes; node < hub; node++)
+			rig_connect(self->rig, node, hub);
+		RIG_STEP_UNTIL(self->rig, polled_links(self->rig, hub) == 8);
+	}
+	EXPECT_EQ(3 * (RIG_NODES_MAX - 1), node_counter(hub, SHIM_OP_RECV, false));
+}
+
+static void check_bell(struct rig *rig, struct node *a, struct node *b)
+{
+	struct pollfd watch = { shim_endpoint_fd(b->ep), POLLIN, 0 };
+
+	RIG_STEP_UNTIL(rig, !shim_endpoint_arm(b->ep));
+	MUST(link_to(rig, b, a)->ours->bell == SHM_BELL_ARMED);
+	MUST(!shim_send(a->ep, rig_id(rig, a, b), NULL, 0, NULL));
+	MUST(poll(&watch, 1, 0) == 1);
+	MUST(!shim_recv(b->ep, SHIM_PEER_ANY, NULL, 0, NULL));
+	MUST(!rig_await(rig, b, NULL).error && !rig_await(rig, a, NULL).error);
+}
+
+SHM_TEST(a_receiver_that_waived_the_fence_still_wakes)
+{
+	const struct shm_link *link;
+
+	rig_connect(self->rig, self->a, self->b);
+	link = link_to(self->rig, self->b, self->a);
+	if (!link->path->has_membarrier)
+		SKIP(return, "membarrier() is not allowed here");
+	/* The second time, a sandbox has been entered meanwhile. */
+	for (int sandboxed = 0; sandboxed < 2; sandboxed++) {
+		RIG_STEP_UNTIL(self->rig, (rig_connect(self->rig, self->a, self->b),
+					   link->ours->bell == SHM_BELL_POLLED));
+		if (sandboxed)
+			test_deny_syscall(SYS_membarrier, EPERM);
+		check_bell(self->rig, self->a, self->b);
+	}
+	EXPECT_FALSE(link->path->has_membarrier);
+}
+
+static bool heap_is_resident(const struct shm_link *link)
+{
+	unsigned char pages[SHM_HEAP_SIZE / 4096] = {};
+
+	MUST(!mincore(link->tx.heap, SHM_HEAP_SIZE, pages));
+	return !all_zero(pages, sizeof(pages));
+}
+
+static void pass(struct rig *rig, struct node *a, struct node *b, void *out, size_t len)
+{
+	uint8_t *in = malloc(len);
+
+	MUST(!shim_send(a->ep, rig_id(rig, a, b), out, len, NULL));
+	MUST(!shim_recv(b->ep, SHIM_PEER_ANY, in, len, NULL));
+	MUST(!rig_await(rig, b, NULL).error && !rig_await(rig, a, NULL).error);
+	MUST(!memcmp(in, out, len));
+	free(in);
+}
+
+SHM_TEST(an_idle_heap_is_given_back_even_by_a_sleeper)
+{
+	uint8_t *buf = node_buffer(self->a, RENDEZVOUS, 1);
+	struct shim_completion done;
+
+	pass(self->rig, self->a, self->b, buf, MIB);
+	ASSERT_TRUE(heap_is_resident(link_to(self->rig, self->a, self->b)));
+	rig_settle(self->rig);
+	EXPECT_EQ(0, shim_wait(self->a->ep, &done, 1, 2000));
+	EXPECT_FALSE(heap_is_resident(link_to(self->rig, self->a, self->b)));
+	pass(self->rig, self->a, self->b, buf, MIB);
+	free(buf);
+}
+
+SHM_TEST(only_memory_that_was_made_visible_is_read_in_place)
+{
+	struct node *open = rig_add(self->rig, OPTS(.flags = SHIM_ENDPOINT_PEERS_MAY_MAP));
+	struct node *senders[] = { self->a, open };
+
+	for (size_t i = 0; i < ARRAY_SIZE(senders); i++) {
+		void *buf;
+
+		ASSERT_EQ(0, shim_mem_alloc(senders[i]->ctx, 2 * MIB, NULL, &buf));
+		pattern_fill(buf, 2 * MIB, 1);
+		pass(self->rig, senders[i], self->b, (char *)buf + 4097, MIB);
+		EXPECT_EQ(i * MIB, node_peer(self->b, rig_id(self->rig, self->b, senders[i]))
+					   .received[SHIM_PROTOCOL_DIRECT]);
+		EXPECT_EQ(0, shim_mem_free(senders[i]->ctx, buf));
+	}
+}
+
+SHM_TEST(with_no_common_route_the_pipeline_takes_over_and_says_why)
+{
+	struct node *nodes[2];
+	struct shim_peer_info info;
+	uint8_t *buf;
+
+	for (int i = 0; i < 2; i++) {
+		setenv("SHIM_ROUTE", i ? "socket" : "pidfd", 1);
+		nodes[i] = rig_add(self->rig, OPTS());
+	}
+	buf = node_buffer(nodes[0], VISIBLE, 1);
+	pass(self->rig, nodes[0], nodes[1], buf, MIB);
+	info = node_peer(nodes[1], rig_id(self->rig, nodes[1], nodes[0]));
+	EXPECT_EQ(MIB, info.received[SHIM_PROTOCOL_PIPELINE]);
+	EXPECT_NE(NULL, strstr(info.reason, "direct: "));
+	node_buffer_free(nodes[0], VISIBLE, buf);
+}
+
+SHM_TEST(a_send_of_ipc_memory_is_not_handed_back_under_its_reader)
+{
+	const struct shim_mem_opts opts = { sizeof(opts), SHIM_MEM_PEER_VISIBLE, SHIM_MEM_CUDA, 0 };
+	const shim_peer_t itself = rig_id(self->rig, self->a, self->a);
+	struct fake_gpu *gpu = fake_gpu_load(SHIM_MEM_CUDA);
+	struct shim_endpoint *ep = self->a->ep;
+	void *out, *in = malloc(MIB);
+
+	ASSERT_NE(NULL, gpu);
+	ASSERT_EQ(0, shim_mem_alloc(self->a->ctx, MIB, &opts, &out));
+	for (uint32_t flags = 0; flags <= SHIM_MSG_CANCELABLE; flags += SHIM_MSG_CANCELABLE) {
+		gpu->hold_copies = true;
+		ASSERT_EQ(0, shim_sendmsg(ep, MSG(out, MIB, .peer = itself, .flags = flags)));
+		ASSERT_EQ(0, shim_recv(ep, itself, in, MIB, in));
+		RIG_STEP_UNTIL(self->rig, gpu->copies_in_flight);
+		ASSERT_EQ(0, shim_cancel(ep, NULL));
+		if (!flags)
+			EXPECT_EQ(-EBUSY, shim_endpoint_close(ep));
+		gpu->hold_copies = false;
+		EXPECT_EQ(flags ? ECANCELED : 0, rig_await(self->rig, self->a, NULL).error);
+		EXPECT_EQ(flags ? ECANCELED : 0, rig_await(self->rig, self->a, in).error);
+	}
+	EXPECT_EQ(MIB, node_peer(self->a, itself).sent[SHIM_PROTOCOL_DIRECT]);
+	EXPECT_EQ(0, shim_mem_free(self->a->ctx, out));
+	free(in);
+}
+
+TEST_HARNESS_MAIN
