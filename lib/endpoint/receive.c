@@ -103,9 +103,10 @@ static __always_inline int receive_new(struct shim_endpoint *ep,
 	if (unlikely(err)) {
 		receive_free(ep, receive);
 		cq_unreserve(&ep->cq);
+		return err;
 	}
 	*out = receive;
-	return err;
+	return 0;
 }
 
 static void complete_multi_if_over(struct shim_endpoint *ep,

@@ -15,6 +15,7 @@ struct owner {
 	struct shim_feeder feeders[FEEDERS];
 	struct node *nodes[FEEDERS];
 	struct entry entries[8];
+	struct shim_envelope offered;
 	int queued;
 	int received;
 	int lost;
@@ -26,6 +27,7 @@ struct owner {
 static struct shim_target *match(struct shim_feeder *feeder,
 				 const struct shim_envelope *envelope)
 {
+	((struct owner *)feeder->owner_data)->offered = *envelope;
 	return NULL;
 }
 
@@ -33,6 +35,7 @@ static void *queue(struct shim_feeder *feeder, const struct shim_envelope *envel
 {
 	struct owner *owner = feeder->owner_data;
 
+	MUST(envelope->len == owner->offered.len);
 	if (owner->queued == ARRAY_SIZE(owner->entries))
 		return NULL;
 	owner->entries[owner->queued] = (struct entry){ feeder, *envelope, 0 };
@@ -52,6 +55,7 @@ static void received(struct shim_feeder *feeder, struct shim_target *target,
 {
 	struct owner *owner = feeder->owner_data;
 
+	MUST(target->iov->iov_len == envelope->len);
 	owner->received++;
 	owner->last_feeder = feeder;
 	owner->last_len = len;
@@ -60,6 +64,7 @@ static void received(struct shim_feeder *feeder, struct shim_target *target,
 
 static void lost(struct shim_feeder *feeder, shim_peer_t peer, int error)
 {
+	MUST(peer != SHIM_PEER_ANY && error > 0);
 	((struct owner *)feeder->owner_data)->lost++;
 }
 

@@ -89,6 +89,7 @@ static int trap_signal;
 
 static void on_fault(int number)
 {
+	(void)number;
 	raise(trap_signal);
 	mprotect(trap, 4096, PROT_READ);
 }

@@ -1,9 +1,10 @@
 # SPDX-License-Identifier: GPL-2.0
 
 # The suite that every path passes.
-MSG_SUITE := send receive random peer cancel death rma
-MSG_TESTS := $(MSG_SUITE:%=msg/%_test)
+MSG_SUITE := send receive random peer cancel death rma owner memory
+MSG_TESTS := $(MSG_SUITE:%=msg/%_test) msg/shm_test
 
 NATIVE_TESTS += $(MSG_TESTS)
+GUEST_TESTS += msg/memory_test
 
 $(MSG_TESTS:%=$(O)/selftests/%): $(call objects,selftests/msg/rig.c)
