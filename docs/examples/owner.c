@@ -35,13 +35,15 @@ static struct shim_target *match(struct shim_feeder *feeder,
 	struct queue *queue = feeder->owner_data;
 	struct shim_target *target = queue->posted;
 
-	if (!(envelope->flags & SHIM_MSG_TAGGED) || envelope->tag != queue->posted_tag)
+	if (!(envelope->flags & SHIM_MSG_TAGGED) ||
+	    envelope->tag != queue->posted_tag)
 		return NULL;
 	queue->posted = NULL;
 	return target;
 }
 
-static void *keep(struct shim_feeder *feeder, const struct shim_envelope *envelope)
+static void *keep(struct shim_feeder *feeder,
+		  const struct shim_envelope *envelope)
 {
 	struct queue *queue = feeder->owner_data;
 
@@ -62,7 +64,8 @@ static void withdraw(struct shim_feeder *feeder, void *queued, int error)
 }
 
 static void received(struct shim_feeder *feeder, struct shim_target *target,
-		     const struct shim_envelope *envelope, size_t len, int error)
+		     const struct shim_envelope *envelope, size_t len,
+		     int error)
 {
 	struct queue *queue = feeder->owner_data;
 
@@ -94,7 +97,8 @@ static void receive(struct queue *queue, struct shim_endpoint *ep, uint64_t tag)
 
 		if (feeder && match(feeder, &early->envelope)) {
 			early->feeder = NULL;
-			feeder->ops->start_tag(feeder, &early->envelope, &target);
+			feeder->ops->start_tag(feeder, &early->envelope,
+					       &target);
 		}
 	}
 	while (queue->received == before)

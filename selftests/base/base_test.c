@@ -10,10 +10,10 @@
 #include "base/sized.h"
 #include "base/text.h"
 
-#define EXPECT_ERROR_HAS(words)                                  \
-	EXPECT_NE(NULL, strstr(shim_last_error(), words))        \
-	{                                                        \
-		TH_LOG("the error is: %s", shim_last_error());   \
+#define EXPECT_ERROR_HAS(words)                                \
+	EXPECT_NE(NULL, strstr(shim_last_error(), words))      \
+	{                                                      \
+		TH_LOG("the error is: %s", shim_last_error()); \
 	}
 
 /* From the SipHash reference: key 00 01 .. 0f, and input 00 01 .. len - 1. */
@@ -23,11 +23,16 @@ TEST(siphash_gives_its_published_values)
 		size_t len;
 		uint8_t mac[SECRET_SIZE + 1];
 	} vectors[] = {
-		{ 0, "\xa3\x81\x7f\x04\xba\x25\xa8\xe6\x6d\xf6\x72\x14\xc7\x55\x02\x93" },
-		{ 1, "\xda\x87\xc1\xd8\x6b\x99\xaf\x44\x34\x76\x59\x11\x9b\x22\xfc\x45" },
-		{ 8, "\x3b\x62\xa9\xba\x62\x58\xf5\x61\x0f\x83\xe2\x64\xf3\x14\x97\xb4" },
-		{ 15, "\x54\x93\xe9\x99\x33\xb0\xa8\x11\x7e\x08\xec\x0f\x97\xcf\xc3\xd9" },
-		{ 63, "\x51\x50\xd1\x77\x2f\x50\x83\x4a\x50\x3e\x06\x9a\x97\x3f\xbd\x7c" },
+		{ 0,
+		  "\xa3\x81\x7f\x04\xba\x25\xa8\xe6\x6d\xf6\x72\x14\xc7\x55\x02\x93" },
+		{ 1,
+		  "\xda\x87\xc1\xd8\x6b\x99\xaf\x44\x34\x76\x59\x11\x9b\x22\xfc\x45" },
+		{ 8,
+		  "\x3b\x62\xa9\xba\x62\x58\xf5\x61\x0f\x83\xe2\x64\xf3\x14\x97\xb4" },
+		{ 15,
+		  "\x54\x93\xe9\x99\x33\xb0\xa8\x11\x7e\x08\xec\x0f\x97\xcf\xc3\xd9" },
+		{ 63,
+		  "\x51\x50\xd1\x77\x2f\x50\x83\x4a\x50\x3e\x06\x9a\x97\x3f\xbd\x7c" },
 	};
 	uint8_t bytes[64], mac[SECRET_SIZE];
 
@@ -56,8 +61,10 @@ TEST(the_text_form_is_base_32_with_a_crc)
 {
 	char text[sizeof(SAMPLE)];
 
-	EXPECT_EQ(-ENOSPC, text_format("address", "123456789", 9, text, sizeof(text) - 1));
-	ASSERT_EQ(0, text_format("address", "123456789", 9, text, sizeof(text)));
+	EXPECT_EQ(-ENOSPC, text_format("address", "123456789", 9, text,
+				       sizeof(text) - 1));
+	ASSERT_EQ(0,
+		  text_format("address", "123456789", 9, text, sizeof(text)));
 	EXPECT_STREQ(SAMPLE, text);
 }
 
@@ -99,7 +106,8 @@ TEST(damaged_text_is_refused_with_the_cause)
 	EXPECT_ERROR_HAS("over 4096");
 }
 
-static int read_with(const char *name, const char *value, struct settings *settings)
+static int read_with(const char *name, const char *value,
+		     struct settings *settings)
 {
 	clearenv();
 	setenv(name, value, 1);
@@ -110,10 +118,12 @@ TEST(settings_are_read_as_people_type_them)
 {
 	struct settings settings;
 
-	ASSERT_EQ(0, read_with("SHIM_ROUTE", "\" Socket, pidfd,\"\r", &settings));
+	ASSERT_EQ(0,
+		  read_with("SHIM_ROUTE", "\" Socket, pidfd,\"\r", &settings));
 	EXPECT_EQ(SHIM_ROUTE_SOCKET | SHIM_ROUTE_PIDFD, settings.routes);
 	ASSERT_EQ(0, read_with("SHIM_PATH", "", &settings));
-	EXPECT_EQ(SHIM_PATH_SHM | SHIM_PATH_TCP | SHIM_PATH_VERBS, settings.paths);
+	EXPECT_EQ(SHIM_PATH_SHM | SHIM_PATH_TCP | SHIM_PATH_VERBS,
+		  settings.paths);
 	ASSERT_EQ(0, read_with("SHIM_LOG", "DEBUG", &settings));
 	EXPECT_EQ(LOG_DEBUG, settings.log_level);
 	ASSERT_EQ(0, read_with("SHIM_RUNTIME_DIR", "/dev/../dev/", &settings));
@@ -126,13 +136,15 @@ TEST(a_mistyped_setting_is_reported)
 	struct settings settings;
 
 	EXPECT_EQ(-EINVAL, read_with("SHIM_PATH", "shm,tpc", &settings));
-	EXPECT_STREQ("SHIM_PATH: \"tpc\" is not one of shm, tcp, verbs", shim_last_error());
+	EXPECT_STREQ("SHIM_PATH: \"tpc\" is not one of shm, tcp, verbs",
+		     shim_last_error());
 	EXPECT_EQ(-EINVAL, read_with("SHIM_ROUTE", ",", &settings));
 	EXPECT_EQ(-EINVAL, read_with("SHIM_ROUTES", "pidfd", &settings));
 	EXPECT_ERROR_HAS("did you mean SHIM_ROUTE?");
 	EXPECT_EQ(-EINVAL, read_with("shim_path", "shm", &settings));
 	EXPECT_ERROR_HAS("did you mean SHIM_PATH?");
-	EXPECT_EQ(-EINVAL, read_with("SHIM_RUNTIME_DIR", "/dev/null", &settings));
+	EXPECT_EQ(-EINVAL,
+		  read_with("SHIM_RUNTIME_DIR", "/dev/null", &settings));
 	EXPECT_ERROR_HAS("not a folder");
 }
 
@@ -140,9 +152,11 @@ TEST(error_text_is_one_printable_line)
 {
 	char small[8];
 
-	error_set("%s", "a\n\033[2J\xff\xc2\x9b\xe2\x80\xae \u00e9\u4e16\U0001f600");
-	EXPECT_STREQ("a\\x0a\\x1b[2J\\xff\\xc2\\x9b\\xe2\\x80\\xae \u00e9\u4e16\U0001f600",
-		     shim_last_error());
+	error_set("%s",
+		  "a\n\033[2J\xff\xc2\x9b\xe2\x80\xae \u00e9\u4e16\U0001f600");
+	EXPECT_STREQ(
+		"a\\x0a\\x1b[2J\\xff\\xc2\\x9b\\xe2\\x80\\xae \u00e9\u4e16\U0001f600",
+		shim_last_error());
 	error_escape(small, sizeof(small), "abc\u4e16\u4e16");
 	EXPECT_STREQ("abc\u4e16", small);
 }

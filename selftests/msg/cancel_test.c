@@ -81,8 +81,7 @@ PAIR_TEST(a_cancelled_send_is_never_delivered_changed)
 {
 	int cancelled = 0;
 
-	for_each_carriage(carriage)
-	{
+	for_each_carriage(carriage) {
 		for (int stage = 0; stage < STAGES; stage++) {
 			struct exchange x = start(self, carriage, stage);
 
@@ -103,8 +102,7 @@ PAIR_TEST(a_cancelled_receive_is_never_written_again)
 {
 	int cancelled = 0;
 
-	for_each_carriage(carriage)
-	{
+	for_each_carriage(carriage) {
 		for (int stage = 0; stage < STAGES; stage++) {
 			struct exchange x = start(self, carriage, stage);
 

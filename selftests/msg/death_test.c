@@ -68,8 +68,7 @@ PAIR_TEST(a_peer_killed_at_any_step_fails_only_its_own_operations)
 
 	ASSERT_EQ(0,
 		  shim_trecv(self->b->ep, SHIM_PEER_ANY, NULL, 0, 3, 0, self));
-	for_each_carriage(carriage)
-	{
+	for_each_carriage(carriage) {
 		for (int stage = 0; stage < STAGES;
 		     stage += rig_emulated() ? 3 : 1) {
 			failures += kill_at(self, carriage, true, stage);
@@ -102,8 +101,7 @@ static void send_and_vanish(int sock, void *arg)
 
 PAIR_TEST(a_sender_may_exit_as_soon_as_its_send_completes)
 {
-	for_each_carriage(carriage)
-	{
+	for_each_carriage(carriage) {
 		struct victim victim = { self->rig, carriage, true };
 		struct test_child child = test_child_start(send_and_vanish,
 							   &victim);

@@ -12,9 +12,11 @@
 
 static const size_t sizes[] = { 16, 5000, 50000, LARGE };
 
-static void *device_buffer(struct node *node, size_t len, uint32_t seed, uint32_t flags)
+static void *device_buffer(struct node *node, size_t len, uint32_t seed,
+			   uint32_t flags)
 {
-	const struct shim_mem_opts opts = { sizeof(opts), flags, SHIM_MEM_CUDA, 0 };
+	const struct shim_mem_opts opts = { sizeof(opts), flags, SHIM_MEM_CUDA,
+					    0 };
 	void *host = malloc(len), *device;
 
 	pattern_fill(host, len, seed);
@@ -24,7 +26,8 @@ static void *device_buffer(struct node *node, size_t len, uint32_t seed, uint32_
 	return device;
 }
 
-static bool device_holds(struct node *node, const void *device, size_t len, uint32_t seed)
+static bool device_holds(struct node *node, const void *device, size_t len,
+			 uint32_t seed)
 {
 	void *host = malloc(len);
 	bool holds;
@@ -58,8 +61,10 @@ PAIR_TEST(device_copies_overlap_and_end_with_no_new_message)
 		in[i] = device_buffer(self->b, sizeof(out), 0, 0);
 	gpu->hold_copies = true;
 	for (size_t i = 0; i < ARRAY_SIZE(in); i++) {
-		ASSERT_EQ(0, shim_recv(self->b->ep, self->to_a, in[i], sizeof(out), in[i]));
-		ASSERT_EQ(0, shim_send(self->a->ep, self->to_b, out, sizeof(out), out));
+		ASSERT_EQ(0, shim_recv(self->b->ep, self->to_a, in[i],
+				       sizeof(out), in[i]));
+		ASSERT_EQ(0, shim_send(self->a->ep, self->to_b, out,
+				       sizeof(out), out));
 		EXPECT_EQ(0, rig_await(self->rig, self->a, out).error);
 	}
 	RIG_STEP_UNTIL(self->rig, gpu->copies_in_flight == ARRAY_SIZE(in));
@@ -81,11 +86,14 @@ static void cancel_under_copies(FIXTURE_DATA(pair) * self, struct fake_gpu *gpu,
 {
 	struct node *node = at_sender ? self->a : self->b;
 	struct node *other = at_sender ? self->b : self->a;
-	void *device = device_buffer(node, LARGE, 1, 0), *host = calloc(1, LARGE);
+	void *device = device_buffer(node, LARGE, 1, 0),
+	     *host = calloc(1, LARGE);
 
 	gpu->hold_copies = true;
-	MUST(!shim_send(self->a->ep, self->to_b, at_sender ? device : host, LARGE, NULL));
-	MUST(!shim_recv(self->b->ep, self->to_a, at_sender ? host : device, LARGE, NULL));
+	MUST(!shim_send(self->a->ep, self->to_b, at_sender ? device : host,
+			LARGE, NULL));
+	MUST(!shim_recv(self->b->ep, self->to_a, at_sender ? host : device,
+			LARGE, NULL));
 	RIG_STEP_UNTIL(self->rig, gpu->copies_in_flight > 1);
 
 	other->paused = true;
@@ -115,19 +123,24 @@ PAIR_TEST(late_bytes_of_a_cancelled_receive_reach_no_reused_chunk)
 	struct node *third = (load_gpu(), rig_add(self->rig, OPTS()));
 	void *doomed = device_buffer(self->b, LARGE, 1, 0);
 	void *spared = device_buffer(self->b, LARGE, 0, 0);
-	uint8_t *late = memset(malloc(LARGE), CANARY, LARGE), *out = malloc(LARGE);
+	uint8_t *late = memset(malloc(LARGE), CANARY, LARGE),
+		*out = malloc(LARGE);
 
 	ASSERT_EQ(0, shim_send(self->a->ep, self->to_b, late, LARGE, NULL));
-	RIG_STEP_UNTIL(self->rig, !shim_peek(self->b->ep, MSG(NULL, 0), NULL, NULL));
+	RIG_STEP_UNTIL(self->rig,
+		       !shim_peek(self->b->ep, MSG(NULL, 0), NULL, NULL));
 	self->a->paused = true;
 	ASSERT_EQ(0, shim_recv(self->b->ep, self->to_a, doomed, LARGE, NULL));
 	RIG_STEP_UNTIL(self->rig, chunks_in_use(self->b));
 	ASSERT_EQ(0, shim_cancel(self->b->ep, NULL));
-	EXPECT_EQ(ECANCELED, rig_await_promptly(self->rig, self->b, NULL).error);
+	EXPECT_EQ(ECANCELED,
+		  rig_await_promptly(self->rig, self->b, NULL).error);
 
 	pattern_fill(out, LARGE, 2);
-	ASSERT_EQ(0, shim_send(third->ep, rig_id(self->rig, third, self->b), out, LARGE, NULL));
-	ASSERT_EQ(0, shim_recv(self->b->ep, rig_id(self->rig, self->b, third), spared, LARGE, NULL));
+	ASSERT_EQ(0, shim_send(third->ep, rig_id(self->rig, third, self->b),
+			       out, LARGE, NULL));
+	ASSERT_EQ(0, shim_recv(self->b->ep, rig_id(self->rig, self->b, third),
+			       spared, LARGE, NULL));
 	RIG_STEP_UNTIL(self->rig, chunks_in_use(self->b));
 	self->a->paused = false;
 	EXPECT_EQ(0, rig_await(self->rig, self->b, NULL).error);
@@ -145,16 +158,20 @@ PAIR_TEST(late_bytes_of_a_cancelled_receive_reach_no_reused_chunk)
 PAIR_TEST(a_failed_device_copy_fails_its_message_and_no_other)
 {
 	struct fake_gpu *gpu = load_gpu();
-	void *out = device_buffer(self->a, LARGE, 1, 0), *in = device_buffer(self->b, LARGE, 0, 0);
+	void *out = device_buffer(self->a, LARGE, 1, 0),
+	     *in = device_buffer(self->b, LARGE, 0, 0);
 
 	for (long nth = 1; nth < 26; nth += 4) {
 		gpu->fail_copy = nth;
-		ASSERT_EQ(0, shim_sendmsg(self->a->ep, MSG(out, LARGE, .peer = self->to_b,
-							   .flags = SHIM_MSG_CONFIRM)));
-		ASSERT_EQ(0, shim_recv(self->b->ep, self->to_a, in, LARGE, NULL));
+		ASSERT_EQ(0, shim_sendmsg(self->a->ep,
+					  MSG(out, LARGE, .peer = self->to_b,
+					      .flags = SHIM_MSG_CONFIRM)));
+		ASSERT_EQ(0,
+			  shim_recv(self->b->ep, self->to_a, in, LARGE, NULL));
 		EXPECT_EQ(EIO, rig_await(self->rig, self->b, NULL).error);
 		EXPECT_EQ(EIO, rig_await(self->rig, self->a, NULL).error);
-		EXPECT_NE(NULL, strstr(node_peer(self->a, self->to_b).reason, "transfer"));
+		EXPECT_NE(NULL, strstr(node_peer(self->a, self->to_b).reason,
+				       "transfer"));
 		EXPECT_EQ(0, chunks_in_use(self->a) + chunks_in_use(self->b));
 	}
 	ASSERT_EQ(0, shim_send(self->a->ep, self->to_b, out, LARGE, NULL));
@@ -166,15 +183,20 @@ PAIR_TEST(a_failed_device_copy_fails_its_message_and_no_other)
 	EXPECT_EQ(0, shim_mem_free(self->b->ctx, in));
 }
 
-static void run_operations_on(FIXTURE_DATA(pair) * self, enum shim_mem_kind kind, size_t len)
+static void run_operations_on(FIXTURE_DATA(pair) * self,
+			      enum shim_mem_kind kind, size_t len)
 {
-	const struct shim_mem_opts opts = { .struct_size = sizeof(opts), .kind = kind };
+	const struct shim_mem_opts opts = { .struct_size = sizeof(opts),
+					    .kind = kind };
 	uint64_t one = 1, word;
-	const struct shim_atomic add = { sizeof(add), SHIM_ATOMIC_SUM, SHIM_TYPE_UINT64, 1, &one, NULL };
+	const struct shim_atomic add = {
+		sizeof(add), SHIM_ATOMIC_SUM, SHIM_TYPE_UINT64, 1, &one, NULL
+	};
 	uint8_t *host = malloc(len), *local, *remote;
 	struct shim_region *region;
 	struct iovec halves[2];
-	struct shim_msg msg = { sizeof(msg), .iov = halves, .iov_count = 2, .peer = self->to_b };
+	struct shim_msg msg = { sizeof(msg), .iov = halves, .iov_count = 2,
+				.peer = self->to_b };
 
 	MUST(!shim_mem_alloc(self->a->ctx, len, &opts, (void **)&local));
 	MUST(!shim_mem_alloc(self->b->ctx, len, &opts, (void **)&remote));
@@ -215,7 +237,8 @@ static void run_operations_on(FIXTURE_DATA(pair) * self, enum shim_mem_kind kind
 
 PAIR_TEST(writes_reads_and_atomics_work_on_every_kind)
 {
-	for (enum shim_mem_kind kind = SHIM_MEM_HOST; kind <= SHIM_MEM_ROCR; kind++) {
+	for (enum shim_mem_kind kind = SHIM_MEM_HOST; kind <= SHIM_MEM_ROCR;
+	     kind++) {
 		/* The guests have dma-bufs, and this machine may not. */
 		if (kind == SHIM_MEM_DMABUF && !rig_emulated())
 			continue;
@@ -226,9 +249,11 @@ PAIR_TEST(writes_reads_and_atomics_work_on_every_kind)
 }
 
 /* Passes a message while a fence holds up the end that is a dma-buf. */
-static void pass_behind_fence(FIXTURE_DATA(pair) * self, int fd, size_t len, bool from_dmabuf)
+static void pass_behind_fence(FIXTURE_DATA(pair) * self, int fd, size_t len,
+			      bool from_dmabuf)
 {
-	const struct shim_mem_opts opts = { sizeof(opts), SHIM_MEM_PEER_VISIBLE, 0, 0 };
+	const struct shim_mem_opts opts = { sizeof(opts), SHIM_MEM_PEER_VISIBLE,
+					    0, 0 };
 	struct node *owner = from_dmabuf ? self->a : self->b;
 	uint8_t *host = malloc(len), *mapped, *out, *in;
 	struct test_fence fence;

@@ -34,8 +34,7 @@ PAIR_TEST(tagged_and_untagged_never_match_each_other)
 
 PAIR_TEST(a_claimed_message_goes_to_its_claim_alone)
 {
-	for_each_carriage(carriage)
-	{
+	for_each_carriage(carriage) {
 		const size_t len = carriage_size(carriage);
 		uint8_t *out = node_buffer(self->a, carriage, 2),
 			*in = malloc(len);
@@ -69,8 +68,7 @@ PAIR_TEST(a_claimed_message_goes_to_its_claim_alone)
 
 PAIR_TEST(a_discarded_message_completes_its_send)
 {
-	for_each_carriage(carriage)
-	{
+	for_each_carriage(carriage) {
 		uint8_t *out = node_buffer(self->a, carriage, 2);
 
 		ASSERT_EQ(0, shim_tsend(self->a->ep, self->to_b, out,

@@ -36,8 +36,7 @@ PAIR_TEST(only_the_named_bytes_are_written_and_read)
 	ASSERT_EQ(0,
 		  shim_region_open(self->b->ep, remote, size, NULL, &region));
 	key = shim_region_key(region);
-	for_each_carriage(carriage)
-	{
+	for_each_carriage(carriage) {
 		uint8_t *out = node_buffer(self->a, carriage, 3);
 		const size_t len = carriage_size(carriage);
 
@@ -140,8 +139,9 @@ PAIR_TEST(no_access_reaches_a_closed_region)
 	rig_connect(self->rig, self->a, self->b);
 	for (int stage = 0; stage < 6; stage++) {
 		refused += close_under(self, shim_read, RENDEZVOUS, stage);
-		for_each_carriage(carriage) refused +=
-			close_under(self, shim_write, carriage, stage);
+		for_each_carriage(carriage)
+			refused += close_under(self, shim_write, carriage,
+					       stage);
 	}
 	EXPECT_GE(refused, 8);
 }

@@ -65,8 +65,7 @@ PAIR_TEST(bytes_are_counted_by_protocol_at_both_ends)
 	uint8_t *in = malloc(carriage_size(VISIBLE));
 	struct shim_peer_info from, to;
 
-	for_each_carriage(carriage)
-	{
+	for_each_carriage(carriage) {
 		uint8_t *out = node_buffer(self->a, carriage, 1);
 		const size_t len = carriage_size(carriage);
 
@@ -114,8 +113,7 @@ static void truncate_one(FIXTURE_DATA(pair) * self, enum carriage carriage,
 
 PAIR_TEST(a_short_buffer_gets_the_start_and_emsgsize)
 {
-	for_each_carriage(carriage)
-	{
+	for_each_carriage(carriage) {
 		for (int late = 0; late < 2; late++) {
 			truncate_one(self, carriage, 0, late);
 			truncate_one(self, carriage,
@@ -140,8 +138,7 @@ static void split(uint8_t *buf, size_t len, size_t first, struct iovec *iov)
 
 PAIR_TEST(vectors_are_gathered_and_scattered)
 {
-	for_each_carriage(carriage)
-	{
+	for_each_carriage(carriage) {
 		const size_t len = carriage_size(carriage);
 		uint8_t *out = node_buffer(self->a, carriage, 7),
 			*in = malloc(len);
@@ -174,8 +171,7 @@ PAIR_TEST(remote_data_comes_with_every_protocol)
 {
 	uint8_t *in = malloc(carriage_size(VISIBLE));
 
-	for_each_carriage(carriage)
-	{
+	for_each_carriage(carriage) {
 		uint8_t *out = node_buffer(self->a, carriage, 1);
 		const size_t len = carriage_size(carriage);
 		struct shim_completion got;
@@ -281,8 +277,7 @@ PAIR_TEST(an_endpoint_can_send_to_itself)
 {
 	const shim_peer_t itself = rig_id(self->rig, self->a, self->a);
 
-	for_each_carriage(carriage)
-	{
+	for_each_carriage(carriage) {
 		const size_t len = carriage_size(carriage);
 		uint8_t *out = node_buffer(self->a, carriage, 3),
 			*in = malloc(len);

@@ -36,9 +36,11 @@ FIXTURE_TEARDOWN(shm)
 		rig_close(self->rig);
 }
 
-static struct shm_link *link_to(struct rig *rig, struct node *at, struct node *to)
+static struct shm_link *link_to(struct rig *rig, struct node *at,
+				struct node *to)
 {
-	return shm_link_of(channel_find(&at->ep->proto, rig_id(rig, at, to))->link);
+	return shm_link_of(
+		channel_find(&at->ep->proto, rig_id(rig, at, to))->link);
 }
 
 #define BUSY_MESSAGES 200000
@@ -79,7 +81,8 @@ SHM_TEST(small_messages_make_no_system_call_and_no_allocation)
 	elapsed = rig_now_ms();
 	calls = test_count_syscalls(keep_busy, self->rig);
 	elapsed = rig_now_ms() - elapsed;
-	TH_LOG("%d system calls in %d messages and %d ms", calls, BUSY_MESSAGES, (int)elapsed);
+	TH_LOG("%d system calls in %d messages and %d ms", calls, BUSY_MESSAGES,
+	       (int)elapsed);
 	EXPECT_LE(calls, 4 + elapsed / 2);
 	EXPECT_LT(calls, BUSY_MESSAGES / 100);
 }
@@ -115,7 +118,8 @@ static void send_half(int sock, void *arg)
 	_exit(0);
 }
 
-static void interrupt_a_sender(struct rig *rig, struct node *sink, size_t len, int number)
+static void interrupt_a_sender(struct rig *rig, struct node *sink, size_t len,
+			       int number)
 {
 	struct test_child child;
 	uint8_t in[4096];
@@ -141,21 +145,26 @@ static void interrupt_a_sender(struct rig *rig, struct node *sink, size_t len, i
 	} else {
 		MUST(!sink->done_count);
 		test_child_resume(&child);
-		MUST(!rig_await(rig, sink, in).error && pattern_holds(in, len, 1));
+		MUST(!rig_await(rig, sink, in).error &&
+		     pattern_holds(in, len, 1));
 	}
 	test_child_wait(&child);
 }
 
 SHM_TEST(a_sender_caught_in_mid_slot_stalls_nobody_and_shows_nothing)
 {
-	struct node *sink = (rig_add(self->rig, OPTS()), rig_add(self->rig, OPTS()));
+	struct node *sink = (rig_add(self->rig, OPTS()),
+			     rig_add(self->rig, OPTS()));
 
-	for (size_t len = SHM_INLINE_MAX; len <= 4096; len *= 4096 / SHM_INLINE_MAX) {
+	for (size_t len = SHM_INLINE_MAX; len <= 4096;
+	     len *= 4096 / SHM_INLINE_MAX) {
 		interrupt_a_sender(self->rig, sink, len, SIGSTOP);
 		interrupt_a_sender(self->rig, sink, len, SIGKILL);
 	}
-	EXPECT_EQ(-ENOMSG, shim_peek(sink->ep, MSG(NULL, 0, .flags = SHIM_MSG_TAGGED,
-						   .ignore = UINT64_MAX), NULL, NULL));
+	EXPECT_EQ(-ENOMSG, shim_peek(sink->ep,
+				     MSG(NULL, 0, .flags = SHIM_MSG_TAGGED,
+					 .ignore = UINT64_MAX),
+				     NULL, NULL));
 }
 
 SHM_TEST(nonsense_in_a_ring_loses_that_peer_alone)
@@ -163,14 +172,31 @@ SHM_TEST(nonsense_in_a_ring_loses_that_peer_alone)
 	static const struct shm_slot nonsense[] = {
 		{ .type = 0 },
 		{ .type = FRAME_MESSAGE, .len = UINT32_MAX },
-		{ .type = FRAME_MESSAGE, .len = 100, .offset = SHM_HEAP_SIZE - 99 },
+		{ .type = FRAME_MESSAGE,
+		  .len = 100,
+		  .offset = SHM_HEAP_SIZE - 99 },
 		{ .type = FRAME_START, .len = 31, .arg = { 1 } },
-		{ .type = FRAME_START, .len = 32, .arg = { 1 }, .payload[24] = 99 },
-		{ .type = FRAME_START, .len = 32, .arg = { 2 }, .payload[24] = SHIM_OP_SEND },
-		{ .type = FRAME_START, .len = 32, .arg = { 1, UINT64_MAX }, .payload[24] = SHIM_OP_SEND },
-		{ .type = FRAME_START, .flags = WIRE_EAGER, .len = 32, .arg = { 1, EAGER_MAX + 1 },
+		{ .type = FRAME_START,
+		  .len = 32,
+		  .arg = { 1 },
+		  .payload[24] = 99 },
+		{ .type = FRAME_START,
+		  .len = 32,
+		  .arg = { 2 },
 		  .payload[24] = SHIM_OP_SEND },
-		{ .type = FRAME_START, .flags = WIRE_OFFER, .len = 32, .arg = { 1 },
+		{ .type = FRAME_START,
+		  .len = 32,
+		  .arg = { 1, UINT64_MAX },
+		  .payload[24] = SHIM_OP_SEND },
+		{ .type = FRAME_START,
+		  .flags = WIRE_EAGER,
+		  .len = 32,
+		  .arg = { 1, EAGER_MAX + 1 },
+		  .payload[24] = SHIM_OP_SEND },
+		{ .type = FRAME_START,
+		  .flags = WIRE_OFFER,
+		  .len = 32,
+		  .arg = { 1 },
 		  .payload[24] = SHIM_OP_SEND },
 	};
 
@@ -212,7 +238,8 @@ SHM_TEST(quiet_rings_are_not_polled_and_still_deliver)
 			rig_connect(self->rig, node, hub);
 		RIG_STEP_UNTIL(self->rig, polled_links(self->rig, hub) == 8);
 	}
-	EXPECT_EQ(3 * (RIG_NODES_MAX - 1), node_counter(hub, SHIM_OP_RECV, false));
+	EXPECT_EQ(3 * (RIG_NODES_MAX - 1),
+		  node_counter(hub, SHIM_OP_RECV, false));
 }
 
 static void check_bell(struct rig *rig, struct node *a, struct node *b)
@@ -237,8 +264,9 @@ SHM_TEST(a_receiver_that_waived_the_fence_still_wakes)
 		SKIP(return, "membarrier() is not allowed here");
 	/* The second time, a sandbox has been entered meanwhile. */
 	for (int sandboxed = 0; sandboxed < 2; sandboxed++) {
-		RIG_STEP_UNTIL(self->rig, (rig_connect(self->rig, self->a, self->b),
-					   link->ours->bell == SHM_BELL_POLLED));
+		RIG_STEP_UNTIL(self->rig,
+			       (rig_connect(self->rig, self->a, self->b),
+				link->ours->bell == SHM_BELL_POLLED));
 		if (sandboxed)
 			test_deny_syscall(SYS_membarrier, EPERM);
 		check_bell(self->rig, self->a, self->b);
@@ -254,7 +282,8 @@ static bool heap_is_resident(const struct shm_link *link)
 	return !all_zero(pages, sizeof(pages));
 }
 
-static void pass(struct rig *rig, struct node *a, struct node *b, void *out, size_t len)
+static void pass(struct rig *rig, struct node *a, struct node *b, void *out,
+		 size_t len)
 {
 	uint8_t *in = malloc(len);
 
@@ -281,16 +310,19 @@ SHM_TEST(an_idle_heap_is_given_back_even_by_a_sleeper)
 
 SHM_TEST(only_memory_that_was_made_visible_is_read_in_place)
 {
-	struct node *open = rig_add(self->rig, OPTS(.flags = SHIM_ENDPOINT_PEERS_MAY_MAP));
+	struct node *open = rig_add(self->rig,
+				    OPTS(.flags = SHIM_ENDPOINT_PEERS_MAY_MAP));
 	struct node *senders[] = { self->a, open };
 
 	for (size_t i = 0; i < ARRAY_SIZE(senders); i++) {
 		void *buf;
 
-		ASSERT_EQ(0, shim_mem_alloc(senders[i]->ctx, 2 * MIB, NULL, &buf));
+		ASSERT_EQ(0,
+			  shim_mem_alloc(senders[i]->ctx, 2 * MIB, NULL, &buf));
 		pattern_fill(buf, 2 * MIB, 1);
 		pass(self->rig, senders[i], self->b, (char *)buf + 4097, MIB);
-		EXPECT_EQ(i * MIB, node_peer(self->b, rig_id(self->rig, self->b, senders[i]))
+		EXPECT_EQ(i * MIB, node_peer(self->b, rig_id(self->rig, self->b,
+							     senders[i]))
 					   .received[SHIM_PROTOCOL_DIRECT]);
 		EXPECT_EQ(0, shim_mem_free(senders[i]->ctx, buf));
 	}
@@ -316,7 +348,8 @@ SHM_TEST(with_no_common_route_the_pipeline_takes_over_and_says_why)
 
 SHM_TEST(a_send_of_ipc_memory_is_not_handed_back_under_its_reader)
 {
-	const struct shim_mem_opts opts = { sizeof(opts), SHIM_MEM_PEER_VISIBLE, SHIM_MEM_CUDA, 0 };
+	const struct shim_mem_opts opts = { sizeof(opts), SHIM_MEM_PEER_VISIBLE,
+					    SHIM_MEM_CUDA, 0 };
 	const shim_peer_t itself = rig_id(self->rig, self->a, self->a);
 	struct fake_gpu *gpu = fake_gpu_load(SHIM_MEM_CUDA);
 	struct shim_endpoint *ep = self->a->ep;
@@ -324,17 +357,21 @@ SHM_TEST(a_send_of_ipc_memory_is_not_handed_back_under_its_reader)
 
 	ASSERT_NE(NULL, gpu);
 	ASSERT_EQ(0, shim_mem_alloc(self->a->ctx, MIB, &opts, &out));
-	for (uint32_t flags = 0; flags <= SHIM_MSG_CANCELABLE; flags += SHIM_MSG_CANCELABLE) {
+	for (uint32_t flags = 0; flags <= SHIM_MSG_CANCELABLE;
+	     flags += SHIM_MSG_CANCELABLE) {
 		gpu->hold_copies = true;
-		ASSERT_EQ(0, shim_sendmsg(ep, MSG(out, MIB, .peer = itself, .flags = flags)));
+		ASSERT_EQ(0, shim_sendmsg(ep, MSG(out, MIB, .peer = itself,
+						  .flags = flags)));
 		ASSERT_EQ(0, shim_recv(ep, itself, in, MIB, in));
 		RIG_STEP_UNTIL(self->rig, gpu->copies_in_flight);
 		ASSERT_EQ(0, shim_cancel(ep, NULL));
 		if (!flags)
 			EXPECT_EQ(-EBUSY, shim_endpoint_close(ep));
 		gpu->hold_copies = false;
-		EXPECT_EQ(flags ? ECANCELED : 0, rig_await(self->rig, self->a, NULL).error);
-		EXPECT_EQ(flags ? ECANCELED : 0, rig_await(self->rig, self->a, in).error);
+		EXPECT_EQ(flags ? ECANCELED : 0,
+			  rig_await(self->rig, self->a, NULL).error);
+		EXPECT_EQ(flags ? ECANCELED : 0,
+			  rig_await(self->rig, self->a, in).error);
 	}
 	EXPECT_EQ(MIB, node_peer(self->a, itself).sent[SHIM_PROTOCOL_DIRECT]);
 	EXPECT_EQ(0, shim_mem_free(self->a->ctx, out));
