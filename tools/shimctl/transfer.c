@@ -215,8 +215,19 @@ static int keep_time(struct transfer *transfer)
 	return 0;
 }
 
+/* The peer's end replaces the reason, and may come with its last note. */
+static void keep_reason(struct transfer *transfer)
+{
+	struct shim_peer_info info = query_peer(transfer);
+
+	if (info.state == SHIM_PEER_CONNECTED)
+		memcpy(transfer->reason, info.reason, sizeof(info.reason));
+}
+
 int transfer_step(struct transfer *transfer, int wait_ms)
 {
+	if (transfer->accepted)
+		keep_reason(transfer);
 	if (collect(transfer, wait_ms) < 0)
 		return fail_library("the transfer failed");
 	if (end_signal_came())
@@ -262,7 +273,8 @@ void transfer_summarize(struct transfer *transfer, const char *verb)
 	enum shim_protocol busiest = SHIM_PROTOCOL_EAGER;
 	uint64_t most = 0;
 	char how[2 * SHIM_MESSAGE_MAX];
-	bool explain = info.state != SHIM_PEER_LOST && *info.reason;
+	const char *reason = info.state == SHIM_PEER_LOST ? transfer->reason :
+							    info.reason;
 
 	for (size_t i = 0; shim_protocol_name(i); i++) {
 		uint64_t bytes = info.sent[i] + info.received[i];
@@ -274,7 +286,7 @@ void transfer_summarize(struct transfer *transfer, const char *verb)
 	}
 	snprintf(how, sizeof(how), "path %s, protocol %s%s%s",
 		 shim_path_name(info.path), shim_protocol_name(busiest),
-		 explain ? "; " : "", explain ? info.reason : "");
+		 *reason ? "; " : "", reason);
 	report_moved(verb, transfer->bytes, transfer->start_ms, how);
 }
 

@@ -78,6 +78,7 @@ struct operation {
  * @accepted: the offer was accepted
  * @done: the receiver said NOTE_DONE
  * @peer_gone: there is nobody left to tell of a failure
+ * @reason: why a faster way was passed over
  * @bytes: payload moved so far
  * @timeout_ms: how much silence ends the transfer
  * @silent_ms: how long the peer has been silent
@@ -102,6 +103,7 @@ struct transfer {
 	bool accepted;
 	bool done;
 	bool peer_gone;
+	char reason[SHIM_MESSAGE_MAX];
 	uint64_t bytes;
 	uint64_t timeout_ms;
 	uint64_t silent_ms;
