@@ -76,6 +76,9 @@ named_temporary_file_is_removed() {
 
 check shared_folder_is_enough
 check without_a_folder_the_error_names_it
-[[ ! -w /dev/hmem_shim ]] || check module_needs_no_folder
-check named_temporary_file_is_removed
+if [[ ${HMEM_SHIM_KO-} ]]; then
+	check module_needs_no_folder
+else
+	check named_temporary_file_is_removed
+fi
 tap_end

@@ -31,6 +31,12 @@ every_size_crosses_by_shm() {
 	expect_match 'protocol direct$' "$err"
 }
 
+passed_over_path_is_explained() {
+	random_file file $((3 * MIB))
+	SHIM_PATH=tcp crosses_by_send file host host
+	expect_match 'by path tcp, protocol [a-z]+; shm: .*SHIM_PATH' "$err"
+}
+
 # is_read_as FILE NAME: share and send, given NAME, deliver what FILE holds. Each
 # gets FILE through a pipe on standard input.
 is_read_as() {
@@ -64,7 +70,7 @@ has_open() {
 	[[ $(readlink /proc/"${pid[$1]}"/fd/* || true) == *"$2"* ]]
 }
 
-# send examines the file before it opens a socket, and reads it once accepted.
+# send examines the file before it allocates, and reads it once accepted.
 file_may_change_size() {
 	random_file file $((2 * MIB))
 	serve recv shimctl recv -o received
@@ -99,6 +105,7 @@ file_larger_than_memory_is_refused() {
 check every_size_crosses_by_route pidfd
 check every_size_crosses_by_route socket
 check every_size_crosses_by_shm
+check passed_over_path_is_explained
 check pipes_are_read_to_their_end
 check files_that_misstate_their_size_are_read
 check file_may_change_size 1000

@@ -206,12 +206,28 @@ need_ptrace_rights() {
 	((scope == 0 || (EUID == 0 && scope < 3))) || skip "Yama's ptrace_scope is $scope"
 }
 
+# Opens it as descriptor 3 and waits for its first bytes. A plain open would hang
+# if the writer had failed.
+open_fifo() {
+	local writer
+
+	exec {writer}<>"$1"
+	exec 3<"$1"
+	await read -r -t 0 -u 3
+	exec {writer}>&-
+}
+
+# fifo_carries FIFO FILE
+fifo_carries() {
+	open_fifo "$1"
+	cmp "$2" - <&3
+}
+
 # hold NAME COMMAND...: leaves that get stuck in a FIFO, which descriptor 3 reads
 hold() {
 	mkfifo -m 666 "$1.fifo"
 	spawn "$@" -o "$1.fifo"
-	exec 3<"$1.fifo"
-	dd bs=1 count=1 status=none of="$1.got" <&3
+	open_fifo "$1.fifo"
 }
 
 # For tests that change the machine.

@@ -26,7 +26,7 @@ ls_shows_exporter_and_holders() {
 	hold get "./$odd" get @share.out
 
 	run 0 shimctl ls
-	expect_match $'\n[0-9]+ +dmabuf +2.0 MiB +[0-9]+s  shimctl\\['"${pid[share]}\\] \\(root\\)" "$out"
+	expect_match $'\n[0-9a-f]{16} dmabuf +2.0 MiB +[0-9]+s  shimctl\\['"${pid[share]}\\] \\(root\\)" "$out"
 	expect_match ' import +rw +2.0 MiB +[0-9]+s  a"\\x1b\[2J\\xff\\\['"${pid[get]}\\]" "$out"
 	run 0 shimctl ls --json
 	expect_match '"name": "a\\"\\u001b\[2J\\ufffd\\\\"' "$out"
@@ -70,7 +70,7 @@ single_use_share_serves_once() {
 	refuses 1 folder shimctl get @share.out -o missing/file
 	hold get shimctl get @share.out
 	refuses 1 'cannot get the buffer' shimctl get @share.out -o got
-	cat get.got - <&3 | cmp file -
+	cmp file - <&3
 	finish get 0
 	finish share 0
 }

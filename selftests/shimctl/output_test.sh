@@ -80,7 +80,7 @@ streams_are_written_directly() {
 
 	mkfifo fifo
 	spawn get shimctl get @share.out -o fifo
-	cmp file fifo
+	fifo_carries fifo file
 	finish get 0
 }
 
@@ -89,7 +89,7 @@ recv_announces_before_its_fifo_has_a_reader() {
 	mkfifo fifo
 	serve recv shimctl recv -o fifo
 	spawn send shimctl send @recv.out file
-	cmp file fifo
+	fifo_carries fifo file
 	finish send 0
 	[[ -p fifo ]]
 }

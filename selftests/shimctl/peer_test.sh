@@ -38,7 +38,7 @@ get_outlives_the_exporter() {
 	serve share shimctl share file
 	hold get shimctl get @share.out
 	stop share KILL 137
-	cat get.got - <&3 | cmp file -
+	cmp file - <&3
 	finish get 0
 }
 
@@ -80,8 +80,7 @@ begin_stalled_transfer() {
 	mkfifo fifo
 	serve recv shimctl recv -o fifo "$@"
 	spawn send shimctl send @recv.out file "$@"
-	exec 3<fifo
-	dd bs=1 count=1 of=received <&3
+	open_fifo fifo
 }
 
 death_ends_a_stalled_transfer() {
@@ -99,7 +98,7 @@ slow_pipes_outlast_the_deadline() {
 	sleep 3
 	echo text >&3
 	exec 3>&-
-	expect_equal text "$(<fifo)"
+	fifo_carries fifo <(echo text)
 	finish send 0
 	finish recv 0
 }

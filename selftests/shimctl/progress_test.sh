@@ -22,7 +22,7 @@ get_shows_progress_and_erases_it() {
 	serve share shimctl share file
 	mkfifo fifo
 	at_terminal 'shimctl get @share.out -o fifo'
-	exec 3<fifo
+	open_fifo fifo
 	await shows $'\rgot [0-9.]+ [KM]iB of 2.0 MiB \([0-9]+%\), [0-9.]+ [KM]?i?B/s'
 	cmp file - <&3
 	finish terminal 0
@@ -51,7 +51,7 @@ recv_shows_progress() {
 	await test -s address
 	spawn send shimctl send @address file
 	await shows $'\rreceived 0 B of 2.0 MiB \(0%\)'
-	cmp file fifo
+	fifo_carries fifo file
 	finish terminal 0
 }
 

@@ -11,7 +11,7 @@ help_names_every_command() {
 
 	run 0 shimctl --help
 	list=$out
-	for command in info share get recv send ls; do
+	for command in info share get recv send ls bench; do
 		expect_match $'\n'"  $command " "$list"
 		run 0 shimctl help $command
 		expect_match "^Usage: shimctl $command " "$out"
