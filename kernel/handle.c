@@ -87,7 +87,6 @@ struct hshim_handle *hshim_handle_reserve(struct hshim_client *client,
 	handle->type = type;
 	handle->notify = notify;
 	handle->cookie = cookie;
-	handle->born = get_jiffies_64();
 	return handle;
 }
 
@@ -102,6 +101,7 @@ int hshim_handle_publish(struct hshim_handle *handle, struct hshim_grant *grant)
 
 	lockdep_assert_held(&grant->lock);
 	handle->grant = grant;
+	handle->born = get_jiffies_64();
 	spin_lock(&client->lock);
 	published = !client->ended;
 	handle->published = published;

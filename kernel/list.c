@@ -62,11 +62,6 @@ static void hshim_describe_process(const struct hshim_client *client,
 		put_task_struct(task);
 }
 
-static u64 hshim_age_ms(u64 born)
-{
-	return jiffies64_to_msecs(get_jiffies_64() - born);
-}
-
 static bool hshim_is_callers(const struct hshim_client *client)
 {
 	return client && uid_eq(client->account->uid, current_euid());
@@ -79,6 +74,7 @@ static bool hshim_describe(const struct hshim_client *owner,
 {
 	struct hshim_grant *grant = snapshot->grant;
 	struct hshim_client *exporter = grant->client;
+	u64 now = get_jiffies_64();
 	struct hshim_buffer *buffer;
 	bool visible;
 
@@ -97,8 +93,8 @@ static bool hshim_describe(const struct hshim_client *owner,
 		.buffer_size = hshim_buffer_size(buffer),
 		.offset = hshim_grant_fd_offset(grant),
 		.length = grant->length,
-		.age_ms = hshim_age_ms(snapshot->born),
-		.buffer_age_ms = hshim_age_ms(buffer->born),
+		.age_ms = jiffies64_to_msecs(now - snapshot->born),
+		.buffer_age_ms = jiffies64_to_msecs(now - buffer->born),
 		.type = snapshot->type,
 		.kind = grant->kind,
 		.rights = grant->rights,
