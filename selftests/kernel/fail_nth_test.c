@@ -39,9 +39,9 @@ static bool disarm(void)
 {
 	char text[16] = "";
 
-	/* If this is the copy that gets failed, the text stays empty. */
+	/* The step that gets failed may be one of these two. */
 	MUST(pread(control, text, sizeof(text) - 1, 0) > 0 || errno == EFAULT);
-	arm(0);
+	MUST(pwrite(control, "0", 1, 0) == 1 || errno == EFAULT);
 	return !strcmp(text, "0\n");
 }
 

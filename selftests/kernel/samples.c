@@ -43,10 +43,15 @@ static struct hmem_shim_export pages_grant(struct sample *s)
 			     ENFORCED | HMEM_SHIM_EXPORT_NOTIFY, RW);
 }
 
+/*
+ * Enforced, so that the buffer is vmapped already: dma_buf_vmap() itself warns
+ * if an allocation is failed under it.
+ */
 static __u64 dmabuf_id(struct sample *s)
 {
 	s->id = FIELD(release, id);
-	return export_fd(s->dev, keep(s, make_dmabuf(SIZE)), 0, RW).out_id;
+	return export_fd(s->dev, keep(s, make_dmabuf(SIZE)), ENFORCED, RW)
+		.out_id;
 }
 
 /* A grant with a holder to tell. */
@@ -68,8 +73,7 @@ static void info(struct sample *s)
 
 static void export_dmabuf(struct sample *s)
 {
-	USE(s, export, .flags = ENFORCED, .rights = RW,
-	    .source = keep(s, make_dmabuf(SIZE)),
+	USE(s, export, .rights = RW, .source = keep(s, make_dmabuf(SIZE)),
 	    .metadata = address_of(metadata),
 	    .metadata_size = sizeof(metadata));
 	s->pointer = FIELD(export, metadata);

@@ -59,11 +59,13 @@ static void visit(struct board *board, int dev, int other, bool close_device)
 	windows[other] = window;
 }
 
-static void take_part(struct board *board, int me)
+static void take_part(struct board *board, int me, struct peer *parent)
 {
 	char *mine = make_memory(SIZE, 0);
 	int dev = open_device();
 
+	/* Spinning now would starve the parent while it forks the rest. */
+	peer_wait(parent);
 	for (int turn = 0;; turn++) {
 		__u64 old = turn ? board->grants[me].out_id : 0;
 
@@ -116,14 +118,16 @@ TEST_F_TIMEOUT(storm, processes_that_map_each_other_are_killed_at_once,
 
 		for (int i = 0; i < PROCESSES; i++) {
 			if (peer_fork(&peers[i]))
-				take_part(board, i);
+				take_part(board, i, &peers[i]);
 			board->pids[i] = peers[i].pid;
 		}
+		for (int i = 0; i < PROCESSES; i++)
+			peer_post(&peers[i]);
 		while (load(&board->started) < round * PROCESSES)
-			usleep(500);
+			usleep(5000);
 		goal = load(&board->mapped) + PROCESSES + round % 32;
 		while (load(&board->mapped) < goal)
-			usleep(500);
+			usleep(5000);
 
 		for (int i = 0; i < PROCESSES; i++)
 			kill(peers[i].pid, SIGKILL);
