@@ -42,7 +42,7 @@ names_the_path_and_why() {
 	expect_match 'path shm' "$err"
 
 	SHIM_PATH=tcp crosses_by_send file host host
-	expect_match '16(\.0+)? MiB.*path tcp.*shm: SHIM_PATH leaves it out' "$err"
+	expect_match '16777216 bytes.*path tcp.*shm: SHIM_PATH leaves it out' "$err"
 }
 
 a_required_path_is_not_swapped() {

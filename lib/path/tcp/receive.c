@@ -47,7 +47,7 @@ static int keep_partial(struct tcp_link *link, const char *bytes, size_t len)
 static inline int take_frame(struct tcp_link *link, const char *bytes,
 			     size_t len)
 {
-	struct frame frame;
+	struct frame frame = {};
 	const int header = tcp_header_read(bytes, len, &frame);
 
 	if (header <= 0)
