@@ -191,15 +191,15 @@ int shim_context_close(struct shim_context *ctx)
 		return err;
 
 	share = ctx->share;
+	hmem_watch_frees(ctx, NULL);
 	server_stop(share);
 	share_lock(share);
 	lend_shrink(share, 0);
 	cache_empty(share);
 	share_unlock(share);
 
-	/* Until it is closed, hmem may report a free. */
-	hmem_close(ctx);
 	share_free(share);
+	hmem_close(ctx);
 	module_close(ctx);
 	free(ctx);
 	return 0;
