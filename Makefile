@@ -27,7 +27,7 @@ LIB_CPPFLAGS := -Ilib -Iuapi
 LIB_CFLAGS := -fPIC -fvisibility=hidden -fno-semantic-interposition
 
 # May drop sources from LIB_SRCS and add to LIB_CPPFLAGS.
--include lib/hmem/build.mk
+-include lib/hmem/build.mk lib/path/verbs/build.mk
 
 include mk/compile.mk
 include mk/products.mk

@@ -69,6 +69,13 @@ int fd_track(int fd)
 	return fd;
 }
 
+void fd_untrack(int fd)
+{
+	if (fd >= 0 && fd < TRACKED_MAX)
+		atomic_fetch_and(&tracked[fd / WORD_BITS],
+				 ~(1u << fd % WORD_BITS));
+}
+
 void fd_close(int fd)
 {
 	int saved = errno;
@@ -76,9 +83,7 @@ void fd_close(int fd)
 	if (fd < 0)
 		return;
 	fork_block();
-	if (fd < TRACKED_MAX)
-		atomic_fetch_and(&tracked[fd / WORD_BITS],
-				 ~(1u << fd % WORD_BITS));
+	fd_untrack(fd);
 	close(fd);
 	fork_unblock();
 	errno = saved;

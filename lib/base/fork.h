@@ -38,6 +38,9 @@ void fork_unblock(void);
  */
 int fd_track(int fd);
 
+/* For a tracked descriptor that another library is about to close. */
+void fd_untrack(int fd);
+
 /* Wraps a non-blocking call that makes one descriptor: fd_new(socket(...)). */
 #define fd_new(call)                            \
 	({                                      \

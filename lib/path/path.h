@@ -46,6 +46,8 @@ struct link {
 	 */
 	_Atomic uint64_t *leases_out;
 	_Atomic uint64_t *leases_in;
+	/* See bulk.h. NULL if only frames can carry bytes. */
+	const struct bulk_ops *bulk;
 };
 
 struct path_upcalls {
@@ -151,6 +153,7 @@ struct path_ops {
 };
 
 extern const struct path_ops shm_path_ops;
+extern const struct path_ops verbs_path_ops;
 extern const struct path_ops tcp_path_ops;
 
 #endif

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 #include "base/clock.h"
-#include "proto/transfer.h"
+#include "proto/bulk.h"
 
 /* Time to answer that a peer gets on top, if it was we who were away. */
 #define GRACE_NS NS_PER_S
@@ -208,6 +208,12 @@ static __noinline int on_other_frame(struct channel *channel,
 		return sink_on_data(channel, frame, payload);
 	case FRAME_END:
 		return transfer_on_end(channel, frame);
+	case FRAME_KEY:
+		return bulk_on_key(channel, frame);
+	case FRAME_WRITTEN:
+		return bulk_on_written(channel, frame);
+	case FRAME_REWIND:
+		return bulk_on_rewind(channel, frame);
 	case FRAME_CREDIT:
 		channel->credit += frame->arg[0];
 		return 0;

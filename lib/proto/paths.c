@@ -9,6 +9,9 @@
 /* Best first. */
 static const struct path_ops *const all_paths[] = {
 	&shm_path_ops,
+#ifdef HAVE_VERBS
+	&verbs_path_ops,
+#endif
 	&tcp_path_ops,
 };
 

@@ -4,9 +4,9 @@
  * has no room for, so a link can always be drained.
  */
 #include "base/copy.h"
-#include "proto/transfer.h"
+#include "proto/bulk.h"
 
-static void grant(struct transfer *t, uint64_t limit)
+void sink_grant(struct transfer *t, uint64_t limit)
 {
 	if (limit == t->granted)
 		return;
@@ -14,14 +14,13 @@ static void grant(struct transfer *t, uint64_t limit)
 	transfer_control(t, FRAME_PULL, limit, t->want);
 }
 
-/* Recycles the chunks that the device has emptied, and offers new ones. */
-static int pull_staged(struct transfer *t)
+int sink_restock(struct transfer *t)
 {
-	const uint64_t granted = t->granted;
 	struct chunk *chunk;
 	int result;
 
-	while ((chunk = chunk_first(t)) && chunk->copy) {
+	while ((chunk = chunk_first(t)) && chunk->copy &&
+	       !(t->bulk && bulk_exposes(t, chunk))) {
 		result = copy_poll(&chunk->copy);
 		if (result < 0)
 			return result;
@@ -34,13 +33,26 @@ static int pull_staged(struct transfer *t)
 	} while (chunk);
 	if (result)
 		return result;
-	grant(t, t->staged);
 
 	/* While the oldest chunk waits for the link, a frame brings us back. */
 	chunk = chunk_first(t);
-	if (chunk ? !chunk->copy : t->staged == t->want)
-		return 0;
-	return t->granted == granted ? STEP_WAIT : STEP_AGAIN;
+	return (chunk ? !chunk->copy : t->staged == t->want) ? 0 : STEP_WAIT;
+}
+
+static int pull_staged(struct transfer *t)
+{
+	const uint64_t granted = t->granted;
+	const int result = sink_restock(t);
+
+	if (result < 0)
+		return result;
+	sink_grant(t, t->staged);
+	return result && t->granted != granted ? STEP_AGAIN : result;
+}
+
+static bool suits_bulk(const struct transfer *t)
+{
+	return t->channel->link->bulk && t->want > BULK_MIN;
 }
 
 int sink_pull(struct transfer *t)
@@ -49,10 +61,13 @@ int sink_pull(struct transfer *t)
 
 	if (err)
 		return err == -EAGAIN ? STEP_WAIT : err;
-	t->protocol = SHIM_PROTOCOL_PIPELINE;
+	if (!t->bulk)
+		t->protocol = SHIM_PROTOCOL_PIPELINE;
+	if (suits_bulk(t))
+		return bulk_begin(t) ?: bulk_pull(t);
 	if (t->buf.staged)
 		return pull_staged(t);
-	grant(t, t->want);
+	sink_grant(t, t->want);
 	return 0;
 }
 
@@ -78,22 +93,11 @@ void sink_start(struct transfer *t)
 		transfer_end(t, 0);
 	} else if (t->lease) {
 		transfer_schedule(t, direct_accept);
-	} else if (t->buf.staged || t->buf.needs_sync) {
+	} else if (t->buf.staged || t->buf.needs_sync || suits_bulk(t)) {
 		transfer_schedule(t, sink_pull);
 	} else {
 		sink_pull(t);
 	}
-}
-
-static struct chunk *chunk_being_filled(const struct transfer *t)
-{
-	list_for_each(pos, &t->chunks) {
-		struct chunk *chunk = container_of(pos, struct chunk, node);
-
-		if (t->moved < chunk->offset + chunk->len)
-			return chunk;
-	}
-	return NULL;
 }
 
 /* Where the next granted bytes go. The address is NULL if they are dropped. */
@@ -104,7 +108,7 @@ static struct extent next_place(const struct transfer *t)
 	if (t->held) {
 		place.addr = (char *)t->held + t->moved;
 	} else if (t->buf.staged) {
-		const struct chunk *chunk = chunk_being_filled(t);
+		const struct chunk *chunk = chunk_at(t, t->moved);
 
 		place.addr = chunk->bytes + (t->moved - chunk->offset);
 		place.len = chunk->offset + chunk->len - t->moved;
@@ -116,12 +120,13 @@ static struct extent next_place(const struct transfer *t)
 	return place;
 }
 
-/* Accounts for @len bytes at the next place, and passes a full chunk on. */
-static int advance(struct transfer *t, size_t len)
+int sink_advance(struct transfer *t, size_t len)
 {
-	struct chunk *chunk = chunk_being_filled(t);
+	struct chunk *chunk = chunk_at(t, t->moved);
 
 	t->moved += len;
+	if (t->bulk)
+		transfer_schedule(t, sink_pull);
 	if (!chunk || t->moved < chunk->offset + chunk->len)
 		return 0;
 	transfer_schedule(t, sink_pull);
@@ -139,7 +144,7 @@ static int store(struct transfer *t, const char *bytes, size_t len)
 		/* The path may have put them there itself. */
 		if (place.addr && place.addr != bytes)
 			copy_bytes(place.addr, bytes, part);
-		err = advance(t, part);
+		err = sink_advance(t, part);
 		bytes += part;
 		len -= part;
 	}
@@ -149,7 +154,8 @@ static int store(struct transfer *t, const char *bytes, size_t len)
 static bool expects(const struct transfer *t, const struct frame *frame)
 {
 	return !t->type->source && frame->len && frame->arg[1] == t->moved &&
-	       range_fits(t->moved, frame->len, t->granted);
+	       range_fits(t->moved, frame->len, t->granted) &&
+	       !bulk_skips_staging(t);
 }
 
 void *sink_place(struct channel *channel, const struct frame *frame,
@@ -177,26 +183,28 @@ void sink_held_whole(struct transfer *t)
 		transfer_schedule(t, direct_unload);
 }
 
+void sink_arrived(struct transfer *t, int err)
+{
+	if (err)
+		transfer_end(t, err);
+	else if (t->moved < max_u64(t->want, t->granted))
+		return;
+	else if (t->held)
+		sink_held_whole(t);
+	else if (!t->awaits_end)
+		transfer_end(t, 0);
+}
+
 int sink_on_data(struct channel *channel, const struct frame *frame,
 		 const void *payload)
 {
 	struct transfer *t = transfer_find(channel, frame);
-	int err;
 
 	if (!t)
 		return 0;
 	if (!expects(t, frame))
 		return fail(EPROTO,
 			    "the peer sent bytes that were not asked for");
-
-	err = store(t, payload, frame->len);
-	if (err)
-		transfer_end(t, err);
-	else if (t->moved < max_u64(t->want, t->granted))
-		return 0;
-	else if (t->held)
-		sink_held_whole(t);
-	else if (!t->awaits_end)
-		transfer_end(t, 0);
+	sink_arrived(t, store(t, payload, frame->len));
 	return 0;
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* The end of a transfer that the bytes leave. */
-#include "proto/transfer.h"
+#include "proto/bulk.h"
 
 /* Most bytes per progress, so that one large transfer stalls nothing else. */
 #define PUSH_BATCH MIB
@@ -13,24 +13,37 @@ void source_grant(struct transfer *t, uint64_t limit)
 	channel_schedule(t->channel);
 }
 
-/* Starts device copies ahead of the link, and gives the bytes that are next. */
-static int next_staged(struct transfer *t, struct extent *next)
+static void put_sent_chunks(struct transfer *t)
 {
-	struct chunk *chunk = chunk_first(t);
+	struct chunk *chunk;
+
+	while ((chunk = chunk_first(t)) &&
+	       chunk->offset + chunk->len <= t->moved)
+		chunk_put(t, chunk);
+}
+
+int source_stage(struct transfer *t, uint64_t offset, struct chunk **chunk)
+{
 	int result;
 
-	if (chunk && t->moved == chunk->offset + chunk->len)
-		chunk_put(t, chunk);
+	put_sent_chunks(t);
 	do {
-		result = chunk_add(t, t->granted, &chunk);
-		if (chunk)
-			result = chunk_copy(t, chunk);
-	} while (chunk && !result);
+		result = chunk_add(t, t->granted, chunk);
+		if (*chunk)
+			result = chunk_copy(t, *chunk);
+	} while (*chunk && !result);
 	if (result)
 		return result;
 
-	chunk = chunk_first(t);
-	result = chunk ? copy_poll(&chunk->copy) : STEP_WAIT;
+	*chunk = chunk_at(t, offset);
+	return *chunk ? copy_poll(&(*chunk)->copy) : STEP_WAIT;
+}
+
+static int next_staged(struct transfer *t, struct extent *next)
+{
+	struct chunk *chunk;
+	int result = source_stage(t, t->moved, &chunk);
+
 	if (result)
 		return result;
 	next->addr = chunk->bytes + (t->moved - chunk->offset);
@@ -38,21 +51,18 @@ static int next_staged(struct transfer *t, struct extent *next)
 	return 0;
 }
 
-static int send_granted(struct transfer *t)
+static int send_frames(struct transfer *t, uint64_t limit)
 {
 	const uint64_t stop = t->moved + PUSH_BATCH;
 	struct frame frame = {
 		.type = FRAME_DATA,
-		.flags = t->initiator ? WIRE_FROM_INITIATOR : 0,
+		.flags = transfer_flags(t),
 		.arg = { t->number },
 	};
-	int result = buffer_acquire(&t->buf, t->proto->memory.ctx);
 
-	if (result)
-		return result == -EAGAIN ? STEP_WAIT : result;
-
-	while (t->moved < t->granted) {
+	while (t->moved < limit) {
 		struct extent next = buffer_at(&t->buf, t->moved);
+		int result;
 
 		if (t->moved >= stop)
 			return STEP_AGAIN;
@@ -61,15 +71,28 @@ static int send_granted(struct transfer *t)
 			return result;
 
 		frame.arg[1] = t->moved;
-		frame.len = min_u64(min_u64(next.len, t->granted - t->moved),
+		frame.len = min_u64(min_u64(next.len, limit - t->moved),
 				    t->channel->link->piece_max);
 		if (channel_send(t->channel, &frame, next.addr))
 			return STEP_FULL;
 		t->moved += frame.len;
 	}
-	if (chunk_first(t))
-		chunk_put(t, chunk_first(t));
 	return 0;
+}
+
+static int send_granted(struct transfer *t)
+{
+	uint64_t limit = t->granted;
+	int result = buffer_acquire(&t->buf, t->proto->memory.ctx);
+
+	if (result)
+		return result == -EAGAIN ? STEP_WAIT : result;
+	if (t->bulk)
+		result = bulk_push(t, &limit);
+	if (!result)
+		result = send_frames(t, limit);
+	put_sent_chunks(t);
+	return !result && t->moved < t->granted ? STEP_AGAIN : result;
 }
 
 int source_push(struct transfer *t)
@@ -89,11 +112,13 @@ int source_on_pull(struct channel *channel, const struct frame *frame)
 	struct transfer *t = transfer_find(channel, frame);
 	const uint64_t limit = frame->arg[1], want = frame->arg[2];
 
-	if (!t)
+	if (!t || (t->bulk && t->bulk->rewinding))
 		return 0;
 	if (!t->type->source || limit <= t->granted || limit > want ||
 	    want > t->want)
 		return fail(EPROTO, "the peer asked for bytes out of turn");
+	if (t->bulk && bulk_granted(t, limit))
+		return -EPROTO;
 
 	if (t->lease) {
 		lease_close(t, true);

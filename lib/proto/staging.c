@@ -26,6 +26,8 @@ static struct chunk *chunk_new(struct proto *proto)
 	}
 	/* A fork would otherwise move the pages from under the device. */
 	madvise(chunk->bytes, CHUNK_SIZE, MADV_DONTFORK);
+	chunk->pin.base = chunk->bytes;
+	chunk->pin.size = CHUNK_SIZE;
 	proto->chunk_count++;
 	return chunk;
 }
@@ -35,6 +37,7 @@ static void chunk_free(struct proto *proto, struct chunk *chunk)
 	for (uint32_t kinds = chunk->registered; kinds; kinds &= kinds - 1)
 		hmem_host_unregister(proto->memory.ctx, __builtin_ctz(kinds),
 				     chunk->bytes);
+	bulk_unpin(&chunk->pin);
 	munmap(chunk->bytes, CHUNK_SIZE);
 	free(chunk);
 	proto->chunk_count--;
@@ -61,7 +64,7 @@ int chunk_add(struct transfer *t, uint64_t limit, struct chunk **out)
 	*out = NULL;
 	list_for_each(pos, &t->chunks)
 		count++;
-	if (t->staged == limit || count == CHUNKS_PER_TRANSFER ||
+	if (t->staged >= limit || count == CHUNKS_PER_TRANSFER ||
 	    *share == CHUNKS_PER_CHANNEL)
 		return 0;
 	chunk = chunk_get(t->proto);

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-#include "proto/transfer.h"
+#include "proto/bulk.h"
 
 #define ERRNO_MAX 4095
 
@@ -97,6 +97,8 @@ void transfer_abandon(struct transfer *t)
 		held_free(proto, t->envelope.peer, t->held, t->envelope.len);
 	if (t->extra)
 		extra_free(proto, t->extra, t->extra_len);
+	if (t->bulk)
+		free(t->bulk);
 	pool_put(&proto->transfer_pool, t);
 }
 
@@ -105,7 +107,7 @@ void transfer_control(struct transfer *t, enum frame_type type, uint64_t arg1,
 {
 	const struct frame frame = {
 		.type = type,
-		.flags = t->initiator ? WIRE_FROM_INITIATOR : 0,
+		.flags = transfer_flags(t),
 		.arg = { t->number, arg1, arg2 },
 	};
 
@@ -119,11 +121,14 @@ static void explain(struct transfer *t, int err)
 		channel_explain(t->channel, "transfer");
 }
 
-/* Returns whether the device still has some of the transfer's memory. */
+/* Returns whether a device or a NIC still has some of the transfer's memory. */
 static bool copies_in_flight(struct transfer *t)
 {
-	int result = copy_poll(&t->copy);
+	int result;
 
+	if (t->bulk && !bulk_release(t))
+		return true;
+	result = copy_poll(&t->copy);
 	for (struct chunk *chunk; result != STEP_WAIT;) {
 		explain(t, result);
 		t->error = t->error ?: result;

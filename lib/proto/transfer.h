@@ -3,12 +3,13 @@
  * One end of a transfer; see wire.h.
  *
  * It ends once, through transfer_end(). From then on no frame finds it and no
- * new copy starts, and when the device copies in flight are over, its type's
- * finish() hands the buffer back.
+ * new copy starts. When its keys are invalid, and the writes and device copies
+ * in flight are over, its type's finish() hands the buffer back.
  */
 #ifndef SHIM_PROTO_TRANSFER_H
 #define SHIM_PROTO_TRANSFER_H
 
+#include "path/bulk.h"
 #include "proto/channel.h"
 
 /* What a step gives besides 0, for "no more to do", and a negative errno. */
@@ -67,6 +68,8 @@ struct transfer {
 	/* Staging chunks by offset, and where the last one ends. */
 	struct list chunks;
 	uint64_t staged;
+	/* NULL unless the link's hardware moves the bytes; see bulk.h. */
+	struct bulk *bulk;
 
 	/* The user's operation, or the peer's. */
 	struct shim_envelope envelope;
@@ -90,6 +93,14 @@ struct transfer {
 	struct shim_region *region;
 	struct list by_region;
 };
+
+/* For any frame of the transfer but its first. */
+static inline uint8_t transfer_flags(const struct transfer *t)
+{
+	return t->initiator ? WIRE_FROM_INITIATOR : 0;
+}
+
+struct chunk;
 
 /* transfer.c */
 struct transfer *transfer_new(struct proto *proto, struct channel *channel,
@@ -129,6 +140,8 @@ int operation_set_extra(struct transfer *t, size_t len);
 void source_grant(struct transfer *t, uint64_t limit);
 /* Sends some of what was granted. Gives 0, after which @t may be freed. */
 int source_push(struct transfer *t);
+/* Starts device copies ahead. Gives 0 and the chunk once @offset is in one. */
+int source_stage(struct transfer *t, uint64_t offset, struct chunk **chunk);
 int source_on_pull(struct channel *channel, const struct frame *frame);
 
 /* sink.c */
@@ -139,6 +152,13 @@ int sink_hold_if_needed(struct transfer *t);
 void sink_held_whole(struct transfer *t);
 /* Asks the source for the bytes, as room for them becomes ready. */
 int sink_pull(struct transfer *t);
+void sink_grant(struct transfer *t, uint64_t limit);
+/* Swaps emptied chunks for new ones. Gives 0 if it awaits only the peer. */
+int sink_restock(struct transfer *t);
+/* Accounts for @len bytes at the next place, and passes a full chunk on. */
+int sink_advance(struct transfer *t, size_t len);
+/* Call after that, with its result. May free @t. */
+void sink_arrived(struct transfer *t, int err);
 /* Where the frame's first bytes will be stored, or NULL if nowhere. */
 void *sink_place(struct channel *channel, const struct frame *frame,
 		 size_t *room);
@@ -183,6 +203,7 @@ struct chunk {
 	unsigned int *share;
 	/* Mask of the memory kinds that it is registered with. */
 	uint32_t registered;
+	struct bulk_pin pin;
 };
 
 /*
@@ -202,6 +223,18 @@ static inline struct chunk *chunk_first(const struct transfer *t)
 	return list_empty(&t->chunks) ?
 		       NULL :
 		       list_first_entry(&t->chunks, struct chunk, node);
+}
+
+/* NULL if the byte at @offset is in none. Earlier chunks may be gone. */
+static inline struct chunk *chunk_at(const struct transfer *t, uint64_t offset)
+{
+	list_for_each(pos, &t->chunks) {
+		struct chunk *chunk = container_of(pos, struct chunk, node);
+
+		if (offset < chunk->offset + chunk->len)
+			return chunk;
+	}
+	return NULL;
 }
 
 #endif

@@ -29,6 +29,12 @@ enum frame_type {
 	FRAME_END,
 	/* arg: more bytes that may be sent unasked. */
 	FRAME_CREDIT,
+	/* The last three are for bulk.h. From the sink. arg: number, the key. */
+	FRAME_KEY,
+	/* From the source. arg: number, offset, length. */
+	FRAME_WRITTEN,
+	/* Voids the grants not yet filled; the sink echoes it. arg: number. */
+	FRAME_REWIND,
 };
 
 /* Flags of FRAME_MESSAGE and FRAME_START, with their public values. */
@@ -41,6 +47,8 @@ enum frame_type {
 #define WIRE_CONFIRM (1u << 4)
 /* FRAME_START: the offered memory must not be freed under a reader. */
 #define WIRE_PINNING (1u << 5)
+/* FRAME_KEY: the sink takes no FRAME_DATA in the place of a write. */
+#define WIRE_KEY_ONLY (1u << 6)
 /* Any later frame of a transfer: it comes from the initiator. */
 #define WIRE_FROM_INITIATOR (1u << 7)
 

@@ -1,0 +1,74 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * What a path adds if its hardware can write into a peer's memory. The sink
+ * exposes a range under a key, and the source writes to that key. Neither is
+ * ever needed: any call may fail, and frames then carry the bytes.
+ *
+ * None of these makes an upcall. Disconnecting a link ends its operations, but
+ * each must still be released.
+ */
+#ifndef SHIM_PATH_BULK_H
+#define SHIM_PATH_BULK_H
+
+#include <shim/mem.h>
+
+#include "path/path.h"
+
+/* Means something only to the path, at the other end of the link. */
+struct bulk_key {
+	uint64_t word[2];
+};
+
+/* Lets a path keep a buffer of the protocol's registered between uses. */
+struct bulk_pin {
+	void *base;
+	size_t size;
+	/* The path's, and NULL while it has no registration. */
+	void *registration;
+	void (*drop)(void *registration);
+};
+
+/* Call before freeing the buffer, with no operation left on it. */
+static inline void bulk_unpin(struct bulk_pin *pin)
+{
+	if (pin->registration)
+		pin->drop(pin->registration);
+}
+
+/* Either @mem or @pin says what the bytes lie in. A call may shorten @len. */
+struct bulk_range {
+	char *addr;
+	size_t len;
+	const struct shim_mem_info *mem;
+	struct bulk_pin *pin;
+};
+
+struct bulk_op {
+	const struct bulk_ops *ops;
+	/* Of an exposure, once poll() has given 0. */
+	struct bulk_key key;
+};
+
+struct bulk_ops {
+	/*
+	 * Both give -ENOBUFS if other operations have taken all the room, and
+	 * write() gives -EAGAIN if some will end without the peer's help.
+	 * @offset counts from the start of the range that @key exposes.
+	 */
+	int (*expose)(struct link *link, struct bulk_range *range,
+		      struct bulk_op **op);
+	int (*write)(struct link *link, struct bulk_range *range,
+		     const struct bulk_key *key, uint64_t offset, struct bulk_op **op);
+
+	/* -EAGAIN until the key works or the bytes have arrived, or an error. */
+	int (*poll)(struct bulk_op *op);
+	/*
+	 * Invalidates the key, or waits for the write. Returns true, and frees
+	 * @op, once the hardware is done with the range, which takes well under
+	 * a second whatever the peer does. @early says that the peer may yet
+	 * use the key.
+	 */
+	bool (*release)(struct bulk_op *op, bool early);
+};
+
+#endif

@@ -1,0 +1,295 @@
+// SPDX-License-Identifier: MIT
+/*
+ * A link's life. After the handshake:
+ *
+ *	caller				listener
+ *	NOTE_LINK		->
+ *				<-	NOTE_LINK
+ *	an empty RDMA write	->
+ *				<-	an empty RDMA write, or NOTE_REFUSED
+ *
+ * The listener admits the link only when that write has arrived. So if the
+ * socket works and the fabric does not, the caller moves on to another path
+ * and the listener's user never hears of it.
+ */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "path/verbs/verbs.h"
+
+#define ERRNO_MAX 4095
+/* Rings shrink so that this many fit in the memlock limit, or past as many. */
+#define RINGS_PER_LIMIT 256
+#define LINKS_WITH_LARGE_RINGS 64
+#define RING_OF_MANY (32 * KIB)
+
+static void socket_ready(struct watch *watch, uint32_t events);
+
+static struct verbs_link *link_new(struct verbs_path *path)
+{
+	struct verbs_link *link = calloc(1, sizeof(*link));
+
+	if (!link)
+		return NULL;
+	link->link.ops = &verbs_path_ops;
+	link->link.host = path->path.host;
+	link->path = path;
+	link->conn.watch = (struct watch){ .fd = -1, .ready = socket_ready };
+	list_init(&link->pulsing);
+	list_init(&link->unflushed);
+	list_init(&link->failed);
+	path->link_count++;
+	path->path.idle = false;
+	return link;
+}
+
+void verbs_disconnect(struct link *base)
+{
+	struct verbs_link *link = verbs_link_of(base);
+	struct verbs_path *path = link->path;
+
+	/* The peer takes the socket's end to mean that all has arrived. */
+	verbs_lanes_close(link);
+	verbs_rings_close(link);
+	inet_conn_close(&link->conn, base->host);
+	list_del(&link->pulsing);
+	list_del(&link->failed);
+	free(link->cause);
+	free(link);
+	path->path.idle = !--path->link_count;
+}
+
+void verbs_link_fail(struct verbs_link *link, int err)
+{
+	if (link->error)
+		return;
+	link->error = err;
+	link->cause = strdup(shim_last_error());
+	list_add_tail(&link->failed, &link->path->failed);
+	link->link.host->armed = false;
+}
+
+void verbs_link_report(struct verbs_link *link)
+{
+	error_set("%s", link->cause ?: error_name(-link->error));
+	if (link->link.user)
+		link->link.host->up->lost(&link->link, link->error);
+	else
+		verbs_disconnect(&link->link);
+}
+
+void verbs_link_tell(struct verbs_link *link, const struct verbs_note *note)
+{
+	int err = link->error ?:
+			  inet_send(link->conn.watch.fd, note, sizeof(*note));
+
+	if (err)
+		verbs_link_fail(link, err);
+	else if (list_empty(&link->pulsing))
+		list_add_tail(&link->pulsing, &link->path->pulsing);
+}
+
+static int refuse(struct verbs_link *link, int err)
+{
+	struct verbs_note note = { .type = NOTE_REFUSED, .number = -err };
+
+	memset(note.cause, 0, sizeof(note.cause));
+	snprintf(note.cause, sizeof(note.cause), "%s", shim_last_error());
+	verbs_link_tell(link, &note);
+	return err;
+}
+
+static size_t ring_size_for(const struct verbs_path *path)
+{
+	size_t size = path->link_count > LINKS_WITH_LARGE_RINGS ?
+			      RING_OF_MANY :
+			      VERBS_RING_MAX;
+
+	while (size > VERBS_RING_MIN &&
+	       size > path->memory.limit / RINGS_PER_LIMIT)
+		size /= 2;
+	return size;
+}
+
+static void introduce(struct verbs_link *link)
+{
+	struct verbs_note note;
+
+	verbs_rings_describe(link, &note);
+	verbs_link_tell(link, &note);
+}
+
+static int on_link_note(struct verbs_link *link, const struct verbs_note *note)
+{
+	const size_t size = note->ring_size;
+	int err = 0;
+
+	if (link->link.piece_max || size < VERBS_RING_MIN || size & (size - 1))
+		return fail(EPROTO, "the peer described its link wrongly");
+	if (note->takes_bulk && link->path->memory.piece)
+		link->link.bulk = &verbs_bulk_ops;
+
+	if (link->incoming)
+		err = verbs_rings_open(link,
+				       min_u64(size, ring_size_for(link->path)));
+	if (!err)
+		err = verbs_rings_connect(link, note);
+	if (err)
+		return link->incoming ? refuse(link, err) : err;
+
+	if (link->incoming)
+		introduce(link);
+	else
+		verbs_rings_post(link);
+	return 0;
+}
+
+int verbs_link_reached(struct verbs_link *link)
+{
+	struct greeting unsent;
+	int err;
+
+	if (!link->link.piece_max)
+		return fail(EPROTO, "the peer wrote before it was connected");
+	if (link->incoming) {
+		/* The caller has given up, and may be on another path by now. */
+		if (link->error)
+			return link->error;
+		err = handshake_admit(&link->conn.handshake, 0, &unsent);
+		if (err == -EAGAIN)
+			error_set("another connection is under way");
+		if (err)
+			return refuse(link, err);
+		verbs_rings_post(link);
+	}
+	link->connected = true;
+	link->link.host->up->connected(&link->link);
+	return 0;
+}
+
+static int on_note(struct verbs_link *link, const struct verbs_note *note)
+{
+	if (link->connected || note->type > NOTE_REFUSED)
+		return verbs_lanes_on_note(link, note);
+	if (note->type == NOTE_LINK)
+		return on_link_note(link, note);
+	return fail(note->number > ERRNO_MAX ? EPROTO : (int)note->number,
+		    "the peer refused the connection: %.*s",
+		    (int)sizeof(note->cause), note->cause);
+}
+
+/* As inet_conn_greet(), but the verdict says only that the proof was good. */
+static int check_response(struct verbs_link *link)
+{
+	struct inet_conn *conn = &link->conn;
+	struct greeting verdict;
+	int err = inet_receive(conn->watch.fd, &conn->greeting,
+			       sizeof(conn->greeting), &conn->have);
+
+	if (err <= 0)
+		return err;
+	err = handshake_receive(&conn->handshake, &conn->greeting, &verdict);
+	if (err)
+		return err;
+	conn->handshake.expect = 0;
+	verdict = (struct greeting){
+		.magic = conn->greeting.magic,
+		.version = conn->greeting.version,
+		.step = GREETING_VERDICT,
+	};
+	return inet_send(conn->watch.fd, &verdict, sizeof(verdict));
+}
+
+static int continue_handshake(struct verbs_link *link)
+{
+	int err;
+
+	if (link->conn.handshake.expect == GREETING_RESPONSE)
+		return check_response(link);
+	err = inet_conn_greet(&link->conn);
+	if (err || link->conn.handshake.expect)
+		return err;
+
+	err = verbs_rings_open(link, ring_size_for(link->path));
+	if (!err)
+		introduce(link);
+	return err;
+}
+
+static int read_note(struct verbs_link *link)
+{
+	int err = inet_receive(link->conn.watch.fd, &link->note,
+			       sizeof(link->note), &link->note_have);
+
+	/* Another call tells a busy listener from one that is gone. */
+	if (err == -ECONNRESET && !link->connected)
+		return -EAGAIN;
+	return err <= 0 ? err : on_note(link, &link->note);
+}
+
+static void socket_ready(struct watch *watch, uint32_t events)
+{
+	struct verbs_link *link = container_of(watch, struct verbs_link,
+					       conn.watch);
+	int err;
+
+	(void)events;
+	if (link->error)
+		return;
+	err = link->conn.handshake.expect ? continue_handshake(link) :
+					    read_note(link);
+	if (err)
+		verbs_link_fail(link, err);
+}
+
+/* One queue pair, connected to itself. Frames are enough for that. */
+static int connect_to_self(struct verbs_link *link)
+{
+	struct verbs_note note;
+	int err = verbs_rings_open(link, ring_size_for(link->path));
+
+	if (err)
+		return err;
+	verbs_rings_describe(link, &note);
+	note.takes_bulk = false;
+	return on_link_note(link, &note);
+}
+
+int verbs_connect(struct path *base, const struct address *address,
+		  struct link **out)
+{
+	struct verbs_path *path = verbs_path_of(base);
+	struct verbs_link *link = link_new(path);
+	int err;
+
+	if (!link)
+		return fail_no_memory();
+	if (address_id(address) == address_id(&base->host->address))
+		err = connect_to_self(link);
+	else
+		err = inet_conn_dial(&link->conn, &link->link, &path->listener,
+				     address, address->verbs_port);
+	if (err)
+		verbs_disconnect(&link->link);
+	else
+		*out = &link->link;
+	return err;
+}
+
+int verbs_accept(struct inet_listener *listener, int sock)
+{
+	struct verbs_link *link =
+		link_new(container_of(listener, struct verbs_path, listener));
+	int err;
+
+	if (!link) {
+		fd_close(sock);
+		return fail_no_memory();
+	}
+	link->incoming = true;
+	err = inet_conn_accept(&link->conn, &link->link, sock);
+	if (err)
+		verbs_disconnect(&link->link);
+	return err;
+}

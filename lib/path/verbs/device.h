@@ -1,0 +1,124 @@
+/* SPDX-License-Identifier: MIT */
+/* One port of an RDMA device, and the reliable queue pairs on it. */
+#ifndef SHIM_PATH_VERBS_DEVICE_H
+#define SHIM_PATH_VERBS_DEVICE_H
+
+#include <infiniband/verbs.h>
+
+#include "base/hash.h"
+#include "path/inet.h"
+
+/* What libibverbs exports. Its other calls are inline. */
+/* clang-format off */
+#define VERBS_FUNCTIONS(F)						\
+	F(get_device_list) F(free_device_list)				\
+	F(open_device) F(close_device) F(query_device) F(query_port)	\
+	F(alloc_pd) F(dealloc_pd) F(reg_mr_iova2) F(reg_dmabuf_mr)	\
+	F(dereg_mr) F(create_comp_channel) F(destroy_comp_channel)	\
+	F(create_cq) F(resize_cq) F(destroy_cq) F(get_cq_event)		\
+	F(ack_cq_events) F(create_qp) F(modify_qp) F(destroy_qp)	\
+	F(is_fork_initialized) F(wc_status_str)
+/* clang-format on */
+
+#define VERBS_POINTER(name) __typeof__(ibv_##name) *name;
+
+struct verbs_library {
+	VERBS_FUNCTIONS(VERBS_POINTER)
+	__typeof__(_ibv_query_gid_table) *query_gid_table;
+};
+
+/* How to reach a port. Part of the wire format. */
+struct verbs_port {
+	uint8_t gid[16];
+	uint16_t lid;
+	/* enum ibv_mtu, and IBV_LINK_LAYER_* */
+	uint8_t mtu;
+	uint8_t link_layer;
+};
+
+/* How to reach a queue pair there. Part of the wire format. */
+struct verbs_queue_name {
+	uint32_t number;
+	uint32_t first_packet;
+};
+
+struct verbs_cq {
+	struct ibv_cq *cq;
+	/* Room for the queue pairs that exist, and for those just destroyed. */
+	unsigned int reserved;
+	unsigned int stale;
+	bool armed;
+};
+
+struct verbs_device {
+	struct verbs_library ibv;
+	struct ibv_context *context;
+	struct ibv_pd *pd;
+	struct verbs_port port;
+	uint8_t port_number;
+	uint8_t gid_index;
+	bool has_windows;
+	int cq_size_max;
+
+	struct path_host *host;
+	struct ibv_comp_channel *channel;
+	struct watch watch;
+	/* Two, so that sends can be reaped where no upcall is allowed. */
+	struct verbs_cq sends;
+	struct verbs_cq receives;
+	unsigned int sends_in_flight;
+
+	/* Completions name their queue by an id, as they may outlive it. */
+	struct hash_table queues;
+	uint64_t last_queue_id;
+};
+
+struct verbs_queue {
+	/* NULL unless it is open. */
+	struct ibv_qp *qp;
+	struct verbs_device *device;
+	struct verbs_queue_name name;
+	uint64_t id;
+	struct hash_node by_id;
+	unsigned int send_depth;
+	unsigned int receive_depth;
+	unsigned int in_flight;
+	unsigned int inline_max;
+	/* For each send, in order. May close the queue, but makes no upcall. */
+	void (*completed)(struct verbs_queue *queue, enum ibv_wc_status status);
+};
+
+/* device.c. All three give -ENODEV where RDMA cannot work. */
+int verbs_library_load(struct verbs_library *ibv);
+/* Opens the port that suits @iface, on a zeroed @device with its library. */
+int verbs_device_open(struct verbs_device *device,
+		      const struct inet_iface *iface);
+void verbs_device_close(struct verbs_device *device);
+
+/* queue.c */
+int verbs_cqs_open(struct verbs_device *device, struct path_host *host,
+		   int size);
+void verbs_cqs_close(struct verbs_device *device);
+/* Makes the next completion that matters wake the loop. */
+void verbs_cqs_arm(struct verbs_device *device);
+/* Takes up to @max completions. */
+int verbs_cq_poll(struct verbs_cq *cq, struct ibv_wc *done, int max);
+/* Calls completed() for the sends that are over; returns whether any was. */
+bool verbs_reap_sends(struct verbs_device *device);
+
+/* The caller sets the depths and completed() first. */
+int verbs_queue_open(struct verbs_queue *queue, struct verbs_device *device);
+int verbs_queue_connect(struct verbs_queue *queue,
+			const struct verbs_port *port,
+			const struct verbs_queue_name *name);
+/* The hardware has let go of all its work on return. */
+void verbs_queue_close(struct verbs_queue *queue);
+struct verbs_queue *verbs_queue_find(struct verbs_device *device, uint64_t id);
+int verbs_queue_post(struct verbs_queue *queue, struct ibv_send_wr *work);
+/* Posts a receive without a buffer, for a write's immediate data. */
+int verbs_queue_expect(struct verbs_queue *queue);
+/* Explains a failed completion. */
+int verbs_queue_error(const struct verbs_queue *queue,
+		      enum ibv_wc_status status);
+
+#endif

@@ -1,0 +1,386 @@
+// SPDX-License-Identifier: MIT
+/*
+ * Only memory with an allocation id is cached, in blocks, and ids never repeat:
+ * so no entry can stand for other pages than it was made for. Ordinary memory
+ * may be unmapped unseen, and is registered for one operation at a time.
+ *
+ * Each registration has device addresses that no other ever had. A late write
+ * is thus refused even if the driver has issued its key again.
+ */
+#include "path/verbs/memory.h"
+
+#include <inttypes.h>
+#include <linux/capability.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+
+#include "base/clock.h"
+#include "base/sysfile.h"
+#include "hmem/hmem.h"
+
+#define PIECE_MIN (64 * KIB)
+#define PIECES_PER_LIMIT 16
+/* Device addresses keep their place in a huge page, which drivers exploit. */
+#define HUGE_PAGE (2 * MIB)
+#define SLOT_SIZE (2 * VERBS_PIECE_MAX)
+#define SWEEP_NS (200 * NS_PER_MS)
+#define UNUSED_NS (10 * NS_PER_S)
+
+uint64_t verbs_memlock_limit(void)
+{
+	struct __user_cap_header_struct header = {
+		.version = _LINUX_CAPABILITY_VERSION_3,
+	};
+	struct __user_cap_data_struct caps[_LINUX_CAPABILITY_U32S_3] = {};
+	char map[128];
+	struct rlimit limit;
+
+	/* The capability counts only in the first user namespace. */
+	if (!syscall(SYS_capget, &header, caps) &&
+	    caps[0].effective & CAP_TO_MASK(CAP_IPC_LOCK) &&
+	    strstr(sysfile_read("/proc/self/uid_map", map, sizeof(map)),
+		   "4294967295"))
+		return UINT64_MAX;
+	if (getrlimit(RLIMIT_MEMLOCK, &limit) ||
+	    limit.rlim_cur == RLIM_INFINITY)
+		return UINT64_MAX;
+	return limit.rlim_cur;
+}
+
+int verbs_memlock_refusal(size_t needed)
+{
+	const uint64_t limit = verbs_memlock_limit();
+	const uint64_t needed_kib = align_up(needed, getpagesize()) / KIB;
+	char status[4096];
+	const char *field =
+		strstr(sysfile_read("/proc/self/status", status, sizeof(status)),
+		       "VmPin:");
+	const uint64_t pinned_kib =
+		field ? strtoull(field + strlen("VmPin:"), NULL, 10) : 0;
+
+	if (limit == UINT64_MAX)
+		return fail(ENOMEM, "no memory to lock %" PRIu64 " KiB",
+			    needed_kib);
+	return fail(ENOMEM,
+		    "the memlock limit is %" PRIu64 " KiB, but %" PRIu64
+		    " KiB are needed; raise it with ulimit -l",
+		    limit / KIB, pinned_kib + needed_kib);
+}
+
+int verbs_memory_init(struct verbs_memory *memory, struct verbs_device *device)
+{
+	memory->device = device;
+	memory->limit = verbs_memlock_limit();
+	memory->piece = VERBS_PIECE_MAX;
+	while (memory->piece > memory->limit / PIECES_PER_LIMIT)
+		memory->piece /= 2;
+	if (memory->piece < PIECE_MIN)
+		memory->piece = 0;
+	memory->has_dmabuf = true;
+	/* Before Linux 5.13, a fork could move pinned pages to the child. */
+	memory->survives_fork = device->ibv.is_fork_initialized() !=
+				IBV_FORK_DISABLED;
+	list_init(&memory->idle_blocks);
+	list_init(&memory->idle_pins);
+	return hash_init(&memory->cache);
+}
+
+static void drop(void *opaque)
+{
+	struct verbs_registration *r = opaque;
+	struct verbs_memory *memory = r->memory;
+
+	memory->device->ibv.dereg_mr(r->mr);
+	if (r->kind == SHIM_MEM_HOST)
+		memory->pinned -= r->len;
+	if (r->pin)
+		r->pin->registration = NULL;
+	if (r->cached)
+		hash_remove(&memory->cache, &r->by_block);
+	list_del(&r->idle);
+	free(r);
+}
+
+static bool drop_oldest(struct list *idle)
+{
+	if (list_empty(idle))
+		return false;
+	drop(list_first_entry(idle, struct verbs_registration, idle));
+	return true;
+}
+
+bool verbs_memory_evict(struct verbs_memory *memory)
+{
+	return drop_oldest(&memory->idle_blocks) ||
+	       drop_oldest(&memory->idle_pins);
+}
+
+void verbs_memory_destroy(struct verbs_memory *memory)
+{
+	while (memory->device && verbs_memory_evict(memory))
+		;
+	hash_destroy(&memory->cache);
+}
+
+static bool was_freed(const struct verbs_registration *r)
+{
+	struct shim_mem_info now;
+
+	return hmem_identify(r->memory->device->host->ctx, r->base, r->len,
+			     r->kind, true, &now) ||
+	       now.kind != r->kind || now.id != r->id;
+}
+
+/* Some drivers announce no free, so the only way to learn of all is to look. */
+void verbs_memory_sweep(struct verbs_memory *memory, uint64_t now)
+{
+	if (now - memory->swept_at < SWEEP_NS)
+		return;
+	memory->swept_at = now;
+	list_for_each_safe(pos, &memory->idle_blocks) {
+		struct verbs_registration *r =
+			container_of(pos, struct verbs_registration, idle);
+
+		if (now > r->used_at + UNUSED_NS || was_freed(r))
+			drop(r);
+	}
+}
+
+static uint64_t fresh_iova(struct verbs_memory *memory, uint64_t like)
+{
+	return ++memory->last_slot * SLOT_SIZE + like % HUGE_PAGE;
+}
+
+static int refuse_for_now(const struct verbs_memory *memory)
+{
+	return fail(ENOBUFS,
+		    "other transfers have used up the memlock limit of %" PRIu64
+		    " KiB; raise it with ulimit -l",
+		    memory->limit / KIB);
+}
+
+/* Bulk takes half the limit, and leaves the rest for connections. */
+static int register_host(struct verbs_registration *r, unsigned int access)
+{
+	struct verbs_memory *memory = r->memory;
+	const struct verbs_device *device = memory->device;
+
+	while (memory->pinned + r->len > memory->limit / 2)
+		if (!verbs_memory_evict(memory))
+			return refuse_for_now(memory);
+
+	r->iova = fresh_iova(memory, (uintptr_t)r->base);
+	do {
+		r->mr = device->ibv.reg_mr_iova2(device->pd, r->base, r->len,
+						 r->iova, access);
+	} while (!r->mr && errno == ENOMEM && verbs_memory_evict(memory));
+
+	if (!r->mr)
+		return errno == ENOMEM ?
+			       verbs_memlock_refusal(r->len) :
+			       fail_errno("the NIC cannot register the buffer");
+	memory->pinned += r->len;
+	return 0;
+}
+
+static int refuse_dmabuf(void)
+{
+	return fail(EOPNOTSUPP, "the NIC cannot register dma-bufs");
+}
+
+static int register_dmabuf(struct verbs_registration *r, unsigned int access)
+{
+	struct verbs_memory *memory = r->memory;
+	const struct verbs_device *device = memory->device;
+	uint64_t offset;
+	int fd, error;
+	int err = shim_mem_get_dmabuf_fd(device->host->ctx, r->base, r->len,
+					 &fd, &offset);
+
+	if (err)
+		return err;
+	r->iova = fresh_iova(memory, offset);
+	do {
+		r->mr = device->ibv.reg_dmabuf_mr(device->pd, offset, r->len,
+						  r->iova, fd, (int)access);
+		error = errno;
+	} while (!r->mr && error == ENOMEM &&
+		 drop_oldest(&memory->idle_blocks));
+	/* The kernel has its own reference. */
+	shim_mem_put_dmabuf_fd(device->host->ctx, fd);
+
+	if (r->mr)
+		return 0;
+	if (error != EOPNOTSUPP && error != EPROTONOSUPPORT)
+		return fail(EIO, "the NIC cannot register this dma-buf: %s",
+			    error_name(error));
+	memory->has_dmabuf = false;
+	return refuse_dmabuf();
+}
+
+static int register_new(struct verbs_memory *memory,
+			const struct shim_mem_info *mem, char *base, size_t len,
+			unsigned int access, struct verbs_registration **out)
+{
+	struct verbs_registration *r = malloc(sizeof(*r));
+	int err;
+
+	if (!r)
+		return fail_no_memory();
+	*r = (struct verbs_registration){
+		.memory = memory,
+		.base = base,
+		.len = len,
+		.kind = mem->kind,
+		.id = mem->id,
+	};
+	list_init(&r->idle);
+	err = r->kind == SHIM_MEM_HOST ? register_host(r, access) :
+					 register_dmabuf(r, access);
+	if (err)
+		free(r);
+	else
+		*out = r;
+	return err;
+}
+
+static bool takes_windows(const struct verbs_memory *memory,
+			  const struct shim_mem_info *mem)
+{
+	return memory->device->has_windows && mem->kind == SHIM_MEM_HOST;
+}
+
+/* No right for peers: they get theirs from a window. */
+static unsigned int lasting_access(const struct verbs_memory *memory,
+				   const struct shim_mem_info *mem)
+{
+	if (!takes_windows(memory, mem) || mem->flags & SHIM_MEM_READ_ONLY)
+		return 0;
+	return IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND;
+}
+
+static int get_pin(struct verbs_memory *memory, const struct shim_mem_info *mem,
+		   struct bulk_pin *pin, struct verbs_registration **out)
+{
+	int err;
+
+	*out = pin->registration;
+	if (*out)
+		return 0;
+	err = register_new(memory, mem, pin->base, pin->size,
+			   lasting_access(memory, mem), out);
+	if (err)
+		return err;
+	(*out)->pin = pin;
+	pin->registration = *out;
+	pin->drop = drop;
+	return 0;
+}
+
+static int get_block(struct verbs_memory *memory,
+		     const struct shim_mem_info *mem, struct bulk_range *range,
+		     struct verbs_registration **out)
+{
+	const size_t start = align_down(range->addr - (char *)mem->base,
+					memory->piece);
+	const size_t len = min_u64(mem->size - start, memory->piece);
+	char *base = (char *)mem->base + start;
+	const uint64_t hash = hash_mix(mem->id, (uintptr_t)base);
+	int err;
+
+	range->len = min_u64(range->len, base + len - range->addr);
+	hash_for_each_possible(pos, &memory->cache, hash) {
+		struct verbs_registration *r =
+			container_of(pos, struct verbs_registration, by_block);
+
+		*out = r;
+		if (r->id == mem->id && r->kind == mem->kind &&
+		    r->base == base && r->len == len)
+			return 0;
+	}
+
+	if (memory->cache.count == VERBS_CACHE_ENTRIES &&
+	    !drop_oldest(&memory->idle_blocks))
+		return fail(ENOBUFS, "all %d cached registrations are in use",
+			    VERBS_CACHE_ENTRIES);
+	err = register_new(memory, mem, base, len, lasting_access(memory, mem),
+			   out);
+	if (err)
+		return err;
+	(*out)->cached = true;
+	hash_insert(&memory->cache, &(*out)->by_block, hash);
+	return 0;
+}
+
+static int describe(const struct verbs_memory *memory,
+		    const struct bulk_range *range, struct shim_mem_info *mem)
+{
+	int err;
+
+	if (range->pin) {
+		*mem = (struct shim_mem_info){ .kind = SHIM_MEM_HOST };
+		return 0;
+	}
+	*mem = *range->mem;
+	if (mem->kind != SHIM_MEM_HOST)
+		return memory->has_dmabuf ? 0 : refuse_dmabuf();
+
+	/* Host memory was taken as plain, with no look at its allocation. */
+	err = hmem_identify(memory->device->host->ctx, range->addr, range->len,
+			    SHIM_MEM_HOST, false, mem);
+	if (!err && !mem->id && !memory->survives_fork)
+		return fail(
+			EOPNOTSUPP,
+			"this kernel's fork() is not safe for registered memory; use shim_mem_alloc()");
+	return err;
+}
+
+int verbs_memory_get(struct verbs_memory *memory, struct bulk_range *range,
+		     bool exposing, struct verbs_registration **out)
+{
+	const unsigned int writable = IBV_ACCESS_LOCAL_WRITE |
+				      IBV_ACCESS_REMOTE_WRITE;
+	struct shim_mem_info mem;
+	bool may_last;
+	int err;
+
+	range->len = min_u64(range->len, memory->piece);
+	err = describe(memory, range, &mem);
+	if (err)
+		return err;
+	/* Exposures wait for peers, so they must leave room for our writes. */
+	if (exposing && mem.kind == SHIM_MEM_HOST &&
+	    memory->exposed + range->len > memory->limit / 4)
+		return refuse_for_now(memory);
+
+	may_last = !exposing || takes_windows(memory, &mem);
+	if (may_last && range->pin)
+		err = get_pin(memory, &mem, range->pin, out);
+	else if (may_last && mem.id)
+		err = get_block(memory, &mem, range, out);
+	else
+		err = register_new(memory, &mem, range->addr, range->len,
+				   exposing ? writable : 0, out);
+	if (err)
+		return err;
+	(*out)->users++;
+	list_del_init(&(*out)->idle);
+	return 0;
+}
+
+void verbs_memory_put(struct verbs_registration *r)
+{
+	struct verbs_memory *memory = r->memory;
+
+	if (--r->users)
+		return;
+	if (!verbs_registration_lasts(r)) {
+		drop(r);
+		return;
+	}
+	r->used_at = clock_coarse_ns();
+	list_add_tail(&r->idle,
+		      r->pin ? &memory->idle_pins : &memory->idle_blocks);
+}

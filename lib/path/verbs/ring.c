@@ -1,0 +1,390 @@
+// SPDX-License-Identifier: MIT
+/*
+ * Frames. The sender builds them in a ring of its own, and writes runs of them
+ * to the same place in the peer's. A frame that starts near the end runs on
+ * into slack, so none is ever split.
+ *
+ * Each write's immediate data says how long the run is, and gives back room and
+ * receives. A write is made only when the peer has both. The last receive is
+ * kept for a write without frames, so that the two ends cannot both run dry.
+ */
+#include <endian.h>
+#include <poll.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "base/clock.h"
+#include "base/copy.h"
+#include "path/verbs/verbs.h"
+
+#define UNIT CACHE_LINE
+#define RECEIVES 128
+#define SENDS 32
+
+/* Immediate data: units of frames, units of room, and receives. */
+#define IMM_UNITS_MASK 0xfff
+#define IMM_ROOM_SHIFT 12
+#define IMM_CREDITS_SHIFT 24
+
+/* A flush spins for a round trip, then naps, and at last gives up. */
+#define FLUSH_SPIN_NS (30 * NS_PER_US)
+#define FLUSH_NAP_MAX_NS NS_PER_MS
+#define FLUSH_LIMIT_NS (500 * NS_PER_MS)
+
+_Static_assert(VERBS_RING_MAX / UNIT <= IMM_UNITS_MASK, "a run fits its field");
+
+struct header {
+	uint8_t type;
+	uint8_t flags;
+	uint16_t reserved;
+	uint32_t len;
+	uint64_t arg[3];
+};
+
+static size_t frame_size(size_t payload)
+{
+	return align_up(sizeof(struct header) + payload, UNIT);
+}
+
+static size_t payload_max(size_t ring_size)
+{
+	return max_u64(ring_size / 4, LINK_FRAME_MIN);
+}
+
+static size_t size_with_slack(size_t ring_size)
+{
+	return ring_size + frame_size(payload_max(ring_size));
+}
+
+size_t verbs_rings_footprint(size_t ring_size)
+{
+	return 2 * size_with_slack(ring_size);
+}
+
+static size_t offset_of(const struct verbs_link *link, uint64_t position)
+{
+	return position & (link->ring_size - 1);
+}
+
+/* Whether the peer has a receive beyond @spare, and our queue a place. */
+static bool may_post(const struct verbs_link *link, unsigned int spare)
+{
+	return link->credits > spare && link->queue.in_flight < SENDS;
+}
+
+void verbs_rings_post(struct verbs_link *link)
+{
+	const size_t offset = offset_of(link, link->tx.posted);
+	struct ibv_sge run = {
+		.addr = (uintptr_t)link->tx.bytes + offset,
+		.length = link->tx.head - link->tx.posted,
+		.lkey = link->mr->lkey,
+	};
+	struct ibv_send_wr work = {
+		.opcode = IBV_WR_RDMA_WRITE_WITH_IMM,
+		.sg_list = &run,
+		.num_sge = !!run.length,
+		.imm_data = htobe32(run.length / UNIT |
+				    link->room_owed / UNIT << IMM_ROOM_SHIFT |
+				    link->credits_owed << IMM_CREDITS_SHIFT),
+		.wr.rdma = { link->their_ring + offset, link->their_key },
+	};
+	int err;
+
+	if (run.length && run.length <= link->queue.inline_max)
+		work.send_flags = IBV_SEND_INLINE;
+	err = verbs_queue_post(&link->queue, &work);
+	if (unlikely(err))
+		verbs_link_fail(link, err);
+	if (run.length)
+		link->awaited = link->queue.in_flight;
+	link->tx.posted = link->tx.head;
+	link->credits--;
+	link->credits_owed = 0;
+	link->room_owed = 0;
+}
+
+static void repay_if_due(struct verbs_link *link)
+{
+	if ((link->room_owed >= link->ring_size / 4 ||
+	     link->credits_owed >= RECEIVES / 2) &&
+	    may_post(link, 0) && !link->error)
+		verbs_rings_post(link);
+}
+
+int verbs_send(struct link *base, const struct frame *frame,
+	       const void *payload)
+{
+	struct verbs_link *link = verbs_link_of(base);
+	struct verbs_ring *tx = &link->tx;
+	const size_t size = frame_size(frame->len);
+	const size_t offset = offset_of(link, tx->head);
+	struct header *header = (void *)(tx->bytes + offset);
+
+	/* A run that is open has been promised its receive. */
+	if (unlikely(link->error ||
+		     tx->head + size - tx->tail > link->ring_size ||
+		     (tx->head == tx->posted && !may_post(link, 1))))
+		return -EAGAIN;
+
+	*header = (struct header){
+		.type = frame->type,
+		.flags = frame->flags,
+		.len = frame->len,
+		.arg = { frame->arg[0], frame->arg[1], frame->arg[2] },
+	};
+	if (frame->len)
+		copy_bytes(header + 1, payload, frame->len);
+	tx->head += size;
+
+	/* A lone frame leaves at once, and those close behind it together. */
+	if (!link->awaited || offset + size >= link->ring_size ||
+	    tx->head - tx->posted >= link->ring_size / 4)
+		verbs_rings_post(link);
+	if (list_empty(&link->unflushed))
+		list_add_tail(&link->unflushed, &link->path->unflushed);
+	base->host->unflushed = true;
+	return 0;
+}
+
+static void write_completed(struct verbs_queue *queue,
+			    enum ibv_wc_status status)
+{
+	struct verbs_link *link = container_of(queue, struct verbs_link, queue);
+
+	link->awaited -= !!link->awaited;
+	link->stalled = false;
+	if (unlikely(status != IBV_WC_SUCCESS))
+		verbs_link_fail(link, verbs_queue_error(queue, status));
+	else
+		repay_if_due(link);
+}
+
+/* A dead peer acknowledges nothing, but its socket says so. */
+static void nap(struct verbs_link *link, uint64_t waited)
+{
+	const struct timespec limit = {
+		.tv_nsec = (long)min_u64(waited / 2, FLUSH_NAP_MAX_NS),
+	};
+	struct pollfd sock = { .fd = link->conn.watch.fd, .events = POLLRDHUP };
+
+	if (ppoll(&sock, 1, &limit, NULL) > 0)
+		verbs_link_fail(link, inet_lost(0));
+}
+
+static void await_acknowledgement(struct verbs_link *link, uint64_t start)
+{
+	while (link->awaited && !link->error && !link->stalled) {
+		uint64_t waited;
+
+		if (verbs_reap_sends(&link->path->device))
+			continue;
+		waited = clock_ns() - start;
+		if (waited > FLUSH_LIMIT_NS)
+			link->stalled = true;
+		else if (waited > FLUSH_SPIN_NS)
+			nap(link, waited);
+	}
+	list_del_init(&link->unflushed);
+}
+
+static void post_held_frames(struct verbs_link *link)
+{
+	if (link->tx.head != link->tx.posted && !link->error)
+		verbs_rings_post(link);
+}
+
+/*
+ * A queue pair dies with its process, and what it had yet to send dies too. So
+ * a frame counts as sent only once the peer's NIC has it, which takes a round
+ * trip but nothing of the peer's process.
+ */
+void verbs_flush(struct path *base)
+{
+	struct verbs_path *path = verbs_path_of(base);
+	uint64_t start;
+
+	if (list_empty(&path->unflushed))
+		return;
+	list_for_each(pos, &path->unflushed)
+		post_held_frames(
+			container_of(pos, struct verbs_link, unflushed));
+	start = clock_ns();
+	while (!list_empty(&path->unflushed))
+		await_acknowledgement(list_first_entry(&path->unflushed,
+						       struct verbs_link,
+						       unflushed),
+				      start);
+	/* That may have made room which no event will announce. */
+	base->host->armed = false;
+}
+
+static int malformed(void)
+{
+	return fail(EPROTO, "the peer wrote a malformed frame");
+}
+
+static int deliver_run(struct verbs_link *link, size_t len)
+{
+	const size_t offset = offset_of(link, link->rx.tail);
+	const char *next = link->rx.bytes + offset;
+
+	if (!range_fits(offset, len, size_with_slack(link->ring_size)))
+		return malformed();
+	link->rx.tail += len;
+
+	while (len) {
+		struct header header = *(const volatile struct header *)next;
+		const struct frame frame = {
+			.type = header.type,
+			.flags = header.flags,
+			.len = header.len,
+			.arg = { header.arg[0], header.arg[1], header.arg[2] },
+		};
+		int err;
+
+		if (unlikely(frame.len > link->link.piece_max ||
+			     frame_size(frame.len) > len))
+			return malformed();
+		err = link->link.host->up->deliver(&link->link, &frame,
+						   next + sizeof(header));
+		if (unlikely(err))
+			return err;
+		next += frame_size(frame.len);
+		len -= frame_size(frame.len);
+	}
+	return 0;
+}
+
+static int take_write(struct verbs_link *link, uint32_t imm)
+{
+	const size_t len = (size_t)(imm & IMM_UNITS_MASK) * UNIT;
+	int err = 0;
+
+	link->tx.tail += (size_t)(imm >> IMM_ROOM_SHIFT & IMM_UNITS_MASK) * UNIT;
+	link->credits += imm >> IMM_CREDITS_SHIFT;
+	if (unlikely(link->tx.tail > link->tx.posted ||
+		     link->credits > RECEIVES ||
+		     link->room_owed + len > link->ring_size))
+		return fail(EPROTO, "the peer has lost count of its credits");
+
+	if (unlikely(!link->connected))
+		err = verbs_link_reached(link);
+	if (!err)
+		err = deliver_run(link, len);
+	link->room_owed += len;
+	return err;
+}
+
+void verbs_rings_arrived(struct verbs_link *link, const struct ibv_wc *done)
+{
+	int err;
+
+	/* The send that broke the queue pair has a better cause to give. */
+	if (unlikely(done->status != IBV_WC_SUCCESS)) {
+		verbs_reap_sends(&link->path->device);
+		verbs_link_fail(link,
+				verbs_queue_error(&link->queue, done->status));
+		return;
+	}
+	if (unlikely(link->deaf))
+		return;
+	err = take_write(link, be32toh(done->imm_data));
+	link->deaf = err;
+	if (!err && !link->error)
+		err = verbs_queue_expect(&link->queue);
+	if (unlikely(err)) {
+		verbs_link_fail(link, err);
+		return;
+	}
+	link->credits_owed++;
+	repay_if_due(link);
+}
+
+static int register_rings(struct verbs_link *link, size_t ring_size)
+{
+	const struct verbs_device *device = &link->path->device;
+	const size_t size = verbs_rings_footprint(ring_size);
+	char *bytes = mmap(NULL, size, PROT_READ | PROT_WRITE,
+			   MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	int err;
+
+	if (bytes == MAP_FAILED)
+		return fail_no_memory();
+	madvise(bytes, size, MADV_DONTFORK);
+	do {
+		link->mr = device->ibv.reg_mr_iova2(
+			device->pd, bytes, size, (uintptr_t)bytes,
+			IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
+	} while (!link->mr && errno == ENOMEM &&
+		 verbs_memory_evict(&link->path->memory));
+
+	if (!link->mr) {
+		err = errno == ENOMEM ? verbs_memlock_refusal(size) :
+					fail_errno("cannot register a ring");
+		munmap(bytes, size);
+		return err;
+	}
+	link->ring_size = ring_size;
+	link->tx.bytes = bytes;
+	link->rx.bytes = bytes + size / 2;
+	return 0;
+}
+
+int verbs_rings_open(struct verbs_link *link, size_t ring_size)
+{
+	int err;
+
+	link->queue.send_depth = SENDS;
+	link->queue.receive_depth = RECEIVES;
+	link->queue.completed = write_completed;
+	err = verbs_queue_open(&link->queue, &link->path->device);
+	for (int i = 0; i < RECEIVES && !err; i++)
+		err = verbs_queue_expect(&link->queue);
+	if (err)
+		return err;
+
+	err = register_rings(link, ring_size);
+	if (err == -ENOMEM && ring_size > VERBS_RING_MIN)
+		err = register_rings(link, VERBS_RING_MIN);
+	return err;
+}
+
+void verbs_rings_describe(const struct verbs_link *link,
+			  struct verbs_note *note)
+{
+	memset(note, 0, sizeof(*note));
+	note->type = NOTE_LINK;
+	note->queue = link->queue.name;
+	note->port = link->path->device.port;
+	note->ring_addr = (uintptr_t)link->rx.bytes;
+	note->ring_key = link->mr->rkey;
+	note->ring_size = link->ring_size;
+	note->takes_bulk = !!link->path->memory.piece;
+}
+
+int verbs_rings_connect(struct verbs_link *link, const struct verbs_note *note)
+{
+	link->ring_size = min_u64(link->ring_size, note->ring_size);
+	link->link.message_max = payload_max(link->ring_size);
+	link->link.piece_max = link->link.message_max;
+	link->their_port = note->port;
+	link->their_ring = note->ring_addr;
+	link->their_key = note->ring_key;
+	link->credits = RECEIVES;
+	return verbs_queue_connect(&link->queue, &note->port, &note->queue);
+}
+
+void verbs_rings_close(struct verbs_link *link)
+{
+	size_t size;
+
+	post_held_frames(link);
+	await_acknowledgement(link, clock_ns());
+	verbs_queue_close(&link->queue);
+	if (!link->mr)
+		return;
+	size = link->mr->length;
+	link->path->device.ibv.dereg_mr(link->mr);
+	munmap(link->tx.bytes, size);
+}

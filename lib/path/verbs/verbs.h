@@ -1,0 +1,158 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The verbs path. A link has a TCP socket, which sets it up and reports death;
+ * a queue pair for frames; and, once they are needed, one more in each
+ * direction for bulk bytes. Those are its lanes. A late write kills a lane, but
+ * never the frames, and the next transfer makes a new one.
+ */
+#ifndef SHIM_PATH_VERBS_VERBS_H
+#define SHIM_PATH_VERBS_VERBS_H
+
+#include "path/verbs/memory.h"
+
+#define VERBS_RING_MIN (16 * KIB)
+#define VERBS_RING_MAX (128 * KIB)
+
+enum verbs_note_type {
+	/* From the caller, and then from the listener: its frames' queue pair. */
+	NOTE_LINK = 1,
+	/* From the listener, at any time until it admits the link. */
+	NOTE_REFUSED,
+	/* A sink has made a new lane, and the source joins it. */
+	NOTE_LANE_OFFERED,
+	NOTE_LANE_JOINED,
+	NOTE_LANE_SINK_LEFT,
+	NOTE_LANE_SOURCE_LEFT,
+};
+
+/* What crosses the socket after the handshake. */
+struct verbs_note {
+	uint32_t type;
+	/* A positive errno, or a lane's generation. */
+	uint32_t number;
+	union {
+		struct {
+			uint64_t ring_addr;
+			struct verbs_queue_name queue;
+			struct verbs_port port;
+			uint32_t ring_key;
+			uint32_t ring_size;
+			uint32_t takes_bulk;
+		};
+		char cause[120];
+	};
+};
+
+_Static_assert(sizeof(struct verbs_note) == 128, "note layout");
+
+/* One direction of frames, counted in bytes since the link began. */
+struct verbs_ring {
+	char *bytes;
+	/* Ours: sent, posted, and known to be read. The peer's: only read. */
+	uint64_t head;
+	uint64_t posted;
+	uint64_t tail;
+};
+
+struct verbs_link {
+	struct link link;
+	struct verbs_path *path;
+	struct inet_conn conn;
+	bool incoming;
+	bool connected;
+	struct verbs_note note;
+	size_t note_have;
+	/* In path->pulsing, while a note may be unacknowledged. */
+	struct list pulsing;
+	struct inet_pulse pulse;
+
+	struct verbs_queue queue;
+	struct verbs_port their_port;
+	/* Holds both rings. */
+	struct ibv_mr *mr;
+	size_t ring_size;
+	struct verbs_ring tx;
+	struct verbs_ring rx;
+	uint64_t their_ring;
+	uint32_t their_key;
+	/* Receives that the peer has posted for us, and that it has yet to hear of. */
+	unsigned int credits;
+	unsigned int credits_owed;
+	size_t room_owed;
+	/* In path->unflushed, until this many more writes are acknowledged. */
+	struct list unflushed;
+	unsigned int awaited;
+	/* A flush gave up on it, and no write has been acknowledged since. */
+	bool stalled;
+
+	/* We are the sink of one, and the source of the other. */
+	struct verbs_lane *inbound;
+	struct verbs_lane *outbound;
+	uint32_t last_generation;
+	/* After a lane could not be made, the next try waits until then. */
+	uint64_t lane_after;
+
+	/* In path->failed, once @error is set. */
+	struct list failed;
+	int error;
+	char *cause;
+	/* It sent something malformed, so the rest is not delivered. */
+	bool deaf;
+};
+
+struct verbs_path {
+	struct path path;
+	struct verbs_device device;
+	struct verbs_memory memory;
+	struct inet_listener listener;
+	unsigned int link_count;
+	unsigned int writes_in_flight;
+	struct list unflushed;
+	struct list pulsing;
+	struct list failed;
+};
+
+static inline struct verbs_path *verbs_path_of(struct path *path)
+{
+	return container_of(path, struct verbs_path, path);
+}
+
+static inline struct verbs_link *verbs_link_of(struct link *link)
+{
+	return container_of(link, struct verbs_link, link);
+}
+
+/* connect.c */
+int verbs_connect(struct path *path, const struct address *address,
+		  struct link **link);
+int verbs_accept(struct inet_listener *listener, int sock);
+void verbs_disconnect(struct link *link);
+/* The first write has come through, so the fabric joins the two ends. */
+int verbs_link_reached(struct verbs_link *link);
+void verbs_link_tell(struct verbs_link *link, const struct verbs_note *note);
+/* Keeps shim_last_error() for poll(), which delivers what has arrived first. */
+void verbs_link_fail(struct verbs_link *link, int err);
+void verbs_link_report(struct verbs_link *link);
+
+/* ring.c */
+/* Bytes that a link locks for rings of this size. */
+size_t verbs_rings_footprint(size_t ring_size);
+/* Makes the queue pair, and rings of @ring_size or else less. */
+int verbs_rings_open(struct verbs_link *link, size_t ring_size);
+void verbs_rings_describe(const struct verbs_link *link,
+			  struct verbs_note *note);
+int verbs_rings_connect(struct verbs_link *link, const struct verbs_note *note);
+void verbs_rings_close(struct verbs_link *link);
+/* Writes the frames held back, if any, and the credits owed. */
+void verbs_rings_post(struct verbs_link *link);
+void verbs_rings_arrived(struct verbs_link *link, const struct ibv_wc *done);
+int verbs_send(struct link *link, const struct frame *frame,
+	       const void *payload);
+void verbs_flush(struct path *path);
+
+/* lane.c */
+extern const struct bulk_ops verbs_bulk_ops;
+int verbs_lanes_on_note(struct verbs_link *link, const struct verbs_note *note);
+void verbs_lanes_close(struct verbs_link *link);
+
+#endif
