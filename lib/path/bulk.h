@@ -58,7 +58,8 @@ struct bulk_ops {
 	int (*expose)(struct link *link, struct bulk_range *range,
 		      struct bulk_op **op);
 	int (*write)(struct link *link, struct bulk_range *range,
-		     const struct bulk_key *key, uint64_t offset, struct bulk_op **op);
+		     const struct bulk_key *key, uint64_t offset,
+		     struct bulk_op **op);
 
 	/* -EAGAIN until the key works or the bytes have arrived, or an error. */
 	int (*poll)(struct bulk_op *op);

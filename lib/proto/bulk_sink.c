@@ -159,7 +159,8 @@ static bool was_exposed(const struct transfer *t, uint64_t offset, uint64_t len)
 		if (spans->at[i].end > offset)
 			return spans->at[i].keyed &&
 			       range_fits(offset, len,
-					  min_u64(spans->at[i].end, t->granted));
+					  min_u64(spans->at[i].end,
+						  t->granted));
 	return false;
 }
 
@@ -172,7 +173,8 @@ int bulk_on_written(struct channel *channel, const struct frame *frame)
 		return 0;
 	if (t->type->source || !t->bulk || !len || offset != t->moved ||
 	    !was_exposed(t, offset, len))
-		return fail(EPROTO, "the peer wrote bytes that were not asked for");
+		return fail(EPROTO,
+			    "the peer wrote bytes that were not asked for");
 	bulk_count(t, len);
 	sink_arrived(t, sink_advance(t, len));
 	return 0;

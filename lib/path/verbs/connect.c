@@ -132,7 +132,8 @@ static int on_link_note(struct verbs_link *link, const struct verbs_note *note)
 
 	if (link->incoming)
 		err = verbs_rings_open(link,
-				       min_u64(size, ring_size_for(link->path)));
+				       min_u64(size,
+					       ring_size_for(link->path)));
 	if (!err)
 		err = verbs_rings_connect(link, note);
 	if (err)

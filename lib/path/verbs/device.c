@@ -112,8 +112,9 @@ static void consider_ports(const struct verbs_library *ibv,
 				     0;
 
 	for (ssize_t i = 0; i < count; i++) {
-		struct candidate next = { fit_of(&gids[i], iface), context,
-					  gids[i], {} };
+		struct candidate next = {
+			fit_of(&gids[i], iface), context, gids[i], {}
+		};
 
 		if (next.fit > best->fit && next.gid.gid_index <= UINT8_MAX &&
 		    !ibv->query_port(context, next.gid.port_num,

@@ -240,8 +240,10 @@ static int op_expose(struct verbs_op *op)
 				  op->registration->mr->rkey;
 	struct ibv_send_wr bind = {
 		.opcode = IBV_WR_BIND_MW,
-		.bind_mw = { mw, key, { op->registration->mr, op->iova, op->len,
-					IBV_ACCESS_REMOTE_WRITE } },
+		.bind_mw = { mw,
+			     key,
+			     { op->registration->mr, op->iova, op->len,
+			       IBV_ACCESS_REMOTE_WRITE } },
 	};
 	int err;
 
@@ -418,7 +420,8 @@ static int verbs_expose(struct link *base, struct bulk_range *range,
 }
 
 static int verbs_write(struct link *base, struct bulk_range *range,
-		       const struct bulk_key *key, uint64_t offset, struct bulk_op **out)
+		       const struct bulk_key *key, uint64_t offset,
+		       struct bulk_op **out)
 {
 	struct verbs_link *link = verbs_link_of(base);
 	struct verbs_lane *lane = if_current(link->outbound,
@@ -428,8 +431,7 @@ static int verbs_write(struct link *base, struct bulk_range *range,
 		.opcode = IBV_WR_RDMA_WRITE,
 		.sg_list = &bytes,
 		.num_sge = 1,
-		.wr.rdma = { key->word[0] + offset,
-			     (uint32_t)key->word[1] },
+		.wr.rdma = { key->word[0] + offset, (uint32_t)key->word[1] },
 	};
 	struct verbs_op *op;
 	int err;

@@ -54,9 +54,9 @@ int verbs_memlock_refusal(size_t needed)
 	const uint64_t limit = verbs_memlock_limit();
 	const uint64_t needed_kib = align_up(needed, getpagesize()) / KIB;
 	char status[4096];
-	const char *field =
-		strstr(sysfile_read("/proc/self/status", status, sizeof(status)),
-		       "VmPin:");
+	const char *field = strstr(sysfile_read("/proc/self/status", status,
+						sizeof(status)),
+				   "VmPin:");
 	const uint64_t pinned_kib =
 		field ? strtoull(field + strlen("VmPin:"), NULL, 10) : 0;
 

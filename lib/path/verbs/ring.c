@@ -138,7 +138,8 @@ int verbs_send(struct link *base, const struct frame *frame,
 	tx->head += size;
 
 	/* A lone frame leaves at once, and those close behind it together. */
-	if (!link->awaited || offset + size >= link->ring_size ||
+	if ((!link->awaited && !frame->more) ||
+	    offset + size >= link->ring_size ||
 	    tx->head - tx->posted >= link->ring_size / 4)
 		verbs_rings_post(link);
 	if (list_empty(&link->unflushed))
@@ -243,7 +244,7 @@ static int deliver_run(struct verbs_link *link, size_t len)
 		};
 		int err;
 
-		if (unlikely(frame.len > link->link.piece_max ||
+		if (unlikely(frame.len > link->link.message_max ||
 			     frame_size(frame.len) > len))
 			return malformed();
 		err = link->link.host->up->deliver(&link->link, &frame,
@@ -261,7 +262,8 @@ static int take_write(struct verbs_link *link, uint32_t imm)
 	const size_t len = (size_t)(imm & IMM_UNITS_MASK) * UNIT;
 	int err = 0;
 
-	link->tx.tail += (size_t)(imm >> IMM_ROOM_SHIFT & IMM_UNITS_MASK) * UNIT;
+	link->tx.tail += (size_t)(imm >> IMM_ROOM_SHIFT & IMM_UNITS_MASK) *
+			 UNIT;
 	link->credits += imm >> IMM_CREDITS_SHIFT;
 	if (unlikely(link->tx.tail > link->tx.posted ||
 		     link->credits > RECEIVES ||
@@ -367,7 +369,8 @@ int verbs_rings_connect(struct verbs_link *link, const struct verbs_note *note)
 {
 	link->ring_size = min_u64(link->ring_size, note->ring_size);
 	link->link.message_max = payload_max(link->ring_size);
-	link->link.piece_max = link->link.message_max;
+	/* Two pieces fit even the smallest ring, so one is always under way. */
+	link->link.piece_max = link->link.message_max - sizeof(struct header);
 	link->their_port = note->port;
 	link->their_ring = note->ring_addr;
 	link->their_key = note->ring_key;

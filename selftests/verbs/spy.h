@@ -1,0 +1,43 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/*
+ * Stands between the library and the real libibverbs, to count its calls and to
+ * break them. The test is linked with --wrap=dlsym.
+ */
+#ifndef SELFTESTS_VERBS_SPY_H
+#define SELFTESTS_VERBS_SPY_H
+
+#include <stdbool.h>
+
+/* For this process. */
+struct spy {
+	/* Now. Objects are all that libibverbs made and has yet to free. */
+	long objects;
+	long regions;
+	/* Totals. */
+	long registrations;
+	long dmabuf_registrations;
+	long queue_pairs;
+	long binds;
+	long writes;
+
+	/* The Nth call from now that makes or connects something fails. */
+	long fail_call;
+	/* The Nth bulk write from now goes to a wrong key. */
+	long spoil_write;
+	/* The process stops itself just before it posts the next bulk write. */
+	bool stop_before_write;
+	/* Queue pairs are connected to ones that do not exist. */
+	bool misroute;
+	bool hide_windows;
+	/* Takes invalidation out: windows and remote keys all stay valid. */
+	bool keep_keys;
+	/*
+	 * ibv_reg_dmabuf_mr() works for a fake GPU's memory. Otherwise it is the
+	 * device's own.
+	 */
+	bool emulate_dmabuf;
+};
+
+extern struct spy spy;
+
+#endif

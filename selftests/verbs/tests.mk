@@ -1,0 +1,23 @@
+# SPDX-License-Identifier: GPL-2.0
+
+VERBS_PROGRAMS := $(addprefix $(O)/selftests/verbs/,link_test registration_test rdma_test)
+# The messaging suite, built again for this path.
+VERBS_SUITE := $(MSG_SUITE:%=$(O)/selftests/verbs/msg_%_test)
+
+NATIVE_TESTS += verbs/absent_test
+GUEST_TESTS += $(patsubst selftests/%,%,$(wildcard selftests/verbs/*_test.sh))
+
+# Only guests run these, each through a script.
+guest-tests: $(VERBS_PROGRAMS) $(VERBS_SUITE)
+
+$(VERBS_PROGRAMS): $(call objects,selftests/verbs/pair.c selftests/verbs/spy.c)
+$(VERBS_PROGRAMS): private LINK_FLAGS += -Wl,--wrap=dlsym
+
+$(O)/obj/selftests/verbs/msg_%.o: selftests/msg/%.c $(FLAGS_STAMP) | $(HARNESS)
+	$(call show,CC)
+	@mkdir -p $(@D)
+	$(Q)$(COMPILE) -DRIG_VERBS -MMD -MP -c -o $@ $<
+
+$(VERBS_SUITE): $(O)/%: $(O)/obj/%.o $(call objects,selftests/msg/rig.c) $(COMMON_LIB) \
+		$(O)/lib/libshim.a
+	$(link)
