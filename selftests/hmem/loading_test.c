@@ -63,13 +63,13 @@ TEST_F(vendor, a_host_pointer_starts_only_level_zero)
 				   &info));
 	EXPECT_EQ(-EPERM, hmem_identify(self->ctx, &info, 1, variant->kind,
 					false, &info));
-	EXPECT_EQ(0, gpu->calls);
+	EXPECT_EQ(0, (long)gpu->calls);
 
 	EXPECT_EQ(0, hmem_identify(self->ctx, &info, 1, SHIM_MEM_AUTO, true,
 				   &info));
 	EXPECT_EQ(SHIM_MEM_HOST, info.kind);
 	if (variant->kind != SHIM_MEM_ZE)
-		EXPECT_EQ(1, gpu->calls);
+		EXPECT_EQ(1, (long)gpu->calls);
 }
 
 TEST_F(vendor, a_library_without_a_device_is_dropped)
