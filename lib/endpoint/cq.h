@@ -20,6 +20,9 @@ struct cq {
 	uint32_t reserved;
 	uint32_t head;
 	uint32_t tail;
+	/* What is left of a poller's array, which is filled ahead of the ring. */
+	struct shim_completion *direct;
+	uint32_t direct_room;
 	/* By enum shim_op: those done, then those that failed. */
 	uint64_t counters[OP_COUNT][2];
 };
@@ -50,14 +53,34 @@ static inline void cq_count(struct cq *cq, enum shim_op op, int error)
 	cq->counters[op][error != 0]++;
 }
 
-/* Uses up a reservation. */
-static inline void cq_complete(struct cq *cq, struct shim_completion completion)
+/*
+ * Uses up a reservation. Returns the entry to fill in, or NULL if the operation
+ * wants none.
+ */
+static inline struct shim_completion *cq_end(struct cq *cq, enum shim_op op,
+					     uint32_t flags, int error)
 {
-	cq_count(cq, completion.op, completion.error);
-	if (completion.flags & SHIM_MSG_QUIET && !completion.error)
+	cq_count(cq, op, error);
+	if (flags & SHIM_MSG_QUIET && !error) {
 		cq_unreserve(cq);
-	else
-		cq->ring[cq->tail++ & (cq->size - 1)] = completion;
+		return NULL;
+	}
+	if (!cq->direct_room)
+		return &cq->ring[cq->tail++ & (cq->size - 1)];
+	cq_unreserve(cq);
+	cq->direct_room--;
+	return cq->direct++;
+}
+
+static inline void cq_complete(struct cq *cq,
+			       const struct shim_completion *completion)
+{
+	struct shim_completion *entry = cq_end(cq, completion->op,
+					       completion->flags,
+					       completion->error);
+
+	if (entry)
+		*entry = *completion;
 }
 
 static inline bool cq_empty(const struct cq *cq)
@@ -78,6 +101,25 @@ static inline int cq_read(struct cq *cq, struct shim_completion *out,
 	if (cq_empty(cq))
 		cq->head = cq->tail = 0;
 	return (int)count;
+}
+
+/*
+ * Between these two, completions go straight to @out while it has room, after
+ * those that were waiting. The second returns how many it holds.
+ */
+static inline void cq_lend(struct cq *cq, struct shim_completion *out,
+			   unsigned int max)
+{
+	const int count = cq_empty(cq) ? 0 : cq_read(cq, out, max);
+
+	cq->direct = count ? out + count : out;
+	cq->direct_room = max - count;
+}
+
+static inline int cq_return(struct cq *cq, const struct shim_completion *out)
+{
+	cq->direct_room = 0;
+	return (int)(cq->direct - out);
 }
 
 #endif

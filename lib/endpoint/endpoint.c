@@ -16,7 +16,7 @@ static void on_complete(struct proto *proto,
 			const struct shim_completion *completion)
 {
 	cq_complete(&container_of(proto, struct shim_endpoint, proto)->cq,
-		    *completion);
+		    completion);
 }
 
 static int on_notify(struct proto *proto, const struct shim_completion *event)
@@ -29,7 +29,7 @@ static int on_notify(struct proto *proto, const struct shim_completion *event)
 	int err = wanted ? cq_reserve(&ep->cq, true) : 0;
 
 	if (wanted && !err)
-		cq_complete(&ep->cq, *event);
+		cq_complete(&ep->cq, event);
 	else
 		cq_count(&ep->cq, event->op, event->error ?: err);
 	return err;

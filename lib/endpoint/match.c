@@ -144,8 +144,8 @@ static struct posting *search_indexed(struct posted_queue *queue,
 	return older_match(best, &queue->odd, peer, tag);
 }
 
-struct posting *posted_search(struct posted_queue *queue, shim_peer_t peer,
-			      uint64_t tag)
+struct posting *posted_find(struct posted_queue *queue, shim_peer_t peer,
+			    uint64_t tag)
 {
 	struct posting *posting = search_indexed(queue, peer, tag);
 	int depth = 0;

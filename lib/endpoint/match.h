@@ -85,8 +85,9 @@ struct posted_queue {
 };
 
 void posted_init(struct posted_queue *queue);
-struct posting *posted_search(struct posted_queue *queue, shim_peer_t peer,
-			      uint64_t tag);
+/* The oldest receive that accepts the message, or NULL. */
+struct posting *posted_find(struct posted_queue *queue, shim_peer_t peer,
+			    uint64_t tag);
 
 static inline void posted_add(struct posted_queue *queue,
 			      struct posting *posting)
@@ -104,21 +105,6 @@ static inline void posted_remove(struct posted_queue *queue,
 	list_del(&posting->bucket);
 	posting->shape->count--;
 	queue->indexed_count--;
-}
-
-/* The oldest receive that accepts the message, or NULL. */
-static inline struct posting *posted_find(struct posted_queue *queue,
-					  shim_peer_t peer, uint64_t tag)
-{
-	struct list *oldest = queue->indexed_count ? queue->indexed.next :
-						     queue->fresh.next;
-	struct posting *posting = container_of(oldest, struct posting, order);
-
-	if (oldest == &queue->fresh)
-		return NULL;
-	if (likely(filter_accepts(&posting->filter, peer, tag)))
-		return posting;
-	return posted_search(queue, peer, tag);
 }
 
 /*

@@ -109,13 +109,13 @@ static __always_inline int receive_new(struct shim_endpoint *ep,
 	return 0;
 }
 
-static void complete_multi_if_over(struct shim_endpoint *ep,
-				   struct receive *whole)
+static __noinline void complete_multi_if_over(struct shim_endpoint *ep,
+					      struct receive *whole)
 {
 	if (!whole->multi.closed || whole->multi.parts)
 		return;
 	list_del(&whole->posting.order);
-	cq_complete(&ep->cq, (struct shim_completion){
+	cq_complete(&ep->cq, &(struct shim_completion){
 				     .user_data = whole->target.user_data,
 				     .op = SHIM_OP_MULTI_RECV,
 				     .error = whole->multi.error,
@@ -179,19 +179,21 @@ static void on_received(struct shim_feeder *feeder, struct shim_target *target,
 	struct receive *receive = container_of(target, struct receive, target);
 	struct shim_endpoint *ep = endpoint_of(feeder);
 	struct receive *whole = receive->whole;
+	struct shim_completion *entry = cq_end(&ep->cq, SHIM_OP_RECV,
+					       receive->flags, error);
 
-	cq_complete(&ep->cq, (struct shim_completion){
-				     .user_data = target->user_data,
-				     .op = SHIM_OP_RECV,
-				     .error = error,
-				     .flags = receive->flags | envelope->flags,
-				     .len = len,
-				     .msg_len = envelope->len,
-				     .tag = envelope->tag,
-				     .peer = envelope->peer,
-				     .data = envelope->data,
-				     .buf = receive->only.iov_base,
-			     });
+	if (entry) {
+		entry->user_data = target->user_data;
+		entry->op = SHIM_OP_RECV;
+		entry->error = error;
+		entry->flags = receive->flags | envelope->flags;
+		entry->len = len;
+		entry->msg_len = envelope->len;
+		entry->tag = envelope->tag;
+		entry->peer = envelope->peer;
+		entry->data = envelope->data;
+		entry->buf = receive->only.iov_base;
+	}
 	receive_free(ep, receive);
 	if (unlikely(whole)) {
 		whole->multi.parts--;
@@ -199,8 +201,8 @@ static void on_received(struct shim_feeder *feeder, struct shim_target *target,
 	}
 }
 
-static struct shim_target *on_match(struct shim_feeder *feeder,
-				    const struct shim_envelope *envelope)
+static __noinline struct shim_target *search_for_match(
+	struct shim_feeder *feeder, const struct shim_envelope *envelope)
 {
 	struct shim_endpoint *ep = endpoint_of(feeder);
 	struct posted_queue *queue = queue_of(ep, envelope->flags);
@@ -217,6 +219,23 @@ static struct shim_target *on_match(struct shim_feeder *feeder,
 			return &receive->target;
 	}
 	return NULL;
+}
+
+static struct shim_target *on_match(struct shim_feeder *feeder,
+				    const struct shim_envelope *envelope)
+{
+	struct posted_queue *queue = queue_of(endpoint_of(feeder),
+					      envelope->flags);
+	struct receive *oldest = receive_at(queue->fresh.next);
+
+	/* The usual case, kept free of calls. */
+	if (unlikely(queue->indexed_count || list_empty(&queue->fresh) ||
+		     !filter_accepts(&oldest->posting.filter, envelope->peer,
+				     envelope->tag) ||
+		     oldest->flags & SHIM_MSG_MULTI))
+		return search_for_match(feeder, envelope);
+	list_del(&oldest->posting.order);
+	return &oldest->target;
 }
 
 static void fail_posted(struct shim_endpoint *ep, struct receive *receive,

@@ -8,25 +8,28 @@
 #define WRITE_FLAGS \
 	(SHIM_MSG_DATA | SHIM_MSG_QUIET | SHIM_MSG_INJECT | SHIM_MSG_CANCELABLE)
 
-static inline void complete_send(struct shim_endpoint *ep,
-				 const struct shim_msg *msg, void *buf,
-				 size_t len)
+static __always_inline void complete_send(struct shim_endpoint *ep,
+					  const struct shim_msg *msg, void *buf,
+					  size_t len)
 {
+	struct shim_completion *entry = cq_end(&ep->cq, SHIM_OP_SEND,
+					       msg->flags, 0);
+
+	if (entry) {
+		entry->user_data = msg->user_data;
+		entry->op = SHIM_OP_SEND;
+		entry->error = 0;
+		entry->flags = msg->flags;
+		entry->len = len;
+		entry->msg_len = len;
+		entry->tag = msg->flags & SHIM_MSG_TAGGED ? msg->tag : 0;
+		entry->peer = msg->peer;
+		entry->data = msg->flags & SHIM_MSG_DATA ? msg->data : 0;
+		entry->buf = buf;
+	}
 	/* The user may make no further call, and expects it to arrive. */
 	if (msg->flags & SHIM_MSG_INJECT)
 		proto_flush(&ep->proto);
-	cq_complete(&ep->cq,
-		    (struct shim_completion){
-			    .user_data = msg->user_data,
-			    .op = SHIM_OP_SEND,
-			    .flags = msg->flags,
-			    .len = len,
-			    .msg_len = len,
-			    .tag = msg->flags & SHIM_MSG_TAGGED ? msg->tag : 0,
-			    .peer = msg->peer,
-			    .data = msg->flags & SHIM_MSG_DATA ? msg->data : 0,
-			    .buf = buf,
-		    });
 }
 
 /* The usual case: one piece of host memory that goes out in one frame. */
@@ -106,7 +109,17 @@ static __always_inline int send_one(struct shim_endpoint *ep, shim_peer_t peer,
 
 	if (unlikely(err))
 		return err;
-	return send_at_once(ep, &msg) ? 0 : send_slowly(ep, &msg);
+	if (send_at_once(ep, &msg))
+		return 0;
+	/* Passing copies keeps the originals in registers. */
+	return send_slowly(ep,
+			   &(struct shim_msg){
+				   .flags = flags,
+				   .iov = &(struct iovec){ (void *)buf, len },
+				   .iov_count = 1,
+				   .peer = peer,
+				   .tag = tag,
+				   .user_data = user_data });
 }
 
 int shim_send(struct shim_endpoint *ep, shim_peer_t peer, const void *buf,

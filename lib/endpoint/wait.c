@@ -28,8 +28,9 @@ int shim_poll(struct shim_endpoint *ep, struct shim_completion *completions,
 
 	if (unlikely(err))
 		return err;
+	cq_lend(&ep->cq, completions, max);
 	proto_progress(&ep->proto);
-	return cq_empty(&ep->cq) ? 0 : cq_read(&ep->cq, completions, max);
+	return cq_return(&ep->cq, completions);
 }
 
 int shim_counter_read(struct shim_endpoint *ep, enum shim_op op, uint64_t *done,
@@ -64,58 +65,58 @@ int shim_endpoint_arm(struct shim_endpoint *ep)
 	return err ?: cq_empty(&ep->cq) ? 0 : -EAGAIN;
 }
 
-/* The clock is read late, since most waits are over within a few polls. */
-struct timeout {
-	int ms;
+struct wait {
+	const struct shim_completion *out;
+	int timeout_ms;
+	/* Set late, since most waits are over before the clock is first read. */
 	uint64_t deadline;
 };
 
-static bool timed_out(struct timeout *timeout, uint64_t now)
+static inline bool has_result(const struct shim_endpoint *ep,
+			      const struct wait *wait)
 {
-	if (!timeout->deadline)
-		timeout->deadline = timeout->ms < 0 ?
-					    NO_DEADLINE :
-					    now + timeout->ms * NS_PER_MS;
-	return now >= timeout->deadline;
+	return ep->cq.direct != wait->out || !cq_empty(&ep->cq);
 }
 
-/* Polls until a completion, the timeout, or @spin_ns with nothing to do. */
-static inline void spin(struct shim_endpoint *ep, uint64_t spin_ns,
-			struct timeout *timeout)
+static bool timed_out(struct wait *wait, uint64_t now)
 {
-	uint64_t last_work = 0;
+	if (!wait->deadline)
+		wait->deadline = wait->timeout_ms < 0 ?
+					 NO_DEADLINE :
+					 now + wait->timeout_ms * NS_PER_MS;
+	return now >= wait->deadline;
+}
 
-	for (;;) {
+/* Polls until a result, the timeout, or @spin_ns with nothing to do. */
+static inline void spin(struct shim_endpoint *ep, uint64_t spin_ns,
+			struct wait *wait)
+{
+	uint64_t last_work = 0, now;
+
+	do {
 		bool worked = false;
-		uint64_t now;
 
-		for (int i = 0; i < POLLS_PER_CLOCK; i++) {
-			worked |= proto_progress(&ep->proto);
-			if (!cq_empty(&ep->cq)) {
-				ep->spin_ns = SPIN_MAX_NS;
-				return;
-			}
-			if (unlikely(worked))
-				break;
+		for (int i = 0; i < POLLS_PER_CLOCK && !worked; i++)
+			worked = proto_progress(&ep->proto);
+		if (likely(has_result(ep, wait))) {
+			ep->spin_ns = SPIN_MAX_NS;
+			return;
 		}
 		now = clock_ns();
 		if (worked || !last_work)
 			last_work = now;
-		if (timed_out(timeout, now) || now - last_work >= spin_ns)
-			return;
-	}
+	} while (!timed_out(wait, now) && now - last_work < spin_ns);
 }
 
-static __noinline int sleep_once(struct shim_endpoint *ep,
-				 struct timeout *timeout)
+static __noinline int sleep_once(struct shim_endpoint *ep, struct wait *wait)
 {
 	int err = proto_arm(&ep->proto);
 
-	if (err || !cq_empty(&ep->cq))
+	if (err || has_result(ep, wait))
 		return err == -EAGAIN ? 0 : err;
 	ep->spin_ns = ep->spin_ns >= 2 * SPIN_MIN_NS ? ep->spin_ns / 2 : 0;
 	ep->sleeps++;
-	err = proto_dispatch(&ep->proto, deadline_left_ms(timeout->deadline));
+	err = proto_dispatch(&ep->proto, deadline_left_ms(wait->deadline));
 	proto_progress(&ep->proto);
 	return err;
 }
@@ -123,25 +124,24 @@ static __noinline int sleep_once(struct shim_endpoint *ep,
 int shim_wait(struct shim_endpoint *ep, struct shim_completion *completions,
 	      unsigned int max, int timeout_ms)
 {
-	struct timeout timeout = { .ms = timeout_ms };
+	struct wait wait = { .out = completions, .timeout_ms = timeout_ms };
 	int err = poll_check(ep, completions, max);
 
 	if (unlikely(err))
 		return err;
+	cq_lend(&ep->cq, completions, max);
 	proto_progress(&ep->proto);
 
-	while (cq_empty(&ep->cq) && timeout_ms) {
+	while (!has_result(ep, &wait) && timeout_ms && !err) {
 		const uint64_t spin_ns = ep->sleeps % SLEEPS_PER_RETRY ?
 						 ep->spin_ns :
 						 SPIN_MAX_NS;
 
-		if (err)
-			return err;
 		if (spin_ns)
-			spin(ep, spin_ns, &timeout);
-		if (!cq_empty(&ep->cq) || timed_out(&timeout, clock_ns()))
+			spin(ep, spin_ns, &wait);
+		if (has_result(ep, &wait) || timed_out(&wait, clock_ns()))
 			break;
-		err = sleep_once(ep, &timeout);
+		err = sleep_once(ep, &wait);
 	}
-	return cq_read(&ep->cq, completions, max);
+	return cq_return(&ep->cq, completions) ?: err;
 }

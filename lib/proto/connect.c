@@ -66,6 +66,7 @@ static void start_connecting(struct channel *channel)
 	channel->state = SHIM_PEER_CONNECTING;
 	channel->deadline = clock_ns() + proto->host.connect_timeout_ns;
 	channel->deadline_extended = false;
+	proto->polls_to_clock = 0;
 	list_move_tail(&channel->connecting, &proto->connecting);
 }
 

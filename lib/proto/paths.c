@@ -92,6 +92,7 @@ void paths_close(struct proto *proto)
 		*choice = (struct path_choice){};
 	}
 	proto->path_count = 0;
+	proto->paths[0] = NULL;
 }
 
 /* Opens the path for real, as only that shows whether a sandbox allows it. */

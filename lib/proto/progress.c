@@ -14,8 +14,7 @@
 /* How often a sleeper wakes for housekeeping, while there is any. */
 #define SLEEPING_TICK_NS (250 * NS_PER_MS)
 #define CONNECTING_TICK_NS (10 * NS_PER_MS)
-/* Polls that found work, before the clock is read all the same. */
-#define POLLS_PER_CLOCK 16
+#define POLLS_PER_CLOCK_MAX 31
 /* A sleeper looks at device copies and fences this often, backing off. */
 #define NAP_MIN_NS (20 * NS_PER_US)
 #define NAP_MAX_NS (2 * NS_PER_MS)
@@ -50,19 +49,28 @@ static bool expects_events(const struct proto *proto)
 	       !list_empty(&proto->connecting);
 }
 
-static inline bool look_at_clock(struct proto *proto)
+static bool look_at_clock(struct proto *proto)
 {
 	const uint64_t now = clock_coarse_ns();
 	const uint64_t elapsed = now - proto->last_tick;
+	bool worked = false;
 
-	proto->polls_since_clock = 0;
-	if (unlikely(elapsed) &&
-	    (elapsed >= BUSY_TICK_NS || !proto->worked_since_tick))
-		return tick(proto, now);
-	return unlikely(expects_events(proto)) && run_loop(proto);
+	if (elapsed && (elapsed >= BUSY_TICK_NS || !proto->worked_since_tick))
+		worked = tick(proto, now);
+	else if (expects_events(proto))
+		worked = run_loop(proto);
+
+	/* A caller that polls seldom must not wait many polls for a tick. */
+	if (elapsed > 2 * BUSY_TICK_NS || expects_events(proto))
+		proto->polls_per_clock = 1;
+	else
+		proto->polls_per_clock = min_u64(2 * proto->polls_per_clock + 1,
+						 POLLS_PER_CLOCK_MAX);
+	proto->polls_to_clock = proto->polls_per_clock;
+	return worked;
 }
 
-static __noinline bool do_waiting_work(struct proto *proto)
+static bool do_waiting_work(struct proto *proto)
 {
 	bool worked = !list_empty(&proto->busy) && transfers_step(proto);
 
@@ -82,18 +90,10 @@ void proto_flush_paths(struct proto *proto)
 			proto->paths[i]->ops->flush(proto->paths[i]);
 }
 
-bool proto_progress(struct proto *proto)
+bool proto_progress_rest(struct proto *proto)
 {
-	bool worked = false;
+	bool worked = proto->polls_to_clock <= 0 && look_at_clock(proto);
 
-	proto_flush(proto);
-	for (unsigned int i = 0; i < proto->path_count; i++)
-		if (!proto->paths[i]->idle)
-			worked |= proto->paths[i]->ops->poll(proto->paths[i]);
-	proto->worked_since_tick |= worked;
-
-	if (!worked || unlikely(++proto->polls_since_clock == POLLS_PER_CLOCK))
-		worked |= look_at_clock(proto);
 	if (!list_empty(&proto->backlog) || !list_empty(&proto->busy))
 		worked |= do_waiting_work(proto);
 	proto_flush(proto);
@@ -129,6 +129,7 @@ int proto_arm(struct proto *proto)
 		return -EAGAIN;
 
 	proto->may_have_slept = true;
+	proto->polls_to_clock = 0;
 	limit = sleep_limit(proto, housekeeping);
 	return limit ? loop_wake_by(&proto->host.loop, clock_ns() + limit) : 0;
 }

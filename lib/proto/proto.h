@@ -42,7 +42,8 @@ struct proto {
 	struct peer_slot *peers;
 	uint32_t peer_slots;
 	unsigned int path_count;
-	struct path *paths[PATHS_MAX];
+	/* Those that are open, and then NULL. */
+	struct path *paths[PATHS_MAX + 1];
 	struct shim_feeder *feeder;
 	const struct proto_upcalls *up;
 	struct memory_policy memory;
@@ -57,7 +58,8 @@ struct proto {
 	bool waits_on_memory;
 	bool worked_since_tick;
 	bool may_have_slept;
-	unsigned int polls_since_clock;
+	int polls_to_clock;
+	int polls_per_clock;
 	uint64_t last_tick;
 	uint64_t nap_ns;
 
@@ -110,8 +112,8 @@ void paths_close(struct proto *proto);
 int proto_path_support(struct shim_context *ctx, enum shim_path path,
 		       struct shim_support *support);
 
-/* progress.c. Returns whether anything happened. */
-bool proto_progress(struct proto *proto);
+/* progress.c */
+bool proto_progress_rest(struct proto *proto);
 void proto_flush_paths(struct proto *proto);
 
 /* Writes what the paths hold back. */
@@ -119,6 +121,23 @@ static inline void proto_flush(struct proto *proto)
 {
 	if (unlikely(proto->host.unflushed))
 		proto_flush_paths(proto);
+}
+
+/* Returns whether anything happened. */
+static inline bool proto_progress(struct proto *proto)
+{
+	bool worked = false;
+
+	proto_flush(proto);
+	for (struct path **path = proto->paths; *path; path++)
+		if (!(*path)->idle)
+			worked |= (*path)->ops->poll(*path);
+	proto->worked_since_tick |= worked;
+
+	if (unlikely(--proto->polls_to_clock <= 0 || proto->host.unflushed ||
+		     !list_empty(&proto->backlog) || !list_empty(&proto->busy)))
+		worked |= proto_progress_rest(proto);
+	return worked;
 }
 
 /* Gives -EAGAIN if it made progress instead. */

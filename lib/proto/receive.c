@@ -20,8 +20,9 @@ static void *cookie_pointer(const struct shim_envelope *envelope)
 	return (void *)(uintptr_t)envelope->cookie;
 }
 
-static void hand_back(struct proto *proto, struct shim_target *target,
-		      const struct shim_envelope *envelope, size_t len, int err)
+static inline void hand_back(struct proto *proto, struct shim_target *target,
+			     const struct shim_envelope *envelope, size_t len,
+			     int err)
 {
 	if (err)
 		len = 0;
@@ -97,9 +98,10 @@ static void start_transfer(struct transfer *t, struct shim_target *target)
 		sink_start(t);
 }
 
-static inline void fill_plain(struct proto *proto, struct shim_target *target,
-			      const struct shim_envelope *envelope,
-			      const char *bytes)
+static __noinline void fill_vector(struct proto *proto,
+				   struct shim_target *target,
+				   const struct shim_envelope *envelope,
+				   const char *bytes)
 {
 	size_t done = 0;
 
@@ -111,6 +113,19 @@ static inline void fill_plain(struct proto *proto, struct shim_target *target,
 		done += part;
 	}
 	hand_back(proto, target, envelope, done, 0);
+}
+
+static inline void fill_plain(struct proto *proto, struct shim_target *target,
+			      const struct shim_envelope *envelope,
+			      const char *bytes)
+{
+	if (unlikely(target->iov_count != 1 ||
+		     target->iov->iov_len < envelope->len)) {
+		fill_vector(proto, target, envelope, bytes);
+		return;
+	}
+	copy_bytes(target->iov->iov_base, bytes, envelope->len);
+	hand_back(proto, target, envelope, envelope->len, 0);
 }
 
 /* Takes over @held, and copies it as the device or the fence allows. */
@@ -130,8 +145,9 @@ static void fill_special(struct proto *proto, struct shim_target *target,
 	start_transfer(t, target);
 }
 
-static void *hold_copy(struct proto *proto,
-		       const struct shim_envelope *envelope, const void *bytes)
+static __noinline void *hold_copy(struct proto *proto,
+				  const struct shim_envelope *envelope,
+				  const void *bytes)
 {
 	void *held = held_alloc(proto, envelope->peer, envelope->len);
 
@@ -189,7 +205,7 @@ int receive_on_message(struct channel *channel, const struct frame *frame,
 	else
 		fill_special(proto, target, &envelope,
 			     hold_copy(proto, &envelope, payload));
-	if (frame->len > TINY_MAX)
+	if (envelope.len > TINY_MAX)
 		credit_review(channel);
 	return err;
 }

@@ -54,10 +54,15 @@ struct shm_signals {
 
 /* Index 0 is the caller's, and 1 the listener's. */
 struct shm_segment {
-	struct shm_slot slots[2][SHM_SLOTS];
-	struct shm_signals signals[2];
-	_Atomic uint64_t leases[2][LINK_LEASES];
-	__aligned(SHM_HEAP_ALIGN) uint8_t heaps[2][SHM_HEAP_SIZE];
+	union {
+		struct {
+			struct shm_slot slots[2][SHM_SLOTS];
+			struct shm_signals signals[2];
+			_Atomic uint64_t leases[2][LINK_LEASES];
+		};
+		uint8_t front[SHM_HEAP_ALIGN];
+	};
+	uint8_t heaps[2][SHM_HEAP_SIZE];
 };
 
 /*
@@ -70,5 +75,7 @@ struct shm_knock {
 };
 
 _Static_assert(sizeof(struct shm_slot) == CACHE_LINE, "one line per frame");
+_Static_assert(offsetof(struct shm_segment, heaps) == SHM_HEAP_ALIGN,
+	       "heaps start on a page");
 
 #endif

@@ -129,7 +129,7 @@ void shm_ring_report(struct shm_link *link)
 	shm_notify(link, SHM_BELL_ARMED_FOR_ROOM);
 }
 
-static inline int consume(struct shm_link *link)
+static __always_inline int consume(struct shm_link *link)
 {
 	struct shm_consumer *rx = &link->rx;
 	/* Volatile, so that what was checked is not read again. */
@@ -163,23 +163,37 @@ static inline int consume(struct shm_link *link)
 	return err;
 }
 
-/* Consumes the frame that is pending, and up to @limit in all. */
-static int consume_batch(struct shm_link *link, unsigned int limit)
+static __always_inline int consume_batch(struct shm_link *link,
+					 unsigned int limit)
 {
-	int err;
+	int err = 0;
 
-	do {
+	while (!err && limit-- && shm_ring_pending(link))
 		err = consume(link);
-	} while (!err && --limit && shm_ring_pending(link));
 	return err;
 }
 
 int shm_ring_drain(struct shm_link *link)
 {
-	return shm_ring_pending(link) ? consume_batch(link, SHM_SLOTS) : 0;
+	return consume_batch(link, SHM_SLOTS);
 }
 
-static __noinline void answer_knock(struct shm_path *path)
+/* Consumes from the active link at @pos, and from all after it. */
+static __noinline bool consume_from(struct shm_path *path, struct list *pos)
+{
+	for (struct list *next; pos != &path->active; pos = next) {
+		struct shm_link *link = container_of(pos, struct shm_link,
+						     active);
+		int err = consume_batch(link, POLL_BATCH);
+
+		next = pos->next;
+		if (unlikely(err))
+			shm_link_fail(link, err);
+	}
+	return true;
+}
+
+static __noinline bool answer_knock(struct shm_path *path)
 {
 	struct shm_link *loopback = path->new_loopback;
 
@@ -190,33 +204,23 @@ static __noinline void answer_knock(struct shm_path *path)
 	if (loopback)
 		path->path.host->up->connected(&loopback->link);
 	loop_run(&path->path.host->loop, 0);
+	return consume_from(path, path->active.next);
 }
 
+/* Until it finds something it calls nothing, so an idle turn is short. */
 bool shm_poll(struct path *base)
 {
 	struct shm_path *path = shm_path_of(base);
-	bool worked = false;
 
 	if (unlikely(atomic_load_explicit(&path->knock->knocked,
 					  memory_order_relaxed) ||
-		     path->new_loopback)) {
-		answer_knock(path);
-		worked = true;
-	}
-
-	list_for_each_safe(pos, &path->active) {
-		struct shm_link *link = container_of(pos, struct shm_link,
-						     active);
-		int err;
-
-		if (!shm_ring_pending(link))
-			continue;
-		worked = true;
-		err = consume_batch(link, POLL_BATCH);
-		if (unlikely(err))
-			shm_link_fail(link, err);
-	}
-	return worked;
+		     path->new_loopback))
+		return answer_knock(path);
+	list_for_each(pos, &path->active)
+		if (shm_ring_pending(
+			    container_of(pos, struct shm_link, active)))
+			return consume_from(path, pos);
+	return false;
 }
 
 void shm_ring_trim(struct shm_link *link, uint64_t now)
