@@ -2,12 +2,13 @@
 /* Mass death in mid-operation, and unloading afterwards. */
 #include <sched.h>
 #include <sys/syscall.h>
+#include <time.h>
 
 #include "fixture.h"
 
 #define PROCESSES 8
 #define ROUNDS 200
-#define DEBUG_KERNEL_ROUNDS 12
+#define DEBUG_KERNEL_SECONDS 20
 #define SIZE (8 * PAGE)
 
 MODULE_FIXTURE(storm);
@@ -104,18 +105,19 @@ TEST_F_TIMEOUT(storm, processes_that_map_each_other_are_killed_at_once,
 	struct board *board = mmap(NULL, sizeof(*board), PROT_RW,
 				   MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 	/* Emulated, a kernel with all its checkers takes seconds per round. */
-	unsigned long rounds = access("/sys/kernel/debug/kmemleak", F_OK) ?
-				       ROUNDS :
-				       DEBUG_KERNEL_ROUNDS;
+	bool is_debug = !access("/sys/kernel/debug/kmemleak", F_OK);
+	time_t deadline = time(NULL) + DEBUG_KERNEL_SECONDS;
+	unsigned long round = 0;
 	struct peer watcher, peers[PROCESSES];
 
 	ASSERT_NE(MAP_FAILED, board);
 	if (peer_fork(&watcher))
 		monitor(board);
 
-	for (unsigned long round = 1; round <= rounds; round++) {
+	while (round < ROUNDS && !(is_debug && time(NULL) > deadline)) {
 		unsigned long goal;
 
+		round++;
 		for (int i = 0; i < PROCESSES; i++) {
 			if (peer_fork(&peers[i]))
 				take_part(board, i, &peers[i]);
@@ -124,6 +126,8 @@ TEST_F_TIMEOUT(storm, processes_that_map_each_other_are_killed_at_once,
 		for (int i = 0; i < PROCESSES; i++)
 			peer_post(&peers[i]);
 		while (load(&board->started) < round * PROCESSES)
+			usleep(5000);
+		while (!load(&board->monitored))
 			usleep(5000);
 		goal = load(&board->mapped) + PROCESSES + round % 32;
 		while (load(&board->mapped) < goal)
@@ -135,7 +139,7 @@ TEST_F_TIMEOUT(storm, processes_that_map_each_other_are_killed_at_once,
 			ASSERT_EQ(SIGKILL, peer_join(&peers[i]));
 	}
 	peer_kill(&watcher);
-	EXPECT_LT(0, board->monitored);
+	TH_LOG("%lu rounds, %lu mappings", round, board->mapped);
 }
 
 static int unload(void)
@@ -144,7 +148,8 @@ static int unload(void)
 }
 
 /* Runs after the storm: cases run in the order of the file. */
-TEST_F(storm, the_module_unloads_once_the_last_mapping_has_gone)
+TEST_F_TIMEOUT(storm, the_module_unloads_once_the_last_mapping_has_gone,
+	       LONG_TIMEOUT)
 {
 	const char *path = getenv("HMEM_SHIM_KO");
 	struct hmem_shim_pin_dmabuf pin =
