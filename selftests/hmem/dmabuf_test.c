@@ -222,6 +222,41 @@ TEST_F(dmabuf, whole_pages_of_ordinary_memory_become_one)
 	free(pages);
 }
 
+/* In one process, which an emulated guest can do 10,000 times. */
+TEST_F_TIMEOUT(dmabuf, many_cycles_fit_in_64_descriptors, 300)
+{
+	const struct shim_context_opts uncached = {
+		.struct_size = sizeof(uncached),
+		.flags = SHIM_CONTEXT_NO_IMPORT_CACHE
+	};
+	struct shim_context *importer;
+	int fds = 0;
+	void *ptr;
+
+	test_fd_limit(64);
+	ASSERT_EQ(0, shim_context_open(&uncached, &importer));
+	ASSERT_EQ(0, shim_mem_map_fd(self->ctx, self->fd, NULL, &ptr));
+	for (int cycle = 0; cycle <= 10000; cycle++) {
+		struct shim_export *exp;
+		struct shim_import *imp;
+		uint64_t offset;
+		int fd;
+
+		ASSERT_EQ(0, shim_export(self->ctx, ptr, SIZE, NULL, &exp));
+		ASSERT_EQ(0, shim_mem_get_dmabuf_fd(self->ctx, ptr, SIZE, &fd,
+						    &offset));
+		ASSERT_EQ(0, shim_import(importer, shim_export_handle(exp),
+					 NULL, &imp));
+		ASSERT_EQ(0, shim_import_release(imp));
+		ASSERT_EQ(0, shim_mem_put_dmabuf_fd(self->ctx, fd));
+		ASSERT_EQ(0, shim_export_release(exp));
+		fds = fds ?: test_fd_count(0);
+	}
+	EXPECT_EQ(fds, test_fd_count(0));
+	EXPECT_EQ(0, shim_mem_free(self->ctx, ptr));
+	EXPECT_EQ(0, shim_context_close(importer));
+}
+
 static bool kernel_knows(struct shim_drm *drm, uint32_t handle)
 {
 	struct drm_prime_handle request = { .handle = handle };

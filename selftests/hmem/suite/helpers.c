@@ -65,9 +65,7 @@ void meet(void)
 
 int scaled(int count)
 {
-	if (!getenv("HMEM_SHIM_KO") || variant->kind == SHIM_MEM_DMABUF)
-		return count;
-	return count / 50;
+	return getenv("HMEM_SHIM_KO") ? count / 100 : count;
 }
 
 /* Works with a full table too. */

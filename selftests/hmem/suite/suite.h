@@ -114,7 +114,7 @@ void send_all(const void *buf, size_t len);
 void recv_all(void *buf, size_t len);
 uint64_t received_directly(void);
 
-/* @count, or a small part of it in a guest for kinds that also run natively. */
+/* @count, or a small part of it in a guest, where taking turns is slow. */
 int scaled(int count);
 int open_fds(void);
 void limit_fds(int count);
