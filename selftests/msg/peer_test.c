@@ -153,6 +153,7 @@ PAIR_TEST(removing_a_peer_ends_all_of_it_and_retires_its_id)
 	EXPECT_EQ(-ENOMSG, shim_peek(self->a->ep, MSG(NULL, 0), NULL, NULL));
 	EXPECT_EQ(-ENOENT, shim_peer_remove(self->a->ep, self->to_b));
 
+	RIG_STEP_UNTIL(self->rig, node_peer(self->b, self->to_a).error);
 	again = add(self->a, self->b);
 	EXPECT_NE(self->to_b, again);
 	EXPECT_EQ(-ENOENT, shim_send(self->a->ep, self->to_b, NULL, 0, NULL));

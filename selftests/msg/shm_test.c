@@ -71,6 +71,8 @@ SHM_TEST(small_messages_make_no_system_call_and_no_allocation)
 	uint64_t elapsed;
 	int calls;
 
+	if (POOL_BYPASS)
+		SKIP(return, "the pools are off under AddressSanitizer");
 	rig_connect(self->rig, self->a, self->b);
 	keep_busy(self->rig);
 	allocations = test_allocation_count();
