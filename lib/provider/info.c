@@ -179,8 +179,9 @@ static int read_domain(struct request *request)
 	if ((!domain->locks && attr->threading &&
 	     attr->threading != FI_THREAD_DOMAIN) ||
 	    domain->mr_mode & ~attr->mr_mode & ~FI_MR_SCALABLE)
-		return refuse(FI_ENODATA,
-			      "the open domain has another threading or MR mode\n");
+		return refuse(
+			FI_ENODATA,
+			"the open domain has another threading or MR mode\n");
 	return 0;
 }
 

@@ -1,0 +1,108 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# What fi_info shows, and which interface a job gets without any setting.
+
+. selftests/provider/programs.sh
+
+# on_host SCRIPT: runs it on a host of its own, with no interface up
+on_host() {
+	[[ ${OWN_NETWORK-} ]] || skip "network namespaces are not allowed here"
+	env -u SHIM_TCP_IFACE unshare -n bash -ec "$1"
+}
+
+# The default route leads out through "out".
+readonly THREE_LINKS='
+	ip link set lo up
+	ip link add side type veth peer name out
+	ip link add down type veth peer name bare
+	ip address add 10.1.0.1/24 dev side
+	ip address add 10.2.0.1/24 dev out
+	ip address add 10.3.0.1/24 dev down
+	for link in side out bare; do ip link set $link up; done
+	ip route add default via 10.2.0.254
+	until ip link show side | grep -q "state UP" && ip link show out | grep -q "state UP"; do
+		sleep 0.05
+	done
+'
+
+# domains COMMAND: the domains that this fi_info lists on that host
+domains() {
+	on_host "$THREE_LINKS $1" | awk '$1 == "domain:" { print $2 }' | xargs
+}
+
+settings_show_in_fi_info() {
+	expect_equal 'CONNECT_TIMEOUT PATH PEERS_MAY_MAP TCP_IFACE UNEXPECTED_BYTES' \
+		"$(fi_info -e | grep -aoP '^# FI_SHIM_\K\w+' | sort | xargs)"
+}
+
+exports_only_its_entry_point() {
+	expect_equal fi_prov_ini "$(nm -Dj --defined-only "$FI_PROVIDER_PATH/libshim-fi.so")"
+}
+
+a_bad_setting_is_named() {
+	expect_match 'SHIM_PATH: "shn" is not one of' \
+		"$(SHIM_PATH=shn FI_LOG_LEVEL=warn fi_info 2>&1)"
+}
+
+lists_usable_interfaces_best_first() {
+	on_host true
+	expect_equal 'out side lo' "$(domains fi_info)"
+}
+
+gives_a_job_only_the_best_interface() {
+	on_host true
+	expect_equal out "$(domains "fi_info -c 'FI_TAGGED|FI_LOCAL_COMM|FI_REMOTE_COMM'")"
+	expect_equal lo "$(domains "fi_info -c 'FI_TAGGED|FI_LOCAL_COMM'")"
+}
+
+a_setting_a_node_or_a_domain_chooses() {
+	on_host true
+	expect_equal side "$(domains 'SHIM_TCP_IFACE=side fi_info')"
+	expect_equal side "$(domains 'FI_SHIM_TCP_IFACE=10.1.0.1 fi_info')"
+	expect_equal side "$(domains 'fi_info -n 10.1.0.77')"
+	expect_equal side "$(domains "fi_info -d side -c 'FI_MSG|FI_REMOTE_COMM'")"
+}
+
+a_host_without_a_network_has_shared_memory() {
+	on_host true
+	expect_match 'domain: local' "$(on_host fi_info)"
+}
+
+# Each host reaches only the other's end of the link.
+# shellcheck disable=SC2016
+readonly TWO_HOSTS='
+	unshare -n sleep 200 & far=$!
+	trap "kill $far" EXIT
+	while [[ /proc/$far/ns/net -ef /proc/self/ns/net ]]; do sleep 0.01; done
+	there() { nsenter -n -t $far "$@"; }
+	ip link set lo up
+	there ip link set lo up
+	ip link add near type veth peer name far netns $far
+	ip address add 10.4.0.1/24 dev near
+	there ip address add 10.4.0.2/24 dev far
+	ip link set near up
+	there ip link set far up
+	until ip link show near | grep -q "state UP" && there ip link show far | grep -q "state UP"; do
+		sleep 0.05
+	done
+	fi_pingpong -e rdm -c -I 5 -S 100000 & server=$!
+	until ss -Hltn "sport = :47592" | grep -q .; do kill -0 $server; sleep 0.05; done
+	there fi_pingpong -e rdm -c -I 5 -S 100000 10.4.0.1
+	wait $server'
+
+two_hosts_need_no_setting() {
+	on_host true
+	over shm,tcp env -u SHIM_TCP_IFACE unshare -n bash -ec "$TWO_HOSTS"
+	expect_traffic tcp 2 1000000
+}
+
+tap_case settings_show_in_fi_info
+tap_case exports_only_its_entry_point
+tap_case a_bad_setting_is_named
+tap_case lists_usable_interfaces_best_first
+tap_case gives_a_job_only_the_best_interface
+tap_case a_setting_a_node_or_a_domain_chooses
+tap_case a_host_without_a_network_has_shared_memory
+tap_case two_hosts_need_no_setting
+tap_end

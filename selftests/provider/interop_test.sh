@@ -1,0 +1,57 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# The same provider binary under libfabric 2.6, Open MPI 5 and MPICH 5, which
+# tools/fetch-mpi has put in the cache.
+
+. selftests/provider/programs.sh
+
+# build STACK: sets "prefix", and compiles mpi_check.c against it
+build() {
+	prefix=$(tools/fetch-mpi "$1")
+	check=$TMPDIR/mpi_check-$1
+	[[ -x $check ]] || "${CC:-cc}" -O2 -Wall -Wextra -pthread -isystem "$prefix/include" \
+		selftests/provider/mpi_check.c -L"$prefix/lib" -Wl,-rpath,"$prefix/lib" -lmpi -o "$check"
+}
+
+# expect_part PATH RANKS PART
+expect_part() {
+	expect_equal "$3: ok" "$(<output)"
+	expect_traffic "$1" "$2" 5000000
+}
+
+open_mpi_passes() {
+	build openmpi
+	over "$1" "$prefix/bin/mpirun" --oversubscribe --bind-to none -n "$2" --mca pml cm \
+		--mca mtl ofi --mca btl self,ofi --mca osc rdma \
+		--mca opal_common_ofi_provider_include shim "$check" "$3"
+	expect_part "$@"
+}
+
+mpich_passes() {
+	build mpich
+	MPIR_CVAR_CH4_NETMOD=ofi MPIR_CVAR_NOLOCAL=1 over "$1" "$prefix/bin/mpiexec" -n "$2" \
+		"$check" "$3"
+	expect_part "$@"
+}
+
+passes_under_libfabric_2() {
+	local library
+
+	library=$(tools/fetch-mpi openmpi)/lib/libfabric.so.1
+	LD_PRELOAD=$library fi_info --version | grep -q '^libfabric: 2\.6'
+	LD_PRELOAD=$library "$BUILD_DIR/selftests/provider/$1_test"
+}
+
+for path in shm tcp; do
+	for mpi in open_mpi mpich; do
+		tap_case ${mpi}_passes $path 2 point-to-point
+		tap_case ${mpi}_passes $path 4 collectives
+		tap_case ${mpi}_passes $path 2 one-sided
+		tap_case ${mpi}_passes $path 2 threads
+	done
+done
+for name in info endpoint av message queue wait rma atomic memory thread; do
+	tap_case passes_under_libfabric_2 $name
+done
+tap_end

@@ -1,0 +1,43 @@
+# SPDX-License-Identifier: GPL-2.0
+
+PROVIDER_SUITE := $(addprefix provider/,$(addsuffix _test,\
+	info endpoint av message queue wait rma atomic memory thread))
+
+# Without the provider the scripts fail, and say what is missing.
+ifeq ($(SANITIZE),)
+NATIVE_TESTS += provider/interfaces_test.sh provider/tsan_test.sh provider/debian_test.sh
+endif
+INTEROP_TESTS := provider/interop_test.sh
+
+ifneq ($(PROVIDER),)
+NATIVE_TESTS += $(PROVIDER_SUITE)
+GUEST_TESTS += provider/dmabuf_test
+
+PROVIDER_PROGRAMS := $(addprefix $(O)/selftests/,$(PROVIDER_SUITE) provider/dmabuf_test)
+$(PROVIDER_PROGRAMS): $(call objects,selftests/provider/rig.c)
+$(PROVIDER_PROGRAMS): private LINK_LIBS += -lfabric
+
+# ThreadSanitizer must see both sides: the test, and all of the provider.
+TSAN := $(O)/selftests/provider/tsan
+TSAN_FLAGS := -fsanitize=thread -O1 -Wno-tsan
+TSAN_OBJS := $(O)/obj/tsan/selftests/provider/thread_test.o $(O)/obj/tsan/selftests/provider/rig.o
+
+$(eval $(call provider_build,$(TSAN)/libshim-fi.so,tsan,$(TSAN_FLAGS)))
+$(TSAN_OBJS): private OBJ_FLAGS += $(TEST_CPPFLAGS)
+$(TSAN_OBJS): | $(HARNESS)
+$(TSAN)/threads: private LINK_FLAGS += $(TSAN_FLAGS)
+$(TSAN)/threads: private LINK_LIBS += -lfabric
+$(TSAN)/threads: $(TSAN_OBJS) $(COMMON_LIB) $(O)/lib/libshim.a
+	$(link)
+
+ifeq ($(SANITIZE)$(LINT),)
+native-tests: $(if $(call chosen,provider/tsan_test.sh),$(TSAN)/threads $(TSAN)/libshim-fi.so)
+endif
+
+interop-tests: $(TEST_DEPS) $(PROVIDER_SUITE:%=$(O)/selftests/%)
+endif
+
+.PHONY: interop-tests test-interop
+interop-tests: all
+test-interop:
+	+@$(RUN_TESTS) interop
