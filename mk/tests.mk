@@ -23,12 +23,12 @@ LEAK_CHECK := -include selftests/runner/leak_check.h
 COMMON_SRCS := $(wildcard selftests/common/*.c)
 COMMON_LIB := $(O)/selftests/libcommon.a
 
-include $(wildcard selftests/*/tests.mk)
-
 # $(call chosen,TESTS): those that T selects
 chosen = $(if $(T),$(foreach t,$(1),$(if $(strip $(foreach w,$(T),$(findstring $w,$t))),$t)),$(1))
 # $(call programs,TESTS): those that are compiled, by path
 programs = $(addprefix $(O)/selftests/,$(filter-out %.sh,$(1)))
+
+include $(wildcard selftests/*/tests.mk)
 
 # GPU machines may have no network, so their tests do without the harness.
 HARNESS_TESTS := $(filter-out $(GPU_TESTS:%=selftests/%),\

@@ -6,7 +6,7 @@
 #include "eq.h"
 
 #define FIRST_SIZE 16
-#define ADDRESSES_MAX (1u << 24)
+#define ADDRESSES_MAX (1u << 20)
 #define SCHEME "fi_addr_shim://"
 
 struct av_slot {

@@ -23,13 +23,9 @@ readonly PINGPONG_PAIR='
 	fi_pingpong -P $port "$@" 127.0.0.1 && wait $server'
 
 fi_pingpong_checks_its_data() {
-	local size
-
-	for size in 64 4096 1048576; do
-		over "$1" bash -c "$PINGPONG_PAIR" - -p shim -e rdm -c -m "$2" -I 5 -S $size
-		expect_equal 2 "$(grep -c ' =5 ' output)"
-		expect_traffic "$1" 2 $((10 * size))
-	done
+	over "$1" bash -c "$PINGPONG_PAIR" - -p shim -e rdm -c -m "$2" -I 5
+	expect_match $'\n64 +5 +=5 .*\n1m +5 +=5 ' "$(<output)"
+	expect_traffic "$1" 2 10000000
 }
 
 hpcc_succeeds() {

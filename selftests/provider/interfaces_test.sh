@@ -15,10 +15,10 @@ on_host() {
 readonly THREE_LINKS='
 	ip link set lo up
 	ip link add side type veth peer name out
-	ip link add down type veth peer name bare
+	ip link add dark type veth peer name bare
 	ip address add 10.1.0.1/24 dev side
 	ip address add 10.2.0.1/24 dev out
-	ip address add 10.3.0.1/24 dev down
+	ip address add 10.3.0.1/24 dev dark
 	for link in side out bare; do ip link set $link up; done
 	ip route add default via 10.2.0.254
 	until ip link show side | grep -q "state UP" && ip link show out | grep -q "state UP"; do
