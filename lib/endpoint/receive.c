@@ -93,8 +93,7 @@ static __always_inline int receive_new(struct shim_endpoint *ep,
 	receive->whole = NULL;
 
 	if (likely(msg->iov_count == 1 && msg->iov && msg->iov->iov_base &&
-		   msg->iov->iov_len <=
-			   min_u64(SHIM_MSG_LEN_MAX, SIZE_MAX / 2) &&
+		   msg->iov->iov_len < IDENTIFY_MIN &&
 		   memory_is_plain(&ep->proto.memory, msg->kind)))
 		receive->only = *msg->iov;
 	else

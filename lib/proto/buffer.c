@@ -54,7 +54,8 @@ static int add_segment(struct buffer *buf, const struct memory_policy *policy,
 
 	*segment = (struct segment){ iov->iov_base, iov->iov_len,
 				     plain_memory };
-	if (iov->iov_len && !memory_is_plain(policy, kind)) {
+	if (iov->iov_len >= IDENTIFY_MIN ||
+	    (iov->iov_len && !memory_is_plain(policy, kind))) {
 		int err = hmem_identify(policy->ctx, iov->iov_base,
 					iov->iov_len, kind,
 					policy->vendor_calls, &segment->mem);

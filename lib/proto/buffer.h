@@ -7,6 +7,9 @@
 
 #include "hmem/hmem.h"
 
+/* From this length on, even host memory is looked up, and its range checked. */
+#define IDENTIFY_MIN (32 * KIB)
+
 /* How an endpoint may look at memory. */
 struct memory_policy {
 	struct shim_context *ctx;

@@ -13,7 +13,7 @@
 #include "share/lend.h"
 
 /* Below this, two copies cost less than the round trip of an offer. */
-#define DIRECT_MIN (32 * KIB)
+#define DIRECT_MIN IDENTIFY_MIN
 /* Most bytes per progress, so that one large transfer stalls nothing else. */
 #define COPY_BATCH MIB
 /* How long a stopped sender can stall us, and how soon it can again. */
@@ -79,18 +79,13 @@ enum lease_outcome lease_close(struct transfer *t, bool force)
 	return LEASE_WITHDRAWN;
 }
 
-static bool may_offer(struct transfer *t)
+static bool may_offer(const struct transfer *t)
 {
 	const struct memory_policy *policy = &t->proto->memory;
-	struct segment *only = &t->buf.only;
+	const struct segment *only = &t->buf.only;
 
 	if (!t->channel->link->leases_out || t->buf.count != 1 ||
 	    (t->buf.len < DIRECT_MIN && !t->buf.staged))
-		return false;
-	/* Host memory was taken as plain, with no look at its allocation. */
-	if (only->mem.kind == SHIM_MEM_HOST &&
-	    hmem_identify(policy->ctx, only->addr, only->len, SHIM_MEM_HOST,
-			  false, &only->mem))
 		return false;
 	if (only->mem.flags & SHIM_MEM_LEGACY_IPC &&
 	    t->envelope.flags & SHIM_MSG_CANCELABLE)

@@ -79,9 +79,7 @@ static void a_message_changes_only_its_range(void)
 			fill(ptr + edge->offset, edge->len, 2);
 			send_all(ptr + edge->offset, edge->len);
 		}
-		if (variant->kind != SHIM_MEM_HOST)
-			EQUAL(-EINVAL,
-			      shim_send(ep, partner, ptr + 1, UNIT, NULL));
+		EQUAL(-EINVAL, shim_send(ep, partner, ptr + 1, UNIT, NULL));
 		EQUAL(-EMSGSIZE,
 		      shim_send(ep, partner, ptr + 1, SIZE_MAX, NULL));
 		talk_close();
@@ -101,9 +99,8 @@ static void a_message_changes_only_its_range_peer(void)
 			recv_all(ptr + edge->offset, edge->len);
 			CHECK(only_edge_holds(ptr, edge, 1, 2));
 		}
-		if (variant->kind != SHIM_MEM_HOST)
-			EQUAL(-EINVAL,
-			      shim_recv(ep, partner, ptr + 1, EDGE_SIZE, NULL));
+		EQUAL(-EINVAL,
+		      shim_recv(ep, partner, ptr + 1, EDGE_SIZE, NULL));
 		talk_close();
 	}
 	OK(shim_mem_free(ctx, ptr));
