@@ -14,7 +14,7 @@ PROVIDER_CFLAGS := -Wno-unused-parameter -Wno-deprecated-declarations
 
 # LTO= turns it off. Builds that only check the code reuse libshim's objects.
 ifeq ($(origin LTO),undefined)
-LTO := $(if $(PROVIDER),$(if $(SANITIZE)$(LINT),,$(shell mkdir -p $(O)/obj; \
+LTO := $(if $(PROVIDER),$(if $(filter 1,$(SANITIZE) $(LINT)),,$(shell mkdir -p $(O)/obj; \
 	echo 'int probe;' | $(CC) -flto=auto -shared -x c - -o $(O)/obj/lto-probe.$$$$ \
 	2>/dev/null && echo -flto=auto; rm -f $(O)/obj/lto-probe.$$$$)))
 endif

@@ -47,7 +47,7 @@ int peers_add(struct peers *peers, struct shim_endpoint *shim, fi_addr_t at,
 	      const struct shim_address *address)
 {
 	int err = at < peers->size ? 0 : grow(peers, at);
-	shim_peer_t id;
+	shim_peer_t id = SHIM_PEER_ANY;
 
 	if (!err)
 		err = fabric_result(shim_peer_add(shim, address, &id));

@@ -30,7 +30,7 @@ $(TSAN)/threads: private LINK_LIBS += -lfabric
 $(TSAN)/threads: $(TSAN_OBJS) $(COMMON_LIB) $(O)/lib/libshim.a
 	$(link)
 
-ifeq ($(SANITIZE)$(LINT),)
+ifeq ($(filter 1,$(SANITIZE) $(LINT)),)
 native-tests: $(if $(call chosen,provider/tsan_test.sh),$(TSAN)/threads $(TSAN)/libshim-fi.so)
 endif
 
