@@ -297,7 +297,8 @@ int hshim_buffer_prepare_copy(struct hshim_buffer *buffer)
 
 	if (buffer->pages || hshim_file_is_shmem(buffer->file))
 		return 0;
-	if (!buffer->dmabuf)
+	/* A vmap does not hold still a buffer whose exporter may move it. */
+	if (!buffer->dmabuf || buffer->dmabuf->ops->pin)
 		return -EMEDIUMTYPE;
 
 	if (mutex_lock_killable(&buffer->vmap_lock))

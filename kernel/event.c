@@ -12,17 +12,22 @@ void hshim_event_post(struct hshim_handle *handle,
 		      enum hmem_shim_event_type type)
 {
 	struct hshim_client *client = handle->client;
+	bool first;
 
 	/* This keeps the handle from being freed. */
 	lockdep_assert_held(&handle->grant->lock);
 	trace_hmem_shim_notify(handle);
 
 	spin_lock(&client->lock);
+	first = list_empty(&client->events);
 	handle->event = type;
 	if (list_empty(&handle->node))
 		list_add_tail(&handle->node, &client->events);
 	spin_unlock(&client->lock);
-	wake_up_interruptible_poll(&client->wait, EPOLLIN | EPOLLRDNORM);
+	/* Or an importer with many imports and pollers could slow revoke. */
+	if (first)
+		wake_up_interruptible_poll(&client->wait,
+					   EPOLLIN | EPOLLRDNORM);
 }
 
 static bool hshim_event_take(struct hshim_client *client,

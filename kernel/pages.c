@@ -149,6 +149,9 @@ struct hshim_pages *hshim_pages_pin(struct hshim_client *client, u64 address,
 					   pages->start,
 					   pages->count << PAGE_SHIFT,
 					   &hshim_pages_notifier_ops);
+	/* Any signal interrupts an address space's first registration. */
+	if (ret == -EINTR)
+		ret = -ERESTARTSYS;
 	if (ret)
 		goto uncharge;
 	pages->valid_seq = mmu_interval_read_begin(&pages->notifier);
@@ -187,6 +190,8 @@ void hshim_pages_put(struct hshim_pages *pages)
 
 static int hshim_pages_compare(const struct hshim_pages *pages)
 {
+	/* A private mapping reads the same pages, until it is written. */
+	unsigned int flags = pages->writable ? FOLL_WRITE : 0;
 	struct page *now[HSHIM_COMPARE_STEP];
 	unsigned long done;
 	bool same = true;
@@ -196,7 +201,7 @@ static int hshim_pages_compare(const struct hshim_pages *pages)
 		got = get_user_pages_fast(pages->start + (done << PAGE_SHIFT),
 					  min(pages->count - done,
 					      HSHIM_COMPARE_STEP),
-					  0, now);
+					  flags, now);
 		if (got == -ENOMEM || got == -EINTR)
 			return got;
 		if (got <= 0)
