@@ -104,10 +104,10 @@ static int open_shim(struct ep *ep)
 }
 
 /* Whether something would tell the user of operations, and make progress. */
-static bool is_observed(const struct ep *ep, enum direction direction,
+static bool is_observed(const struct ep *ep, enum direction way,
 			uint64_t operations)
 {
-	return ep->cqs[direction] || !(ep->caps & operations) ||
+	return ep->cqs[way] || !(ep->caps & operations) ||
 	       cntr_bound_for(ep) & operations;
 }
 

@@ -53,9 +53,10 @@ int place_resolve(union place *place, const char *node, const char *service,
 		return refuse(FI_ENODATA,
 			      "cannot resolve the node and service: %s\n",
 			      gai_strerror(err));
-	for (best = found; best && best->ai_family != AF_INET;)
+	for (best = found; best->ai_family != AF_INET && best->ai_next;)
 		best = best->ai_next;
-	best = best ?: found;
+	if (best->ai_family != AF_INET)
+		best = found;
 	err = place_read(place, best->ai_addr, best->ai_addrlen) ? 0 :
 								   -FI_ENODATA;
 	freeaddrinfo(found);

@@ -148,7 +148,7 @@ TEST_F(memory, an_endpoint_without_hmem_makes_no_cuda_call)
 	ASSERT_EQ(0, fi_recv(b->ep, host, LEN / 2, NULL, b->peer, NULL));
 	ASSERT_EQ(0, fi_send(a->ep, host + LEN / 2, LEN / 2, NULL, a->peer, 0));
 	rig_next(rig, b->rx);
-	EXPECT_EQ(calls, gpu->calls);
+	EXPECT_EQ(calls, (long)gpu->calls);
 }
 
 TEST_F(memory, refuses_cuda_where_there_is_no_device)
