@@ -4,7 +4,7 @@ VERBS_PROGRAMS := $(addprefix $(O)/selftests/verbs/,link_test registration_test 
 # The messaging suite, built again for this path.
 VERBS_SUITE := $(MSG_SUITE:%=$(O)/selftests/verbs/msg_%_test)
 
-NATIVE_TESTS += verbs/absent_test
+NATIVE_TESTS += verbs/absent_test verbs/late_frames_test
 GUEST_TESTS += $(patsubst selftests/%,%,$(wildcard selftests/verbs/*_test.sh))
 
 # Only guests run these, each through a script.
@@ -21,3 +21,7 @@ $(O)/obj/selftests/verbs/msg_%.o: selftests/msg/%.c $(FLAGS_STAMP) | $(HARNESS)
 $(VERBS_SUITE): $(O)/%: $(O)/obj/%.o $(call objects,selftests/msg/rig.c) $(COMMON_LIB) \
 		$(O)/lib/libshim.a
 	$(link)
+
+$(O)/selftests/verbs/late_frames_test: $(call objects,selftests/msg/rig.c)
+$(O)/selftests/verbs/late_frames_test: private LINK_FLAGS += \
+	-Wl,--wrap=transfer_find,--wrap=transfer_control
