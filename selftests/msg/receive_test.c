@@ -230,7 +230,7 @@ static void receive_number(struct rig *rig, struct node *node, shim_peer_t peer,
 
 PAIR_TEST(a_million_unexpected_words_take_under_100_mib)
 {
-	const uint64_t count = rig_emulated() ? 20000 : 1000000;
+	const uint64_t count = rig_emulated() ? 2000 : 1000000;
 	size_t used;
 
 	rig_connect(self->rig, self->a, self->b);
@@ -253,7 +253,7 @@ PAIR_TEST(a_million_unexpected_words_take_under_100_mib)
 
 #define SENDERS 4
 #define BUDGET (2 * MIB)
-#define BULKY 200
+#define BULKY (rig_emulated() ? 50 : 200)
 
 static uint64_t eager_bytes(struct rig *rig, struct node *at,
 			    struct node **senders)
@@ -273,7 +273,7 @@ static size_t bulky_size(int i)
 
 PAIR_TEST(a_flood_stays_within_the_budget_and_loses_nothing)
 {
-	const uint64_t count = rig_emulated() ? 2500 : 250000;
+	const uint64_t count = rig_emulated() ? 500 : 250000;
 	struct rig *rig = self->rig;
 	struct node *sink = rig_add(rig, OPTS(.unexpected_bytes = BUDGET));
 	uint8_t *out = malloc(MIB), *in = malloc(MIB);

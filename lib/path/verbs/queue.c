@@ -5,9 +5,12 @@
 
 #include "path/verbs/device.h"
 
-/* Eight tries of 4.096 us << 16: a peer that is silent for 2 s is gone. */
+/*
+ * Seven tries of 4.096 us << 16: a peer that is silent for 2 s is gone. To
+ * Soft-RoCE, one more retry would mean for ever.
+ */
 #define ACK_TIMEOUT 16
-#define RETRIES 7
+#define RETRIES 6
 #define HOP_LIMIT 64
 #define PACKET_NUMBER_MASK 0xffffff
 #define INLINE_WANTED 128

@@ -10,6 +10,7 @@
  */
 #include <endian.h>
 #include <poll.h>
+#include <sched.h>
 #include <string.h>
 #include <sys/mman.h>
 
@@ -26,9 +27,10 @@
 #define IMM_ROOM_SHIFT 12
 #define IMM_CREDITS_SHIFT 24
 
-/* A flush spins for a round trip, then naps, and at last gives up. */
+/* A flush spins for a round trip, then yields, then naps, and at last gives up. */
 #define FLUSH_SPIN_NS (30 * NS_PER_US)
-#define FLUSH_NAP_MAX_NS NS_PER_MS
+#define FLUSH_YIELD_NS NS_PER_MS
+#define FLUSH_NAP_NS (200 * NS_PER_US)
 #define FLUSH_LIMIT_NS (500 * NS_PER_MS)
 
 _Static_assert(VERBS_RING_MAX / UNIT <= IMM_UNITS_MASK, "a run fits its field");
@@ -162,11 +164,9 @@ static void write_completed(struct verbs_queue *queue,
 }
 
 /* A dead peer acknowledges nothing, but its socket says so. */
-static void nap(struct verbs_link *link, uint64_t waited)
+static void nap(struct verbs_link *link)
 {
-	const struct timespec limit = {
-		.tv_nsec = (long)min_u64(waited / 2, FLUSH_NAP_MAX_NS),
-	};
+	const struct timespec limit = { .tv_nsec = FLUSH_NAP_NS };
 	struct pollfd sock = { .fd = link->conn.watch.fd, .events = POLLRDHUP };
 
 	if (ppoll(&sock, 1, &limit, NULL) > 0)
@@ -183,8 +183,10 @@ static void await_acknowledgement(struct verbs_link *link, uint64_t start)
 		waited = clock_ns() - start;
 		if (waited > FLUSH_LIMIT_NS)
 			link->stalled = true;
+		else if (waited > FLUSH_YIELD_NS)
+			nap(link);
 		else if (waited > FLUSH_SPIN_NS)
-			nap(link, waited);
+			sched_yield();
 	}
 	list_del_init(&link->unflushed);
 }
