@@ -49,6 +49,17 @@ static inline void list_del_init(struct list *node)
 	list_init(node);
 }
 
+/* Takes the first element off a list that has one. */
+static inline struct list *list_pop(struct list *head)
+{
+	struct list *first = head->next;
+
+	head->next = first->next;
+	head->next->prev = head;
+	list_init(first);
+	return first;
+}
+
 static inline void list_move_tail(struct list *node, struct list *head)
 {
 	list_del(node);

@@ -45,14 +45,10 @@ static void chunk_free(struct proto *proto, struct chunk *chunk)
 
 static struct chunk *chunk_get(struct proto *proto)
 {
-	struct chunk *chunk;
-
 	if (!proto->idle_chunk_count)
 		return chunk_new(proto);
-	chunk = list_first_entry(&proto->idle_chunks, struct chunk, node);
-	list_del(&chunk->node);
 	proto->idle_chunk_count--;
-	return chunk;
+	return container_of(list_pop(&proto->idle_chunks), struct chunk, node);
 }
 
 int chunk_add(struct transfer *t, uint64_t limit, struct chunk **out)

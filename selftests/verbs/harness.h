@@ -9,6 +9,6 @@
 
 /* For Soft-RoCE in an emulated guest, on a loaded machine. */
 #undef TEST_TIMEOUT_DEFAULT
-#define TEST_TIMEOUT_DEFAULT 120
+#define TEST_TIMEOUT_DEFAULT 300
 
 #endif

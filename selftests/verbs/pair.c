@@ -80,8 +80,7 @@ struct shim_completion side_next(struct side *side)
 {
 	struct shim_completion done;
 
-	TURN_UNTIL(side,
-		   shim_wait(side->ep, &done, 1, side->other ? 0 : 100) == 1);
+	TURN_UNTIL(side, shim_poll(side->ep, &done, 1) == 1);
 	return done;
 }
 

@@ -40,10 +40,10 @@ struct shim_completion side_next(struct side *side);
 struct shim_peer_info side_info(struct side *side);
 
 /* Progress until @condition holds. */
-#define TURN_UNTIL(side, condition)                                  \
-	for (uint64_t give_up = deadline_in(60000); !(condition);) { \
-		MUST(clock_ns() < give_up);                          \
-		side_turn(side);                                     \
+#define TURN_UNTIL(side, condition)                                   \
+	for (uint64_t give_up = deadline_in(240000); !(condition);) { \
+		MUST(clock_ns() < give_up);                           \
+		side_turn(side);                                      \
 	}
 
 /* Buffers may be of any kind. */

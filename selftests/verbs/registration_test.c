@@ -226,7 +226,7 @@ FIXTURE_TEARDOWN(device)
 	EXPECT_EQ(0, shim_mem_free(self->a.ctx, self->source));
 	EXPECT_EQ(0, shim_mem_free(self->b.ctx, self->sink));
 	pair_close(&self->a, &self->b);
-	EXPECT_EQ(0, self->gpu->objects);
+	EXPECT_EQ(0, (long)self->gpu->objects);
 	EXPECT_EQ(self->descriptors, test_fd_count(0));
 }
 

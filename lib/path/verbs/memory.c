@@ -107,7 +107,7 @@ static bool drop_oldest(struct list *idle)
 {
 	if (list_empty(idle))
 		return false;
-	drop(list_first_entry(idle, struct verbs_registration, idle));
+	drop(container_of(list_pop(idle), struct verbs_registration, idle));
 	return true;
 }
 
