@@ -1,39 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include "endpoint/match.h"
 
-#include <stdlib.h>
-
-#define FIRST_BUCKETS 64
-/* Small tables are sparse for speed. Huge ones are dense, for memory. */
-#define SPARSE_BUCKETS_MAX (1 << 17)
-#define DENSE_LOAD 4
-
-bool buckets_fit(struct buckets *buckets, size_t entries)
-{
-	size_t count = buckets->count ?: FIRST_BUCKETS;
-	struct list *lists;
-
-	while (count * (count < SPARSE_BUCKETS_MAX ? 1 : DENSE_LOAD) < entries)
-		count *= 2;
-	if (count == buckets->count)
-		return false;
-	lists = malloc(count * sizeof(*lists));
-	if (!lists)
-		return false;
-
-	for (size_t i = 0; i < count; i++)
-		list_init(&lists[i]);
-	free(buckets->lists);
-	*buckets = (struct buckets){ lists, count };
-	return true;
-}
-
-void buckets_destroy(struct buckets *buckets)
-{
-	free(buckets->lists);
-	*buckets = (struct buckets){};
-}
-
 void posted_init(struct posted_queue *queue)
 {
 	*queue = (struct posted_queue){};

@@ -12,8 +12,7 @@
 
 #include <shim/message.h>
 
-#include "base/hash.h"
-#include "base/list.h"
+#include "endpoint/buckets.h"
 
 /* Entries that a search looks at before it turns to an index. */
 #define SCAN_DEPTH 8
@@ -32,25 +31,6 @@ static inline bool filter_accepts(const struct filter *filter, shim_peer_t peer,
 {
 	return !((filter->tag ^ tag) & ~filter->ignore) &&
 	       (filter->peer == peer || filter->peer == SHIM_PEER_ANY);
-}
-
-/* Hash buckets that keep their entries oldest first. Zeroed is empty. */
-struct buckets {
-	struct list *lists;
-	size_t count;
-};
-
-/*
- * Returns true if it has replaced the buckets by empty ones that suit
- * @entries. With no memory for them, the old ones stay, if there are any.
- */
-bool buckets_fit(struct buckets *buckets, size_t entries);
-void buckets_destroy(struct buckets *buckets);
-
-static inline struct list *bucket_of(const struct buckets *buckets,
-				     shim_peer_t peer, uint64_t tag)
-{
-	return &buckets->lists[hash_mix(tag, peer) & (buckets->count - 1)];
 }
 
 /* The part of a receive that matching uses. */

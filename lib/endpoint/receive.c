@@ -300,7 +300,7 @@ bool receives_cancel(struct shim_endpoint *ep, void *user_data)
 		receive->multi.error = ECANCELED;
 	}
 	/* A multi-receive ends only after its parts, which share its user data. */
-	while (parts-- && proto_cancel(&ep->proto, user_data))
+	while (parts-- && proto_cancel(&ep->proto, user_data, true))
 		;
 	return true;
 }

@@ -189,7 +189,7 @@ int shim_cancel(struct shim_endpoint *ep, void *user_data)
 	int err = endpoint_check(ep);
 
 	if (err || receives_cancel(ep, user_data) ||
-	    proto_cancel(&ep->proto, user_data))
+	    proto_cancel(&ep->proto, user_data, false))
 		return err;
 	return fail(ENOENT, "no pending operation has this user data");
 }

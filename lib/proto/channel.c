@@ -11,6 +11,9 @@
 #define CONTROLS_MAX (2 * UNEXPECTED_MAX)
 /* Most operations to start per progress. */
 #define START_BATCH 256
+#define READERS_WAIT_MS 1000
+/* After this many bytes a stream lets those behind it go first. */
+#define STREAM_TURN (4 * MIB)
 
 int channel_create(struct proto *proto, struct peer_slot *slot)
 {
@@ -97,6 +100,10 @@ static void end_transfers(struct channel *channel)
 		if (t->type->source && t->lease &&
 		    lease_close(t, true) == LEASE_WAS_READ)
 			err = 0;
+		/* Its sender frees that memory on seeing the link close. */
+		while (err == -ECANCELED && t->lease & WIRE_PINNING &&
+		       copy_poll(&t->copy) == STEP_WAIT)
+			sched_yield();
 		transfer_detach(t);
 		transfer_end_silently(t, err);
 	}
@@ -152,6 +159,8 @@ void channel_control(struct channel *channel, const struct frame *frame)
 	control->frame = *frame;
 	list_add_tail(&control->node, &channel->controls);
 	channel->control_count++;
+	/* A new operation must not overtake the end of a cancelled one. */
+	channel->clear = false;
 	channel_schedule(channel);
 }
 
@@ -188,8 +197,11 @@ static bool push_streams(struct channel *channel)
 
 		worked |= !result || t->moved != moved;
 		channel->proto->waits_on_memory |= result == STEP_WAIT;
-		if (result == STEP_FULL || result == STEP_AGAIN)
-			break;
+		if (result != STEP_FULL && result != STEP_AGAIN)
+			continue;
+		if (t->moved / STREAM_TURN != moved / STREAM_TURN)
+			list_move_tail(pos, &channel->streams);
+		break;
 	}
 	return worked;
 }
@@ -209,14 +221,14 @@ bool channel_push(struct channel *channel)
 	}
 
 	worked = push_controls(channel);
-	worked |= push_unstarted(channel);
+	worked |= !channel->control_count && push_unstarted(channel);
 	worked |= push_streams(channel);
 	if (channel->error)
 		return true;
 
-	channel->clear = list_empty(&channel->unstarted);
-	if (channel->clear && !channel->control_count &&
-	    list_empty(&channel->streams))
+	channel->clear = list_empty(&channel->unstarted) &&
+			 !channel->control_count;
+	if (channel->clear && list_empty(&channel->streams))
 		list_del_init(&channel->backlog);
 	return worked;
 }
@@ -236,20 +248,29 @@ static bool try_cancel_leases(struct channel *channel)
 	return all;
 }
 
-int channel_await_readers(struct channel *channel, uint64_t deadline)
+static bool try_cancel_all_leases(struct proto *proto, shim_peer_t id)
 {
-	struct proto *proto = channel->proto;
-	const shim_peer_t id = channel->id;
+	struct channel *channel = channel_find(proto, id);
+	bool all = !channel || try_cancel_leases(channel);
 
-	/* Progress may forget a peer that was never added. */
-	while (channel && !try_cancel_leases(channel)) {
+	for (uint32_t i = 0; id == SHIM_PEER_ANY && i < proto->peer_slots; i++)
+		if (proto->peers[i].channel)
+			all &= try_cancel_leases(proto->peers[i].channel);
+	return all;
+}
+
+int channels_await_readers(struct proto *proto, shim_peer_t id)
+{
+	const uint64_t deadline = deadline_in(READERS_WAIT_MS);
+
+	/* Progress may start another such send, so the last look comes after. */
+	while (!try_cancel_all_leases(proto, id)) {
 		if (clock_ns() > deadline)
 			return fail(
 				EBUSY,
 				"a peer is still reading CUDA memory by IPC; wait for that send, or use SHIM_MSG_CANCELABLE");
 		if (!proto_progress(proto))
 			sched_yield();
-		channel = channel_find(proto, id);
 	}
 	return 0;
 }

@@ -144,9 +144,11 @@ void channel_break(struct channel *channel, int err);
 void channel_control(struct channel *channel, const struct frame *frame);
 /* Sends what waits. Returns whether anything happened. */
 bool channel_push(struct channel *channel);
-/* Before disconnecting: takes back the memory that must outlive its reader. */
-#define READERS_WAIT_MS 1000
-int channel_await_readers(struct channel *channel, uint64_t deadline);
+/*
+ * Before disconnecting one peer, or all for SHIM_PEER_ANY: takes back the memory
+ * that must outlive its reader.
+ */
+int channels_await_readers(struct proto *proto, shim_peer_t id);
 
 static inline void channel_schedule(struct channel *channel)
 {

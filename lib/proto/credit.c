@@ -31,8 +31,8 @@ void credit_refill(struct channel *channel)
 	if (channel->state != SHIM_PEER_CONNECTED)
 		return;
 
-	/* Unused credit takes half the budget at most. */
-	window = min_u64(CREDIT_FLOOR + proto->budget / 2 / proto->connected,
+	/* A peer that goes idle keeps its credit, so each gets a modest share. */
+	window = min_u64(CREDIT_FLOOR + proto->budget / 4 / proto->connected,
 			 CREDIT_WINDOW);
 	affordable =
 		CREDIT_FLOOR + channel->borrowed +

@@ -175,6 +175,10 @@ static int import_offer(struct transfer *t)
 
 	if (err)
 		return err;
+	/* A mapping that can be revoked would raise SIGBUS under the copy. */
+	if (!shim_import_ptr(t->import) ||
+	    info.export_flags & SHIM_EXPORT_ENFORCED)
+		return fail(EPROTO, "the offer cannot be mapped");
 	if (!range_fits(t->start.offer_offset, t->want, info.len))
 		return fail(EPROTO, "the offer lies outside its buffer");
 	t->from = (char *)shim_import_ptr(t->import) + t->start.offer_offset;

@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "base/clock.h"
 #include "base/sized.h"
 #include "proto/channel.h"
 
@@ -185,9 +184,8 @@ int proto_peer_disconnect(struct proto *proto, shim_peer_t id)
 	struct channel *channel;
 	int err = peer_lookup(proto, id, &slot);
 
-	if (!err && slot->channel)
-		err = channel_await_readers(slot->channel,
-					    deadline_in(READERS_WAIT_MS));
+	if (!err)
+		err = channels_await_readers(proto, id);
 	channel = channel_find(proto, id);
 	if (!err && channel && channel->state != SHIM_PEER_LOST)
 		channel_lose(channel,

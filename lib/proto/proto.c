@@ -68,21 +68,9 @@ int proto_open(struct proto *proto, struct shim_context *ctx,
 	return err;
 }
 
-static int await_all_readers(struct proto *proto)
-{
-	const uint64_t deadline = deadline_in(READERS_WAIT_MS);
-	int err = 0;
-
-	for (uint32_t i = 0; i < proto->peer_slots && !err; i++)
-		if (proto->peers[i].channel)
-			err = channel_await_readers(proto->peers[i].channel,
-						    deadline);
-	return err;
-}
-
 int proto_shutdown(struct proto *proto)
 {
-	int err = await_all_readers(proto);
+	int err = channels_await_readers(proto, SHIM_PEER_ANY);
 
 	if (err)
 		return err;

@@ -164,7 +164,7 @@ int proto_inject(struct proto *proto, const struct shim_msg *msg, size_t *len);
 void proto_feed(struct proto *proto, struct shim_feeder *feeder);
 
 /* transfer.c. Returns whether it found an operation. */
-bool proto_cancel(struct proto *proto, void *user_data);
+bool proto_cancel(struct proto *proto, void *user_data, bool receives_only);
 
 /* region.c */
 int proto_region_open(struct proto *proto, void *buf, size_t len,

@@ -15,6 +15,9 @@ enum cookie_type {
 /* Transfers that one peer may have open here; more than it can post. */
 #define THEIR_TRANSFERS_MAX UNEXPECTED_MAX
 
+/* Messages that a peer may queue even when others have reached the limit. */
+#define UNEXPECTED_FLOOR 1024
+
 static void *cookie_pointer(const struct shim_envelope *envelope)
 {
 	return (void *)(uintptr_t)envelope->cookie;
@@ -37,7 +40,8 @@ static int enqueue(struct channel *channel,
 {
 	struct proto *proto = channel->proto;
 
-	if (proto->queued == UNEXPECTED_MAX)
+	if (proto->queued >= UNEXPECTED_MAX &&
+	    channel->queued >= UNEXPECTED_FLOOR)
 		return fail(
 			ENOBUFS,
 			"%u messages wait for a receive, which is the limit; post receives sooner",
@@ -260,6 +264,9 @@ static bool start_is_sound(const struct channel *channel,
 			       extra_len == sizeof(struct shim_handle);
 		return !extra_len;
 	case SHIM_OP_READ:
+		if (frame->flags & SHIM_MSG_DATA)
+			return false;
+		fallthrough;
 	case SHIM_OP_ATOMIC:
 		return !(frame->flags & (WIRE_EAGER | WIRE_OFFER)) &&
 		       frame->len <= WIRE_START_MAX;
@@ -369,6 +376,7 @@ static void discard_queued(struct shim_feeder *feeder,
 
 /* An envelope says whether it is tagged, so one pair of calls serves both. */
 static const struct shim_feeder_ops feeder_ops = {
+	.struct_size = sizeof(feeder_ops),
 	.start_msg = start_queued,
 	.start_tag = start_queued,
 	.discard_msg = discard_queued,

@@ -34,18 +34,26 @@ static int choose_key(struct proto *proto, struct shim_region_opts *opts)
 	return err;
 }
 
-/* Refuses now what every access would fail on, and settles the kind. */
+/* Refuses now what every access would fail on, and settles kind and rights. */
 static int check_memory(struct proto *proto, void *addr, size_t len,
-			uint32_t *kind)
+			struct shim_region_opts *opts)
 {
 	const struct iovec iov = { addr, len };
-	struct buffer buf;
-	int err = buffer_init(&buf, &proto->memory, &iov, 1, *kind, 0);
+	struct shim_mem_info mem;
+	int err = iov_check(&iov, 1, &len) ?:
+			  hmem_identify(proto->memory.ctx, addr, len,
+					opts->kind, proto->memory.vendor_calls,
+					&mem);
 
-	if (!err)
-		*kind = buf.only.mem.kind;
-	buffer_release(&buf, proto->memory.ctx);
-	return err;
+	if (err)
+		return err;
+	opts->kind = mem.kind;
+	if (!(mem.flags & SHIM_MEM_READ_ONLY))
+		return 0;
+	if (opts->access & SHIM_ACCESS_WRITE)
+		return fail(EACCES, "the memory is mapped read-only");
+	opts->access = SHIM_ACCESS_READ;
+	return 0;
 }
 
 static int read_opts(struct shim_region_opts *opts,
@@ -74,7 +82,7 @@ int proto_region_open(struct proto *proto, void *buf, size_t len,
 		err = fail(ENOSPC, "an endpoint has at most %u regions",
 			   REGIONS_MAX);
 	if (!err)
-		err = check_memory(proto, buf, len, &opts.kind) ?:
+		err = check_memory(proto, buf, len, &opts) ?:
 			      choose_key(proto, &opts);
 	if (err)
 		return err;
@@ -100,7 +108,7 @@ int proto_region_open(struct proto *proto, void *buf, size_t len,
 
 uint64_t shim_region_key(const struct shim_region *region)
 {
-	return region->key;
+	return region ? region->key : 0;
 }
 
 int shim_region_close(struct shim_region *region)

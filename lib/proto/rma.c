@@ -77,14 +77,16 @@ static int report_remote(struct transfer *t)
 	const bool reads = t->start.op == SHIM_OP_READ ||
 			   (t->start.op == SHIM_OP_ATOMIC && t->envelope.len);
 	const bool loud = t->envelope.flags & SHIM_MSG_DATA && !t->error;
+	const uint64_t len = t->start.op == SHIM_OP_ATOMIC ? t->extra_len :
+							     t->envelope.len;
 	const struct shim_completion event = {
 		.user_data = t->user_data,
 		.op = reads && !loud ? SHIM_OP_REMOTE_READ :
 				       SHIM_OP_REMOTE_WRITE,
 		.error = -t->error,
 		.flags = loud ? SHIM_MSG_DATA : SHIM_MSG_QUIET,
-		.len = t->envelope.len,
-		.msg_len = t->envelope.len,
+		.len = len,
+		.msg_len = len,
 		.peer = t->envelope.peer,
 		.data = t->envelope.data,
 		.buf = t->user_buf,
@@ -200,6 +202,9 @@ static int accept_atomic(struct transfer *t)
 		return fail(EPROTO, "the peer sent a malformed atomic");
 	access |= request->atomic_op == SHIM_ATOMIC_READ ? SHIM_ACCESS_READ :
 							   SHIM_ACCESS_WRITE;
+	/* Its owner is told of it as of a write. */
+	if (t->envelope.flags & SHIM_MSG_DATA)
+		access |= SHIM_ACCESS_WRITE;
 	result = region_enter(t, shape.len, access);
 	if (result)
 		return result;

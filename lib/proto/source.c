@@ -120,6 +120,10 @@ int source_on_pull(struct channel *channel, const struct frame *frame)
 	if (t->bulk && bulk_granted(t, limit))
 		return -EPROTO;
 
+	if (t->error) {
+		transfer_end(t, t->error);
+		return 0;
+	}
 	if (t->lease) {
 		lease_close(t, true);
 		t->awaits_end = t->start.op != SHIM_OP_SEND ||

@@ -124,6 +124,6 @@ void chunk_put(struct transfer *t, struct chunk *chunk)
 
 void chunks_destroy(struct proto *proto)
 {
-	while (proto->idle_chunk_count)
-		chunk_free(proto, chunk_get(proto));
+	list_for_each_safe(pos, &proto->idle_chunks)
+		chunk_free(proto, container_of(pos, struct chunk, node));
 }

@@ -205,8 +205,11 @@ bool transfer_try_cancel(struct transfer *t, int err)
 	if (t->type->source && t->lease) {
 		enum lease_outcome outcome = lease_close(t, false);
 
-		if (outcome == LEASE_BEING_READ)
+		if (outcome == LEASE_BEING_READ) {
+			/* For if the reader gives up, and pulls instead. */
+			t->error = err;
 			return false;
+		}
 		if (outcome == LEASE_WAS_READ)
 			err = 0;
 	}
@@ -265,17 +268,18 @@ bool transfers_step(struct proto *proto)
 	return worked;
 }
 
-static bool cancel_if_named(struct transfer *t, const void *user_data)
+static bool cancel_if_named(struct transfer *t, const void *user_data,
+			    bool receives_only)
 {
 	if (t->ending || t->user_data != user_data ||
-	    !(t->initiator || t->target))
+	    !(t->target || (t->initiator && !receives_only)))
 		return false;
 	/* If a reader is at it, the send completes as done when it is. */
 	transfer_try_cancel(t, -ECANCELED);
 	return true;
 }
 
-bool proto_cancel(struct proto *proto, void *user_data)
+bool proto_cancel(struct proto *proto, void *user_data, bool receives_only)
 {
 	for (uint32_t i = 0; i < proto->peer_slots; i++) {
 		const struct channel *channel = proto->peers[i].channel;
@@ -285,13 +289,13 @@ bool proto_cancel(struct proto *proto, void *user_data)
 		list_for_each(pos, &channel->transfers)
 			if (cancel_if_named(container_of(pos, struct transfer,
 							 by_channel),
-					    user_data))
+					    user_data, receives_only))
 				return true;
 	}
 	/* A message that has come whole may be waiting for its buffer. */
 	list_for_each(pos, &proto->busy)
 		if (cancel_if_named(container_of(pos, struct transfer, busy),
-				    user_data))
+				    user_data, receives_only))
 			return true;
 	return false;
 }

@@ -51,7 +51,7 @@ struct transfer {
 	uint8_t protocol;
 	/* WIRE_OFFER and WIRE_PINNING, while the lease is out. */
 	uint8_t lease;
-	/* Negative errno, once ending. */
+	/* Negative errno, once ending or once a cancel has had to wait. */
 	int error;
 
 	/* In channel->unstarted or channel->streams. */

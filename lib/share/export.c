@@ -29,9 +29,10 @@ static int read_opts(struct shim_export_opts *opts,
 				  "the export's flags");
 	err = err ?: flags_check(opts->access, ALL_ACCESS, "the access");
 	err = err ?: flags_check(opts->routes, ALL_ROUTES, "the routes");
-	err = err ?: flags_check(opts->reserved, 0, "the reserved field");
 	if (err)
 		return err;
+	if (opts->reserved)
+		return fail(E2BIG, "a reserved option is set");
 	if (opts->access == SHIM_ACCESS_WRITE)
 		return fail(
 			EINVAL,

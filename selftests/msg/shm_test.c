@@ -96,6 +96,7 @@ static void on_fault(int number)
 {
 	(void)number;
 	raise(trap_signal);
+	/* NOLINTNEXTLINE(bugprone-signal-handler): a bare system call */
 	mprotect(trap, 4096, PROT_READ);
 }
 
@@ -173,6 +174,11 @@ SHM_TEST(nonsense_in_a_ring_loses_that_peer_alone)
 {
 	static const struct shm_slot nonsense[] = {
 		{ .type = 0 },
+		{ .type = FRAME_START,
+		  .flags = SHIM_MSG_DATA,
+		  .len = 32,
+		  .arg = { 1 },
+		  .payload[24] = SHIM_OP_READ },
 		{ .type = FRAME_MESSAGE, .len = UINT32_MAX },
 		{ .type = FRAME_MESSAGE,
 		  .len = 100,
@@ -328,6 +334,118 @@ SHM_TEST(only_memory_that_was_made_visible_is_read_in_place)
 					   .received[SHIM_PROTOCOL_DIRECT]);
 		EXPECT_EQ(0, shim_mem_free(senders[i]->ctx, buf));
 	}
+}
+
+SHM_TEST(no_write_overtakes_the_end_of_a_cancelled_one)
+{
+	const shim_peer_t peer = rig_id(self->rig, self->a, self->b);
+	const size_t len = carriage_size(VISIBLE);
+	uint8_t *out = node_buffer(self->a, VISIBLE, 1),
+		*remote = calloc(1, len);
+	struct shim_region *region;
+	uint8_t zeros[8] = {};
+	uint64_t key;
+
+	ASSERT_EQ(0, shim_region_open(self->b->ep, remote, len, NULL, &region));
+	key = shim_region_key(region);
+	rig_connect(self->rig, self->a, self->b);
+	ASSERT_EQ(0,
+		  shim_write(self->a->ep, MSG(out, len, .peer = peer), key, 0));
+	while (!shim_sendmsg(self->a->ep,
+			     MSG(NULL, 0, .peer = peer,
+				 .flags = SHIM_MSG_INJECT | SHIM_MSG_QUIET)))
+		;
+	/* The ring is full, so the word of this has to wait. */
+	ASSERT_EQ(0, shim_cancel(self->a->ep, NULL));
+	node_step(self->a);
+	ASSERT_TRUE(node_take(self->a, NULL, NULL));
+	node_step(self->b);
+	node_step(self->b);
+
+	ASSERT_EQ(0, shim_write(self->a->ep, MSG(zeros, 8, .peer = peer), key,
+				len - 8));
+	self->a->paused = true;
+	rig_settle(self->rig);
+	self->a->paused = false;
+	EXPECT_EQ(0, rig_await(self->rig, self->a, NULL).error);
+	EXPECT_TRUE(all_bytes_are(remote + len - 8, 8, 0));
+	EXPECT_EQ(0, shim_region_close(region));
+	node_buffer_free(self->a, VISIBLE, out);
+	free(remote);
+}
+
+SHM_TEST(a_huge_transfer_lets_a_later_one_pass)
+{
+	const shim_peer_t peer = rig_id(self->rig, self->a, self->b);
+	uint8_t *out = calloc(64, MIB), *in = malloc(65 * MIB);
+
+	for (size_t len = 64 * MIB, at = 0; len >= MIB; at = len, len /= 64) {
+		ASSERT_EQ(0, shim_recv(self->b->ep, SHIM_PEER_ANY, in + at, len,
+				       in + at));
+		ASSERT_EQ(0, shim_sendmsg(self->a->ep,
+					  MSG(out, len, .peer = peer,
+					      .flags = SHIM_MSG_QUIET)));
+	}
+	EXPECT_EQ(MIB, rig_await(self->rig, self->b, in + 64 * MIB).len);
+	EXPECT_EQ(0, self->b->done_count);
+	EXPECT_EQ(64 * MIB, rig_await(self->rig, self->b, in).len);
+	free(out);
+	free(in);
+}
+
+SHM_TEST(a_read_only_import_makes_a_read_only_region)
+{
+	const struct shim_import_opts reading = { sizeof(reading),
+						  .access = SHIM_ACCESS_READ };
+	const struct shim_region_opts writing = { sizeof(writing),
+						  .access = SHIM_ACCESS_WRITE };
+	uint8_t *buf = node_buffer(self->a, VISIBLE, 1);
+	struct shim_region *region;
+	struct shim_export *exp;
+	struct shim_import *imp;
+
+	ASSERT_EQ(0, shim_export(self->a->ctx, buf, carriage_size(VISIBLE),
+				 NULL, &exp));
+	ASSERT_EQ(0, shim_import(self->b->ctx, shim_export_handle(exp),
+				 &reading, &imp));
+	EXPECT_EQ(-EACCES, shim_region_open(self->b->ep, shim_import_ptr(imp),
+					    8, &writing, &region));
+	ASSERT_EQ(0, shim_region_open(self->b->ep, shim_import_ptr(imp), 8,
+				      NULL, &region));
+	ASSERT_EQ(0,
+		  shim_write(self->a->ep,
+			     MSG(buf, 8,
+				 .peer = rig_id(self->rig, self->a, self->b)),
+			     shim_region_key(region), 0));
+	EXPECT_EQ(EACCES, rig_await(self->rig, self->a, NULL).error);
+	EXPECT_EQ(0, shim_region_close(region));
+	EXPECT_EQ(0, shim_import_release(imp));
+	EXPECT_EQ(0, shim_export_release(exp));
+	node_buffer_free(self->a, VISIBLE, buf);
+}
+
+SHM_TEST(a_peer_past_the_cap_on_headers_is_lost_alone)
+{
+	struct node *modest = rig_add(self->rig, OPTS());
+	const shim_peer_t flooder = rig_id(self->rig, self->b, self->a);
+	const struct shim_msg *msg =
+		MSG(NULL, 0, .peer = rig_id(self->rig, self->a, self->b),
+		    .flags = SHIM_MSG_TAGGED | SHIM_MSG_INJECT |
+			     SHIM_MSG_QUIET);
+	int err;
+
+	while ((err = shim_sendmsg(self->a->ep, msg)) != -ECONNRESET)
+		if (err)
+			rig_step(self->rig);
+	EXPECT_EQ(ENOBUFS, node_peer(self->b, flooder).error);
+	EXPECT_EQ(UNEXPECTED_MAX, self->b->ep->proto.queued);
+
+	ASSERT_EQ(0,
+		  shim_sendmsg(modest->ep,
+			       MSG(NULL, 0,
+				   .peer = rig_id(self->rig, modest, self->b),
+				   .flags = SHIM_MSG_CONFIRM)));
+	EXPECT_EQ(0, rig_await(self->rig, modest, NULL).error);
 }
 
 SHM_TEST(with_no_common_route_the_pipeline_takes_over_and_says_why)

@@ -429,7 +429,7 @@ TEST(bad_options_are_refused)
 		{ -EOPNOTSUPP, EXPORT_OPTS(.flags = 1u << 20) },
 		{ -EOPNOTSUPP, EXPORT_OPTS(.access = 4) },
 		{ -EOPNOTSUPP, EXPORT_OPTS(.routes = 8) },
-		{ -EOPNOTSUPP, EXPORT_OPTS(.reserved = 1) },
+		{ -E2BIG, EXPORT_OPTS(.reserved = 1) },
 		{ -EOPNOTSUPP, EXPORT_OPTS(.routes = SHIM_ROUTE_PIDFD) },
 		{ -EOPNOTSUPP, EXPORT_OPTS(.flags = SHIM_EXPORT_ENFORCED) },
 		{ -EOPNOTSUPP, EXPORT_OPTS(.flags = SHIM_EXPORT_SINGLE_USE) },

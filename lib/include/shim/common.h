@@ -4,7 +4,7 @@
  *
  * Errors. A call returns 0, or a count or descriptor where it says so, and a
  * negative errno on failure. shim_last_error() then has the cause and the
- * remedy. A failed call changes nothing.
+ * remedy. A failed call changes nothing, unless it says otherwise.
  *
  * Structs that start with struct_size can grow. Zero them and set struct_size
  * to their sizeof; zero is the default of every other field, and a NULL

@@ -80,13 +80,14 @@ int shim_endpoint_open(struct shim_context *ctx,
 /*
  * Disconnects for good, and cancels every operation; their completions are
  * left to read. Sends that have completed are still delivered. Gives -EBUSY if
- * a peer is still reading CUDA memory by IPC after a second.
+ * a peer is still reading CUDA memory by IPC after a second; other such sends
+ * are cancelled by then.
  */
 int shim_endpoint_shutdown(struct shim_endpoint *ep);
 
 /*
  * Shuts down and frees the endpoint, with its completions and claims. Gives
- * -EBUSY while it has a region. Accepts NULL.
+ * -EBUSY while it has a region, and as a shutdown does. Accepts NULL.
  */
 int shim_endpoint_close(struct shim_endpoint *ep);
 

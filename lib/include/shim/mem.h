@@ -20,25 +20,27 @@ enum shim_mem_kind {
 #define SHIM_ACCESS_READ (1u << 0)
 #define SHIM_ACCESS_WRITE (1u << 1)
 
+/* The flags start above the kinds, so that one in the other's place is refused. */
+
 /*
  * A peer that is sent part of this allocation may map and read all of it, so
  * that large messages take one copy.
  */
-#define SHIM_MEM_PEER_VISIBLE (1u << 0)
+#define SHIM_MEM_PEER_VISIBLE (1u << 8)
 /* Reported only: the CPU can load and store through the pointer. */
-#define SHIM_MEM_CPU_ACCESS (1u << 1)
+#define SHIM_MEM_CPU_ACCESS (1u << 9)
 /* Reported only: bracket that with shim_mem_begin_access() and its end. */
-#define SHIM_MEM_NEEDS_SYNC (1u << 2)
+#define SHIM_MEM_NEEDS_SYNC (1u << 10)
 /* Reported only: it cannot be written here. */
-#define SHIM_MEM_READ_ONLY (1u << 3)
+#define SHIM_MEM_READ_ONLY (1u << 11)
 /* Reported only: it is no import, and can be exported without the module. */
-#define SHIM_MEM_SHAREABLE (1u << 4)
+#define SHIM_MEM_SHAREABLE (1u << 12)
 /* Reported only: importers do not keep it alive, so it must outlive them. */
-#define SHIM_MEM_LEGACY_IPC (1u << 5)
+#define SHIM_MEM_LEGACY_IPC (1u << 13)
 /* CUDA memory from cuMemCreate(), which is shared by descriptor. */
-#define SHIM_MEM_VMM (1u << 6)
+#define SHIM_MEM_VMM (1u << 14)
 /* CUDA managed or Level Zero shared memory, which cannot be exported. */
-#define SHIM_MEM_MANAGED (1u << 7)
+#define SHIM_MEM_MANAGED (1u << 15)
 
 /**
  * struct shim_mem_opts - options of shim_mem_alloc() and shim_mem_map_fd()

@@ -49,7 +49,8 @@ enum shim_op {
 #define SHIM_MSG_QUIET (1u << 2)
 /*
  * Send up to SHIM_INJECT_MAX bytes during the call, or give -EAGAIN. The
- * buffer is free on return.
+ * buffer is free on return. Together with SHIM_MSG_CONFIRM, and for a write,
+ * the bytes may instead be copied and sent by later progress.
  */
 #define SHIM_MSG_INJECT (1u << 3)
 /* Complete a send only once the peer's endpoint holds the whole message. */
@@ -103,7 +104,8 @@ struct shim_msg {
  *	any other, shim_peer_query() has the cause.
  * @flags: the operation's SHIM_MSG_*; for a receive, SHIM_MSG_DATA is the
  *	sender's
- * @len: bytes moved; 0 on any error but EMSGSIZE
+ * @len: bytes moved; 0 on any error but EMSGSIZE. For SHIM_OP_MULTI_RECV, how
+ *	much of the buffer was used.
  * @msg_len: length of the whole message
  * @tag: the message's tag
  * @peer: the other side
@@ -145,7 +147,8 @@ int shim_trecv(struct shim_endpoint *ep, shim_peer_t peer, void *buf,
  * @len: its length
  * @flags: those two flags
  * @cookie_type: private to the library
- * @cookie: likewise
+ * @reserved: zero
+ * @cookie: private to the library
  */
 struct shim_envelope {
 	shim_peer_t peer;
@@ -154,6 +157,7 @@ struct shim_envelope {
 	uint64_t len;
 	uint32_t flags;
 	uint8_t cookie_type;
+	uint8_t reserved[3];
 	uint64_t cookie;
 };
 
@@ -174,7 +178,9 @@ int shim_claim_discard(struct shim_endpoint *ep, struct shim_claim *claim);
 
 /*
  * Cancels one pending operation with this @user_data, or gives -ENOENT. It
- * then completes without the peer's help, as done or with ECANCELED.
+ * then completes without the peer's help, as done or with ECANCELED. A receive
+ * that had been matched uses up its message, whose length is then in msg_len,
+ * even if the send has completed.
  */
 int shim_cancel(struct shim_endpoint *ep, void *user_data);
 

@@ -69,6 +69,8 @@ struct shim_owner_ops {
  * one received(), maybe before it returns.
  */
 struct shim_feeder_ops {
+	uint32_t struct_size;
+	uint32_t reserved;
 	void (*start_msg)(struct shim_feeder *feeder,
 			  const struct shim_envelope *envelope,
 			  struct shim_target *target);
@@ -81,7 +83,10 @@ struct shim_feeder_ops {
 			    const struct shim_envelope *envelope);
 };
 
-/* The owner fills in the first two fields, and the feeder the last two. */
+/*
+ * The owner fills in the first two fields, and the feeder the last two. The
+ * sizes of this and of a target are fixed.
+ */
 struct shim_feeder {
 	const struct shim_owner_ops *owner_ops;
 	void *owner_data;
@@ -93,7 +98,8 @@ struct shim_feeder {
  * Makes @ep feed the caller's queue from now on; its own receive calls then
  * give -EOPNOTSUPP. Gives -EBUSY once @ep has had a peer or a receive. @feeder
  * must outlive @ep, whose close gives -EBUSY while a message of it is queued;
- * shim_endpoint_shutdown() stops more from coming.
+ * shim_endpoint_shutdown() stops more from coming. shim_peer_remove() leaves
+ * queued messages to the owner.
  */
 int shim_endpoint_feed(struct shim_endpoint *ep, struct shim_feeder *feeder);
 

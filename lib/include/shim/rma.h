@@ -5,6 +5,9 @@
  * from one endpoint on one region take effect in order; nothing else is
  * ordered until it completes.
  *
+ * A write or an atomic that fails or is cancelled may have taken effect, in
+ * part or in whole.
+ *
  * Errors in completions: ENOKEY, no such region, or it was closed; EACCES, the
  * region does not allow it; ERANGE, the range is not inside the region.
  */
@@ -28,7 +31,7 @@ struct shim_region;
  * struct shim_region_opts - options of shim_region_open()
  * @struct_size: see common.h
  * @flags: SHIM_REGION_*
- * @access: SHIM_ACCESS_* for peers; 0 for read and write
+ * @access: SHIM_ACCESS_* for peers; 0 for all that the memory allows
  * @kind: enum shim_mem_kind, if known
  * @key: with SHIM_REGION_FIXED_KEY, such as to open a region of another
  *	endpoint on this one too

@@ -156,7 +156,9 @@ static int on_greeting(struct shm_link *link, const struct greeting *greeting,
 	case GREETING_RESPONSE:
 		return admit(link, fds);
 	default:
-		return map_knock(link, fds[0]);
+		/* The listener may have sent already, so do without it. */
+		map_knock(link, fds[0]);
+		return 0;
 	}
 }
 
@@ -170,6 +172,9 @@ static int continue_handshake(struct shm_link *link)
 
 	if (len == -EAGAIN)
 		return 0;
+	/* Only the knock was lost. */
+	if (len == -EMFILE && link->handshake.expect == GREETING_VERDICT)
+		len = 0;
 	err = len < 0 ? (int)len : on_greeting(link, &greeting, fds);
 	fd_close(fds[0]);
 	fd_close(fds[1]);

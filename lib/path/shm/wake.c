@@ -47,8 +47,9 @@ void shm_notify_slow(struct shm_link *link, enum shm_bell least)
 	atomic_store(&link->theirs->bell, SHM_BELL_WATCHED);
 	/* A full socket has rung already, and a dead peer shows as a hang-up. */
 	unix_send(link->socket.fd, "", 1, NULL, 0);
-	atomic_store_explicit(&link->their_knock->knocked, 1,
-			      memory_order_release);
+	if (link->their_knock)
+		atomic_store_explicit(&link->their_knock->knocked, 1,
+				      memory_order_release);
 }
 
 /* Returns whether the peer may be publishing without a fence. */
