@@ -46,6 +46,7 @@ static void share_free(struct share *share)
 	hash_destroy(&share->peers);
 	hash_destroy(&share->files);
 	hash_destroy(&share->pins);
+	pthread_mutex_destroy(&share->lock);
 	free(share);
 }
 
@@ -58,6 +59,7 @@ static int share_open(struct shim_context *ctx,
 	if (!share)
 		return fail_no_memory();
 	*share = (struct share){
+		.lock = PTHREAD_MUTEX_INITIALIZER,
 		.ctx = ctx,
 		.idle_entries_max = opts->cache_entries ?: CACHE_ENTRIES,
 		.idle_bytes_max = opts->cache_bytes ?: CACHE_BYTES,

@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* The exporter's side of the socket route. It never waits for one client. */
 #include <poll.h>
-#include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>

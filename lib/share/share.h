@@ -7,11 +7,11 @@
 #ifndef SHIM_SHARE_SHARE_H
 #define SHIM_SHARE_SHARE_H
 
+#include <pthread.h>
 #include <shim/event.h>
 
 #include "base/hash.h"
 #include "base/list.h"
-#include "share/lock.h"
 #include "share/table.h"
 
 /* An object that nobody can find, to be destroyed once the lock is dropped. */
@@ -30,7 +30,7 @@ struct event_node {
 };
 
 struct share {
-	struct lock lock;
+	pthread_mutex_t lock;
 	struct doomed *doomed;
 	struct shim_context *ctx;
 	/* Exports and imports that have not been released, lent ones apart. */
@@ -85,7 +85,7 @@ struct share {
 
 static inline void share_lock(struct share *share)
 {
-	lock_take(&share->lock);
+	pthread_mutex_lock(&share->lock);
 }
 
 void share_destroy_doomed(struct shim_context *ctx, struct doomed *doomed);
@@ -95,7 +95,7 @@ static inline void share_unlock(struct share *share)
 	struct doomed *doomed = share->doomed;
 
 	share->doomed = NULL;
-	lock_drop(&share->lock);
+	pthread_mutex_unlock(&share->lock);
 	if (unlikely(doomed))
 		share_destroy_doomed(share->ctx, doomed);
 }
