@@ -374,6 +374,8 @@ TEST_F(message, multi_receive_packs_messages_until_little_is_left)
 	EXPECT_EQ((void *)in, entry.op_context);
 }
 
+/* Under AddressSanitizer, libshim's pools allocate each object afresh. */
+#ifndef __SANITIZE_ADDRESS__
 TEST_F(message, a_steady_exchange_allocates_nothing)
 {
 	OPEN_RIG();
@@ -389,5 +391,6 @@ TEST_F(message, a_steady_exchange_allocates_nothing)
 	}
 	EXPECT_EQ(before, test_allocation_count());
 }
+#endif
 
 TEST_HARNESS_MAIN
