@@ -12,6 +12,7 @@ on_host() {
 }
 
 # The default route leads out through "out".
+# shellcheck disable=SC2016
 readonly THREE_LINKS='
 	ip link set lo up
 	ip link add side type veth peer name out
