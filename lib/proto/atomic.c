@@ -45,11 +45,11 @@ int atomic_check(uint32_t op, uint32_t type, uint32_t count,
 	if (types[type].family == REAL && op >= SHIM_ATOMIC_AND &&
 	    op <= SHIM_ATOMIC_SWAP_MASKED)
 		return fail(EOPNOTSUPP, "bitwise atomics need an integer type");
-	if (!count || count > SHIM_ATOMIC_MAX / types[type].size)
+	if (!count || count > SHIM_ATOMIC_LEN_MAX / types[type].size)
 		return fail(
 			count ? EMSGSIZE : EINVAL,
 			"an atomic updates 1 to %d elements of this type, not %u",
-			SHIM_ATOMIC_MAX / types[type].size, count);
+			SHIM_ATOMIC_LEN_MAX / types[type].size, count);
 
 	shape->len = (size_t)count * types[type].size;
 	shape->arrays = (op != SHIM_ATOMIC_READ) +

@@ -125,7 +125,7 @@ static int accept_read(struct transfer *t)
 static int update(struct transfer *t, void *old)
 {
 	struct shim_context *ctx = t->proto->memory.ctx;
-	__aligned(8) char copy[SHIM_ATOMIC_MAX];
+	__aligned(8) char copy[SHIM_ATOMIC_LEN_MAX];
 	int err;
 
 	if (!t->buf.staged) {

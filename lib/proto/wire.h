@@ -72,7 +72,7 @@ struct wire_start {
 	uint32_t atomic_count;
 };
 
-#define WIRE_START_MAX (sizeof(struct wire_start) + 2 * SHIM_ATOMIC_MAX)
+#define WIRE_START_MAX (sizeof(struct wire_start) + 2 * SHIM_ATOMIC_LEN_MAX)
 
 _Static_assert(sizeof(struct wire_start) == 32, "start layout");
 _Static_assert(WIRE_START_MAX <= LINK_FRAME_MIN, "an atomic fits one frame");

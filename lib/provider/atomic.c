@@ -82,7 +82,7 @@ static int check_valid(uint64_t family, enum fi_datatype datatype,
 	    (op == FI_ATOMIC_READ && family != FETCH))
 		return -FI_EOPNOTSUPP;
 	if (most)
-		*most = SHIM_ATOMIC_MAX / types[datatype].size;
+		*most = SHIM_ATOMIC_LEN_MAX / types[datatype].size;
 	return 0;
 }
 
@@ -113,10 +113,10 @@ static ssize_t measure(const struct array *array, size_t size,
 	for (size_t i = 0; i < array->count; i++) {
 		const size_t elements = array->segments[i].count;
 
-		if (elements > (SHIM_ATOMIC_MAX - len) / size)
+		if (elements > (SHIM_ATOMIC_LEN_MAX - len) / size)
 			return refuse(FI_EMSGSIZE,
 				      "an atomic updates at most %d bytes\n",
-				      SHIM_ATOMIC_MAX);
+				      SHIM_ATOMIC_LEN_MAX);
 		iov[i] = (struct iovec){ array->segments[i].addr,
 					 elements * size };
 		len += iov[i].iov_len;
@@ -154,7 +154,7 @@ static int start(struct ep *ep, const struct update *update)
 {
 	const size_t size = types[update->datatype].size;
 	const bool fetches = update->family != PLAIN;
-	char operands[SHIM_ATOMIC_MAX], compares[SHIM_ATOMIC_MAX];
+	char operands[SHIM_ATOMIC_LEN_MAX], compares[SHIM_ATOMIC_LEN_MAX];
 	struct iovec iov[SHIM_IOV_MAX];
 	const struct post post = {
 		iov,	       update->result.descs, update->result.count,

@@ -89,9 +89,9 @@ static bool ep_supported(const struct fi_ep_attr *ep)
 		       REQUIRE(!ep->protocol || ep->protocol == PROTOCOL) &&
 		       REQUIRE(ep->protocol_version <= PROTOCOL_VERSION) &&
 		       REQUIRE(ep->max_msg_size <= MSG_SIZE_MAX) &&
-		       REQUIRE(ep->max_order_raw_size <= SHIM_ATOMIC_MAX) &&
-		       REQUIRE(ep->max_order_war_size <= SHIM_ATOMIC_MAX) &&
-		       REQUIRE(ep->max_order_waw_size <= SHIM_ATOMIC_MAX) &&
+		       REQUIRE(ep->max_order_raw_size <= SHIM_ATOMIC_LEN_MAX) &&
+		       REQUIRE(ep->max_order_war_size <= SHIM_ATOMIC_LEN_MAX) &&
+		       REQUIRE(ep->max_order_waw_size <= SHIM_ATOMIC_LEN_MAX) &&
 		       REQUIRE(ep->tx_ctx_cnt <= 1 && ep->rx_ctx_cnt <= 1) &&
 		       REQUIRE(!ep->auth_key_size));
 }
@@ -178,9 +178,9 @@ static void fill_ep(struct fi_ep_attr *ep, const struct fi_ep_attr *asked)
 	ep->protocol = PROTOCOL;
 	ep->protocol_version = PROTOCOL_VERSION;
 	ep->max_msg_size = MSG_SIZE_MAX;
-	ep->max_order_raw_size = SHIM_ATOMIC_MAX;
-	ep->max_order_war_size = SHIM_ATOMIC_MAX;
-	ep->max_order_waw_size = SHIM_ATOMIC_MAX;
+	ep->max_order_raw_size = SHIM_ATOMIC_LEN_MAX;
+	ep->max_order_war_size = SHIM_ATOMIC_LEN_MAX;
+	ep->max_order_waw_size = SHIM_ATOMIC_LEN_MAX;
 	ep->mem_tag_format = asked->mem_tag_format ?: ANY_TAG_FORMAT;
 	ep->tx_ctx_cnt = 1;
 	ep->rx_ctx_cnt = 1;

@@ -22,7 +22,7 @@ static size_t limit_of(int name)
 	case OPT_MAX_RMA_SIZE:
 		return MSG_SIZE_MAX;
 	case OPT_MAX_ATOMIC_SIZE:
-		return SHIM_ATOMIC_MAX;
+		return SHIM_ATOMIC_LEN_MAX;
 	case OPT_INJECT_MSG_SIZE:
 	case OPT_INJECT_TAGGED_SIZE:
 	case OPT_INJECT_RMA_SIZE:

@@ -329,7 +329,7 @@ PAIR_TEST(atomics_take_effect_in_order_and_respect_rights)
 	EXPECT_EQ(-EINVAL,
 		  shim_atomic(self->a->ep, MSG(seen, 4, .peer = self->to_b), 0,
 			      0, &add));
-	add.count = SHIM_ATOMIC_MAX / 8 + 1;
+	add.count = SHIM_ATOMIC_LEN_MAX / 8 + 1;
 	EXPECT_EQ(-EMSGSIZE,
 		  shim_atomic(self->a->ep, MSG(NULL, 0, .peer = self->to_b), 0,
 			      0, &add));

@@ -20,7 +20,7 @@
 SHIM_BEGIN_DECLS
 
 /* Most bytes that one atomic operation updates. */
-#define SHIM_ATOMIC_MAX 2048
+#define SHIM_ATOMIC_LEN_MAX 2048
 
 struct shim_region;
 
