@@ -4,7 +4,9 @@
  * reference cycle can form. All grants and adoptions of one file share one
  * buffer, which is how its holders are counted together.
  */
+#include <linux/device.h>
 #include <linux/dma-fence.h>
+#include <linux/dma-mapping.h>
 #include <linux/file.h>
 #include <linux/hugetlb.h>
 #include <linux/magic.h>
@@ -30,23 +32,37 @@ static struct rhashtable hshim_buffers;
 /* The kernel does not export this, so it is learnt from a sample. */
 static const struct file_operations *hshim_sync_file_fops __ro_after_init;
 
+/* What the module attaches to dma-bufs as. It never maps them for DMA. */
+static struct device *hshim_importer __ro_after_init;
+
 int __init hshim_buffers_init(void)
 {
 	struct dma_fence *fence = dma_fence_get_stub();
 	struct sync_file *sample = sync_file_create(fence);
+	int ret;
 
 	dma_fence_put(fence);
 	if (!sample)
 		return -ENOMEM;
 	hshim_sync_file_fops = sample->file->f_op;
 	fput(sample->file);
-	return rhashtable_init(&hshim_buffers, &hshim_buffer_params);
+
+	hshim_importer = root_device_register("hmem_shim");
+	if (IS_ERR(hshim_importer))
+		return PTR_ERR(hshim_importer);
+	ret = dma_coerce_mask_and_coherent(hshim_importer, DMA_BIT_MASK(64));
+	if (!ret)
+		ret = rhashtable_init(&hshim_buffers, &hshim_buffer_params);
+	if (ret)
+		root_device_unregister(hshim_importer);
+	return ret;
 }
 
 void hshim_buffers_exit(void)
 {
 	WARN_ON(atomic_read(&hshim_buffers.nelems));
 	rhashtable_destroy(&hshim_buffers);
+	root_device_unregister(hshim_importer);
 }
 
 static bool hshim_file_is_shmem(struct file *file)
@@ -94,10 +110,12 @@ u32 hshim_file_rights(struct file *file)
 /* Whether @file can be handed out without handing out write access. */
 bool hshim_file_is_protected(struct file *file, enum hmem_shim_kind kind)
 {
+	const unsigned int fixed_size = F_SEAL_SHRINK | F_SEAL_GROW;
+
 	/* A memfd's mode is no protection: it can be reopened through /proc. */
 	if (kind == HMEM_SHIM_KIND_MEMFD)
 		return hshim_file_is_write_sealed(file) &&
-		       (hshim_file_seals(file) & F_SEAL_SHRINK);
+		       (hshim_file_seals(file) & fixed_size) == fixed_size;
 	return !(file->f_mode & FMODE_WRITE);
 }
 
@@ -120,8 +138,10 @@ static struct hshim_buffer *hshim_buffer_alloc(enum hmem_shim_kind kind)
 static void hshim_buffer_free(struct hshim_buffer *buffer)
 {
 	WARN_ON_ONCE(buffer->payer);
-	if (iosys_map_is_set(&buffer->vmap))
+	if (buffer->attachment) {
 		dma_buf_vunmap_unlocked(buffer->dmabuf, &buffer->vmap);
+		dma_buf_detach(buffer->dmabuf, buffer->attachment);
+	}
 	if (buffer->file)
 		fput(buffer->file);
 	else
@@ -289,25 +309,64 @@ u64 hshim_buffer_size(const struct hshim_buffer *buffer)
 	}
 }
 
+/*
+ * dma_buf_vmap_unlocked() without its WARN when the exporter fails. Any user
+ * can bring that about, with a GEM object that has no vmap or with a signal,
+ * and there is no way to ask first.
+ */
+static int hshim_vmap_quietly(struct dma_buf *dmabuf, struct iosys_map *map)
+{
+	struct iosys_map first = {};
+	int ret = 0;
+
+	if (hshim_lock_vmap(dmabuf))
+		return -ERESTARTSYS;
+	if (!dmabuf->vmapping_counter) {
+		ret = dmabuf->ops->vmap(dmabuf, &first);
+		if (!ret)
+			dmabuf->vmap_ptr = first;
+	}
+	if (!ret) {
+		dmabuf->vmapping_counter++;
+		*map = dmabuf->vmap_ptr;
+	}
+	hshim_unlock_vmap(dmabuf);
+	return ret;
+}
+
+/* A vmap alone pins nothing in TTM drivers, which pin when a device attaches. */
+static int hshim_buffer_map(struct hshim_buffer *buffer)
+{
+	struct dma_buf_attachment *attachment;
+	int ret;
+
+	attachment = dma_buf_attach(buffer->dmabuf, hshim_importer);
+	if (IS_ERR(attachment))
+		return PTR_ERR(attachment);
+	ret = hshim_vmap_quietly(buffer->dmabuf, &buffer->vmap);
+	if (ret)
+		dma_buf_detach(buffer->dmabuf, attachment);
+	else
+		buffer->attachment = attachment;
+	return ret;
+}
+
 /* Makes sure that the kernel can reach the buffer's bytes from now on. */
 int hshim_buffer_prepare_copy(struct hshim_buffer *buffer)
 {
-	struct iosys_map map;
+	struct dma_buf *dmabuf = buffer->dmabuf;
 	int ret = 0;
 
 	if (buffer->pages || hshim_file_is_shmem(buffer->file))
 		return 0;
-	/* A vmap does not hold still a buffer whose exporter may move it. */
-	if (!buffer->dmabuf || buffer->dmabuf->ops->pin)
+	/* A dynamic exporter holds still only for a device that does DMA. */
+	if (!dmabuf || !dmabuf->ops->vmap || dmabuf->ops->pin)
 		return -EMEDIUMTYPE;
 
 	if (mutex_lock_killable(&buffer->vmap_lock))
 		return -EINTR;
-	if (iosys_map_is_null(&buffer->vmap)) {
-		ret = dma_buf_vmap_unlocked(buffer->dmabuf, &map);
-		if (!ret)
-			buffer->vmap = map;
-	}
+	if (!buffer->attachment)
+		ret = hshim_buffer_map(buffer);
 	mutex_unlock(&buffer->vmap_lock);
 
 	if (!ret || ret == -ENOMEM || ret == -EINTR || ret == -ERESTARTSYS)

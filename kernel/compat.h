@@ -4,6 +4,7 @@
 #define HSHIM_COMPAT_H
 
 #include <linux/dma-buf.h>
+#include <linux/dma-resv.h>
 #include <linux/mm.h>
 #include <linux/module.h>
 #include <linux/version.h>
@@ -18,8 +19,13 @@
 #endif
 
 #if LINUX_VERSION_CODE < KERNEL_VERSION(6, 2, 0)
-#define dma_buf_vmap_unlocked dma_buf_vmap
 #define dma_buf_vunmap_unlocked dma_buf_vunmap
+#define hshim_lock_vmap(dmabuf) mutex_lock_interruptible(&(dmabuf)->lock)
+#define hshim_unlock_vmap(dmabuf) mutex_unlock(&(dmabuf)->lock)
+#else
+#define hshim_lock_vmap(dmabuf) \
+	dma_resv_lock_interruptible((dmabuf)->resv, NULL)
+#define hshim_unlock_vmap(dmabuf) dma_resv_unlock((dmabuf)->resv)
 #endif
 
 #if LINUX_VERSION_CODE < KERNEL_VERSION(6, 3, 0)

@@ -18,14 +18,17 @@
 #include "trace.h"
 
 #define HSHIM_COPY_PIECE SZ_64K
+#define HSHIM_FAULT_AHEAD SZ_2M
 #define HSHIM_BOUNCE_SIZE 256
 /* Segments that fit on the stack. */
 #define HSHIM_FAST_SEGMENTS 8
 
 struct hshim_copy {
 	struct hshim_grant *grant;
+	/* Set only between hshim_copy_begin() and hshim_copy_end(). */
 	struct hshim_buffer *buffer;
 	bool write;
+	bool nonblock;
 	u64 copied;
 };
 
@@ -148,6 +151,75 @@ static ssize_t hshim_copy_piece(struct hshim_copy *copy, u64 pos,
 	return hshim_copy_memfd(copy, pos, user, size);
 }
 
+static u32 hshim_copy_access(const struct hshim_copy *copy)
+{
+	return copy->write ? HMEM_SHIM_WRITE : HMEM_SHIM_READ;
+}
+
+/* Starts CPU access. Consumes the reference to @buffer, on failure too. */
+static int hshim_copy_begin(struct hshim_copy *copy,
+			    struct hshim_buffer *buffer)
+{
+	int ret = 0;
+
+	if (buffer->dmabuf)
+		ret = hshim_begin_cpu_access(copy->grant, buffer->dmabuf,
+					     hshim_copy_access(copy),
+					     copy->nonblock);
+	if (ret)
+		hshim_buffer_put(buffer);
+	else
+		copy->buffer = buffer;
+	return ret;
+}
+
+static int hshim_copy_end(struct hshim_copy *copy)
+{
+	struct hshim_buffer *buffer = copy->buffer;
+	int ret = 0;
+
+	if (!buffer)
+		return 0;
+	if (buffer->dmabuf)
+		ret = hshim_end_cpu_access(buffer->dmabuf,
+					   hshim_copy_access(copy));
+	hshim_buffer_put(buffer);
+	copy->buffer = NULL;
+	return ret;
+}
+
+static int hshim_fault_in(void __user *user, size_t size, bool write)
+{
+	size_t left = write ? fault_in_readable(user, size) :
+			      fault_in_writeable(user, size);
+
+	return left == size ? -EFAULT : 0;
+}
+
+/*
+ * Faults in the start of the @left bytes at @user. The caller can make that
+ * last for ever, so a buffer that revoke must free is let go of meanwhile.
+ */
+static int hshim_copy_fault(struct hshim_copy *copy, void __user *user,
+			    u64 left)
+{
+	u64 size = min_t(u64, left, HSHIM_COPY_PIECE);
+	struct hshim_buffer *buffer;
+	int ret;
+
+	if (!(copy->grant->flags & HMEM_SHIM_EXPORT_ENFORCED))
+		return hshim_fault_in(user, size, copy->write);
+
+	/* Each new CPU access may sync the whole dma-buf, so make few. */
+	if (copy->buffer->dmabuf)
+		size = min_t(u64, left, HSHIM_FAULT_AHEAD);
+	ret = hshim_copy_end(copy) ?: hshim_fault_in(user, size, copy->write);
+	if (ret)
+		return ret;
+	buffer = hshim_grant_get_buffer(copy->grant, NULL);
+	return PTR_ERR_OR_ZERO(buffer) ?: hshim_copy_begin(copy, buffer);
+}
+
 static int hshim_copy_segment(struct hshim_copy *copy,
 			      const struct hmem_shim_segment *segment)
 {
@@ -159,12 +231,10 @@ static int hshim_copy_segment(struct hshim_copy *copy,
 		size_t size = min_t(u64, left, HSHIM_COPY_PIECE);
 		ssize_t done = hshim_copy_piece(copy, pos, user, size);
 
+		if (!done)
+			done = hshim_copy_fault(copy, user, left);
 		if (done < 0)
 			return done;
-		if (!done &&
-		    (copy->write ? fault_in_readable(user, size) :
-				   fault_in_writeable(user, size)) == size)
-			return -EFAULT;
 		copy->copied += done;
 		pos += done;
 		user += done;
@@ -196,33 +266,27 @@ static int hshim_copy_check(const struct hshim_grant *grant,
 }
 
 static int hshim_copy_run(struct hshim_copy *copy,
-			  const struct hmem_shim_segment *segments, u32 count,
-			  bool nonblock)
+			  const struct hmem_shim_segment *segments, u32 count)
 {
-	u32 access = copy->write ? HMEM_SHIM_WRITE : HMEM_SHIM_READ;
-	struct dma_buf *dmabuf = copy->buffer->dmabuf;
-	int ret, end_ret = 0;
+	struct hshim_buffer *buffer = hshim_grant_get_buffer(copy->grant, NULL);
+	int ret = -EACCES, end_ret;
 	u32 i;
 
-	if (access & ~copy->grant->rights)
-		return -EACCES;
-	ret = hshim_buffer_prepare_copy(copy->buffer);
-	if (ret)
+	if (IS_ERR(buffer))
+		return PTR_ERR(buffer);
+	if (hshim_copy_access(copy) & copy->grant->rights)
+		ret = hshim_buffer_prepare_copy(buffer);
+	if (!ret)
+		ret = hshim_copy_check(copy->grant, segments, count);
+	if (ret) {
+		hshim_buffer_put(buffer);
 		return ret;
-	ret = hshim_copy_check(copy->grant, segments, count);
-	if (ret)
-		return ret;
-	if (dmabuf) {
-		ret = hshim_begin_cpu_access(dmabuf, access, nonblock);
-		if (ret)
-			return ret;
 	}
 
+	ret = hshim_copy_begin(copy, buffer);
 	for (i = 0; i < count && !ret; i++)
 		ret = hshim_copy_segment(copy, &segments[i]);
-
-	if (dmabuf)
-		end_ret = hshim_end_cpu_access(dmabuf, access);
+	end_ret = hshim_copy_end(copy);
 	return ret ?: end_ret;
 }
 
@@ -230,7 +294,10 @@ int hshim_copy_ioctl(struct hshim_ucmd *ucmd)
 {
 	struct hmem_shim_segment fast[HSHIM_FAST_SEGMENTS], *segments = fast;
 	struct hmem_shim_copy *cmd = ucmd->cmd;
-	struct hshim_copy copy = { .write = cmd->flags & HMEM_SHIM_COPY_WRITE };
+	struct hshim_copy copy = {
+		.write = cmd->flags & HMEM_SHIM_COPY_WRITE,
+		.nonblock = cmd->flags & HMEM_SHIM_COPY_NONBLOCK,
+	};
 	size_t size = array_size(cmd->count, sizeof(*segments));
 	int ret;
 
@@ -253,17 +320,9 @@ int hshim_copy_ioctl(struct hshim_ucmd *ucmd)
 	ret = PTR_ERR_OR_ZERO(copy.grant);
 	if (ret)
 		goto free_segments;
-	copy.buffer = hshim_grant_get_buffer(copy.grant, NULL);
-	ret = PTR_ERR_OR_ZERO(copy.buffer);
-	if (ret)
-		goto put_grant;
 
-	ret = hshim_copy_run(&copy, segments, cmd->count,
-			     cmd->flags & HMEM_SHIM_COPY_NONBLOCK);
+	ret = hshim_copy_run(&copy, segments, cmd->count);
 	trace_hmem_shim_copy(copy.grant, copy.write, copy.copied, ret);
-
-	hshim_buffer_put(copy.buffer);
-put_grant:
 	hshim_grant_put(copy.grant);
 free_segments:
 	if (segments != fast)

@@ -244,6 +244,9 @@ static void hshim_grant_end(struct hshim_grant *grant, u32 state,
 	struct hshim_handle *handle;
 
 	lockdep_assert_held(&grant->lock);
+	/* A revoke that has yet to tell them came first. */
+	if (grant->state & HMEM_SHIM_STATE_REVOKED)
+		event = HMEM_SHIM_EVENT_REVOKED;
 	WRITE_ONCE(grant->state, grant->state | state);
 	while (!list_empty(&grant->watchers)) {
 		handle = list_first_entry(&grant->watchers, typeof(*handle),
@@ -312,6 +315,21 @@ static void hshim_grant_cut(struct hshim_grant *grant)
 	hshim_grant_drop_buffer(grant);
 }
 
+/* Access goes first, since importers decide how many events there are. */
+void hshim_grant_revoke(struct hshim_grant *grant)
+{
+	spin_lock(&grant->lock);
+	WRITE_ONCE(grant->state, grant->state | HMEM_SHIM_STATE_REVOKED);
+	spin_unlock(&grant->lock);
+	if (grant->flags & HMEM_SHIM_EXPORT_ENFORCED)
+		hshim_grant_cut(grant);
+
+	spin_lock(&grant->lock);
+	hshim_grant_end(grant, HMEM_SHIM_STATE_REVOKED,
+			HMEM_SHIM_EVENT_REVOKED);
+	spin_unlock(&grant->lock);
+}
+
 int hshim_revoke_ioctl(struct hshim_ucmd *ucmd)
 {
 	struct hmem_shim_revoke *cmd = ucmd->cmd;
@@ -322,13 +340,7 @@ int hshim_revoke_ioctl(struct hshim_ucmd *ucmd)
 	if (IS_ERR(grant))
 		return PTR_ERR(grant);
 
-	spin_lock(&grant->lock);
-	hshim_grant_end(grant, HMEM_SHIM_STATE_REVOKED,
-			HMEM_SHIM_EVENT_REVOKED);
-	spin_unlock(&grant->lock);
-	if (grant->flags & HMEM_SHIM_EXPORT_ENFORCED)
-		hshim_grant_cut(grant);
-
+	hshim_grant_revoke(grant);
 	trace_hmem_shim_revoke(grant, cmd->id);
 	hshim_grant_put(grant);
 	return 0;

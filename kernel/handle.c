@@ -168,6 +168,11 @@ static void hshim_handle_drop(struct hshim_handle *handle, bool died)
 {
 	struct hshim_grant *grant = handle->grant;
 
+	if (died && handle->type == HMEM_SHIM_ENTRY_GRANT &&
+	    (grant->flags & HMEM_SHIM_EXPORT_AUTO_REVOKE)) {
+		hshim_grant_revoke(grant);
+		trace_hmem_shim_revoke(grant, handle->id);
+	}
 	hshim_grant_detach(handle, died);
 	/* A reader of its event may use the grant until the handle is freed. */
 	hshim_handle_free(handle);

@@ -15,14 +15,32 @@
 /* What a listing needs of a handle, which may be released at any moment. */
 struct hshim_snapshot {
 	struct hshim_grant *grant;
+	/* Lasts as long as @grant. May be NULL for an adoption. */
+	const struct hshim_client *exporter;
 	enum hmem_shim_entry_type type;
 	u64 born;
 	bool unread_event;
 };
 
-/* Finds the first handle at or after @index, and takes a ref on its grant. */
+static bool hshim_is_callers(const struct hshim_client *client)
+{
+	return client && uid_eq(client->account->uid, current_euid());
+}
+
+static struct hshim_client *hshim_exporter_of(const struct hshim_handle *handle)
+{
+	/* An adoption cannot be revoked, so its buffer stays. */
+	if (handle->type == HMEM_SHIM_ENTRY_ADOPTION)
+		return READ_ONCE(handle->grant->buffer->exporter);
+	return handle->grant->client;
+}
+
+/*
+ * Finds the first handle at or after @index that the caller may see, and takes
+ * a ref on its grant. A ref on any other would delay a stranger's unpinning.
+ */
 static bool hshim_snapshot_next(struct hshim_client *client,
-				unsigned long *index,
+				unsigned long *index, bool see_all,
 				struct hshim_snapshot *snapshot)
 {
 	struct hshim_handle *handle;
@@ -30,8 +48,15 @@ static bool hshim_snapshot_next(struct hshim_client *client,
 	cond_resched();
 	spin_lock(&client->lock);
 	xa_for_each_start(&client->handles, *index, handle, *index) {
-		if (!handle->published)
+		if (!handle->published ||
+		    !(see_all || hshim_is_callers(client) ||
+		      hshim_is_callers(hshim_exporter_of(handle)))) {
+			spin_unlock(&client->lock);
+			cond_resched();
+			spin_lock(&client->lock);
 			continue;
+		}
+		snapshot->exporter = hshim_exporter_of(handle);
 		snapshot->grant = handle->grant;
 		snapshot->type = handle->type;
 		snapshot->born = handle->born;
@@ -62,32 +87,22 @@ static void hshim_describe_process(const struct hshim_client *client,
 		put_task_struct(task);
 }
 
-static bool hshim_is_callers(const struct hshim_client *client)
-{
-	return client && uid_eq(client->account->uid, current_euid());
-}
-
-/* Fills @entry, unless the caller may not see it or it holds no buffer. */
+/* Fills @entry, unless the grant holds no buffer. */
 static bool hshim_describe(const struct hshim_client *owner,
-			   const struct hshim_snapshot *snapshot, bool see_all,
+			   const struct hshim_snapshot *snapshot,
 			   struct hmem_shim_entry *entry)
 {
 	struct hshim_grant *grant = snapshot->grant;
-	struct hshim_client *exporter = grant->client;
 	u64 now = get_jiffies_64();
 	struct hshim_buffer *buffer;
-	bool visible;
 
-	buffer = hshim_grant_get_buffer(grant, NULL);
-	if (IS_ERR(buffer))
+	/* A reference to the buffer could keep it past a revoke. */
+	spin_lock(&grant->lock);
+	if (hshim_grant_is_cut(grant)) {
+		spin_unlock(&grant->lock);
 		return false;
-	if (snapshot->type == HMEM_SHIM_ENTRY_ADOPTION)
-		exporter = READ_ONCE(buffer->exporter);
-	visible = see_all || hshim_is_callers(owner) ||
-		  hshim_is_callers(exporter);
-	if (!visible)
-		goto put_buffer;
-
+	}
+	buffer = grant->buffer;
 	*entry = (struct hmem_shim_entry){
 		.buffer_id = buffer->id,
 		.buffer_size = hshim_buffer_size(buffer),
@@ -99,18 +114,18 @@ static bool hshim_describe(const struct hshim_client *owner,
 		.kind = grant->kind,
 		.rights = grant->rights,
 		.flags = grant->flags & HSHIM_PUBLIC_FLAGS,
-		.state = READ_ONCE(grant->state) & ~HSHIM_STATE_UNPUBLISHED,
+		.state = grant->state & ~HSHIM_STATE_UNPUBLISHED,
 	};
 	if (buffer->file && buffer->kind != HMEM_SHIM_KIND_SYNC_FILE)
 		entry->inode = file_inode(buffer->file)->i_ino;
 	if (snapshot->type == HMEM_SHIM_ENTRY_GRANT)
-		entry->holders = READ_ONCE(grant->holders);
+		entry->holders = grant->holders;
+	spin_unlock(&grant->lock);
+
 	hshim_describe_process(owner, &entry->owner);
-	if (exporter)
-		hshim_describe_process(exporter, &entry->exporter);
-put_buffer:
-	hshim_buffer_put(buffer);
-	return visible;
+	if (snapshot->exporter)
+		hshim_describe_process(snapshot->exporter, &entry->exporter);
+	return true;
 }
 
 /* Lists from @index on. Sets out_cursor if an entry does not fit. */
@@ -123,8 +138,9 @@ static int hshim_list_client(struct hmem_shim_list *cmd,
 	void __user *to;
 	bool visible;
 
-	for (; hshim_snapshot_next(client, &index, &snapshot); index++) {
-		visible = hshim_describe(client, &snapshot, see_all, &entry);
+	for (; hshim_snapshot_next(client, &index, see_all, &snapshot);
+	     index++) {
+		visible = hshim_describe(client, &snapshot, &entry);
 		hshim_grant_put(snapshot.grant);
 		if (fatal_signal_pending(current))
 			return -EINTR;
@@ -170,6 +186,8 @@ int hshim_list_ioctl(struct hshim_ucmd *ucmd)
 		hshim_client_put(client);
 		if (ret)
 			return ret;
+		if (fatal_signal_pending(current))
+			return -EINTR;
 	}
 	return hshim_respond(ucmd);
 }
@@ -182,7 +200,7 @@ void hshim_show_fdinfo(struct seq_file *m, struct file *file)
 	struct hshim_snapshot snapshot;
 	unsigned long index;
 
-	for (index = 0; hshim_snapshot_next(client, &index, &snapshot);
+	for (index = 0; hshim_snapshot_next(client, &index, true, &snapshot);
 	     index++) {
 		if (snapshot.type == HMEM_SHIM_ENTRY_GRANT) {
 			grants++;

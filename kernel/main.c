@@ -60,8 +60,9 @@ static const struct hshim_op hshim_ops[] = {
 	HSHIM_OP(INFO, info, 72, flags, 0),
 	HSHIM_OP(EXPORT, export, 120, uid,
 		 HMEM_SHIM_EXPORT_ENFORCED | HMEM_SHIM_EXPORT_SINGLE_USE |
-			 HMEM_SHIM_EXPORT_UID | HMEM_SHIM_EXPORT_NOTIFY),
-	HSHIM_OP(IMPORT, import, 96, rights,
+			 HMEM_SHIM_EXPORT_UID | HMEM_SHIM_EXPORT_NOTIFY |
+			 HMEM_SHIM_EXPORT_AUTO_REVOKE),
+	HSHIM_OP(IMPORT, import, 104, rights,
 		 HMEM_SHIM_IMPORT_FD | HMEM_SHIM_IMPORT_NOTIFY |
 			 HMEM_SHIM_IMPORT_PASSIVE | HMEM_SHIM_IMPORT_FD_ONLY),
 	HSHIM_OP(ADOPT, adopt, 48, reserved, 0),
@@ -83,7 +84,7 @@ static const struct hshim_op hshim_ops[] = {
 };
 
 static_assert(sizeof(struct hmem_shim_entry) == 128);
-static_assert(sizeof(struct hmem_shim_event) == 40);
+static_assert(sizeof(struct hmem_shim_event) == 48);
 static_assert(sizeof(struct hmem_shim_segment) == 24);
 
 static const struct hshim_op *hshim_find_op(unsigned int command)

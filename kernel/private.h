@@ -12,9 +12,10 @@
  *
  *   client->end_lock
  *     buffer->vmap_lock, mmap_lock
- *       grant->access
- *         grant->lock, space->lock
- *           client->lock, hshim_buffers_lock
+ *       a dma-buf's reservation lock
+ *         grant->access
+ *           grant->lock, space->lock
+ *             client->lock, hshim_buffers_lock
  *
  * Revoke takes only grant->access and the spinlocks. Nothing that an importer
  * can stall (a page fault, a fence, an allocation) happens under those.
@@ -157,8 +158,10 @@ struct hshim_buffer {
 	struct hshim_account *payer;
 	unsigned int payer_refs;
 
-	/* Guards @vmap, which is set once and lasts as long as the buffer. */
+	/* Guards the next two, which are set once and last as long as the buffer. */
 	struct mutex vmap_lock;
+	/* Keeps the exporter from moving the memory behind @vmap. */
+	struct dma_buf_attachment *attachment;
 	struct iosys_map vmap;
 };
 
@@ -348,6 +351,7 @@ struct hshim_buffer *hshim_grant_get_buffer(struct hshim_grant *grant,
 					    struct file **file);
 int hshim_grant_attach(struct hshim_grant *grant, struct hshim_handle *handle);
 void hshim_grant_detach(struct hshim_handle *handle, bool died);
+void hshim_grant_revoke(struct hshim_grant *grant);
 int hshim_revoke_ioctl(struct hshim_ucmd *ucmd);
 int hshim_grant_state_ioctl(struct hshim_ucmd *ucmd);
 
@@ -389,7 +393,8 @@ struct file *hshim_window_open(struct hshim_grant *grant);
 int hshim_copy_ioctl(struct hshim_ucmd *ucmd);
 
 /* sync.c */
-int hshim_begin_cpu_access(struct dma_buf *dmabuf, u32 access, bool nonblock);
+int hshim_begin_cpu_access(const struct hshim_grant *grant,
+			   struct dma_buf *dmabuf, u32 access, bool nonblock);
 int hshim_end_cpu_access(struct dma_buf *dmabuf, u32 access);
 int hshim_cpu_access_ioctl(struct hshim_ucmd *ucmd);
 int hshim_get_fence_ioctl(struct hshim_ucmd *ucmd);

@@ -20,7 +20,8 @@ static enum dma_resv_usage hshim_awaited_usage(u32 access)
 	return dma_resv_usage_rw(access & HMEM_SHIM_WRITE);
 }
 
-int hshim_begin_cpu_access(struct dma_buf *dmabuf, u32 access, bool nonblock)
+int hshim_begin_cpu_access(const struct hshim_grant *grant,
+			   struct dma_buf *dmabuf, u32 access, bool nonblock)
 {
 	enum dma_resv_usage usage = hshim_awaited_usage(access);
 	long ret;
@@ -37,7 +38,14 @@ int hshim_begin_cpu_access(struct dma_buf *dmabuf, u32 access, bool nonblock)
 		if (ret < 0)
 			return ret;
 	}
-	return dma_buf_begin_cpu_access(dmabuf, hshim_direction(access));
+	if (hshim_grant_is_cut(grant))
+		return -EKEYREVOKED;
+
+	ret = dma_buf_begin_cpu_access(dmabuf, hshim_direction(access));
+	if (ret || !hshim_grant_is_cut(grant))
+		return ret;
+	hshim_end_cpu_access(dmabuf, access);
+	return -EKEYREVOKED;
 }
 
 int hshim_end_cpu_access(struct dma_buf *dmabuf, u32 access)
@@ -45,21 +53,26 @@ int hshim_end_cpu_access(struct dma_buf *dmabuf, u32 access)
 	return dma_buf_end_cpu_access(dmabuf, hshim_direction(access));
 }
 
-/* Returns a reference to the dma-buf behind @id, if @id allows @access. */
-static struct dma_buf *hshim_get_dmabuf(struct hshim_client *client, u64 id,
-					u32 access)
+/* The grant is kept so that a revoke during a wait can be noticed. */
+struct hshim_sync {
+	struct hshim_grant *grant;
+	struct dma_buf *dmabuf;
+};
+
+/* Takes references to what is behind @id, if @id allows @access. */
+static int hshim_sync_get(struct hshim_sync *sync, struct hshim_client *client,
+			  u64 id, u32 access)
 {
 	struct hshim_buffer *buffer;
 	struct hshim_grant *grant;
-	struct dma_buf *dmabuf;
 
 	if (access & ~HSHIM_READ_WRITE)
-		return ERR_PTR(-EOPNOTSUPP);
+		return -EOPNOTSUPP;
 	if (!access)
-		return ERR_PTR(-EINVAL);
+		return -EINVAL;
 	grant = hshim_handle_get_grant(client, id, HSHIM_ANY_TYPE);
 	if (IS_ERR(grant))
-		return ERR_CAST(grant);
+		return PTR_ERR(grant);
 
 	if (grant->kind != HMEM_SHIM_KIND_DMABUF)
 		buffer = ERR_PTR(-EMEDIUMTYPE);
@@ -67,34 +80,43 @@ static struct dma_buf *hshim_get_dmabuf(struct hshim_client *client, u64 id,
 		buffer = ERR_PTR(-EACCES);
 	else
 		buffer = hshim_grant_get_buffer(grant, NULL);
-	hshim_grant_put(grant);
-	if (IS_ERR(buffer))
-		return ERR_CAST(buffer);
+	if (IS_ERR(buffer)) {
+		hshim_grant_put(grant);
+		return PTR_ERR(buffer);
+	}
 
-	dmabuf = buffer->dmabuf;
-	get_dma_buf(dmabuf);
+	sync->grant = grant;
+	sync->dmabuf = buffer->dmabuf;
+	get_dma_buf(sync->dmabuf);
 	hshim_buffer_put(buffer);
-	return dmabuf;
+	return 0;
+}
+
+static void hshim_sync_put(struct hshim_sync *sync)
+{
+	dma_buf_put(sync->dmabuf);
+	hshim_grant_put(sync->grant);
 }
 
 int hshim_cpu_access_ioctl(struct hshim_ucmd *ucmd)
 {
 	struct hmem_shim_cpu_access *cmd = ucmd->cmd;
 	bool nonblock = cmd->flags & HMEM_SHIM_CPU_ACCESS_NONBLOCK;
-	struct dma_buf *dmabuf;
+	struct hshim_sync sync;
 	int ret;
 
 	if (cmd->reserved)
 		return -EOPNOTSUPP;
-	dmabuf = hshim_get_dmabuf(ucmd->client, cmd->id, cmd->access);
-	if (IS_ERR(dmabuf))
-		return PTR_ERR(dmabuf);
+	ret = hshim_sync_get(&sync, ucmd->client, cmd->id, cmd->access);
+	if (ret)
+		return ret;
 
 	if (cmd->flags & HMEM_SHIM_CPU_ACCESS_END)
-		ret = hshim_end_cpu_access(dmabuf, cmd->access);
+		ret = hshim_end_cpu_access(sync.dmabuf, cmd->access);
 	else
-		ret = hshim_begin_cpu_access(dmabuf, cmd->access, nonblock);
-	dma_buf_put(dmabuf);
+		ret = hshim_begin_cpu_access(sync.grant, sync.dmabuf,
+					     cmd->access, nonblock);
+	hshim_sync_put(&sync);
 	return ret;
 }
 
@@ -103,15 +125,15 @@ int hshim_get_fence_ioctl(struct hshim_ucmd *ucmd)
 	struct hmem_shim_get_fence *cmd = ucmd->cmd;
 	struct sync_file *sync_file;
 	struct dma_fence *fence;
-	struct dma_buf *dmabuf;
+	struct hshim_sync sync;
 	int ret;
 
-	dmabuf = hshim_get_dmabuf(ucmd->client, cmd->id, cmd->access);
-	if (IS_ERR(dmabuf))
-		return PTR_ERR(dmabuf);
-	ret = dma_resv_get_singleton(dmabuf->resv,
+	ret = hshim_sync_get(&sync, ucmd->client, cmd->id, cmd->access);
+	if (ret)
+		return ret;
+	ret = dma_resv_get_singleton(sync.dmabuf->resv,
 				     hshim_awaited_usage(cmd->access), &fence);
-	dma_buf_put(dmabuf);
+	hshim_sync_put(&sync);
 	if (ret)
 		return ret;
 
@@ -124,9 +146,10 @@ int hshim_get_fence_ioctl(struct hshim_ucmd *ucmd)
 	return hshim_respond_fd(ucmd, sync_file->file, &cmd->out_fd);
 }
 
-static int hshim_add_fences(struct dma_resv *resv, struct dma_fence *fences,
+static int hshim_add_fences(struct hshim_sync *sync, struct dma_fence *fences,
 			    enum dma_resv_usage usage)
 {
+	struct dma_resv *resv = sync->dmabuf->resv;
 	struct dma_fence_unwrap cursor;
 	struct dma_fence *fence;
 	unsigned int count = 0;
@@ -142,9 +165,17 @@ static int hshim_add_fences(struct dma_resv *resv, struct dma_fence *fences,
 	if (ret)
 		return ret;
 	ret = dma_resv_reserve_fences(resv, count);
-	if (!ret)
+	if (ret)
+		goto unlock;
+
+	down_read(&sync->grant->access);
+	if (hshim_grant_is_cut(sync->grant))
+		ret = -EKEYREVOKED;
+	else
 		dma_fence_unwrap_for_each(fence, &cursor, fences)
 			dma_resv_add_fence(resv, fence, usage);
+	up_read(&sync->grant->access);
+unlock:
 	dma_resv_unlock(resv);
 	return ret;
 }
@@ -154,19 +185,20 @@ int hshim_add_fence_ioctl(struct hshim_ucmd *ucmd)
 	struct hmem_shim_add_fence *cmd = ucmd->cmd;
 	bool write = cmd->access & HMEM_SHIM_WRITE;
 	struct dma_fence *fence;
-	struct dma_buf *dmabuf;
-	int ret = -EBADFD;
+	struct hshim_sync sync;
+	int ret;
 
-	dmabuf = hshim_get_dmabuf(ucmd->client, cmd->id, cmd->access);
-	if (IS_ERR(dmabuf))
-		return PTR_ERR(dmabuf);
+	ret = hshim_sync_get(&sync, ucmd->client, cmd->id, cmd->access);
+	if (ret)
+		return ret;
+	ret = -EBADFD;
 	fence = sync_file_get_fence(cmd->fd);
 	if (fence) {
-		ret = hshim_add_fences(dmabuf->resv, fence,
+		ret = hshim_add_fences(&sync, fence,
 				       write ? DMA_RESV_USAGE_WRITE :
 					       DMA_RESV_USAGE_READ);
 		dma_fence_put(fence);
 	}
-	dma_buf_put(dmabuf);
+	hshim_sync_put(&sync);
 	return ret;
 }

@@ -5,9 +5,11 @@
  * or moved, and none of any other.
  */
 #include <linux/anon_inodes.h>
+#include <linux/cred.h>
 #include <linux/file.h>
 #include <linux/mount.h>
 #include <linux/pseudo_fs.h>
+#include <linux/seq_file.h>
 
 #include "private.h"
 
@@ -92,10 +94,30 @@ static int hshim_window_release(struct inode *inode, struct file *file)
 	return 0;
 }
 
+/* A window has no id and so is not listed, yet it keeps its pages pinned. */
+static void hshim_window_show_fdinfo(struct seq_file *m, struct file *file)
+{
+	struct hshim_grant *grant = file->private_data;
+	u64 pinned = 0;
+
+	spin_lock(&grant->lock);
+	if (grant->buffer)
+		pinned = hshim_buffer_size(grant->buffer);
+	spin_unlock(&grant->lock);
+
+	seq_printf(m, "hmem-shim-buffer:\t%llu\n", grant->buffer_id);
+	seq_printf(m, "hmem-shim-window-bytes:\t%llu\n", grant->length);
+	seq_printf(m, "hmem-shim-pinned-bytes:\t%llu\n", pinned);
+	seq_printf(m, "hmem-shim-exporter-uid:\t%u\n",
+		   from_kuid_munged(seq_user_ns(m),
+				    grant->client->account->uid));
+}
+
 static const struct file_operations hshim_window_fops = {
 	.owner = THIS_MODULE,
 	.mmap = hshim_window_mmap,
 	.release = hshim_window_release,
+	.show_fdinfo = hshim_window_show_fdinfo,
 };
 
 static struct inode *hshim_window_inode(struct hshim_grant *grant)

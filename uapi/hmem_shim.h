@@ -21,7 +21,8 @@
  * address space goes away (exit or exec), when its file is last closed, or at
  * HMEM_SHIM_SHUTDOWN, whichever is first. A forked child can neither use the
  * inherited fd nor keep the client alive. When a client ends, its tokens go
- * stale and its imports are dropped; imports that others hold stay valid.
+ * stale and its imports are dropped; imports that others hold stay valid,
+ * unless HMEM_SHIM_EXPORT_AUTO_REVOKE says otherwise.
  */
 
 /**
@@ -70,7 +71,7 @@
 #define HMEM_SHIM_MAX_BATCH 1024
 #define HMEM_SHIM_MAX_SEGMENTS 1024
 
-#define HMEM_SHIM_TYPE 0xBA
+#define HMEM_SHIM_TYPE 0xD7
 
 enum {
 	HMEM_SHIM_CMD_INFO = 0x40,
@@ -172,16 +173,20 @@ enum hmem_shim_source {
  * enum hmem_shim_export_flags - properties of a grant
  * @HMEM_SHIM_EXPORT_ENFORCED: importers never get the buffer's own file, and
  *	HMEM_SHIM_REVOKE ends all their access. EMEDIUMTYPE for a sync_file, a
- *	hugetlb memfd, or a dma-buf that the kernel cannot map.
+ *	hugetlb memfd, or a dma-buf that the kernel cannot pin and map.
  * @HMEM_SHIM_EXPORT_SINGLE_USE: the first successful import uses up the token
  * @HMEM_SHIM_EXPORT_UID: only a caller whose effective uid is @uid may import
  * @HMEM_SHIM_EXPORT_NOTIFY: report HMEM_SHIM_EVENT_IDLE
+ * @HMEM_SHIM_EXPORT_AUTO_REVOKE: revoke the grant if its client ends without
+ *	having released it. With ENFORCED, no importer can then keep a dead
+ *	exporter's pages pinned.
  */
 enum hmem_shim_export_flags {
 	HMEM_SHIM_EXPORT_ENFORCED = 1 << 0,
 	HMEM_SHIM_EXPORT_SINGLE_USE = 1 << 1,
 	HMEM_SHIM_EXPORT_UID = 1 << 2,
 	HMEM_SHIM_EXPORT_NOTIFY = 1 << 3,
+	HMEM_SHIM_EXPORT_AUTO_REVOKE = 1 << 4,
 };
 
 /**
@@ -225,7 +230,8 @@ enum hmem_shim_export_flags {
  *
  * A cooperative read-only grant is refused with EMEDIUMTYPE if its file would
  * let the importer write: a dma-buf must have been created O_RDONLY, and a
- * memfd needs F_SEAL_SHRINK and one of F_SEAL_WRITE and F_SEAL_FUTURE_WRITE.
+ * memfd needs F_SEAL_SHRINK, F_SEAL_GROW, and one of F_SEAL_WRITE and
+ * F_SEAL_FUTURE_WRITE.
  * A dma-buf's mode binds only mappings of its fd, not drivers that it is given
  * to; against those, use an enforced grant or a read-only HMEM_SHIM_PIN_DMABUF.
  * A writable grant of a read-only or write-sealed file is EACCES.
@@ -313,10 +319,10 @@ struct hmem_shim_import {
 	__aligned_u64 out_length;
 	__s32 out_fd;
 	__u32 out_metadata_size;
-	__u16 out_kind;
-	__u16 out_rights;
-	__u16 out_flags;
-	__u16 out_reserved;
+	__u32 out_kind;
+	__u32 out_rights;
+	__u32 out_flags;
+	__u32 out_reserved;
 };
 
 #define HMEM_SHIM_IMPORT _IO(HMEM_SHIM_TYPE, HMEM_SHIM_CMD_IMPORT)
@@ -546,7 +552,8 @@ enum hmem_shim_copy_flags {
  * Checks the rights and all the segments, waits for a dma-buf's fences, and
  * copies within begin and end of CPU access. EFAULT, EKEYREVOKED, ENOMEM, a
  * fatal signal, or a memfd that shrank (ERANGE) or was sealed (EACCES) can stop
- * it midway.
+ * it midway. Under an enforced grant, CPU access ends and begins again around a
+ * fault in the caller's memory, so a new fence can too (EAGAIN, EINTR).
  * EMEDIUMTYPE for a buffer that could not be exported as enforced.
  */
 struct hmem_shim_copy {
@@ -783,11 +790,12 @@ enum hmem_shim_event_type {
  * @cookie: its cookie
  * @done: for IDLE, as in struct hmem_shim_grant_state; else 0
  * @died: likewise
+ * @reserved: set to 0; a later event type may use it
  *
  * read() returns as many whole events as are queued and fit, oldest first;
  * EINVAL if not even one fits. It blocks unless O_NONBLOCK is set. poll() gives
  * POLLIN while one is queued, POLLHUP once the client has ended, and POLLERR
- * in a forked child.
+ * in a forked child. Pollers are woken only when the queue stops being empty.
  *
  * Each object's slot is set aside when it is made, so no event is ever lost.
  * IDLE events of one grant merge while unread, and the counts are those at
@@ -800,6 +808,7 @@ struct hmem_shim_event {
 	__aligned_u64 cookie;
 	__aligned_u64 done;
 	__aligned_u64 died;
+	__aligned_u64 reserved;
 };
 
 #endif /* _UAPI_HMEM_SHIM_H */

@@ -61,6 +61,19 @@ static bool may_seal(struct shim_export *exp, bool own)
 	       exp->description.wire.kind == SHIM_MEM_HOST;
 }
 
+/* Importers get the memfd itself, and a write seal lets them enlarge it. */
+static int seal_growth(int fd)
+{
+	int seals = fcntl(fd, F_GET_SEALS);
+
+	if (seals < 0 || (seals & F_SEAL_GROW) ||
+	    !fcntl(fd, F_ADD_SEALS, F_SEAL_GROW))
+		return 0;
+	return fail(
+		EPERM,
+		"importers of this read-only export could enlarge the memfd; give it F_SEAL_GROW, or ask for SHIM_EXPORT_ENFORCED");
+}
+
 static int plan_access(struct shim_export *exp, const struct source *source,
 		       const struct shim_export_opts *opts)
 {
@@ -90,14 +103,16 @@ static int plan_access(struct shim_export *exp, const struct source *source,
 			      "the file is read-only");
 	}
 
-	if (protected || exp->description.form == FORM_COPY)
+	if (exp->description.form == FORM_COPY)
 		return 0;
+	if (protected)
+		return seal_growth(backing->fd);
 	if (opts->flags & SHIM_EXPORT_WIDEN_ACCESS) {
 		exp->exposed_access = ALL_ACCESS;
 		return 0;
 	}
 	if (may_seal(exp, own) &&
-	    !fcntl(backing->fd, F_ADD_SEALS, F_SEAL_FUTURE_WRITE))
+	    !fcntl(backing->fd, F_ADD_SEALS, F_SEAL_FUTURE_WRITE | F_SEAL_GROW))
 		return 0;
 	return fail(
 		EPERM,

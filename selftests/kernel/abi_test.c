@@ -93,7 +93,7 @@ DEFECT(with_a_dirty_tail, -E2BIG)
 
 static int with_an_unknown_flag(struct sample *s)
 {
-	s->request.flags |= 1 << 4;
+	s->request.flags |= 1 << 5;
 	return sample_call(s);
 }
 DEFECT(with_an_unknown_flag, -EOPNOTSUPP)

@@ -293,4 +293,38 @@ TEST_F(copy, a_fence_travels_by_token_and_is_added_without_an_fd)
 	EXPECT_TRUE(is_readable(fd, 5000));
 }
 
+static bool module_is_attached(void)
+{
+	static char text[1 << 16];
+
+	MUST(!read_text("/sys/kernel/debug/dma_buf/bufinfo", text,
+			sizeof(text)));
+	return strstr(text, "Attached Devices:\n\thmem_shim\n");
+}
+
+TEST_F(copy, a_dmabuf_is_attached_for_as_long_as_it_is_mapped)
+{
+	int dev = self->exporter;
+	__u64 id = export_fd(dev, make_dmabuf(PAGE), 0, RW).out_id;
+	char byte;
+
+	EXPECT_FALSE(module_is_attached());
+	EXPECT_EQ(0, copy_range(dev, id, 0, 0, &byte, 1));
+	EXPECT_TRUE(module_is_attached());
+	EXPECT_EQ(0, TRY(dev, release, .id = id));
+	EXPECT_FALSE(module_is_attached());
+}
+
+TEST_F(copy, an_enforced_copy_goes_on_after_each_fault)
+{
+	const size_t size = 5 << 20;
+	int fd = make_dmabuf(size);
+	__u64 id = export_fd(self->exporter, fd, ENFORCED, RW).out_id;
+	char *untouched = map_fd(make_memfd(size), size, PROT_RW);
+
+	memset(map_fd(fd, size, PROT_RW), 'f', size);
+	EXPECT_EQ(0, copy_range(self->exporter, id, 0, 0, untouched, size));
+	EXPECT_TRUE(all_bytes(untouched, size, 'f'));
+}
+
 TEST_HARNESS_MAIN

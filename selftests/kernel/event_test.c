@@ -2,6 +2,7 @@
 /* Events, holder counts, and how clients end. */
 #include <poll.h>
 #include <pthread.h>
+#include <sys/epoll.h>
 
 #include "fixture.h"
 
@@ -263,6 +264,24 @@ TEST_F(event, an_inherited_fd_hides_neither_death_nor_exec)
 			  test_dmabuf_await_count(self->before.dmabufs));
 		peer_kill(&peer);
 	}
+}
+
+TEST_F(event, only_the_first_in_the_queue_wakes_pollers)
+{
+	struct epoll_event ready = { .events = EPOLLIN | EPOLLET };
+	int epoll = epoll_create1(EPOLL_CLOEXEC), fd = make_memfd(PAGE);
+
+	ASSERT_EQ(0, epoll_ctl(epoll, EPOLL_CTL_ADD, self->importer, &ready));
+	for (int queued = 0; queued < 2; queued++) {
+		struct hmem_shim_export grant = export_fd(self->exporter, fd, 0,
+							  RW);
+
+		watch(self->importer, &grant, 0, COOKIE);
+		EXPECT_EQ(0, TRY(self->exporter, revoke, .id = grant.out_id));
+		EXPECT_EQ(!queued, epoll_wait(epoll, &ready, 1, 0));
+	}
+	EXPECT_EQ(0, next_event(self->importer).reserved);
+	EXPECT_EQ(COOKIE, next_event(self->importer).cookie);
 }
 
 TEST_HARNESS_MAIN

@@ -17,7 +17,7 @@
 
 FROZEN(info, 72, out_abi_version, 8);
 FROZEN(export, 120, out_token, 64);
-FROZEN(import, 96, out_id, 48);
+FROZEN(import, 104, out_id, 48);
 FROZEN(adopt, 48, out_id, 16);
 FROZEN(release, 16, id, 8);
 FROZEN(batch, 32, out_done, 28);
@@ -36,9 +36,9 @@ FROZEN(process, 24, comm, 8);
 FROZEN(entry, 128, owner, 80);
 FROZEN(list, 48, out_cursor, 32);
 FROZEN(shutdown, 8, flags, 4);
-FROZEN(event, 40, cookie, 16);
+FROZEN(event, 48, cookie, 16);
 
-_Static_assert(HMEM_SHIM_INFO == 0xba40 && HMEM_SHIM_SHUTDOWN == 0xba50,
+_Static_assert(HMEM_SHIM_INFO == 0xd740 && HMEM_SHIM_SHUTDOWN == 0xd750,
 	       "ioctls have moved");
 
 #endif

@@ -3,6 +3,7 @@
 #include <linux/dma-buf.h>
 #include <sys/ioctl.h>
 #include <sys/resource.h>
+#include <sys/time.h>
 #include <sys/uio.h>
 
 #include "fixture.h"
@@ -256,6 +257,92 @@ TEST_F(memory, fork_and_mprotect_break_nothing)
 	EXPECT_EQ(0, TRY(self->exporter, revalidate, .id = grant.out_id));
 	EXPECT_TRUE(all_bytes(theirs, PAGE, 'b'));
 	peer_kill(&peer);
+}
+
+TEST_F(memory, a_private_view_of_the_same_file_is_stale)
+{
+	int fd = make_memfd(PAGE), dev = self->exporter;
+	char *mine = map_fd(fd, PAGE, PROT_RW);
+	__u64 id = export_memory(dev, mine, PAGE, 0, RW).out_id;
+
+	ASSERT_EQ(mine,
+		  mmap(mine, PAGE, PROT_RW, MAP_PRIVATE | MAP_FIXED, fd, 0));
+	EXPECT_EQ(-ESTALE, TRY(dev, revalidate, .id = id));
+}
+
+/* Stops the timer in the end, so that a slow machine gets its turn. */
+static void count_alarm(int number)
+{
+	static int alarms;
+
+	if (++alarms == 200)
+		signal(number, SIG_IGN);
+}
+
+TEST_F(memory, a_first_pin_is_restarted_after_a_signal)
+{
+	const struct sigaction action = { .sa_handler = count_alarm,
+					  .sa_flags = SA_RESTART };
+	const struct itimerval often = { { 0, 500 }, { 0, 500 } };
+	char *mine = make_memory(PAGE, 0);
+	int fd = make_memfd(PAGE);
+
+	/* The first pin locks every mapping, and looks for signals between. */
+	for (int i = 0; i < 4000; i++)
+		map_fd(fd, PAGE, PROT_READ);
+	ASSERT_EQ(0, sigaction(SIGALRM, &action, NULL));
+	ASSERT_EQ(0, setitimer(ITIMER_REAL, &often, NULL));
+	EXPECT_EQ(0, try_pin(self->exporter, mine, PAGE, RW));
+	signal(SIGALRM, SIG_IGN);
+}
+
+TEST_F(memory, a_window_tells_whose_pages_it_holds)
+{
+	struct hmem_shim_export grant = export_memory(self->exporter,
+						      make_memory(PAGE, 0),
+						      PAGE, ENFORCED, RW);
+	int fd = import_grant(self->importer, &grant, HMEM_SHIM_IMPORT_FD_ONLY)
+			 .out_fd;
+	char path[40], text[512], expected[160];
+
+	snprintf(path, sizeof(path), "/proc/self/fdinfo/%d", fd);
+	snprintf(expected, sizeof(expected),
+		 "hmem-shim-buffer:\t%llu\nhmem-shim-window-bytes:\t%zu\n"
+		 "hmem-shim-pinned-bytes:\t%zu\nhmem-shim-exporter-uid:\t0\n",
+		 grant.out_buffer_id, PAGE, PAGE);
+	ASSERT_EQ(0, read_text(path, text, sizeof(text)));
+	EXPECT_NE(NULL, strstr(text, expected));
+
+	EXPECT_EQ(0, TRY(self->exporter, revoke, .id = grant.out_id));
+	ASSERT_EQ(0, read_text(path, text, sizeof(text)));
+	EXPECT_NE(NULL, strstr(text, "hmem-shim-pinned-bytes:\t0\n"));
+}
+
+TEST_F_TIMEOUT(memory, a_strangers_listing_does_not_delay_unpinning,
+	       LONG_TIMEOUT)
+{
+	char *mine = make_memory(PAGE, 0);
+	int dev = self->exporter, late = 0;
+	__u64 locked = info_of(dev).out_locked_bytes;
+	struct peer peer;
+
+	if (peer_fork(&peer)) {
+		become(BOB);
+		dev = open_device();
+		peer_post(&peer);
+		while (!is_readable(peer.channel, 0))
+			MUST(!list_buffer(dev, 0, NULL, 0));
+		_exit(0);
+	}
+	peer_wait(&peer);
+	for (int i = 0; i < 1000; i++) {
+		MUST(!TRY(dev, release,
+			  .id = export_memory(dev, mine, PAGE, 0, RW).out_id));
+		late += info_of(dev).out_locked_bytes != locked;
+	}
+	EXPECT_EQ(0, late);
+	peer_post(&peer);
+	EXPECT_EQ(0, peer_join(&peer));
 }
 
 TEST_F(memory, the_status_page_is_read_only)

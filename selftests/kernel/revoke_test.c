@@ -163,6 +163,7 @@ TEST_F(revoke, does_not_wait_for_an_importer_stalled_in_a_fault)
 		ASSERT_TRUE(is_readable(uffd, 20000));
 
 		EXPECT_EQ(0, TRY(self->exporter, revoke, .id = grant.out_id));
+		EXPECT_EQ(self->before.locked_pages, usage_now().locked_pages);
 		memset(mine, 'S', SIZE);
 		close(uffd);
 		pthread_join(copier.thread, NULL);
@@ -194,6 +195,111 @@ TEST_F(revoke, does_not_wait_for_an_importer_behind_a_fence)
 	pthread_join(copier.thread, NULL);
 	EXPECT_EQ(-EKEYREVOKED, copier.result);
 	EXPECT_TRUE(all_bytes(copier.memory, SIZE, 0));
+}
+
+TEST_F(revoke, frees_a_dmabuf_under_a_stalled_copy)
+{
+	int fd = make_dmabuf(SIZE), uffd;
+	struct hmem_shim_export grant = export_fd(self->exporter, fd, ENFORCED,
+						  RW);
+	struct copier copier = {
+		.dev = self->importer,
+		.id = import_grant(self->importer, &grant, 0).out_id,
+		.memory = make_stalling_memory(SIZE, &uffd),
+	};
+
+	close(fd);
+	ASSERT_EQ(0, pthread_create(&copier.thread, NULL, run_copier, &copier));
+	ASSERT_TRUE(is_readable(uffd, 20000));
+	EXPECT_EQ(0, TRY(self->exporter, revoke, .id = grant.out_id));
+	EXPECT_EQ(self->before.dmabufs,
+		  test_dmabuf_await_count(self->before.dmabufs));
+	close(uffd);
+	pthread_join(copier.thread, NULL);
+	EXPECT_EQ(-EKEYREVOKED, copier.result);
+}
+
+static void *run_cpu_access(void *argument)
+{
+	struct copier *c = argument;
+
+	c->result = TRY(c->dev, cpu_access, .id = c->id, .access = RO);
+	return NULL;
+}
+
+TEST_F(revoke, fails_a_cpu_access_that_was_behind_a_fence)
+{
+	int fd = make_dmabuf(SIZE);
+	struct hmem_shim_export grant = export_fd(self->exporter, fd, ENFORCED,
+						  RW);
+	struct copier waiter = {
+		.dev = self->importer,
+		.id = import_grant(self->importer, &grant, 0).out_id,
+	};
+	struct test_fence fence;
+
+	ASSERT_EQ(0, test_fence_attach(&fence, fd, true));
+	ASSERT_EQ(0, pthread_create(&waiter.thread, NULL, run_cpu_access,
+				    &waiter));
+	usleep(100000);
+	EXPECT_EQ(0, TRY(self->exporter, revoke, .id = grant.out_id));
+	ASSERT_EQ(0, test_fence_signal(&fence));
+	pthread_join(waiter.thread, NULL);
+	EXPECT_EQ(-EKEYREVOKED, waiter.result);
+}
+
+static void *run_revoke(void *argument)
+{
+	struct copier *c = argument;
+
+	c->result = TRY(c->dev, revoke, .id = c->id);
+	return NULL;
+}
+
+TEST_F_TIMEOUT(revoke, access_is_gone_before_the_first_event, LONG_TIMEOUT)
+{
+	struct hmem_shim_export grant = export_memory(self->exporter,
+						      make_memory(PAGE, 1),
+						      PAGE, ENFORCED, RW);
+	struct copier revoker = { .dev = self->exporter, .id = grant.out_id };
+	char *window = map_grant(self->importer, &grant, PROT_RW), byte;
+
+	for (int i = 0; i < 5000; i++)
+		import_grant(self->importer, &grant, HMEM_SHIM_IMPORT_NOTIFY);
+	ASSERT_TRUE(try_load(window, &byte));
+	ASSERT_EQ(0,
+		  pthread_create(&revoker.thread, NULL, run_revoke, &revoker));
+	EXPECT_EQ(HMEM_SHIM_EVENT_REVOKED, next_event(self->importer).type);
+	EXPECT_FALSE(try_load(window, &byte));
+	pthread_join(revoker.thread, NULL);
+	EXPECT_EQ(0, revoker.result);
+}
+
+TEST_F(revoke, can_be_left_to_the_exporters_death)
+{
+	struct hmem_shim_export grant;
+	struct peer peer;
+	char *window, byte;
+
+	if (peer_fork(&peer)) {
+		grant = export_memory(open_device(), make_memory(PAGE, 1), PAGE,
+				      ENFORCED | HMEM_SHIM_EXPORT_AUTO_REVOKE,
+				      RW);
+		peer_send(&peer, &grant, sizeof(grant));
+		peer_linger(&peer);
+	}
+	peer_receive(&peer, &grant, sizeof(grant));
+	window = map_grant(self->importer, &grant, PROT_RW);
+	import_grant(self->importer, &grant, HMEM_SHIM_IMPORT_NOTIFY);
+	/* An importer's end revokes nothing. */
+	import_grant(self->exporter, &grant, 0);
+	EXPECT_EQ(0, TRY(self->exporter, shutdown));
+	EXPECT_TRUE(try_load(window, &byte));
+
+	peer_kill(&peer);
+	EXPECT_EQ(HMEM_SHIM_EVENT_REVOKED, next_event(self->importer).type);
+	EXPECT_FALSE(try_load(window, &byte));
+	EXPECT_EQ(self->before.locked_pages, usage_now().locked_pages);
 }
 
 TEST_F(revoke, an_enforced_grant_lets_go_of_its_dmabuf)

@@ -281,6 +281,8 @@ TEST_F(share, a_read_only_memfd_grant_needs_seals)
 	ASSERT_EQ(0, fcntl(fd, F_ADD_SEALS, F_SEAL_FUTURE_WRITE));
 	EXPECT_EQ(-EMEDIUMTYPE, TRY(dev, export, .rights = RO, .source = fd));
 	ASSERT_EQ(0, fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK));
+	EXPECT_EQ(-EMEDIUMTYPE, TRY(dev, export, .rights = RO, .source = fd));
+	ASSERT_EQ(0, fcntl(fd, F_ADD_SEALS, F_SEAL_GROW));
 	EXPECT_EQ(-EACCES, TRY(dev, export, .rights = RW, .source = fd));
 
 	grant = export_fd(dev, fd, 0, RO);
@@ -295,6 +297,7 @@ TEST_F(share, a_read_only_memfd_grant_needs_seals)
 	EXPECT_EQ(-1, mprotect(map_fd(got, PAGE, PROT_READ), PAGE, PROT_RW));
 	EXPECT_EQ(-1, write(got, "x", 1));
 	EXPECT_EQ(-1, ftruncate(got, 0));
+	EXPECT_EQ(-1, ftruncate(got, 2 * PAGE));
 }
 
 TEST_F(share, a_read_only_dmabuf_grant_needs_a_read_only_file)
@@ -324,7 +327,8 @@ TEST_F(share, a_hugetlb_memfd_is_shared_only_as_a_file)
 	EXPECT_EQ(-EMEDIUMTYPE, TRY(dev, export, .source = fd, .rights = RW,
 				    .flags = ENFORCED));
 	EXPECT_EQ(-EMEDIUMTYPE, TRY(dev, export, .source = fd, .rights = RO));
-	ASSERT_EQ(0, fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_WRITE));
+	ASSERT_EQ(0, fcntl(fd, F_ADD_SEALS,
+			   F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_WRITE));
 	EXPECT_EQ(0, TRY(dev, export, .source = fd, .rights = RO));
 }
 

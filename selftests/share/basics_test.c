@@ -254,6 +254,27 @@ TEST_F(route, access_is_widened_only_by_agreement)
 	shim_mem_free(self->ctx, ptr);
 }
 
+TEST_F(route, a_read_only_memfd_cannot_be_enlarged)
+{
+	const int seals = F_SEAL_SHRINK | F_SEAL_WRITE;
+	int final = memfd_create("final", MFD_ALLOW_SEALING);
+	int fd = memfd_create("sealable", MFD_ALLOW_SEALING);
+	struct shim_export *exp;
+
+	ASSERT_EQ(0, ftruncate(final, PAGE));
+	ASSERT_EQ(0, fcntl(final, F_ADD_SEALS, seals | F_SEAL_SEAL));
+	EXPECT_EQ(-EPERM, shim_export_fd(self->ctx, final, 0, 0, NULL, &exp));
+	EXPECT_TRUE(error_says("F_SEAL_GROW"));
+	close(final);
+
+	ASSERT_EQ(0, ftruncate(fd, PAGE));
+	ASSERT_EQ(0, fcntl(fd, F_ADD_SEALS, seals));
+	ASSERT_EQ(0, shim_export_fd(self->ctx, fd, 0, 0, NULL, &exp));
+	EXPECT_EQ(-1, ftruncate(fd, 2 * PAGE));
+	close(fd);
+	shim_export_release(exp);
+}
+
 TEST_F(route, an_exported_memfd_cannot_be_truncated)
 {
 	int loose = memfd_create("loose", 0);
