@@ -58,6 +58,16 @@ static inline bool range_fits(uint64_t offset, uint64_t len, uint64_t size)
 	return offset <= size && len <= size - offset;
 }
 
+static inline void prefetch_for_write(const void *addr)
+{
+#ifdef __x86_64__
+	/* Unless told the CPU model, the compiler would fetch it for reading. */
+	__asm__ volatile("prefetchw %0" : : "m"(*(const char *)addr));
+#else
+	__builtin_prefetch(addr, 1);
+#endif
+}
+
 static inline bool all_zero(const void *bytes, size_t len)
 {
 	const uint8_t *byte = bytes;

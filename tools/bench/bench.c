@@ -127,9 +127,14 @@ static void calibrate(struct pair *pair, struct figure *figure)
 	/* The first turn connects and faults pages in. */
 	time_turns(pair, figure, 1);
 	figure->turns = 1;
-	while (!*figure->failure &&
-	       time_turns(pair, figure, figure->turns) < SAMPLE_SECONDS)
-		figure->turns *= 2;
+	/* One slow try may be the machine's doing, so it takes two in a row. */
+	for (int slow = 0; slow < 2 && !*figure->failure;) {
+		slow++;
+		if (time_turns(pair, figure, figure->turns) < SAMPLE_SECONDS) {
+			figure->turns *= 2;
+			slow = 0;
+		}
+	}
 }
 
 static double sample(struct pair *pair, struct figure *figure)

@@ -129,6 +129,18 @@ void shm_ring_report(struct shm_link *link)
 	shm_notify(link, SHM_BELL_ARMED_FOR_ROOM);
 }
 
+/*
+ * A frame that follows one of ours is likely to be answered. Taking the next
+ * slot's line from the peer now overlaps that with handling the frame.
+ */
+static inline void prepare_reply(struct shm_link *link)
+{
+	if (link->rx.sent_before == link->tx.sent)
+		return;
+	link->rx.sent_before = link->tx.sent;
+	prefetch_for_write(&link->tx.slots[link->tx.sent % SHM_SLOTS]);
+}
+
 static __always_inline int consume(struct shm_link *link)
 {
 	struct shm_consumer *rx = &link->rx;
@@ -154,6 +166,7 @@ static __always_inline int consume(struct shm_link *link)
 				"the peer sent a frame that lies outside its ring");
 		payload = rx->heap + offset;
 	}
+	prepare_reply(link);
 	err = link->link.host->up->deliver(&link->link, &frame, payload);
 
 	rx->received++;

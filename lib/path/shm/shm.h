@@ -29,6 +29,8 @@ struct shm_consumer {
 	uint32_t received;
 	/* What was consumed but not yet reported, weighed in bytes. */
 	uint32_t unreported;
+	/* Frames that we had sent when the last one came. */
+	uint32_t sent_before;
 };
 
 struct shm_link {
