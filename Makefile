@@ -54,6 +54,7 @@ help:
 	@echo 'make test-debug      module tests under KASAN, lockdep and kmemleak'
 	@echo 'make test-interop    Open MPI 5 and MPICH from conda-forge, over the provider'
 	@echo 'make test-gpu        tests that need a GPU'
+	@echo 'make bench-module    also bench-share and bench-pipeline; see docs/speed.md'
 	@echo 'make format          reformat the sources (FILES=... for some files)'
 	@echo 'make clean           remove $(O)/'
 	@echo
