@@ -69,8 +69,9 @@ list-%:
 RUN_TESTS = O='$(O)' MAKE='$(MAKE)' selftests/run
 
 .PHONY: test test-native test-sanitize test-guest test-debug test-gpu
+# An emulated guest seldom keeps more than one core busy.
 test:
-	+@$(RUN_TESTS) deps native sanitize $(KERNELS) vm lint
+	+@$(RUN_TESTS) deps native +sanitize +lint $(KERNELS) vm
 test-guest:
 	+@$(RUN_TESTS) $(KERNELS) vm
 test-debug:
