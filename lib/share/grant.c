@@ -138,7 +138,9 @@ static uint32_t grant_flags(uint32_t flags)
 	       (flags & SHIM_EXPORT_SINGLE_USE ? HMEM_SHIM_EXPORT_SINGLE_USE :
 						 0) |
 	       (flags & SHIM_EXPORT_ONE_UID ? HMEM_SHIM_EXPORT_UID : 0) |
-	       (flags & SHIM_EXPORT_NOTIFY_IDLE ? HMEM_SHIM_EXPORT_NOTIFY : 0);
+	       (flags & SHIM_EXPORT_NOTIFY_IDLE ? HMEM_SHIM_EXPORT_NOTIFY : 0) |
+	       (flags & SHIM_EXPORT_AUTO_REVOKE ? HMEM_SHIM_EXPORT_AUTO_REVOKE :
+						  0);
 }
 
 int grant_create(struct shim_export *exp, const struct shim_export_opts *opts,

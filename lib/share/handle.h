@@ -13,7 +13,7 @@
 #define ALL_ACCESS (SHIM_ACCESS_READ | SHIM_ACCESS_WRITE)
 #define GUARANTEES                                                             \
 	(SHIM_EXPORT_ENFORCED | SHIM_EXPORT_SINGLE_USE | SHIM_EXPORT_ONE_UID | \
-	 SHIM_EXPORT_NOTIFY_IDLE)
+	 SHIM_EXPORT_NOTIFY_IDLE | SHIM_EXPORT_AUTO_REVOKE)
 
 /* What an importer is given. */
 enum form {

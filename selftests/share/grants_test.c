@@ -108,6 +108,36 @@ TEST_F(module, an_enforced_dmabuf_is_only_copied_and_only_in_range)
 	shim_export_release(exp);
 }
 
+static void export_until_killed(int sock, void *ptr)
+{
+	struct shim_export *exp =
+		must_export(open_context(0), ptr, PAGE,
+			    EXPORT_OPTS(.flags = SHIM_EXPORT_ENFORCED |
+						 SHIM_EXPORT_AUTO_REVOKE));
+
+	test_send(sock, shim_export_handle(exp), SHIM_HANDLE_SIZE);
+	test_await(sock);
+}
+
+TEST_F(module, an_export_can_be_revoked_by_its_own_death)
+{
+	char *ptr = memset(aligned_alloc(PAGE, PAGE), 1, PAGE), byte;
+	struct test_child exporter = test_child_start(export_until_killed, ptr);
+	struct shim_handle handle;
+	struct shim_import *imp;
+
+	ASSERT_TRUE(test_recv(exporter.sock, &handle, sizeof(handle)));
+	imp = must_import(self->theirs, &handle);
+	EXPECT_FALSE(faults(shim_import_ptr(imp), false));
+	test_child_kill(&exporter);
+
+	next_event(self->theirs, PATIENCE_MS);
+	EXPECT_TRUE(faults(shim_import_ptr(imp), false));
+	EXPECT_EQ(-EKEYREVOKED, shim_import_read(imp, 0, &byte, 1));
+	shim_import_release(imp);
+	free(ptr);
+}
+
 TEST_F(module, a_single_use_handle_works_once)
 {
 	void *ptr = alloc_filled(self->ours, SHIM_MEM_HOST, PAGE, 1);

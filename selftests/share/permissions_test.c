@@ -10,6 +10,8 @@
 #include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+
+#include "base/clock.h"
 #include <sys/sysmacros.h>
 
 #include "common/dmabuf.h"
@@ -107,7 +109,10 @@ static void expect_failure(struct shim_context *ctx, const struct trial *trial)
 {
 	/* The second time, the outcome may be a remembered one. */
 	for (int i = 0; i < 2; i++) {
+		const uint64_t deadline = deadline_in(1000);
+
 		MUST(try_import(ctx, &trial->handle) == -trial->error);
+		MUST(clock_ns() < deadline);
 		for (size_t j = 0; j < ARRAY_SIZE(trial->says); j++)
 			MUST(!trial->says[j] || error_says(trial->says[j]));
 	}

@@ -106,7 +106,7 @@ static int export_buffer(const struct buffer *buffer, size_t len,
 	int ret;
 
 	if (args->given & OPTION_ENFORCE)
-		opts.flags |= SHIM_EXPORT_ENFORCED;
+		opts.flags |= SHIM_EXPORT_ENFORCED | SHIM_EXPORT_AUTO_REVOKE;
 	if (args->given & OPTION_ONCE)
 		opts.flags |= SHIM_EXPORT_SINGLE_USE | SHIM_EXPORT_NOTIFY_IDLE;
 

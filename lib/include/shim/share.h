@@ -50,6 +50,8 @@ int shim_route_support(struct shim_context *ctx, enum shim_route route,
 #define SHIM_EXPORT_ONE_UID (1u << 4)
 /* Count each import until its release, and report SHIM_EVENT_IDLE. */
 #define SHIM_EXPORT_NOTIFY_IDLE (1u << 5)
+/* Revoke the export if this process ends without having released it. */
+#define SHIM_EXPORT_AUTO_REVOKE (1u << 6)
 
 /**
  * struct shim_export_opts - options of shim_export() and shim_export_fd()
