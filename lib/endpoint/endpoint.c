@@ -47,9 +47,7 @@ int msg_read_slow(const struct shim_msg **msg, struct shim_msg *copy,
 			 fail(EINVAL, "the operation is NULL");
 
 	*msg = copy;
-	return err   ?:
-		       flags_check(copy->flags, known_flags,
-				   "the flags of this operation");
+	return err ?: flags_check(copy->flags, known_flags, "the flags");
 }
 
 static int read_opts(struct shim_endpoint_opts *opts,

@@ -128,8 +128,8 @@ static int ze_start(struct hmem_backend *backend)
 
 		if (!err && !backend->device_count)
 			continue;
-		err = err   ?:
-			      ze_call(ze, zeContextCreate, drivers[i], &desc,
+		if (!err)
+			err = ze_call(ze, zeContextCreate, drivers[i], &desc,
 				      &ze->context);
 		for (uint32_t at = 0; !err && at < backend->device_count; at++)
 			pthread_mutex_init(&ze->devices[at].lock, NULL);

@@ -45,9 +45,9 @@ int entry_open_file(struct entry *entry)
 	event_progress(entry->share);
 	err = peer_check(entry->peer, entry->handle.key.generation);
 	share_unlock(entry->share);
-	return err							  ?:
-		       route_fetch(entry, entry->route, &fetched, &route) ?:
-		       fetched.fd;
+	if (err)
+		return err;
+	return route_fetch(entry, entry->route, &fetched, &route) ?: fetched.fd;
 }
 
 static int get_fd_for_hmem(struct hmem_fd_source *source)

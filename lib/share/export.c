@@ -24,8 +24,8 @@ static int read_opts(struct shim_export_opts *opts,
 {
 	int err = sized_read(opts, sizeof(*opts), user_opts);
 
-	err = err   ?:
-		      flags_check(opts->flags, EXPORT_FLAGS,
+	if (!err)
+		err = flags_check(opts->flags, EXPORT_FLAGS,
 				  "the export's flags");
 	err = err ?: flags_check(opts->access, ALL_ACCESS, "the access");
 	err = err ?: flags_check(opts->routes, ALL_ROUTES, "the routes");

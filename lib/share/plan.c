@@ -90,9 +90,10 @@ static int plan_access(struct shim_export *exp, const struct source *source,
 		writable &= !protected;
 	}
 
-	exp->description.access = opts->access		  ?:
-					  writable || own ? ALL_ACCESS :
-							    SHIM_ACCESS_READ;
+	exp->description.access = writable || own ? ALL_ACCESS :
+						    SHIM_ACCESS_READ;
+	if (opts->access)
+		exp->description.access = opts->access;
 	exp->exposed_access = exp->description.access;
 	if (exp->description.access & SHIM_ACCESS_WRITE) {
 		if (writable)

@@ -249,8 +249,8 @@ static int share_once(uint32_t route, void *metadata)
 					     .routes = route },
 		&ctx);
 	err = err ?: shim_mem_alloc(ctx, PAGE, NULL, &ptr);
-	err = err   ?:
-		      shim_export(ctx, ptr, PAGE,
+	if (!err)
+		err = shim_export(ctx, ptr, PAGE,
 				  EXPORT_OPTS(.metadata = metadata,
 					      .metadata_len = 1),
 				  &exp);

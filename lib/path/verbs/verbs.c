@@ -49,9 +49,10 @@ static int set_up(struct verbs_path *path, struct path_host *host)
 				     path->memory.piece == VERBS_PIECE_MAX ?
 					     CQ_SIZE :
 					     CQ_SIZE_FRUGAL);
-	return err   ?:
-		       inet_listen(&path->listener, host,
-				   host->address.verbs_port, verbs_accept);
+	if (err)
+		return err;
+	return inet_listen(&path->listener, host, host->address.verbs_port,
+			   verbs_accept);
 }
 
 static int verbs_path_open(struct path_host *host, struct path **out)
