@@ -5,6 +5,9 @@
 LIB_OBJS := $(call objects,$(LIB_SRCS))
 LIB_MAP := $(wildcard lib/libshim.map)
 SHIMCTL_OBJS := $(call objects,$(SHIMCTL_SRCS))
+# For the tests, which also call internal functions.
+INTERNAL_LIB := $(O)/obj/libshim-internal.a
+OBJCOPY ?= $(shell $(CC) -print-prog-name=objcopy)
 
 # Relinks when a source file goes away.
 SOURCES_STAMP := $(call stamp,sources,$(LIB_SRCS) $(SHIMCTL_SRCS))
@@ -22,7 +25,18 @@ $(O)/lib/libshim.so.1: $(LIB_OBJS) $(LIB_MAP) $(SOURCES_STAMP)
 $(O)/lib/libshim.so: $(O)/lib/libshim.so.1
 	$(Q)ln -sf $(<F) $@
 
-$(O)/lib/libshim.a: $(LIB_OBJS) $(SOURCES_STAMP)
+# One object in which only the API is global, so that no name of ours can clash
+# with a program's. objcopy cannot do that to LTO bytecode.
+$(O)/obj/libshim.o: $(LIB_OBJS) $(SOURCES_STAMP)
+	$(call show,LD)
+	$(Q)$(CC) $(CFLAGS) -r -nostdlib -Wl,--force-group-allocation \
+		$(if $(filter -flto%,$(CFLAGS)),-flinker-output=nolto-rel) -o $@ $(LIB_OBJS)
+	$(Q)$(OBJCOPY) --localize-hidden $@
+
+$(O)/lib/libshim.a: $(O)/obj/libshim.o
+	$(archive)
+
+$(INTERNAL_LIB): $(LIB_OBJS) $(SOURCES_STAMP)
 	$(archive)
 
 $(O)/bin/%: private LINK_FLAGS += -Wl,-rpath,'$$ORIGIN/../lib'

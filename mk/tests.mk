@@ -49,10 +49,10 @@ endif
 $(COMMON_LIB): $(call objects,$(COMMON_SRCS)) $(call stamp,common,$(COMMON_SRCS))
 	$(archive)
 
-$(HARNESS_TESTS:%=$(O)/%): $(O)/%: $(O)/obj/%.o $(COMMON_LIB) $(O)/lib/libshim.a
+$(HARNESS_TESTS:%=$(O)/%): $(O)/%: $(O)/obj/%.o $(COMMON_LIB) $(INTERNAL_LIB)
 	$(link)
 
-$(O)/selftests/%_test: $(O)/obj/selftests/%_test.o $(O)/lib/libshim.a
+$(O)/selftests/%_test: $(O)/obj/selftests/%_test.o $(INTERNAL_LIB)
 	$(link)
 
 .PHONY: tests native-tests guest-tests debug-tests gpu-tests vm-tests

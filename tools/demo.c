@@ -136,7 +136,8 @@ static void consume_buffer(struct side *side)
 	struct shim_import *imp;
 
 	take(side, &handle, sizeof(handle));
-	must(shim_import(side->ctx, &handle, NULL, &imp), "import the buffer");
+	must(shim_import_open(side->ctx, &handle, NULL, &imp),
+	     "import the buffer");
 	must(shim_import_query(imp, &info), "query the import");
 	put_word(side, info.route);
 
@@ -187,7 +188,7 @@ static void share_buffer(struct side *side, uint64_t *words)
 	struct shim_export *exp;
 	uint64_t route;
 
-	must(shim_export(side->ctx, words, BUFFER_SIZE, NULL, &exp),
+	must(shim_export_mem(side->ctx, words, BUFFER_SIZE, NULL, &exp),
 	     "export the buffer");
 	put(side, shim_export_handle(exp), sizeof(struct shim_handle));
 	route = take_word(side);

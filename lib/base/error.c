@@ -7,7 +7,7 @@
 
 #include "base/sized.h"
 
-static _Thread_local char last_error[SHIM_MESSAGE_MAX];
+static _Thread_local char last_error[SHIM_ERROR_TEXT_MAX];
 
 const char *shim_version(void)
 {
@@ -69,7 +69,7 @@ void error_escape(char *out, size_t size, const char *text)
 
 void error_set(const char *format, ...)
 {
-	char text[SHIM_MESSAGE_MAX];
+	char text[SHIM_ERROR_TEXT_MAX];
 	va_list args;
 
 	va_start(args, format);
@@ -101,7 +101,7 @@ static const char *remedy_for(int error)
 
 int error_set_errno(const char *format, ...)
 {
-	char text[SHIM_MESSAGE_MAX];
+	char text[SHIM_ERROR_TEXT_MAX];
 	int error = errno;
 	va_list args;
 

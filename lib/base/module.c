@@ -187,7 +187,7 @@ bool module_present(struct shim_context *ctx)
 int module_support(struct shim_context *ctx, struct shim_support *support)
 {
 	struct diagnosis why = find_device(ctx->module, true);
-	char detail[SHIM_MESSAGE_MAX];
+	char detail[SHIM_ERROR_TEXT_MAX];
 
 	if (why.error)
 		return support_report(support, why.error, why.cause,
@@ -234,7 +234,7 @@ static int fail_quota(struct shim_context *ctx, const char *action)
 		{ "buffers", &info.out_buffers },
 		{ "events", &info.out_events },
 	};
-	char full[SHIM_MESSAGE_MAX / 2] = "";
+	char full[SHIM_ERROR_TEXT_MAX / 2] = "";
 	size_t used = 0;
 
 	module_call(ctx, HMEM_SHIM_INFO, &info);

@@ -210,7 +210,7 @@ int settings_read(struct settings *settings)
 void log_line(const struct settings *settings, enum log_level level,
 	      const char *format, ...)
 {
-	char text[2 * SHIM_MESSAGE_MAX], line[sizeof(text)];
+	char text[2 * SHIM_ERROR_TEXT_MAX], line[sizeof(text)];
 	va_list args;
 
 	if (level > settings->log_level)

@@ -8,7 +8,7 @@
 #define DEFAULT_UNEXPECTED_BYTES (32 * MIB)
 #define ALL_PATHS (SHIM_PATH_SHM | SHIM_PATH_TCP | SHIM_PATH_VERBS)
 #define VENDOR_FLAGS \
-	(SHIM_ENDPOINT_NO_VENDOR_CALLS | SHIM_ENDPOINT_VENDOR_CALLS)
+	(SHIM_ENDPOINT_NO_VENDOR_CALLS | SHIM_ENDPOINT_LOAD_VENDORS)
 #define ALL_FLAGS \
 	(SHIM_ENDPOINT_PEER_EVENTS | SHIM_ENDPOINT_PEERS_MAY_MAP | VENDOR_FLAGS)
 
@@ -79,7 +79,7 @@ static int read_opts(struct shim_endpoint_opts *opts,
 
 static int prepare_vendors(struct shim_context *ctx, uint32_t flags)
 {
-	if (flags & SHIM_ENDPOINT_VENDOR_CALLS)
+	if (flags & SHIM_ENDPOINT_LOAD_VENDORS)
 		return hmem_require_vendor(ctx);
 	if (!(flags & SHIM_ENDPOINT_NO_VENDOR_CALLS))
 		hmem_notice_vendors(ctx);

@@ -137,7 +137,7 @@ int shim_tsend(struct shim_endpoint *ep, shim_peer_t peer, const void *buf,
 static int start_rma(struct shim_endpoint *ep, enum shim_op op,
 		     const struct shim_msg *msg, uint32_t known_flags,
 		     uint64_t key, uint64_t offset,
-		     const struct shim_atomic *atomic)
+		     const struct shim_atomic_args *atomic)
 {
 	struct shim_msg copy;
 	int err = endpoint_check(ep) ?: msg_read(&msg, &copy, known_flags);
@@ -168,7 +168,8 @@ int shim_read(struct shim_endpoint *ep, const struct shim_msg *msg,
 }
 
 int shim_atomic(struct shim_endpoint *ep, const struct shim_msg *msg,
-		uint64_t key, uint64_t offset, const struct shim_atomic *atomic)
+		uint64_t key, uint64_t offset,
+		const struct shim_atomic_args *atomic)
 {
 	return start_rma(ep, SHIM_OP_ATOMIC, msg,
 			 SHIM_MSG_QUIET | SHIM_MSG_DATA, key, offset, atomic);

@@ -162,7 +162,7 @@ int shim_mem_kind_support(struct shim_context *ctx, enum shim_mem_kind kind,
 			  struct shim_support *support)
 {
 	struct hmem_backend *backend;
-	char text[SHIM_MESSAGE_MAX];
+	char text[SHIM_ERROR_TEXT_MAX];
 	char *remedy;
 	int err;
 

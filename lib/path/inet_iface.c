@@ -98,7 +98,7 @@ static int rank(const struct wish *wish, const char *name,
 
 static int refuse(const char *wanted, const struct ifaddrs *all)
 {
-	char list[SHIM_MESSAGE_MAX] = "", text[INET6_ADDRSTRLEN];
+	char list[SHIM_ERROR_TEXT_MAX] = "", text[INET6_ADDRSTRLEN];
 	struct in6_addr ip;
 	size_t used = 0;
 

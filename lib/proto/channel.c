@@ -54,7 +54,7 @@ void channel_reset(struct channel *channel)
 
 void channel_explain(struct channel *channel, const char *prefix)
 {
-	char text[SHIM_MESSAGE_MAX];
+	char text[SHIM_ERROR_TEXT_MAX];
 
 	snprintf(text, sizeof(text), "%s%s%s", prefix, *prefix ? ": " : "",
 		 shim_last_error());

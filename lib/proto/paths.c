@@ -115,7 +115,7 @@ int proto_path_support(struct shim_context *ctx, enum shim_path path,
 		       struct shim_support *support)
 {
 	const struct path_ops *ops = NULL;
-	char cause[SHIM_MESSAGE_MAX], *remedy;
+	char cause[SHIM_ERROR_TEXT_MAX], *remedy;
 	int err;
 
 	for (size_t i = 0; i < ARRAY_SIZE(all_paths); i++)

@@ -175,6 +175,6 @@ int proto_region_open(struct proto *proto, void *buf, size_t len,
 int proto_rma(struct proto *proto, enum shim_op op, const struct shim_msg *msg,
 	      uint64_t key, uint64_t offset);
 int proto_atomic(struct proto *proto, const struct shim_msg *msg, uint64_t key,
-		 uint64_t offset, const struct shim_atomic *atomic);
+		 uint64_t offset, const struct shim_atomic_args *atomic);
 
 #endif

@@ -29,7 +29,8 @@ int proto_rma(struct proto *proto, enum shim_op op, const struct shim_msg *msg,
 	return err ?: post_or_abandon(t, key, offset, 0);
 }
 
-static int describe_atomic(struct transfer *t, const struct shim_atomic *atomic,
+static int describe_atomic(struct transfer *t,
+			   const struct shim_atomic_args *atomic,
 			   const struct atomic_shape *shape)
 {
 	const struct iovec arrays[] = {
@@ -53,10 +54,10 @@ static int describe_atomic(struct transfer *t, const struct shim_atomic *atomic,
 }
 
 int proto_atomic(struct proto *proto, const struct shim_msg *msg, uint64_t key,
-		 uint64_t offset, const struct shim_atomic *given)
+		 uint64_t offset, const struct shim_atomic_args *given)
 {
 	struct atomic_shape shape;
-	struct shim_atomic atomic;
+	struct shim_atomic_args atomic;
 	struct transfer *t;
 	int err = sized_read(&atomic, sizeof(atomic), given);
 

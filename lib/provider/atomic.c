@@ -164,7 +164,7 @@ static int start(struct ep *ep, const struct update *update)
 	const ssize_t len = measure(fetches ? &update->result :
 					      &update->operand,
 				    size, iov);
-	struct shim_atomic atomic = {
+	struct shim_atomic_args atomic = {
 		.struct_size = sizeof(atomic),
 		.op = ops[update->op],
 		.type = types[update->datatype].type,

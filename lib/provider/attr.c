@@ -110,7 +110,7 @@ static bool limits_supported(const struct fi_domain_attr *domain)
 	       REQUIRE(!domain->max_ep_stx_ctx && !domain->max_ep_srx_ctx) &&
 	       REQUIRE(domain->mr_iov_limit <= 1) &&
 	       REQUIRE(domain->mr_cnt <= REGIONS_MAX) &&
-	       REQUIRE(domain->max_err_data <= SHIM_MESSAGE_MAX);
+	       REQUIRE(domain->max_err_data <= SHIM_ERROR_TEXT_MAX);
 }
 
 static bool domain_supported(uint32_t version,
@@ -216,7 +216,7 @@ static void fill_domain(struct fi_domain_attr *domain,
 	domain->mr_iov_limit = 1;
 	domain->mr_cnt = REGIONS_MAX;
 	domain->caps = (caps | asked->caps) & COMM_CAPS;
-	domain->max_err_data = SHIM_MESSAGE_MAX;
+	domain->max_err_data = SHIM_ERROR_TEXT_MAX;
 }
 
 void attrs_fill(uint32_t version, const struct fi_info *hints,

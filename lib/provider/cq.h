@@ -39,7 +39,7 @@ struct cq {
 	struct waiter waiter;
 	/* Bindings and poll sets. */
 	atomic_uint users;
-	char err_data[SHIM_MESSAGE_MAX];
+	char err_data[SHIM_ERROR_TEXT_MAX];
 };
 
 int cq_open(struct fid_domain *domain, struct fi_cq_attr *attr,

@@ -21,6 +21,8 @@ static int export_item(struct shim_context *ctx,
 		       const struct shim_export_item *item,
 		       struct shim_export **exp)
 {
+	if (item->reserved)
+		return fail(E2BIG, "its reserved field is not zero");
 	if (!item->ptr)
 		return shim_export_fd(ctx, item->fd, item->offset, item->len,
 				      item->opts, exp);
@@ -28,7 +30,7 @@ static int export_item(struct shim_context *ctx,
 		return fail(
 			EINVAL,
 			"a pointer takes no offset, and a length that fits size_t");
-	return shim_export(ctx, item->ptr, item->len, item->opts, exp);
+	return shim_export_mem(ctx, item->ptr, item->len, item->opts, exp);
 }
 
 int shim_export_batch(struct shim_context *ctx,
@@ -62,8 +64,8 @@ int shim_import_batch(struct shim_context *ctx,
 	for (size_t i = 0; i < count && !err; i++)
 		imps[i] = NULL;
 	while (made < count && !err) {
-		err = shim_import(ctx, items[made].handle, items[made].opts,
-				  &imps[made]);
+		err = shim_import_open(ctx, items[made].handle,
+				       items[made].opts, &imps[made]);
 		if (err)
 			err = fail_item(err, made);
 		else

@@ -370,8 +370,9 @@ static int check_call(struct shim_context *ctx, struct shim_export **exp)
 		     fail(EINVAL, "the place for the export is NULL");
 }
 
-int shim_export(struct shim_context *ctx, const void *ptr, size_t len,
-		const struct shim_export_opts *opts, struct shim_export **exp)
+int shim_export_mem(struct shim_context *ctx, const void *ptr, size_t len,
+		    const struct shim_export_opts *opts,
+		    struct shim_export **exp)
 {
 	struct source source = { .ptr = ptr, .len = len, .fd = -1 };
 	int err = check_call(ctx, exp);

@@ -286,8 +286,9 @@ static inline int import(struct shim_context *ctx,
 	return err;
 }
 
-int shim_import(struct shim_context *ctx, const struct shim_handle *handle,
-		const struct shim_import_opts *opts, struct shim_import **imp)
+int shim_import_open(struct shim_context *ctx, const struct shim_handle *handle,
+		     const struct shim_import_opts *opts,
+		     struct shim_import **imp)
 {
 	static const struct shim_import_opts defaults;
 	struct shim_import_opts copy;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What messaging uses of sharing, beside shim_import(). All thread-safe. */
+/* What messaging uses of sharing, beside shim_import_open(). All thread-safe. */
 #ifndef SHIM_SHARE_LEND_H
 #define SHIM_SHARE_LEND_H
 

@@ -91,7 +91,7 @@ int route_fetch(struct entry *entry, uint32_t routes, struct fetched *fetched,
 		enum shim_route *used)
 {
 	const struct settings *settings = &entry->share->ctx->settings;
-	char causes[SHIM_MESSAGE_MAX] = "";
+	char causes[SHIM_ERROR_TEXT_MAX] = "";
 	bool stale = false;
 	int err = 0;
 

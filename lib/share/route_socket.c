@@ -172,7 +172,7 @@ static int support(struct shim_context *ctx, struct shim_support *out)
 {
 	const char *dir = ctx->settings.runtime_dir;
 	int err = try_sockets(&ctx->settings);
-	char detail[SHIM_MESSAGE_MAX];
+	char detail[SHIM_ERROR_TEXT_MAX];
 
 	if (err)
 		return support_report(

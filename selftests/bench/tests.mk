@@ -11,5 +11,5 @@ bench-pipeline: $(O)/selftests/bench/pipeline fake-drivers
 	$(Q)BUILD_DIR=$(abspath $(O)) $<
 
 $(O)/selftests/bench/pipeline: $(call objects,selftests/bench/pipeline.c selftests/msg/rig.c \
-		selftests/common/process.c) $(O)/lib/libshim.a
+		selftests/common/process.c) $(INTERNAL_LIB)
 	$(link)

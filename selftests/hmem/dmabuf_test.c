@@ -242,11 +242,11 @@ TEST_F_TIMEOUT(dmabuf, many_cycles_fit_in_64_descriptors, 300)
 		uint64_t offset;
 		int fd;
 
-		ASSERT_EQ(0, shim_export(self->ctx, ptr, SIZE, NULL, &exp));
+		ASSERT_EQ(0, shim_export_mem(self->ctx, ptr, SIZE, NULL, &exp));
 		ASSERT_EQ(0, shim_mem_get_dmabuf_fd(self->ctx, ptr, SIZE, &fd,
 						    &offset));
-		ASSERT_EQ(0, shim_import(importer, shim_export_handle(exp),
-					 NULL, &imp));
+		ASSERT_EQ(0, shim_import_open(importer, shim_export_handle(exp),
+					      NULL, &imp));
 		ASSERT_EQ(0, shim_import_release(imp));
 		ASSERT_EQ(0, shim_mem_put_dmabuf_fd(self->ctx, fd));
 		ASSERT_EQ(0, shim_export_release(exp));

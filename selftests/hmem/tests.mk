@@ -11,7 +11,7 @@ $(HMEM_TESTS)/conformance_test $(HMEM_TESTS)/gpu_test: \
 	$(call objects,$(wildcard selftests/hmem/suite/*.c) selftests/hmem/bare.c)
 $(HMEM_TESTS)/loading_test: $(call objects,selftests/hmem/bare.c)
 
-$(HMEM_TESTS)/kinds: $(call objects,selftests/hmem/kinds.c) $(O)/lib/libshim.a
+$(HMEM_TESTS)/kinds: $(call objects,selftests/hmem/kinds.c) $(INTERNAL_LIB)
 	$(link)
 
 # Only its name matters.

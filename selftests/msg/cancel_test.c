@@ -148,9 +148,10 @@ PAIR_TEST(other_transfers_survive_a_cancel_and_its_late_bytes)
 static int start_rma(struct node *node, enum shim_op op,
 		     const struct shim_msg *msg, uint64_t key)
 {
-	static const struct shim_atomic fetch = { .struct_size = sizeof(fetch),
-						  .type = SHIM_TYPE_UINT8,
-						  .count = 1000 };
+	static const struct shim_atomic_args fetch = { .struct_size =
+							       sizeof(fetch),
+						       .type = SHIM_TYPE_UINT8,
+						       .count = 1000 };
 
 	if (op == SHIM_OP_ATOMIC)
 		return shim_atomic(node->ep, msg, key, 0, &fetch);

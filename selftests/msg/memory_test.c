@@ -189,7 +189,7 @@ static void run_operations_on(FIXTURE_DATA(pair) * self,
 	const struct shim_mem_opts opts = { .struct_size = sizeof(opts),
 					    .kind = kind };
 	uint64_t one = 1, word;
-	const struct shim_atomic add = {
+	const struct shim_atomic_args add = {
 		sizeof(add), SHIM_ATOMIC_SUM, SHIM_TYPE_UINT64, 1, &one, NULL
 	};
 	uint8_t *host = malloc(len), *local, *remote;

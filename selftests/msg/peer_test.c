@@ -268,7 +268,7 @@ PAIR_TEST(bad_options_and_addresses_are_refused)
 	shim_peer_t peer;
 
 	EXPECT_EQ(-EOPNOTSUPP, shim_endpoint_open(self->a->ctx, &opts, &ep));
-	opts.flags = SHIM_ENDPOINT_VENDOR_CALLS | SHIM_ENDPOINT_NO_VENDOR_CALLS;
+	opts.flags = SHIM_ENDPOINT_LOAD_VENDORS | SHIM_ENDPOINT_NO_VENDOR_CALLS;
 	EXPECT_EQ(-EINVAL, shim_endpoint_open(self->a->ctx, &opts, &ep));
 	opts.flags = 0;
 	opts.port = 65536;

@@ -240,7 +240,7 @@ static int try_update(FIXTURE_DATA(pair) * self, enum shim_atomic_op op,
 	/* The target, the operand, compare, the result, and what came back. */
 	_Alignas(8) uint8_t cells[5][24] = {}, before[24];
 	const size_t len = 2 * size_of(type);
-	const struct shim_atomic atomic = {
+	const struct shim_atomic_args atomic = {
 		sizeof(atomic), op, type, 2, cells[1] + skew, cells[2] + skew
 	};
 	struct shim_region *region;
@@ -296,7 +296,7 @@ PAIR_TEST(every_atomic_gives_the_right_result_and_the_old_value)
 PAIR_TEST(atomics_take_effect_in_order_and_respect_rights)
 {
 	uint64_t total = 0, one = 1, seen[300];
-	struct shim_atomic add = {
+	struct shim_atomic_args add = {
 		sizeof(add), SHIM_ATOMIC_SUM, SHIM_TYPE_UINT64, 1, &one, NULL
 	};
 	struct shim_region *region, *blind;

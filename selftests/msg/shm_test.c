@@ -404,10 +404,10 @@ SHM_TEST(a_read_only_import_makes_a_read_only_region)
 	struct shim_export *exp;
 	struct shim_import *imp;
 
-	ASSERT_EQ(0, shim_export(self->a->ctx, buf, carriage_size(VISIBLE),
-				 NULL, &exp));
-	ASSERT_EQ(0, shim_import(self->b->ctx, shim_export_handle(exp),
-				 &reading, &imp));
+	ASSERT_EQ(0, shim_export_mem(self->a->ctx, buf, carriage_size(VISIBLE),
+				     NULL, &exp));
+	ASSERT_EQ(0, shim_import_open(self->b->ctx, shim_export_handle(exp),
+				      &reading, &imp));
 	EXPECT_EQ(-EACCES, shim_region_open(self->b->ep, shim_import_ptr(imp),
 					    8, &writing, &region));
 	ASSERT_EQ(0, shim_region_open(self->b->ep, shim_import_ptr(imp), 8,

@@ -27,7 +27,7 @@ $(TSAN_OBJS): private OBJ_FLAGS += $(TEST_CPPFLAGS)
 $(TSAN_OBJS): | $(HARNESS)
 $(TSAN)/threads: private LINK_FLAGS += $(TSAN_FLAGS)
 $(TSAN)/threads: private LINK_LIBS += -lfabric
-$(TSAN)/threads: $(TSAN_OBJS) $(COMMON_LIB) $(O)/lib/libshim.a
+$(TSAN)/threads: $(TSAN_OBJS) $(COMMON_LIB) $(INTERNAL_LIB)
 	$(link)
 
 ifeq ($(filter 1,$(SANITIZE) $(LINT)),)

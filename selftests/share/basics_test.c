@@ -80,10 +80,10 @@ TEST_F(route, metadata_arrives_with_the_buffer)
 	}
 	EXPECT_EQ(0, shim_export_release_batch(exps, ARRAY_SIZE(exps)));
 	EXPECT_EQ(-EMSGSIZE,
-		  shim_export(self->ctx, ptr, PAGE,
-			      EXPORT_OPTS(.metadata = metadata,
-					  .metadata_len = sizeof(metadata)),
-			      exps));
+		  shim_export_mem(self->ctx, ptr, PAGE,
+				  EXPORT_OPTS(.metadata = metadata,
+					      .metadata_len = sizeof(metadata)),
+				  exps));
 	shim_mem_free(self->ctx, ptr);
 }
 
@@ -129,7 +129,7 @@ TEST_F(route, a_changed_handle_gives_nothing_more)
 		if (i >= pid_at && i < pid_at + 4)
 			continue;
 		changed.bytes[i] ^= 2;
-		if (shim_import(ctx, &changed, IMPORT_OPTS(), &imp))
+		if (shim_import_open(ctx, &changed, IMPORT_OPTS(), &imp))
 			continue;
 		EXPECT_LT(i, 160);
 		EXPECT_EQ(PAGE, import_info(imp).len);
@@ -153,7 +153,7 @@ TEST_F(route, a_stopped_exporter_blocks_only_the_socket)
 	int err;
 
 	test_child_stop(&exporter.child);
-	err = shim_import(self->ctx, &exporter.handle, NULL, &imp);
+	err = shim_import_open(self->ctx, &exporter.handle, NULL, &imp);
 	if (variant->route == SHIM_ROUTE_SOCKET) {
 		EXPECT_EQ(-ETIMEDOUT, err);
 		EXPECT_TRUE(error_says("800 ms, so it is stopped"));
@@ -173,10 +173,11 @@ TEST_F(route, a_range_is_widened_only_by_agreement)
 	struct shim_export *exp;
 	struct shim_import *imp;
 
-	EXPECT_EQ(-EPERM, shim_export(self->ctx, ptr + PAGE, PAGE, NULL, &exp));
+	EXPECT_EQ(-EPERM,
+		  shim_export_mem(self->ctx, ptr + PAGE, PAGE, NULL, &exp));
 	EXPECT_TRUE(error_says("SHIM_EXPORT_WIDEN_RANGE"));
 	EXPECT_EQ(-EINVAL,
-		  shim_export(self->ctx, ptr + 1, 3 * PAGE, NULL, &exp));
+		  shim_export_mem(self->ctx, ptr + 1, 3 * PAGE, NULL, &exp));
 
 	exp = must_export(self->ctx, ptr + PAGE + 1, 10,
 			  EXPORT_OPTS(.flags = SHIM_EXPORT_WIDEN_RANGE));
@@ -205,10 +206,11 @@ TEST_F(route, read_only_host_memory_is_sealed)
 
 	EXPECT_EQ(SHIM_ACCESS_READ, export_info(exp).access);
 	EXPECT_EQ(-EACCES,
-		  shim_import(self->ctx, handle,
-			      IMPORT_OPTS(.access = READ_WRITE), &imp));
-	ASSERT_EQ(0, shim_import(self->ctx, handle,
-				 IMPORT_OPTS(.flags = SHIM_IMPORT_FD), &imp));
+		  shim_import_open(self->ctx, handle,
+				   IMPORT_OPTS(.access = READ_WRITE), &imp));
+	ASSERT_EQ(0,
+		  shim_import_open(self->ctx, handle,
+				   IMPORT_OPTS(.flags = SHIM_IMPORT_FD), &imp));
 	EXPECT_EQ(-EACCES, shim_import_write(imp, 0, "x", 1));
 	EXPECT_TRUE(faults(shim_import_ptr(imp), true));
 	EXPECT_EQ(-1,
@@ -219,7 +221,8 @@ TEST_F(route, read_only_host_memory_is_sealed)
 
 	fill(ptr, PAGE, 2);
 	EXPECT_TRUE(matches(shim_import_ptr(imp), PAGE, 2));
-	EXPECT_EQ(-EACCES, shim_export(self->ctx, ptr, PAGE, NULL, &writable));
+	EXPECT_EQ(-EACCES,
+		  shim_export_mem(self->ctx, ptr, PAGE, NULL, &writable));
 	EXPECT_TRUE(error_says("sealed"));
 	shim_import_release(imp);
 	shim_export_release(exp);
@@ -234,8 +237,9 @@ TEST_F(route, access_is_widened_only_by_agreement)
 	struct shim_import *imp;
 
 	EXPECT_EQ(-EPERM,
-		  shim_export(self->ctx, ptr, PAGE,
-			      EXPORT_OPTS(.access = SHIM_ACCESS_READ), &exp));
+		  shim_export_mem(self->ctx, ptr, PAGE,
+				  EXPORT_OPTS(.access = SHIM_ACCESS_READ),
+				  &exp));
 	EXPECT_TRUE(error_says("SHIM_EXPORT_WIDEN_ACCESS"));
 	exp = must_export(self->ctx, ptr, PAGE,
 			  EXPORT_OPTS(.access = SHIM_ACCESS_READ,
@@ -299,8 +303,9 @@ TEST_F(route, an_exported_memfd_cannot_be_truncated)
 	EXPECT_EQ(-1, ftruncate(fd, 0));
 	close(fd);
 
-	ASSERT_EQ(0, shim_import(self->ctx, shim_export_handle(exp),
-				 IMPORT_OPTS(.flags = SHIM_IMPORT_FD), &imp));
+	ASSERT_EQ(0,
+		  shim_import_open(self->ctx, shim_export_handle(exp),
+				   IMPORT_OPTS(.flags = SHIM_IMPORT_FD), &imp));
 	EXPECT_EQ(5, import_info(imp).len);
 	EXPECT_EQ(PAGE, import_info(imp).fd_offset);
 	EXPECT_EQ(0, memcmp("hello", shim_import_ptr(imp), 5));
@@ -328,8 +333,9 @@ TEST_F(route, copies_are_checked_before_any_byte_moves)
 		struct shim_import *imp;
 
 		fill(ptr, 3 * PAGE, 1);
-		ASSERT_EQ(0, shim_import(self->ctx, shim_export_handle(exp),
-					 IMPORT_OPTS(.flags = flags), &imp));
+		ASSERT_EQ(0,
+			  shim_import_open(self->ctx, shim_export_handle(exp),
+					   IMPORT_OPTS(.flags = flags), &imp));
 		EXPECT_EQ(!!flags, !shim_import_ptr(imp));
 		EXPECT_EQ(-ERANGE, shim_import_writev(imp, segments, 4, -1));
 		EXPECT_EQ(-EMSGSIZE,
@@ -467,19 +473,20 @@ TEST(bad_options_are_refused)
 
 	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
 		EXPECT_EQ(cases[i].err,
-			  shim_export(ctx, ptr, PAGE, cases[i].opts, &exp))
+			  shim_export_mem(ctx, ptr, PAGE, cases[i].opts, &exp))
 		TH_LOG("case %zu", i);
 	}
-	EXPECT_EQ(-EINVAL, shim_export(ctx, NULL, 1, NULL, &exp));
-	EXPECT_EQ(-EINVAL, shim_export(NULL, ptr, PAGE, NULL, &exp));
+	EXPECT_EQ(-EINVAL, shim_export_mem(ctx, NULL, 1, NULL, &exp));
+	EXPECT_EQ(-EINVAL, shim_export_mem(NULL, ptr, PAGE, NULL, &exp));
 	EXPECT_EQ(-EOPNOTSUPP,
-		  shim_export(ctx, cases, sizeof(cases), NULL, &exp));
+		  shim_export_mem(ctx, cases, sizeof(cases), NULL, &exp));
 	EXPECT_TRUE(error_says("shim_mem_alloc()"));
 
 	exp = must_export(ctx, ptr, PAGE, NULL);
 	EXPECT_EQ(0, try_import(ctx, shim_export_handle(exp)));
-	EXPECT_EQ(-EOPNOTSUPP, shim_import(ctx, shim_export_handle(exp),
-					   IMPORT_OPTS(.flags = 256), &imp));
+	EXPECT_EQ(-EOPNOTSUPP,
+		  shim_import_open(ctx, shim_export_handle(exp),
+				   IMPORT_OPTS(.flags = 256), &imp));
 	EXPECT_EQ(-EINVAL, shim_event_read(ctx, NULL, -1));
 	shim_export_release(exp);
 	shim_mem_free(ctx, ptr);

@@ -171,8 +171,8 @@ TEST_F(route, a_full_descriptor_table_is_a_passing_error)
 	struct shim_export *exp;
 
 	EXPECT_EQ(-EMFILE, try_import(self->ctx, &exporter.handle));
-	while ((err = shim_import(self->ctx, &exporter.handle, IMPORT_OPTS(),
-				  &imp))) {
+	while ((err = shim_import_open(self->ctx, &exporter.handle,
+				       IMPORT_OPTS(), &imp))) {
 		ASSERT_EQ(-EMFILE, err);
 		EXPECT_TRUE(error_says("ulimit -n"));
 		close(fds[--count]);
@@ -181,7 +181,7 @@ TEST_F(route, a_full_descriptor_table_is_a_passing_error)
 	EXPECT_TRUE(matches(shim_import_ptr(imp), PAGE, 1));
 
 	count += fill_fd_table(fds + count);
-	while ((err = shim_export(self->ctx, ptr, PAGE, NULL, &exp))) {
+	while ((err = shim_export_mem(self->ctx, ptr, PAGE, NULL, &exp))) {
 		ASSERT_EQ(-EMFILE, err);
 		close(fds[--count]);
 	}
@@ -250,13 +250,13 @@ static int share_once(uint32_t route, void *metadata)
 		&ctx);
 	err = err ?: shim_mem_alloc(ctx, PAGE, NULL, &ptr);
 	if (!err)
-		err = shim_export(ctx, ptr, PAGE,
-				  EXPORT_OPTS(.metadata = metadata,
-					      .metadata_len = 1),
-				  &exp);
+		err = shim_export_mem(ctx, ptr, PAGE,
+				      EXPORT_OPTS(.metadata = metadata,
+						  .metadata_len = 1),
+				      &exp);
 	for (int i = 0; i < 2 && !err; i++)
-		err = shim_import(ctx, shim_export_handle(exp), IMPORT_OPTS(),
-				  &imps[i]);
+		err = shim_import_open(ctx, shim_export_handle(exp),
+				       IMPORT_OPTS(), &imps[i]);
 	MUST(!shim_import_release_batch(imps, 2) && !shim_export_release(exp));
 	MUST(!ptr || !shim_mem_free(ctx, ptr));
 	MUST(!shim_context_close(ctx));

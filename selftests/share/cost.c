@@ -46,7 +46,7 @@ static void import_and_release(struct shim_context *ctx,
 {
 	struct shim_import *imp;
 
-	check(shim_import(ctx, handle, NULL, &imp));
+	check(shim_import_open(ctx, handle, NULL, &imp));
 	check(shim_import_release(imp));
 }
 
@@ -91,10 +91,9 @@ static int bench_cache(void)
 
 		/* Downwards, so that mappings merge and fit vm.max_map_count. */
 		for (; cached < size; cached++) {
-			check(shim_export(ctx,
-					  (char *)ptr +
-						  (MOST - 1 - cached) * page,
-					  page, &opts, &exps[cached]));
+			check(shim_export_mem(
+				ctx, (char *)ptr + (MOST - 1 - cached) * page,
+				page, &opts, &exps[cached]));
 			import_and_release(ctx,
 					   shim_export_handle(exps[cached]));
 		}

@@ -49,9 +49,10 @@ TEST_F_TIMEOUT(module, cached_imports_go_with_their_killed_exporters,
 						 SHIM_IMPORT_NO_MAP;
 			struct shim_import *imp;
 
-			ASSERT_EQ(0, shim_import(ctxs[j], &handle,
-						 IMPORT_OPTS(.flags = flags),
-						 &imp));
+			ASSERT_EQ(0,
+				  shim_import_open(ctxs[j], &handle,
+						   IMPORT_OPTS(.flags = flags),
+						   &imp));
 			if (i)
 				shim_import_release(imp);
 			else
@@ -322,9 +323,10 @@ TEST_F(module, a_sync_file_crosses_every_route_and_fences_another_buffer)
 			  shim_export_fd(self->ours, fd, 0, 0, opts, &exps[1]));
 		close(fd);
 		ASSERT_EQ(0,
-			  shim_import(self->theirs, shim_export_handle(exps[1]),
-				      IMPORT_OPTS(.flags = SHIM_IMPORT_FD),
-				      &imps[1]));
+			  shim_import_open(self->theirs,
+					   shim_export_handle(exps[1]),
+					   IMPORT_OPTS(.flags = SHIM_IMPORT_FD),
+					   &imps[1]));
 		fd = import_info(imps[1]).fd;
 
 		EXPECT_EQ(-EINVAL,
@@ -375,8 +377,10 @@ TEST_F(module, a_read_only_dmabuf_gives_no_writable_mapping)
 					 EXPORT_OPTS(.routes = route), &exp));
 		EXPECT_EQ(SHIM_ACCESS_READ, export_info(exp).access);
 		EXPECT_EQ(-EACCES,
-			  shim_import(self->theirs, shim_export_handle(exp),
-				      IMPORT_OPTS(.access = READ_WRITE), &imp));
+			  shim_import_open(self->theirs,
+					   shim_export_handle(exp),
+					   IMPORT_OPTS(.access = READ_WRITE),
+					   &imp));
 		imp = must_import(self->theirs, shim_export_handle(exp));
 		EXPECT_EQ(-1, mprotect(shim_import_ptr(imp), PAGE,
 				       PROT_READ | PROT_WRITE));
@@ -399,8 +403,8 @@ TEST_F(module, without_the_module_a_mapped_dmabuf_outlives_its_exporter)
 			"/sys/module/hmem_shim/parameters/max_clients", 0);
 		struct shim_context *ctx = open_context(route);
 		struct shim_import *imp = NULL;
-		int err = shim_import(ctx, &exporter.handle, IMPORT_OPTS(),
-				      &imp);
+		int err = shim_import_open(ctx, &exporter.handle, IMPORT_OPTS(),
+					   &imp);
 		char copy[PAGE];
 
 		swap_setting("/sys/module/hmem_shim/parameters/max_clients",

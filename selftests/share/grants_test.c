@@ -24,8 +24,8 @@ static void map_fork_and_scribble(int sock, void *handle)
 	struct test_child child;
 
 	MUST(matches(window, 2 * PAGE, 1));
-	MUST(!shim_import(ctx, handle, IMPORT_OPTS(.flags = SHIM_IMPORT_FD),
-			  &with_fd));
+	MUST(!shim_import_open(ctx, handle,
+			       IMPORT_OPTS(.flags = SHIM_IMPORT_FD), &with_fd));
 	child = test_child_start(scribble, window);
 	test_notify(sock);
 	scribble(sock, window);
@@ -90,8 +90,8 @@ TEST_F(module, an_enforced_dmabuf_is_only_copied_and_only_in_range)
 	EXPECT_EQ(8, export_info(exp).exposed_len);
 	EXPECT_EQ(SHIM_ACCESS_READ, export_info(exp).access);
 	EXPECT_EQ(-EMEDIUMTYPE,
-		  shim_import(self->theirs, handle,
-			      IMPORT_OPTS(.flags = SHIM_IMPORT_FD), &imp));
+		  shim_import_open(self->theirs, handle,
+				   IMPORT_OPTS(.flags = SHIM_IMPORT_FD), &imp));
 	imp = must_import(self->theirs, handle);
 	EXPECT_EQ(NULL, shim_import_ptr(imp));
 	EXPECT_EQ(SHIM_EXPORT_ENFORCED, import_info(imp).export_flags);
@@ -150,8 +150,8 @@ TEST_F(module, a_single_use_handle_works_once)
 	struct shim_import *imp;
 
 	EXPECT_EQ(-EACCES,
-		  shim_import(self->theirs, handle,
-			      IMPORT_OPTS(.access = READ_WRITE), &imp));
+		  shim_import_open(self->theirs, handle,
+				   IMPORT_OPTS(.access = READ_WRITE), &imp));
 	imp = must_import(self->theirs, handle);
 	EXPECT_EQ(-ESTALE, try_import(self->theirs, handle));
 	EXPECT_EQ(-ESTALE, try_import(self->ours, handle));
@@ -235,13 +235,14 @@ TEST_F(module, a_full_quota_is_named_or_passed_by)
 	imports = swap_setting(PARAMETERS "max_imports", 0);
 	self->ours = reopen_as(self->ours, TEST_UID);
 	ptr = alloc_filled(self->ours, SHIM_MEM_HOST, PAGE, 1);
-	EXPECT_EQ(0, shim_export(self->ours, ptr, PAGE, module_only, &exps[0]));
+	EXPECT_EQ(0, shim_export_mem(self->ours, ptr, PAGE, module_only,
+				     &exps[0]));
 	EXPECT_EQ(-EDQUOT, try_import(self->ours, shim_export_handle(exps[0])));
 	EXPECT_TRUE(error_says("max_imports (0)"));
-	EXPECT_EQ(-EDQUOT,
-		  shim_export(self->ours, ptr, PAGE, module_only, &exps[1]));
+	EXPECT_EQ(-EDQUOT, shim_export_mem(self->ours, ptr, PAGE, module_only,
+					   &exps[1]));
 	EXPECT_TRUE(error_says("max_grants (2)"));
-	err = shim_export(self->ours, ptr, PAGE, NULL, &exps[2]);
+	err = shim_export_mem(self->ours, ptr, PAGE, NULL, &exps[2]);
 
 	MUST(!seteuid(0));
 	swap_setting(PARAMETERS "max_grants", grants);

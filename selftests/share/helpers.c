@@ -96,7 +96,7 @@ struct shim_export *must_export(struct shim_context *ctx, const void *ptr,
 {
 	struct shim_export *exp;
 
-	MUST(!shim_export(ctx, ptr, len, opts, &exp));
+	MUST(!shim_export_mem(ctx, ptr, len, opts, &exp));
 	return exp;
 }
 
@@ -105,7 +105,7 @@ struct shim_import *must_import(struct shim_context *ctx,
 {
 	struct shim_import *imp;
 
-	MUST(!shim_import(ctx, handle, IMPORT_OPTS(), &imp));
+	MUST(!shim_import_open(ctx, handle, IMPORT_OPTS(), &imp));
 	return imp;
 }
 
@@ -113,7 +113,7 @@ int try_import(struct shim_context *ctx, const struct shim_handle *handle)
 {
 	struct shim_import *imp;
 
-	return shim_import(ctx, handle, IMPORT_OPTS(), &imp) ?:
+	return shim_import_open(ctx, handle, IMPORT_OPTS(), &imp) ?:
 		       shim_import_release(imp);
 }
 

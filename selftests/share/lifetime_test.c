@@ -73,8 +73,8 @@ TEST_F(route, held_data_outlives_an_exporter_killed_during_reads)
 	struct shim_import *imp;
 	pthread_t killer;
 
-	ASSERT_EQ(0, shim_import(self->ctx, &held,
-				 IMPORT_OPTS(.user_data = &held), &imp));
+	ASSERT_EQ(0, shim_import_open(self->ctx, &held,
+				      IMPORT_OPTS(.user_data = &held), &imp));
 	exporter_order(&exporter, ORDER_EXPORT, 2);
 	EXPECT_EQ(0, next_event(self->ctx, 0).type);
 
@@ -171,7 +171,7 @@ static void use_inherited(int sock, void *arg)
 
 	(void)sock;
 	MUST(try_import(parent->ctx, handle) == -ECHILD);
-	MUST(shim_export(parent->ctx, NULL, 0, NULL, &exp) == -ECHILD);
+	MUST(shim_export_mem(parent->ctx, NULL, 0, NULL, &exp) == -ECHILD);
 	MUST(shim_import_read(parent->imp, 0, &byte, 1) == -ECHILD);
 	MUST(shim_import_release(parent->imp) == -ECHILD);
 	MUST(shim_export_revoke(parent->exp) == -ECHILD);
@@ -347,8 +347,8 @@ static void *race(void *arg)
 
 		for (int i = 0; i < 2 && seed; i++) {
 			struct shim_import *imp = NULL;
-			int err = shim_import(shared->ctx, &handle,
-					      IMPORT_OPTS(), &imp);
+			int err = shim_import_open(shared->ctx, &handle,
+						   IMPORT_OPTS(), &imp);
 
 			MUST(err == -ESTALE ||
 			     (!err && matches(shim_import_ptr(imp), 64, seed)));

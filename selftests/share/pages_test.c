@@ -69,10 +69,10 @@ TEST_F(module, part_of_a_page_is_only_copied_unless_widened)
 		EXPECT_TRUE(!widen ||
 			    !memcmp(ptr + 16, shim_import_ptr(imp), PAGE));
 
-		ASSERT_EQ(0,
-			  shim_import(self->theirs, handle,
-				      IMPORT_OPTS(.flags = SHIM_IMPORT_NO_MAP),
-				      &unmapped));
+		ASSERT_EQ(0, shim_import_open(
+				     self->theirs, handle,
+				     IMPORT_OPTS(.flags = SHIM_IMPORT_NO_MAP),
+				     &unmapped));
 		fill(copy, PAGE, 5 + widen);
 		EXPECT_EQ(0, shim_import_write(unmapped, 0, copy, PAGE));
 		EXPECT_EQ(-ERANGE, shim_import_write(unmapped, 1, copy, PAGE));
@@ -121,8 +121,8 @@ TEST_F(module, rights_follow_the_mapping)
 
 	ASSERT_EQ(0, mprotect(ptr, LEN, PROT_READ));
 	EXPECT_EQ(-EFAULT,
-		  shim_export(self->ours, ptr, LEN,
-			      EXPORT_OPTS(.access = READ_WRITE), &exp));
+		  shim_export_mem(self->ours, ptr, LEN,
+				  EXPORT_OPTS(.access = READ_WRITE), &exp));
 	exp = must_export(self->ours, ptr, LEN, NULL);
 	imp = must_import(self->theirs, shim_export_handle(exp));
 	EXPECT_EQ(SHIM_ACCESS_READ, import_info(imp).access);
@@ -133,7 +133,7 @@ TEST_F(module, rights_follow_the_mapping)
 	shim_export_release(exp);
 
 	munmap(ptr, LEN);
-	EXPECT_EQ(-EFAULT, shim_export(self->ours, ptr, LEN, NULL, &exp));
+	EXPECT_EQ(-EFAULT, shim_export_mem(self->ours, ptr, LEN, NULL, &exp));
 }
 
 enum change {
@@ -250,8 +250,8 @@ TEST_F(module, pins_are_shared_and_bounded_by_memlock)
 		if (i >= 2)
 			shim_export_release_batch(&exps[i - 2], 1);
 	}
-	EXPECT_EQ(-ENOBUFS, shim_export(self->ours, rest.base, rest.size, NULL,
-					&refused));
+	EXPECT_EQ(-ENOBUFS, shim_export_mem(self->ours, rest.base, rest.size,
+					    NULL, &refused));
 	EXPECT_TRUE(
 		error_says("(RLIMIT_MEMLOCK) of 65536; raise it (ulimit -l)"));
 

@@ -327,10 +327,10 @@ static void diagnose(int sock, void *arg)
 	exp = must_export(ctx, ptr, PAGE, NULL);
 	MUST(export_info(exp).routes == (SHIM_ROUTE_PIDFD | SHIM_ROUTE_SOCKET));
 	MUST(!try_import(ctx, shim_export_handle(exp)));
-	MUST(shim_export(ctx, ptr, PAGE,
-			 EXPORT_OPTS(.flags = SHIM_EXPORT_ENFORCED),
-			 &exp) == -fault->error);
-	MUST(shim_export(ctx, &support, 1, NULL, &exp) == -fault->error);
+	MUST(shim_export_mem(ctx, ptr, PAGE,
+			     EXPORT_OPTS(.flags = SHIM_EXPORT_ENFORCED),
+			     &exp) == -fault->error);
+	MUST(shim_export_mem(ctx, &support, 1, NULL, &exp) == -fault->error);
 	MUST(error_says("shim_mem_alloc()") && error_says(fault->detail));
 }
 

@@ -13,7 +13,7 @@ $(SHARE_PROGRAMS:%=$(O)/selftests/%): $(call objects,selftests/share/helpers.c)
 VM_TESTS += share/yama_test.sh
 vm-tests: $(O)/selftests/share/permissions_test
 
-$(O)/selftests/share/cost: $(call objects,selftests/share/cost.c) $(O)/lib/libshim.a
+$(O)/selftests/share/cost: $(call objects,selftests/share/cost.c) $(INTERNAL_LIB)
 	$(link)
 
 # Built with the tests, so that it keeps building.

@@ -13,5 +13,5 @@ VM_TESTS += shimctl/yama_test.sh
 
 TEST_DEPS += $(O)/selftests/shimctl/stranger
 
-$(O)/selftests/shimctl/stranger: $(call objects,selftests/shimctl/stranger.c) $(O)/lib/libshim.a
+$(O)/selftests/shimctl/stranger: $(call objects,selftests/shimctl/stranger.c) $(INTERNAL_LIB)
 	$(link)

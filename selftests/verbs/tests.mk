@@ -19,7 +19,7 @@ $(O)/obj/selftests/verbs/msg_%.o: selftests/msg/%.c $(FLAGS_STAMP) | $(HARNESS)
 	$(Q)$(COMPILE) -DRIG_VERBS -MMD -MP -c -o $@ $<
 
 $(VERBS_SUITE): $(O)/%: $(O)/obj/%.o $(call objects,selftests/msg/rig.c) $(COMMON_LIB) \
-		$(O)/lib/libshim.a
+		$(INTERNAL_LIB)
 	$(link)
 
 $(O)/selftests/verbs/late_frames_test: $(call objects,selftests/msg/rig.c)

@@ -113,7 +113,7 @@ const char *library_cached_import(struct pair *pair,
 
 	(void)work;
 	while (pair->is_parent && turns--)
-		if (shim_import(pair->ctx, &pair->handle, NULL, &import) ||
+		if (shim_import_open(pair->ctx, &pair->handle, NULL, &import) ||
 		    shim_import_release(import))
 			return "no route works; see shimctl info";
 	return NULL;

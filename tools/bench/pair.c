@@ -154,8 +154,8 @@ static void export_small_buffer(struct pair *pair)
 				    &pair->small),
 		     "allocate a buffer");
 		/* With no route, the handle stays empty and importing it fails. */
-		if (!shim_export(pair->ctx, pair->small, SMALL_BUFFER, NULL,
-				 &pair->export))
+		if (!shim_export_mem(pair->ctx, pair->small, SMALL_BUFFER, NULL,
+				     &pair->export))
 			pair->handle = *shim_export_handle(pair->export);
 	}
 	pair_agree(pair, false, &pair->handle, sizeof(pair->handle));

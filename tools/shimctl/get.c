@@ -96,7 +96,7 @@ static int run_get(struct shim_context *ctx, const struct args *args)
 	    output_open(&out, args->output))
 		return -1;
 
-	if (shim_import(ctx, &handle, &opts, &imp)) {
+	if (shim_import_open(ctx, &handle, &opts, &imp)) {
 		ret = fail_library("cannot get the buffer");
 	} else {
 		ret = save(imp, &out);

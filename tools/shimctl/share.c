@@ -110,11 +110,12 @@ static int export_buffer(const struct buffer *buffer, size_t len,
 	if (args->given & OPTION_ONCE)
 		opts.flags |= SHIM_EXPORT_SINGLE_USE | SHIM_EXPORT_NOTIFY_IDLE;
 
-	ret = shim_export(buffer->ctx, buffer->bytes, len, &opts, exp);
+	ret = shim_export_mem(buffer->ctx, buffer->bytes, len, &opts, exp);
 	if (ret == -EPERM) {
 		/* This kind of memory cannot be kept read-only. */
 		opts.flags |= SHIM_EXPORT_WIDEN_ACCESS;
-		ret = shim_export(buffer->ctx, buffer->bytes, len, &opts, exp);
+		ret = shim_export_mem(buffer->ctx, buffer->bytes, len, &opts,
+				      exp);
 	}
 	return ret ? fail_library("cannot share the buffer") : 0;
 }

@@ -272,7 +272,7 @@ void transfer_summarize(struct transfer *transfer, const char *verb)
 	struct shim_peer_info info = query_peer(transfer);
 	enum shim_protocol busiest = SHIM_PROTOCOL_EAGER;
 	uint64_t most = 0;
-	char how[2 * SHIM_MESSAGE_MAX];
+	char how[2 * SHIM_ERROR_TEXT_MAX];
 	const char *reason = info.state == SHIM_PEER_LOST ? transfer->reason :
 							    info.reason;
 

@@ -103,7 +103,7 @@ struct transfer {
 	bool accepted;
 	bool done;
 	bool peer_gone;
-	char reason[SHIM_MESSAGE_MAX];
+	char reason[SHIM_ERROR_TEXT_MAX];
 	uint64_t bytes;
 	uint64_t timeout_ms;
 	uint64_t silent_ms;

@@ -41,7 +41,7 @@ SHIM_BEGIN_DECLS
 #define SHIM_VERSION "0.1.0"
 
 /* Room for any message of the library, with its terminating NUL. */
-#define SHIM_MESSAGE_MAX 512
+#define SHIM_ERROR_TEXT_MAX 512
 
 struct shim_context;
 
@@ -55,8 +55,8 @@ struct shim_context;
 struct shim_support {
 	uint32_t struct_size;
 	int32_t error;
-	char detail[SHIM_MESSAGE_MAX];
-	char remedy[SHIM_MESSAGE_MAX];
+	char detail[SHIM_ERROR_TEXT_MAX];
+	char remedy[SHIM_ERROR_TEXT_MAX];
 };
 
 /* The version of the library in use, which may be newer than SHIM_VERSION. */

@@ -46,7 +46,7 @@ int shim_path_support(struct shim_context *ctx, enum shim_path path,
 /* Make no call to a GPU vendor's library, and refuse what needs one. */
 #define SHIM_ENDPOINT_NO_VENDOR_CALLS (1u << 2)
 /* Load the vendors' libraries now; -EINVAL if none has a device. */
-#define SHIM_ENDPOINT_VENDOR_CALLS (1u << 3)
+#define SHIM_ENDPOINT_LOAD_VENDORS (1u << 3)
 
 /**
  * struct shim_endpoint_opts - options of shim_endpoint_open()
@@ -167,7 +167,7 @@ struct shim_peer_info {
 	int32_t error;
 	uint64_t sent[8];
 	uint64_t received[8];
-	char reason[SHIM_MESSAGE_MAX];
+	char reason[SHIM_ERROR_TEXT_MAX];
 };
 
 int shim_peer_query(struct shim_endpoint *ep, shim_peer_t peer,

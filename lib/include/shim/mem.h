@@ -152,7 +152,7 @@ int shim_mem_get_dmabuf_fd(struct shim_context *ctx, const void *ptr,
 int shim_mem_put_dmabuf_fd(struct shim_context *ctx, int fd);
 
 /*
- * IPC handles are the layer below shim_export(), for a program that has its
+ * IPC handles are the layer below shim_export_mem(), for a program that has its
  * own way to pass descriptors. They have no token, cache or revocation, and
  * give read and write access to the whole allocation.
  */

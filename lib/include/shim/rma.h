@@ -109,7 +109,7 @@ enum shim_atomic_op {
 };
 
 /**
- * struct shim_atomic - an update of an array, element by element
+ * struct shim_atomic_args - an update of an array, element by element
  * @struct_size: see common.h
  * @op: enum shim_atomic_op
  * @type: enum shim_atomic_type
@@ -117,7 +117,7 @@ enum shim_atomic_op {
  * @operand: @count elements; free on return
  * @compare: likewise, for SHIM_ATOMIC_SWAP_*
  */
-struct shim_atomic {
+struct shim_atomic_args {
 	uint32_t struct_size;
 	uint32_t op;
 	uint32_t type;
@@ -134,7 +134,7 @@ struct shim_atomic {
  */
 int shim_atomic(struct shim_endpoint *ep, const struct shim_msg *msg,
 		uint64_t key, uint64_t offset,
-		const struct shim_atomic *atomic);
+		const struct shim_atomic_args *atomic);
 
 SHIM_END_DECLS
 

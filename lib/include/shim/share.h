@@ -54,7 +54,7 @@ int shim_route_support(struct shim_context *ctx, enum shim_route route,
 #define SHIM_EXPORT_AUTO_REVOKE (1u << 6)
 
 /**
- * struct shim_export_opts - options of shim_export() and shim_export_fd()
+ * struct shim_export_opts - options of shim_export_mem() and shim_export_fd()
  * @struct_size: see common.h
  * @flags: SHIM_EXPORT_*
  * @access: SHIM_ACCESS_READ, with or without SHIM_ACCESS_WRITE; 0 for all that
@@ -85,8 +85,9 @@ struct shim_export_opts {
  * memory from shim_mem_alloc() is sealed: the caller can still write to it,
  * but cannot export it for writing again.
  */
-int shim_export(struct shim_context *ctx, const void *ptr, size_t len,
-		const struct shim_export_opts *opts, struct shim_export **exp);
+int shim_export_mem(struct shim_context *ctx, const void *ptr, size_t len,
+		    const struct shim_export_opts *opts,
+		    struct shim_export **exp);
 
 /*
  * Exports a range of a dma-buf or memfd, or a sync_file. A @len of 0 means up
@@ -148,7 +149,7 @@ int shim_export_release(struct shim_export *exp);
 #define SHIM_IMPORT_NO_MAP (1u << 1)
 
 /**
- * struct shim_import_opts - options of shim_import()
+ * struct shim_import_opts - options of shim_import_open()
  * @struct_size: see common.h
  * @flags: SHIM_IMPORT_*
  * @access: SHIM_ACCESS_* wanted; 0 for all that the handle grants
@@ -196,8 +197,9 @@ struct shim_import_info {
  * Gives -ESTALE if the export was released or its exporter is gone. An import
  * stays valid through both.
  */
-int shim_import(struct shim_context *ctx, const struct shim_handle *handle,
-		const struct shim_import_opts *opts, struct shim_import **imp);
+int shim_import_open(struct shim_context *ctx, const struct shim_handle *handle,
+		     const struct shim_import_opts *opts,
+		     struct shim_import **imp);
 
 /*
  * The first exported byte, as a host or device pointer. NULL with
@@ -255,13 +257,14 @@ int shim_import_add_fence(struct shim_import *imp, uint32_t access,
 
 #define SHIM_BATCH_MAX 65536
 
-/* As for shim_export() if @ptr is set, and otherwise for shim_export_fd(). */
+/* As for shim_export_mem() if @ptr is set, and otherwise for shim_export_fd(). */
 struct shim_export_item {
 	const void *ptr;
+	const struct shim_export_opts *opts;
 	uint64_t offset;
 	uint64_t len;
-	const struct shim_export_opts *opts;
-	int fd;
+	int32_t fd;
+	uint32_t reserved;
 };
 
 struct shim_import_item {

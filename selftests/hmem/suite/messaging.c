@@ -262,7 +262,7 @@ static void an_endpoint_can_do_without_vendor_calls(void)
 	char *ptr = alloc(MEDIUM);
 
 	fill(ptr, MEDIUM, 1);
-	talk_open(SHIM_ENDPOINT_PEERS_MAY_MAP | SHIM_ENDPOINT_VENDOR_CALLS);
+	talk_open(SHIM_ENDPOINT_PEERS_MAY_MAP | SHIM_ENDPOINT_LOAD_VENDORS);
 	send_all(ptr, MEDIUM);
 	recv_all(ptr, MEDIUM);
 	recv_all(ptr, 1);

@@ -115,7 +115,7 @@ static int status_of(pid_t pid)
 }
 
 /* Returns 0, 1, or SKIPPED with a @reason. */
-static int run(const struct test_case *test, char reason[SHIM_MESSAGE_MAX])
+static int run(const struct test_case *test, char reason[SHIM_ERROR_TEXT_MAX])
 {
 	int ends[2], status;
 	pid_t first, second;
@@ -132,7 +132,7 @@ static int run(const struct test_case *test, char reason[SHIM_MESSAGE_MAX])
 	status = status_of(first);
 	if (second && status_of(second) && !status)
 		status = 1;
-	len = read(reason_pipe[0], reason, SHIM_MESSAGE_MAX - 1);
+	len = read(reason_pipe[0], reason, SHIM_ERROR_TEXT_MAX - 1);
 	reason[len > 0 ? len : 0] = '\0';
 	close(reason_pipe[0]);
 	return status;
@@ -172,7 +172,7 @@ static void probe(void)
 static void find_variants(void)
 {
 	const struct test_case test = CASE(probe, 0);
-	char reason[SHIM_MESSAGE_MAX];
+	char reason[SHIM_ERROR_TEXT_MAX];
 	size_t count = 0;
 
 	for (variant = known; variant < known + ARRAY_SIZE(known); variant++) {
@@ -211,7 +211,7 @@ static bool wanted(const struct test_case *test, int argc, char **argv)
 
 int suite_main(bool fake, int argc, char **argv)
 {
-	char reason[SHIM_MESSAGE_MAX];
+	char reason[SHIM_ERROR_TEXT_MAX];
 	bool any_device = false;
 
 	use_fakes = fake;

@@ -16,7 +16,7 @@ static int try_export(const void *ptr, size_t len, uint32_t routes,
 		.routes = routes,
 	};
 
-	return shim_export(ctx, ptr, len, &opts, exp);
+	return shim_export_mem(ctx, ptr, len, &opts, exp);
 }
 
 static struct shim_export *offer(const void *ptr, size_t len, uint32_t routes)
@@ -36,7 +36,7 @@ static struct shim_import *accept_offer(struct shim_handle *handle)
 	struct shim_import *imp;
 
 	hear(handle, sizeof(*handle));
-	OK(shim_import(ctx, handle, &opts, &imp));
+	OK(shim_import_open(ctx, handle, &opts, &imp));
 	return imp;
 }
 
@@ -160,7 +160,7 @@ static void a_reused_address_never_gives_the_wrong_buffer(void)
 static void check_old_or_stale(const struct shim_handle *handle)
 {
 	struct shim_import *imp;
-	int err = shim_import(ctx, handle, NULL, &imp);
+	int err = shim_import_open(ctx, handle, NULL, &imp);
 
 	if (err) {
 		EQUAL(-ESTALE, err);
@@ -196,7 +196,8 @@ static void watch_replacement(const struct shape *shape)
 	for (size_t i = 0; i < shape->old_count; i++) {
 		/* Only the fakes promise to put B over each A. */
 		if (gpu || !is_device(variant))
-			EQUAL(-ESTALE, shim_import(ctx, &old[i], NULL, &stale));
+			EQUAL(-ESTALE,
+			      shim_import_open(ctx, &old[i], NULL, &stale));
 		else if (!shape->cached)
 			check_old_or_stale(&old[i]);
 	}
@@ -282,8 +283,8 @@ static int import_once(void *handle)
 					       .timeout_ms = 30000 };
 	struct shim_import *imp;
 
-	return shim_import(ctx, handle, &opts, &imp) ?:
-						       shim_import_release(imp);
+	return shim_import_open(ctx, handle, &opts, &imp) ?:
+		       shim_import_release(imp);
 }
 
 static void own_cycle(void *ptr)
@@ -340,7 +341,7 @@ static void an_exporter_imports_its_own_handle(void)
 	struct shim_import *imp;
 
 	OK(try_export(ptr + 1, 100, 0, &exp));
-	OK(shim_import(ctx, shim_export_handle(exp), NULL, &imp));
+	OK(shim_import_open(ctx, shim_export_handle(exp), NULL, &imp));
 	fill(shim_import_ptr(imp), 100, 1);
 	CHECK(holds(ptr + 1, 100, 1));
 	OK(shim_export_release(exp));
@@ -376,7 +377,7 @@ static void an_import_outlives_the_free_peer(void)
 	      !!(info.flags & SHIM_MEM_LEGACY_IPC));
 	if (!(info.flags & SHIM_MEM_LEGACY_IPC))
 		CHECK(holds(shim_import_ptr(imp), PROBE, 1));
-	EQUAL(-ESTALE, shim_import(ctx, &handle, NULL, &late));
+	EQUAL(-ESTALE, shim_import_open(ctx, &handle, NULL, &late));
 	OK(shim_import_release(imp));
 }
 

@@ -25,7 +25,7 @@ static int export_all(const void *ptr, size_t len, struct shim_export **exp)
 		.struct_size = sizeof(opts), .flags = SHIM_EXPORT_WIDEN_RANGE
 	};
 
-	return shim_export(ctx, ptr, len, &opts, exp);
+	return shim_export_mem(ctx, ptr, len, &opts, exp);
 }
 
 /* Drivers carve small allocations out of larger ones. */
@@ -69,7 +69,7 @@ static void small_allocations_cross_or_are_refused_peer(void)
 		hear(&refused, sizeof(refused));
 		if (!refused) {
 			hear(&handle, sizeof(handle));
-			OK(shim_import(ctx, &handle, NULL, &imp));
+			OK(shim_import_open(ctx, &handle, NULL, &imp));
 			CHECK(holds(shim_import_ptr(imp), SMALL, seed));
 			OK(shim_import_release(imp));
 		}
