@@ -34,6 +34,8 @@ LINK = $(CC) $(SHIM_CFLAGS) $(CFLAGS) $(LDFLAGS) -Wl,--as-needed
 
 FLAGS_STAMP := $(call stamp,flags,$(COMPILE) $(LIB_CPPFLAGS) $(LIB_CFLAGS) $(LINK) $(LDLIBS))
 
+compile = $(Q)$(COMPILE) -MMD -MP -c -o $@ $<
+
 # Before glibc 2.34, dlopen was in a library of its own.
 define link
 	$(call show,LD)
@@ -51,8 +53,7 @@ endef
 $(O)/obj/%.o: %.c $(FLAGS_STAMP)
 	$(call show,CC)
 	@mkdir -p $(@D)
-	$(Q)$(COMPILE) -MMD -MP -c -o $@ $<
-	$(after_compile)
+	$(compile)
 
 # "make clean all" removes the stamps after they were written.
 $(O)/obj/%.stamp: ;

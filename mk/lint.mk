@@ -1,9 +1,9 @@
 # SPDX-License-Identifier: MIT
 #
-# Formatting and static checks. "make lint" is a second build, in $(O)/lint, in
-# which each check leaves a file behind: only what changed is checked again.
+# Formatting and static checks. "make lint" is a second build, in $(O)/lint. It
+# checks only what changed; see also tools/lint/verdicts.sh.
 
-.PHONY: format lint lint-checks
+.PHONY: format lint lint-checks lint-style lint-scripts
 
 ALL_FILES = $(shell find .ci Kbuild Makefile dkms.conf docs kernel lib mk selftests tools uapi \
 	-type f 2>/dev/null)
@@ -27,28 +27,30 @@ USER_SRCS := $(filter-out $(MODULE_FILES),$(filter %.c,$(LINT_FILES)))
 # Leaves out sources that the build drops for want of a vendor's header.
 lint-checks: $(if $(FILES),$(call objects,$(USER_SRCS)),\
 	all tests $(call objects,$(filter tools/% docs/%,$(USER_SRCS))))
-lint-checks: $(C_FILES:%=$(O)/%.style) $(SCRIPTS:%=$(O)/%.shellcheck)
+lint-checks: lint-style lint-scripts
 lint-checks: $(if $(filter Kbuild kernel/% uapi/%,$(LINT_FILES)),\
 	$(if $(wildcard Kbuild),$(KERNELS:%=$(O)/module-%.checked)))
 lint-checks:
 	$(Q)tools/lint/layers $(C_FILES)
 	$(Q)tools/lint/licences $(LINT_FILES)
+	$(Q)find $(CACHE)/lint -type f -mtime +30 -delete
 	@echo 'lint: clean'
 
-# Runs with each object's own flags. In tests, the harness's macros defeat the
-# path analyzer.
-after_compile = $(Q)tools/lint/tidy $< \
-	$(if $(filter selftests/%,$<),'--checks=-clang-analyzer-*') -- $(COMPILE_FLAGS)
+# Any word from the compiler is a failure. Unlike -Werror, that leaves the
+# command as in other builds, so ccache can answer it. In tests, the harness's
+# macros defeat clang-tidy's path analyzer.
+define compile
+	$(Q)said=$$($(filter-out -Werror,$(COMPILE)) -MMD -MP -c -o $@ $< 2>&1) && \
+		[ -z "$$said" ] || { printf '%s\n' "$$said"; exit 1; }
+	$(Q)tools/lint/tidy $< '$(if $(filter selftests/%,$<),-clang-analyzer-*)' $(COMPILE_FLAGS)
+endef
 $(call objects,$(USER_SRCS)): .clang-tidy
 
-$(O)/%.style: % .clang-format tools/lint/checkpatch | $(HARNESS)
-	$(Q)status=0; clang-format --dry-run -Werror --ferror-limit=3 $< || status=1; \
-		tools/lint/checkpatch $< && exit $$status
-	@mkdir -p $(@D) && touch $@
+lint-style: | $(HARNESS)
+	$(Q)tools/lint/style $(C_FILES)
 
-$(O)/%.shellcheck: % $(filter %.sh,$(SCRIPTS))
-	$(Q)shellcheck -x -f gcc $<
-	@mkdir -p $(@D) && touch $@
+lint-scripts:
+	$(Q)tools/lint/scripts $(SCRIPTS)
 
 # sparse and Kbuild only warn, so any output is a failure.
 $(O)/module-%.checked: Kbuild $(shell find kernel uapi -type f 2>/dev/null)
