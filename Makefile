@@ -33,6 +33,7 @@ include mk/compile.mk
 include mk/products.mk
 include mk/provider.mk
 include mk/tests.mk
+include mk/man.mk
 include mk/lint.mk
 -include tools/demo.mk
 
@@ -46,6 +47,7 @@ help:
 	@echo 'make                 libshim, shimctl and the libfabric provider, in $(O)/'
 	@echo 'make demo            share a buffer and exchange messages'
 	@echo 'make module          hmem_shim.ko for the kernel tree KDIR'
+	@echo 'make man             the man pages, in $(O)/man'
 	@echo 'make test            install what is missing, then run the next four'
 	@echo '  make test-native   tests on this machine'
 	@echo '  make test-sanitize the same under ASan and UBSan'
