@@ -3,6 +3,7 @@
 
 #include <shim/endpoint.h>
 #include <shim/share.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,7 +13,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
-#include "base/text.h"
+#include "base/spelling.h"
 
 /* A name's index is its bit in a mask, or its enum log_level. */
 static const char *const route_names[] = { "module", "pidfd", "socket", NULL };
@@ -61,11 +62,11 @@ static int parse_mask(const char *const *names, struct span list,
 	uint32_t found = 0;
 
 	for (const char *next = list.start; next < end;) {
-		const char *comma = memchr(next, ',', end - next) ?: end;
-		struct span word = text_trim(next, comma - next);
+		const size_t len = min_u64(strcspn(next, ", "), end - next);
+		struct span word = text_trim(next, len);
 		int index;
 
-		next = comma + 1;
+		next += len + 1;
 		if (!word.len)
 			continue;
 		index = find_name(names, word);
@@ -131,80 +132,153 @@ static int parse_runtime_dir(struct settings *settings, struct span value)
 	return 0;
 }
 
-static const struct {
+/**
+ * struct variable - one setting
+ * @name: in the environment
+ * @parse: takes a value that is not empty
+ * @only_narrows: so that even a set-uid program may take it from its caller
+ * @guesses: the spellings, after SHIM, that can only mean this setting
+ */
+struct variable {
 	const char *name;
 	int (*parse)(struct settings *settings, struct span value);
-} variables[] = {
-	{ "SHIM_ROUTE", parse_routes },
-	{ "SHIM_PATH", parse_paths },
-	{ "SHIM_LOG", parse_log_level },
-	{ "SHIM_TCP_IFACE", parse_tcp_iface },
-	{ "SHIM_RUNTIME_DIR", parse_runtime_dir },
+	bool only_narrows;
+	const char *guesses[6];
 };
 
-/* Whether @typed is within two edits of @name, ignoring case. */
-static bool resembles(const char *typed, size_t len, const char *name,
-		      int edits)
+static const struct variable variables[] = {
+	{ "SHIM_ROUTE", parse_routes, true, { "ROUTE" } },
+	{ "SHIM_PATH", parse_paths, true, { "PATH" } },
+	{ "SHIM_LOG", parse_log_level, false, { "LOG", "LOGGING", "LOGLEVEL" } },
+	{ "SHIM_TCP_IFACE",
+	  parse_tcp_iface,
+	  false,
+	  { "TCPIFACE", "TCPINTERFACE", "TCPIF", "IFACE", "INTERFACE" } },
+	{ "SHIM_RUNTIME_DIR",
+	  parse_runtime_dir,
+	  false,
+	  { "RUNTIMEDIR", "RUNTIMEDIRECTORY", "RUNTIMEPATH", "RUNTIME",
+	    "RUNDIR" } },
+};
+
+static const char *without(const char *prefix, const char *text)
 {
-	while (len && *name && !strncasecmp(typed, name, 1)) {
-		typed++;
-		name++;
-		len--;
-	}
-	if (!len || !*name)
-		return len + strlen(name) <= (size_t)edits;
-	return edits && (resembles(typed + 1, len - 1, name, edits - 1) ||
-			 resembles(typed, len, name + 1, edits - 1) ||
-			 resembles(typed + 1, len - 1, name + 1, edits - 1));
+	return strncmp(text, prefix, strlen(prefix)) ? text :
+						       text + strlen(prefix);
+}
+
+static bool is_guess_at(const struct variable *variable, const char *typed)
+{
+	const char *rest = without("SHIM", typed);
+
+	for (const char *const *guess = variable->guesses;
+	     rest != typed && *guess; guess++)
+		if (spelled_within(rest, *guess, strlen(*guess) > 6 ? 2 : 1))
+			return true;
+	return false;
+}
+
+/*
+ * SHM_PATH may well be another program's, so its value must suit us too. Every
+ * program's log levels would.
+ */
+static bool has_slip_in_prefix(const struct variable *variable,
+			       const char *typed, const char *text)
+{
+	const struct span name = { variable->name, strlen(variable->name) };
+	struct settings scratch;
+	struct span value;
+
+	if (variable->parse == parse_log_level ||
+	    !spelled_within(typed, spelling_of(name).text, 1))
+		return false;
+	value = text_trim(text, strlen(text));
+	return value.len && !variable->parse(&scratch, value);
 }
 
 /*
  * Other software also has variables that start with SHIM_, so only a near
  * miss of one of ours is an error.
  */
-static int check_spelling(const char *entry)
+static int check_name(const struct settings *settings, const char *entry)
 {
-	size_t len = strcspn(entry, "=");
+	const struct span name = { entry, strcspn(entry, "=") };
+	const char *text = entry + name.len + !!entry[name.len];
+	const struct spelling spelling = spelling_of(name);
+	const char *typed =
+		without("HMEM",
+			without("LIB", without("EXPORT", spelling.text)));
 
-	if (strncasecmp(entry, "SHIM_", strlen("SHIM_")))
-		return 0;
-	for (size_t i = 0; i < ARRAY_SIZE(variables); i++) {
-		const char *name = variables[i].name;
-
-		if (strlen(name) == len && !strncmp(entry, name, len))
+	for (size_t i = 0; i < ARRAY_SIZE(variables); i++)
+		if (strlen(variables[i].name) == name.len &&
+		    !strncmp(entry, variables[i].name, name.len))
 			return 0;
-		if (resembles(entry, len, name, 2))
+	for (size_t i = 0; i < ARRAY_SIZE(variables); i++)
+		if (is_guess_at(&variables[i], typed) ||
+		    has_slip_in_prefix(&variables[i], typed, text))
 			return fail(EINVAL,
-				    "%.*s is not a setting; did you mean %s?",
-				    (int)len, entry, name);
-	}
+				    "%.*s%s is not a setting; did you mean %s?",
+				    (int)min_u64(name.len, 64), entry,
+				    text_trim(entry, name.len).len < name.len ?
+					    " with blanks or marks around it" :
+					    "",
+				    variables[i].name);
+	if (!strncasecmp(entry, "SHIM_", strlen("SHIM_")))
+		log_line(settings, LOG_WARN,
+			 "%.*s is not a setting and has no effect",
+			 (int)min_u64(name.len, 64), entry);
+	return 0;
+}
+
+static int read_variable(struct settings *settings,
+			 const struct variable *variable)
+{
+	const char *text = getenv(variable->name) ?: "";
+	const struct span value = text_trim(text, strlen(text));
+
+	if (!value.len)
+		return 0;
+	if (!variable->only_narrows && getauxval(AT_SECURE))
+		return fail(
+			EINVAL,
+			"%s: a program with set-uid or file capabilities may not take it from its caller; unset it",
+			variable->name);
+	if (variable->parse(settings, value))
+		return fail(EINVAL, "%s: %s", variable->name,
+			    shim_last_error());
 	return 0;
 }
 
 int settings_read(struct settings *settings)
 {
+	int err = 0;
+
 	*settings = (struct settings){
 		.routes = SHIM_ROUTE_MODULE | SHIM_ROUTE_PIDFD |
 			  SHIM_ROUTE_SOCKET,
 		.paths = SHIM_PATH_SHM | SHIM_PATH_TCP | SHIM_PATH_VERBS,
 	};
-	/* A set-uid program must not take folders from its caller. */
-	if (getauxval(AT_SECURE))
-		return 0;
+	for (size_t i = 0; i < ARRAY_SIZE(variables) && !err; i++)
+		err = read_variable(settings, &variables[i]);
+	for (char **entry = environ; entry && *entry && !err; entry++)
+		err = check_name(settings, *entry);
+	return err;
+}
 
-	for (char **entry = environ; entry && *entry; entry++)
-		if (check_spelling(*entry))
-			return -EINVAL;
+/* Standard error may be a pipe that nobody reads any more. */
+static void print_without_sigpipe(const char *level, const char *line)
+{
+	sigset_t sigpipe, pending, saved;
 
-	for (size_t i = 0; i < ARRAY_SIZE(variables); i++) {
-		const char *text = getenv(variables[i].name) ?: "";
-		struct span value = text_trim(text, strlen(text));
-
-		if (value.len && variables[i].parse(settings, value))
-			return fail(EINVAL, "%s: %s", variables[i].name,
-				    shim_last_error());
-	}
-	return 0;
+	sigemptyset(&sigpipe);
+	sigaddset(&sigpipe, SIGPIPE);
+	pthread_sigmask(SIG_BLOCK, &sigpipe, &saved);
+	sigpending(&pending);
+	if (dprintf(STDERR_FILENO, "libshim[%d]: %s: %s\n", getpid(), level,
+		    line) < 0 &&
+	    errno == EPIPE && !sigismember(&pending, SIGPIPE))
+		sigtimedwait(&sigpipe, NULL, &(struct timespec){});
+	pthread_sigmask(SIG_SETMASK, &saved, NULL);
 }
 
 void log_line(const struct settings *settings, enum log_level level,
@@ -219,6 +293,5 @@ void log_line(const struct settings *settings, enum log_level level,
 	vsnprintf(text, sizeof(text), format, args);
 	va_end(args);
 	error_escape(line, sizeof(line), text);
-	dprintf(STDERR_FILENO, "libshim[%d]: %s: %s\n", getpid(),
-		level_names[level], line);
+	print_without_sigpipe(level_names[level], line);
 }

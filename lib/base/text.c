@@ -14,10 +14,14 @@
 
 static const char digits[] = "abcdefghijklmnopqrstuvwxyz234567";
 
-/* With no-break space, zero-width space, soft hyphen and byte order mark. */
-static const char *const blanks[] = { " ",	"\t",	  "\r",
-				      "\n",	"\u00a0", "\u200b",
-				      "\u00ad", "\ufeff", NULL };
+/*
+ * With a shell's continued line, no-break and wide spaces, zero-width and
+ * direction marks, the soft hyphen and the byte order mark.
+ */
+static const char *const blanks[] = { "\\\n",	"\\\r\n", " ",	    "\t",
+				      "\r",	"\n",	  "\u00a0", "\u202f",
+				      "\u3000", "\u200b", "\u2060", "\u200e",
+				      "\u200f", "\u00ad", "\ufeff", NULL };
 static const char *const quotes[] = { "\"",	"'",	  "`",	    "\u2018",
 				      "\u2019", "\u201c", "\u201d", NULL };
 
@@ -124,6 +128,11 @@ static int refuse_prefix(const char *type, const char *prefix, const char *text)
 
 	if (!*text)
 		return fail(EINVAL, "the %s is empty", type);
+	if (strstr(text, prefix))
+		return fail(
+			EINVAL,
+			"other text stands before the %s; give it alone, from %s on",
+			type, prefix);
 	if (!strncmp(text, other, strlen(other)))
 		return fail(EINVAL, "this is no %s: it starts with %s, not %s",
 			    type, other, prefix);
@@ -149,7 +158,14 @@ int text_parse(const char *type, const char *text, void *bytes, size_t len)
 	skip = snprintf(prefix, sizeof(prefix), "shim-%s-", type);
 	if (strncmp(clean, prefix, skip))
 		return refuse_prefix(type, prefix, clean);
+	if (strstr(clean + skip, prefix))
+		return fail(EINVAL, "this is more than one %s; give only one",
+			    type);
 	found = strspn(clean + skip, digits);
+	if (found == count && clean[skip + found])
+		return fail(EINVAL,
+			    "other text stands after the %s; give it alone",
+			    type);
 	if (clean[skip + found])
 		return fail(
 			EINVAL,

@@ -110,8 +110,9 @@ static int refuse(const char *wanted, const struct ifaddrs *all)
 					 inet_ip_text(&ip, text));
 	if (!used)
 		return fail(
-			ENODEV,
-			"no network interface is up; bring one up (ip link set lo up)");
+			*wanted ? EINVAL : ENODEV,
+			"no network interface is up; bring one up (ip link set lo up)%s",
+			*wanted ? ", or unset SHIM_TCP_IFACE" : "");
 	if (!*wanted)
 		return fail(
 			ENODEV,

@@ -1,10 +1,13 @@
 // SPDX-License-Identifier: MIT
 #include "iface.h"
 
+#include <arpa/inet.h>
 #include <ifaddrs.h>
 #include <netdb.h>
 #include <stdio.h>
 #include <unistd.h>
+
+#include "info.h"
 
 /* From the most telling down: see merit_of(). */
 #define MERIT_LEADS_OUT (UINT64_C(1) << 40)
@@ -183,25 +186,42 @@ static bool read_usable(const struct ifaddrs *entry, union place *place)
 	       !IN6_IS_ADDR_LINKLOCAL(&place->in6.sin6_addr);
 }
 
+/* Takes an IP address, which may stand in brackets. */
+static bool place_parse(union place *place, const char *setting)
+{
+	const int len = (int)strlen(setting);
+	const int bracket = *setting == '[' && setting[len - 1] == ']';
+	char text[SETTING_SIZE];
+
+	snprintf(text, sizeof(text), "%.*s", len - 2 * bracket,
+		 setting + bracket);
+	memset(place, 0, sizeof(*place));
+	if (inet_pton(AF_INET, text, &place->in.sin_addr) == 1)
+		place->any.sa_family = AF_INET;
+	else if (inet_pton(AF_INET6, text, &place->in6.sin6_addr) == 1)
+		place->any.sa_family = AF_INET6;
+	return place->any.sa_family;
+}
+
 static bool fits_setting(const char *setting, const char *name,
 			 const union place *place)
 {
-	const struct addrinfo hints = { .ai_flags = AI_NUMERICHOST };
-	struct addrinfo *found;
 	union place named;
-	char word[64];
-	bool fits;
 
-	if (sscanf(setting, "%63s", word) != 1)
-		return false;
-	if (!strcmp(word, name))
-		return true;
-	if (getaddrinfo(word, NULL, &hints, &found))
-		return false;
-	fits = place_read(&named, found->ai_addr, found->ai_addrlen) &&
-	       same_ip(&named, place);
-	freeaddrinfo(found);
-	return fits;
+	return !strcmp(setting, name) ||
+	       (place_parse(&named, setting) && same_ip(&named, place));
+}
+
+/* Where a sandbox forbids the listing, an IP address is taken on trust. */
+static int list_unseen(const char *setting, struct iface **list)
+{
+	FI_WARN(&provider, FI_LOG_CORE,
+		"cannot list interfaces: %m; to reach other hosts, set SHIM_TCP_IFACE to an IP address\n");
+	*list = malloc(sizeof(**list));
+	if (!*list)
+		return -FI_ENOMEM;
+	**list = (struct iface){ .name = LOCAL_DOMAIN };
+	return setting && place_parse(&(*list)->place, setting);
 }
 
 /* Keeps the list in order, and each interface in it once, IPv4 preferred. */
@@ -234,9 +254,8 @@ int ifaces_list(const char *setting, const union place *wanted,
 	size_t room = 1;
 	int count = 0;
 
-	/* A sandbox may forbid netlink, and shared memory still works there. */
 	if (getifaddrs(&all))
-		FI_WARN(&provider, FI_LOG_CORE, "cannot list interfaces: %m\n");
+		return list_unseen(setting, list);
 	for (struct ifaddrs *entry = all; entry; entry = entry->ifa_next)
 		room++;
 	*list = calloc(room, sizeof(**list));
@@ -251,7 +270,6 @@ int ifaces_list(const char *setting, const union place *wanted,
 		     fits_setting(setting, entry->ifa_name, &place)))
 			count = add_iface(*list, count, entry, &place);
 	}
-	if (all)
-		freeifaddrs(all);
+	freeifaddrs(all);
 	return *list ? count : -FI_ENOMEM;
 }

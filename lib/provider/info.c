@@ -202,8 +202,9 @@ int info_get(uint32_t version, const char *node, const char *service,
 		return -FI_ENODATA;
 
 	source = source->any.sa_family ? source : NULL;
-	request.chosen = source || tunables.iface;
-	count = ifaces_list(tunables.iface, source, &ifaces);
+	request.chosen = source || *tunables.iface;
+	count = ifaces_list(*tunables.iface ? tunables.iface : NULL, source,
+			    &ifaces);
 	if (count < 0)
 		return count;
 
@@ -213,10 +214,14 @@ int info_get(uint32_t version, const char *node, const char *service,
 		err = list_infos(&request,
 				 &(struct iface){ .name = LOCAL_DOMAIN }, 1,
 				 info);
-	else
+	else if (*tunables.iface)
 		err = refuse(
 			FI_ENODATA,
-			"no interface that is up fits SHIM_TCP_IFACE and the node\n");
+			"no interface that is up fits \"%s\"%s; set SHIM_TCP_IFACE or FI_SHIM_TCP_IFACE to one name or IP address\n",
+			tunables.iface, source ? " and the node" : "");
+	else
+		err = refuse(FI_ENODATA,
+			     "no interface that is up fits the node\n");
 	free(ifaces);
 	return err;
 }

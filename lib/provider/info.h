@@ -5,7 +5,7 @@
 
 #include "provider.h"
 
-/* The domain of a host without a network: shared memory only. */
+/* The domain of a host that has no network, or may not list its interfaces. */
 #define LOCAL_DOMAIN "local"
 
 #define MSG_CAPS (FI_MSG | FI_TAGGED)

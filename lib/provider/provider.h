@@ -69,10 +69,12 @@ struct fabric {
 	atomic_uint users;
 };
 
+#define SETTING_SIZE 64
+
 /* The FI_SHIM_* settings. */
 struct tunables {
-	/* NULL if neither FI_SHIM_TCP_IFACE nor SHIM_TCP_IFACE is set. */
-	const char *iface;
+	/* Empty if neither FI_SHIM_TCP_IFACE nor SHIM_TCP_IFACE is set. */
+	char iface[SETTING_SIZE];
 	/* Without the interface and the port. */
 	struct shim_endpoint_opts endpoint;
 };

@@ -4,58 +4,123 @@
  * libfabric takes a mistyped number for zero.
  */
 #include <ctype.h>
+#include <stdio.h>
 #include <strings.h>
+#include <unistd.h>
 
 #include "provider.h"
+
+#define PREFIX "FI_SHIM_"
 
 /* A rank may compute for hours before it answers its first connection. */
 #define CONNECT_TIMEOUT_S 86400
 #define CONNECT_TIMEOUT_MAX_S (UINT32_MAX / 1000)
 
+enum setting {
+	TCP_IFACE,
+	PATH,
+	/* libshim has no settings with the names from here on. */
+	CONNECT_TIMEOUT,
+	UNEXPECTED_BYTES,
+	PEERS_MAY_MAP,
+	SETTINGS
+};
+
+static const struct {
+	const char *param, *variable, *help;
+} settings[SETTINGS] = {
+	[TCP_IFACE] = { "tcp_iface", PREFIX "TCP_IFACE",
+			"The network interface to use, by name or IP address (default: SHIM_TCP_IFACE, or else the best one)" },
+	[PATH] = { "path", PREFIX "PATH",
+		   "The paths that may be used, from shm,tcp,verbs; SHIM_PATH narrows them further (default: all)" },
+	[CONNECT_TIMEOUT] = { "connect_timeout", PREFIX "CONNECT_TIMEOUT",
+			      "Seconds that a peer may take to answer a first connection (default: 86400)" },
+	[UNEXPECTED_BYTES] = { "unexpected_bytes", PREFIX "UNEXPECTED_BYTES",
+			       "Bytes that an endpoint keeps of messages that arrive before their receive (default: 33554432)" },
+	[PEERS_MAY_MAP] = { "peers_may_map", PREFIX "PEERS_MAY_MAP",
+			    "1 lets a peer on this host read the whole of any GPU allocation or dma-buf that it is sent part of, which saves a copy (default: 0)" },
+};
+
 void tunables_define(void)
 {
-	fi_param_define(
-		&provider, "tcp_iface", FI_PARAM_STRING,
-		"The network interface to use, by name or IP address (default: SHIM_TCP_IFACE, or else the best one)");
-	fi_param_define(
-		&provider, "path", FI_PARAM_STRING,
-		"The paths that may be used, from shm,tcp,verbs; SHIM_PATH narrows them further (default: all)");
-	fi_param_define(
-		&provider, "connect_timeout", FI_PARAM_STRING,
-		"Seconds that a peer may take to answer a first connection (default: %d)",
-		CONNECT_TIMEOUT_S);
-	fi_param_define(
-		&provider, "unexpected_bytes", FI_PARAM_STRING,
-		"Bytes that an endpoint keeps of messages that arrive before their receive (default: 33554432)");
-	fi_param_define(
-		&provider, "peers_may_map", FI_PARAM_STRING,
-		"1 lets a peer on this host read the whole of any GPU allocation or dma-buf that it is sent part of, which saves a copy (default: 0)");
+	for (int i = 0; i < SETTINGS; i++)
+		fi_param_define(&provider, settings[i].param, FI_PARAM_STRING,
+				"%s", settings[i].help);
 }
 
-/* NULL if it is unset or empty. */
-static const char *get_text(const char *name)
+/* The length of the blank, invisible mark or quote at @text, or 0. */
+static size_t padding_at(const char *text)
+{
+	static const char *const marks[] = {
+		"\u00a0", "\u00ad", "\u200b", "\u200e", "\u200f",
+		"\u2018", "\u2019", "\u201c", "\u201d", "\u202f",
+		"\u2060", "\u3000", "\ufeff",
+	};
+
+	for (size_t i = 0; i < count_of(marks); i++)
+		if (!strncmp(text, marks[i], strlen(marks[i])))
+			return strlen(marks[i]);
+	return *text && strchr(" \t\r\n\"'`", *text);
+}
+
+static const char *skip_padding(const char *text)
+{
+	while (padding_at(text))
+		text += padding_at(text);
+	return text;
+}
+
+/*
+ * Copies @text without what pasting puts around it. No valid value has other
+ * than printable ASCII, so the rest becomes '?' and the copy is safe to log.
+ * Returns whether it fitted.
+ */
+static bool copy_clean(char clean[SETTING_SIZE], const char *text)
+{
+	size_t len = 0;
+
+	text = skip_padding(text);
+	for (; *skip_padding(text) && len < SETTING_SIZE - 1; text++)
+		clean[len++] = (char)(*text >= ' ' && *text <= '~' ? *text :
+								     '?');
+	clean[len] = '\0';
+	return !*skip_padding(text);
+}
+
+static int copy_value(char value[SETTING_SIZE], const char *variable,
+		      const char *text)
+{
+	if (copy_clean(value, text ?: ""))
+		return 0;
+	return refuse(FI_EINVAL, "%s is over %d bytes long\n", variable,
+		      SETTING_SIZE - 1);
+}
+
+/* Leaves @value empty if it is unset. */
+static int get_text(enum setting setting, char value[SETTING_SIZE])
 {
 	char *text = NULL;
 
-	fi_param_get_str(&provider, name, &text);
-	return text && *text ? text : NULL;
+	fi_param_get_str(&provider, settings[setting].param, &text);
+	return copy_value(value, settings[setting].variable, text);
 }
 
-static int get_number(const char *name, uint64_t min, uint64_t max,
+static int get_number(enum setting setting, uint64_t min, uint64_t max,
 		      uint64_t *value)
 {
-	const char *text = get_text(name);
-	char *end;
+	char text[SETTING_SIZE], *end;
+	const int err = get_text(setting, text);
 
-	if (!text)
-		return 0;
+	if (err || !*text)
+		return err;
 	*value = strtoull(text, &end, 10);
 	if (isdigit((unsigned char)*text) && !*end && *value >= min &&
 	    *value <= max)
 		return 0;
 	return refuse(FI_EINVAL,
-		      "the setting %s must be a number from %llu to %llu\n",
-		      name, (unsigned long long)min, (unsigned long long)max);
+		      "%s: \"%s\" is not a whole number from %llu to %llu\n",
+		      settings[setting].variable, text, (unsigned long long)min,
+		      (unsigned long long)max);
 }
 
 static uint32_t path_named(const char *word, size_t len)
@@ -70,43 +135,87 @@ static uint32_t path_named(const char *word, size_t len)
 
 static int get_paths(uint32_t *paths)
 {
-	const char *text = get_text("path");
+	char text[SETTING_SIZE];
+	const int err = get_text(PATH, text);
+	const char *word = text + (err ? 0 : strspn(text, ", "));
 
-	while (text && *(text += strspn(text, ", "))) {
-		const size_t len = strcspn(text, ", ");
-		const uint32_t path = path_named(text, len);
+	if (err || !*text)
+		return err;
+	*paths = 0;
+	do {
+		const size_t len = strcspn(word, ", ");
+		const uint32_t path = path_named(word, len);
 
 		if (!path)
 			return refuse(
 				FI_EINVAL,
-				"the setting path may name only shm, tcp and verbs\n");
+				"%s: \"%.*s\" is not one of shm, tcp, verbs\n",
+				settings[PATH].variable, (int)len, word);
 		*paths |= path;
-		text += len;
-	}
+		word += len + strspn(word + len, ", ");
+	} while (*word);
 	return 0;
+}
+
+/* Whether @name is a setting's, but with @prefix in place of the right one. */
+static bool has_wrong_prefix(const char *name, const char *prefix,
+			     enum setting first)
+{
+	const size_t len = strlen(prefix);
+
+	for (int i = first; i < SETTINGS; i++)
+		if (!strncasecmp(name, prefix, len) &&
+		    !strcasecmp(name + len, settings[i].param))
+			return true;
+	return false;
+}
+
+/* libfabric ignores names that it does not know. */
+static int check_name(const char *entry)
+{
+	const size_t len = strcspn(entry, "=");
+	char typed[SETTING_SIZE], name[SETTING_SIZE];
+
+	snprintf(typed, sizeof(typed), "%.*s", (int)len, entry);
+	for (int i = 0; i < SETTINGS; i++)
+		if (!strcmp(typed, settings[i].variable))
+			return 0;
+
+	copy_clean(name, typed);
+	if (strncasecmp(name, "FI_SHIM", strlen("FI_SHIM")) != 0 &&
+	    !has_wrong_prefix(name, "FISHIM_", TCP_IFACE) &&
+	    !has_wrong_prefix(name, "FI_SHM_", TCP_IFACE) &&
+	    !has_wrong_prefix(name, "SHIM_", CONNECT_TIMEOUT))
+		return 0;
+	return refuse(
+		FI_EINVAL,
+		"%s%s is not a setting; fi_info -e lists those that start with " PREFIX
+		"\n",
+		name,
+		strlen(name) < len ? " with blanks or marks around it" : "");
 }
 
 int tunables_read(struct tunables *tunables)
 {
-	const char *iface = get_text("tcp_iface") ?:
-				    secure_getenv("SHIM_TCP_IFACE");
 	uint64_t timeout = CONNECT_TIMEOUT_S, unexpected = 0, may_map = 0;
-	uint32_t paths = 0;
+	uint32_t paths = SHIM_PATH_SHM | SHIM_PATH_TCP | SHIM_PATH_VERBS;
 
-	if (get_paths(&paths) ||
-	    get_number("connect_timeout", 1, CONNECT_TIMEOUT_MAX_S, &timeout) ||
-	    get_number("unexpected_bytes", 1, SHIM_MSG_LEN_MAX, &unexpected) ||
-	    get_number("peers_may_map", 0, 1, &may_map))
+	for (char **entry = environ; entry && *entry; entry++)
+		if (check_name(*entry))
+			return -FI_EINVAL;
+	if (get_text(TCP_IFACE, tunables->iface) || get_paths(&paths) ||
+	    get_number(CONNECT_TIMEOUT, 1, CONNECT_TIMEOUT_MAX_S, &timeout) ||
+	    get_number(UNEXPECTED_BYTES, 1, SHIM_MSG_LEN_MAX, &unexpected) ||
+	    get_number(PEERS_MAY_MAP, 0, 1, &may_map))
+		return -FI_EINVAL;
+	if (!*tunables->iface && copy_value(tunables->iface, "SHIM_TCP_IFACE",
+					    secure_getenv("SHIM_TCP_IFACE")))
 		return -FI_EINVAL;
 
-	tunables->iface = iface && iface[strspn(iface, " \t\r\n")] ? iface :
-								     NULL;
 	tunables->endpoint = (struct shim_endpoint_opts){
 		.struct_size = sizeof(tunables->endpoint),
 		.flags = may_map ? SHIM_ENDPOINT_PEERS_MAY_MAP : 0,
-		.paths = paths ?:
-				 SHIM_PATH_SHM | SHIM_PATH_TCP |
-					 SHIM_PATH_VERBS,
+		.paths = paths,
 		.connect_timeout_ms = timeout * 1000,
 		.unexpected_bytes = unexpected,
 	};

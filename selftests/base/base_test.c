@@ -97,7 +97,7 @@ TEST(damaged_text_is_refused_with_the_cause)
 	EXPECT_ERROR_HAS("too short");
 	EXPECT_EQ(-EINVAL, parse(SAMPLE "a"));
 	EXPECT_ERROR_HAS("too long");
-	EXPECT_EQ(-EINVAL, parse(SAMPLE "."));
+	EXPECT_EQ(-EINVAL, parse("shim-address-gez0gnbvgy3tqojghh2mw"));
 	EXPECT_ERROR_HAS("stray character");
 	EXPECT_EQ(-EINVAL, parse("shim-handle-abc"));
 	EXPECT_ERROR_HAS("starts with shim-handle-");

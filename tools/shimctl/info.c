@@ -2,6 +2,7 @@
 /* shimctl info: what works here; for the rest, why not and the remedy. */
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "command.h"
 #include "escape.h"
@@ -61,6 +62,27 @@ static const char *const settings[] = {
 	"SHIM_ROUTE",	  "SHIM_PATH", "SHIM_RUNTIME_DIR",
 	"SHIM_TCP_IFACE", "SHIM_LOG",
 };
+
+static bool is_setting(const char *name, size_t len)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(settings); i++)
+		if (strlen(settings[i]) == len &&
+		    !strncmp(settings[i], name, len))
+			return true;
+	return false;
+}
+
+void warn_of_unknown_settings(void)
+{
+	for (char **entry = environ; *entry; entry++) {
+		const size_t len = strcspn(*entry, "=");
+
+		if (!strncasecmp(*entry, "SHIM_", strlen("SHIM_")) &&
+		    !is_setting(*entry, len))
+			report("%.*s is not a setting and has no effect; see shimctl --help",
+			       (int)len, *entry);
+	}
+}
 
 static const char *lost_without(const char *name)
 {

@@ -69,6 +69,7 @@ static int run_with_context(const struct command *command,
 			command->refused(args, last_report());
 		return EXIT_FAILURE;
 	}
+	warn_of_unknown_settings();
 	ret = command->run(ctx, args);
 	if (shim_context_close(ctx))
 		ret = fail_library("cannot clean up");
