@@ -4,6 +4,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/prctl.h>
 
 #include "base/sized.h"
 
@@ -94,6 +95,12 @@ static const char *remedy_for(int error)
 		return "; raise fs.file-max";
 	case ETOOMANYREFS:
 		return "; raise the descriptor limit (ulimit -n)";
+	case EPERM:
+	case ENOSYS:
+	case EAFNOSUPPORT:
+		return prctl(PR_GET_SECCOMP) ?
+			       "; allow it in this process's seccomp filter" :
+			       "";
 	default:
 		return "";
 	}

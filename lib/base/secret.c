@@ -2,10 +2,30 @@
 #include "base/secret.h"
 
 #include <endian.h>
+#include <fcntl.h>
 #include <string.h>
 #include <sys/random.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/error.h"
+
+/* For sandboxes that forbid getrandom(). Keeps errno. */
+static bool read_urandom(void *bytes, size_t len)
+{
+	const int saved = errno;
+	const int fd = open("/dev/urandom", O_RDONLY | O_CLOEXEC);
+	struct stat status;
+	bool filled = false;
+
+	if (fd >= 0) {
+		filled = !fstat(fd, &status) && S_ISCHR(status.st_mode) &&
+			 read(fd, bytes, len) == (ssize_t)len;
+		close(fd);
+	}
+	errno = saved;
+	return filled;
+}
 
 int random_fill(void *bytes, size_t len)
 {
@@ -15,7 +35,9 @@ int random_fill(void *bytes, size_t len)
 		if (got > 0)
 			done += got;
 		else if (errno != EINTR)
-			return fail_errno("getrandom");
+			return read_urandom(bytes, len) ?
+				       0 :
+				       fail_errno("getrandom");
 	}
 	return 0;
 }

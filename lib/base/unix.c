@@ -105,6 +105,28 @@ static void remove_dead_sockets(const char *dir, int dir_fd)
 	closedir(listing);
 }
 
+static int fail_in_dir(const char *dir)
+{
+	const char *remedy;
+
+	switch (errno) {
+	case EACCES:
+		remedy = "let this user write to it (chmod 1777)";
+		break;
+	case EROFS:
+		remedy = "mount it for writing";
+		break;
+	case ENOENT:
+		remedy = "mount /proc, or name a folder of at most 58 bytes";
+		break;
+	default:
+		return fail_errno("cannot listen in SHIM_RUNTIME_DIR %.256s",
+				  dir);
+	}
+	return fail(errno, "cannot listen in SHIM_RUNTIME_DIR %.256s: %s; %s",
+		    dir, error_name(errno), remedy);
+}
+
 static int listen_at(const char *dir, int dir_fd, const char *name)
 {
 	struct unix_address address = address_of(dir, dir_fd, name);
@@ -115,12 +137,27 @@ static int listen_at(const char *dir, int dir_fd, const char *name)
 	if (bind(sock, (void *)&address.un, address.len) ||
 	    listen(sock, SOMAXCONN)) {
 		fd_close(sock);
-		if (dir_fd == ABSTRACT)
-			return fail_errno("cannot listen on a Unix socket");
-		return fail_errno("cannot listen in SHIM_RUNTIME_DIR %.256s",
-				  dir);
+		if (dir_fd != ABSTRACT)
+			return fail_in_dir(dir);
+		return fail_errno("cannot listen on a Unix socket");
 	}
 	return sock;
+}
+
+/* The folder's mode and the secret decide who gets in, not the umask. */
+static void open_to_all(int dir_fd, const char *name)
+{
+	struct stat dir;
+
+	if (!fchmodat(dir_fd, name, 0666, AT_SYMLINK_NOFOLLOW) ||
+	    fstat(dir_fd, &dir))
+		return;
+	/*
+	 * That needs /proc. Following links is as safe where only the folder's
+	 * owner could have put one in the socket's place.
+	 */
+	if (dir.st_mode & S_ISVTX || !(dir.st_mode & 0022))
+		fchmodat(dir_fd, name, 0666, 0);
 }
 
 static int listen_in_dir(const char *dir, const char *name)
@@ -131,9 +168,8 @@ static int listen_in_dir(const char *dir, const char *name)
 		return dir_fd;
 	remove_dead_sockets(dir, dir_fd);
 	sock = listen_at(dir, dir_fd, name);
-	/* The folder's mode and the secret decide who gets in, not the umask. */
 	if (sock >= 0)
-		fchmodat(dir_fd, name, 0666, AT_SYMLINK_NOFOLLOW);
+		open_to_all(dir_fd, name);
 	close(dir_fd);
 	return sock;
 }
@@ -204,24 +240,37 @@ static int connect_to(const char *dir, int dir_fd, const char *name)
 		return fail(
 			ECONNREFUSED,
 			"nobody listens on its socket: it has ended, or is in another network namespace; to cross namespaces, set SHIM_RUNTIME_DIR on both sides to a folder that they share");
+	if (errno == EACCES && dir_fd != ABSTRACT)
+		return fail(
+			EACCES,
+			"this user may not use its socket in SHIM_RUNTIME_DIR; open the folder to both users (chmod 1777)");
 	return fail_errno("cannot connect to its socket");
+}
+
+static int connect_in_dir(const char *dir, const char *name)
+{
+	int dir_fd = open_dir(dir), sock;
+
+	if (dir_fd < 0)
+		return dir_fd;
+	sock = connect_to(dir, dir_fd, name);
+	close(dir_fd);
+	return sock;
 }
 
 int unix_connect(const struct settings *settings, struct unix_name name)
 {
 	const char *dir = settings->runtime_dir;
+	int sock = *dir ? connect_in_dir(dir, name.text) : -ECONNREFUSED;
+	const bool shut_out = sock == -EACCES;
 
-	if (*dir) {
-		int dir_fd = open_dir(dir), sock;
-
-		if (dir_fd < 0)
-			return dir_fd;
-		sock = connect_to(dir, dir_fd, name.text);
-		close(dir_fd);
-		if (sock != -ECONNREFUSED)
-			return sock;
-	}
-	return connect_to(NULL, ABSTRACT, name.text);
+	if (sock != -ECONNREFUSED && !shut_out)
+		return sock;
+	sock = connect_to(NULL, ABSTRACT, name.text);
+	/* Of the two refusals, the folder's says more. */
+	if (sock == -ECONNREFUSED && shut_out)
+		return connect_in_dir(dir, name.text);
+	return sock;
 }
 
 static int transfer_error(const char *action)

@@ -398,8 +398,6 @@ static void read_info(struct ep *ep, const struct fi_info *info)
 
 	if (strcmp(ep->domain->name, LOCAL_DOMAIN) != 0)
 		ep->opts.iface = ep->domain->name;
-	else
-		ep->opts.paths = SHIM_PATH_SHM;
 	if (place_read(&place, info->src_addr, info->src_addrlen))
 		set_place(ep, &place);
 }

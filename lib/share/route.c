@@ -71,20 +71,43 @@ static bool from_other_boot(const struct entry *entry)
 	       memcmp(theirs, ours, BOOT_ID_SIZE);
 }
 
-static int fail_none_allowed(uint32_t offered)
+#define NAMES_SIZE 32
+
+static const char *list_routes(uint32_t routes, char names[NAMES_SIZE])
 {
-	char names[32] = "";
 	size_t used = 0;
 
+	*names = '\0';
+
 	for (size_t i = 0; i < ARRAY_SIZE(all_routes); i++)
-		if (offered & all_routes[i]->id)
-			used += snprintf(names + used, sizeof(names) - used,
+		if (routes & all_routes[i]->id)
+			used += snprintf(names + used, NAMES_SIZE - used,
 					 "%s%s", used ? "," : "",
 					 shim_route_name(all_routes[i]->id));
+	return names;
+}
+
+static int fail_none_allowed(uint32_t offered)
+{
+	char names[NAMES_SIZE];
+
 	return fail(
 		EOPNOTSUPP,
 		"SHIM_ROUTE or the context leaves out every route that the exporter offers (%s); allow the same route on both sides",
-		names);
+		list_routes(offered, names));
+}
+
+/* The remedy may lie with the exporter, which offers what it can. */
+static int fail_all_tried(int error, const char *causes, uint32_t offered)
+{
+	char names[NAMES_SIZE];
+
+	if (error == ESTALE || offered & SHIM_ROUTE_SOCKET)
+		return fail(error, "%s", causes);
+	return fail(
+		error,
+		"%s. The exporter offers only %s; SHIM_LOG=info there tells if another route failed",
+		causes, list_routes(offered, names));
 }
 
 int route_fetch(struct entry *entry, uint32_t routes, struct fetched *fetched,
@@ -117,13 +140,14 @@ int route_fetch(struct entry *entry, uint32_t routes, struct fetched *fetched,
 	}
 	if (!err)
 		return fail_none_allowed(entry->handle.routes);
-	err = fail(stale ? ESTALE : -err, "%s", causes);
+	err = fail_all_tried(stale ? ESTALE : -err, causes,
+			     entry->handle.routes);
 
 explained:
 	if (!is_shortage(err) && from_other_boot(entry))
 		return fail(
 			ESTALE,
-			"the handle comes from another machine, or from before a reboot; buffers are shared within one running kernel");
+			"the handle comes from another machine, or from before a reboot; buffers are shared within one running kernel. If it comes from a container here, give both sides /dev/hmem_shim or one SHIM_RUNTIME_DIR");
 	return err;
 }
 

@@ -125,16 +125,10 @@ static int fail_call(struct entry *entry, int pidfd)
 		return fail_errno("cannot fetch a descriptor");
 	/* The last two mean that the PID is now a thread's. */
 	if (error == ESRCH || error == EBADF || error == EINVAL ||
-	    error == ENOENT || poll(&exited, 1, 0) > 0) {
-		if (pidfd < 0 &&
-		    !(entry->handle.pid_ns && entry->share->pid_ns))
-			return fail(
-				ESTALE,
-				"the exporter has ended, or is in another PID namespace");
+	    error == ENOENT || poll(&exited, 1, 0) > 0)
 		return fail(
 			ESTALE,
 			"the handle is stale: its export was released, or its exporter has ended");
-	}
 	return give_up(entry->peer, explain_refusal(&entry->handle, error));
 }
 
@@ -240,6 +234,11 @@ static int fetch(struct entry *entry, struct fetched *fetched)
 
 	share_lock(entry->share);
 	err = fetch_locked(entry, fetched);
+	/* Without /proc, a stranger may have the exporter's PID here. */
+	if (err == -ESTALE && !entry->peer->table &&
+	    !(entry->handle.pid_ns && entry->share->pid_ns))
+		error_set(
+			"the exporter has ended, or is in another PID namespace");
 	share_unlock(entry->share);
 	return err;
 }

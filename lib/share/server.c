@@ -186,12 +186,13 @@ static int start_thread(struct server *server)
 	pthread_sigmask(SIG_SETMASK, &all, &saved);
 	error = pthread_create(&server->thread, NULL, run, server);
 	pthread_sigmask(SIG_SETMASK, &saved, NULL);
-	if (error)
+	if (error == EAGAIN)
 		return fail(
-			error == EAGAIN ? ENOMEM : error,
+			ENOMEM,
 			"cannot start the socket route's thread: %s; raise the limit on tasks, or leave that route out",
 			error_name(error));
-	return 0;
+	errno = error;
+	return error ? fail_errno("cannot start the socket route's thread") : 0;
 }
 
 int server_start(struct share *share)

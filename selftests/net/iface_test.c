@@ -166,7 +166,7 @@ static void expect_not_dialled(struct __test_metadata *_metadata,
 
 TEST(the_loopback_of_another_host_is_never_dialled)
 {
-	struct node far = node_open((struct shim_endpoint_opts){});
+	struct node far = node_open_tcp(NULL);
 	struct address address = address_of(node_address(&far));
 
 	address.host[0] ^= 1;

@@ -244,10 +244,14 @@ int shm_connect(struct path *path, const struct address *address,
 	struct shm_link *link;
 	int sock = -1, err;
 
-	if (!address_may_be_local(&host->address, address))
-		return fail(EHOSTUNREACH, "the peer is on another host");
 	if (!to_self) {
 		sock = unix_connect(&host->ctx->settings, socket_name(address));
+		/* Some containers make up a boot id, so it only explains. */
+		if (sock == -ECONNREFUSED &&
+		    !address_may_be_local(&host->address, address))
+			return fail(
+				EHOSTUNREACH,
+				"the peer is on another host, or in a container that shares no SHIM_RUNTIME_DIR with this process");
 		if (sock < 0)
 			return sock;
 	}

@@ -7,7 +7,7 @@
 
 #include "base/memfd.h"
 
-static int shm_path_open(struct path_host *host, struct path **out)
+static int set_up(struct path_host *host, struct path **out)
 {
 	struct shm_path *path = calloc(1, sizeof(*path));
 	int err;
@@ -41,6 +41,17 @@ close_knock:
 	fd_close(path->knock_fd);
 free_path:
 	free(path);
+	return err;
+}
+
+static int shm_path_open(struct path_host *host, struct path **out)
+{
+	const int err = set_up(host, out);
+
+	/* A sandbox may leave other paths. A bad folder is the user's to mend. */
+	if (err == -EPERM || err == -ENOSYS || err == -EAFNOSUPPORT ||
+	    (err == -EACCES && !*host->ctx->settings.runtime_dir))
+		return -ENODEV;
 	return err;
 }
 
