@@ -65,8 +65,6 @@ function say_prose(text,    lines, count, n, line, verbatim) {
 		}
 		if (verbatim)
 			sub(/^\t/, "", line)
-		else
-			sub(/^\* /, "- ", line)
 		say(verbatim ? line : marked(line))
 	}
 	say(verbatim ? "```\n" : "")
@@ -124,8 +122,10 @@ function sentence(text) {
 }
 
 function say_macro(i) {
+	if (preface[i] != "")
+		say_prose(preface[i])
 	# A flag's bit tells the reader nothing.
-	say("\n`" names[i] "`" (code[i] ~ /^\(1u? << [0-9]\)$|^\(1u << 1[0-9]\)$/ ? "" : " = " code[i]))
+	say("\n`" names[i] "`" (code[i] ~ /^\(1u << / && names[i] !~ /_MAX$/ ? "" : " = " code[i]))
 	say(": " marked(squeeze((summary[i] == "" ? "" : sentence(summary[i])) " " prose[i])))
 }
 
@@ -278,7 +278,7 @@ function say_notes(path,    i) {
 	for (i = 1; i <= items; i++) {
 		if (header[i] != path || kind[i] != "note")
 			continue
-		if (summary[i] != "" && (i > 1 && header[i - 1] == path || path ~ /uapi|common/))
+		if (summary[i] != "")
 			say("\n### " summary[i])
 		say_prose(prose[i])
 	}
@@ -288,9 +288,9 @@ function say_notes(path,    i) {
 function topic(path,    i, text) {
 	for (i = 1; header[i] != path; i++)
 		continue
-	text = summary[i] != "" ? summary[i] : squeeze(prose[i])
+	text = squeeze(prose[i])
 	sub(/\.( .*)?$/, "", text)
-	return tolower(substr(text, 1, 1)) substr(text, 2)
+	return text ~ /^[A-Z][A-Z]/ ? text : tolower(substr(text, 1, 1)) substr(text, 2)
 }
 
 function write_header_page(path) {

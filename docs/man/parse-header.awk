@@ -8,10 +8,11 @@
 #   header[i]   its file
 #   code[i]     its declarations and inner comments, one to a line
 #   summary[i]  from "name - summary"
+#   preface[i]  a comment above its own, which introduces several constants
 #   fields[i]   "name: text" for each "@name: text", one to a line
 #   prose[i]    the rest of its comment
 #   returns[i]  what follows "Return:"
-#   errors[i]   "name: text" for each "* name: text" after that, one to a line
+#   errors[i]   "name: text" for each "- name: text" after that, one to a line
 #
 # A note is a comment that stands alone, and its summary is its "DOC:" title.
 
@@ -42,7 +43,7 @@ function take_comment(i,    lines, count, n, part, line) {
 		} else if (sub(/^Returns?:/, "", line)) {
 			part = "returns"
 			returns[i] = line
-		} else if (part ~ /returns|errors/ && sub(/^\* /, "", line)) {
+		} else if (part ~ /returns|errors/ && sub(/^- /, "", line)) {
 			part = "errors"
 			errors[i] = errors[i] (errors[i] == "" ? "" : "\n") line
 		} else if (part == "errors" && line != "") {
@@ -128,10 +129,12 @@ in_comment || /^[ \t]*\/\*/ {
 	sub(/^[ \t]+\* ?/, "")
 	if (!is_edge || trim($0) != "")
 		reading = reading $0 "\n"
-	if (!in_comment && body != "")
+	if (!in_comment && body != "") {
 		body = body "\n/* " squeeze(reading) " */"
-	else if (!in_comment)
+	} else if (!in_comment) {
+		preface[items + 1] = comment
 		comment = reading
+	}
 	next
 }
 

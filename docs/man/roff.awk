@@ -10,6 +10,7 @@
 
 BEGIN {
 	TABLE_WIDTH = 70
+	FOLDED_WIDTH_MIN = 24
 	LINE_WIDTH = 76
 	MAIN_PAGES = "shimctl(1) ioctl_hmem_shim(2) hmem_shim(4) fi_shim(7) libshim(7)"
 }
@@ -150,17 +151,21 @@ function add_row(line,    cells, count, n, shown) {
 	}
 }
 
-function put_grid(    row, n, line, format) {
+function put_grid(first_width,    row, n, line, format) {
 	begin_block(".PP")
 	put(".TS")
 	for (n = 1; n <= columns; n++)
 		format = format "l "
 	line = format
 	gsub(/l/, "lb", line)
+	if (first_width < width[1])
+		sub(/lb/, "lbw(" first_width "n)", line)
 	put(substr(line, 1, length(line) - 1))
 	put(substr(format, 1, length(format) - 1) ".")
 	for (row = 1; row <= rows; row++) {
 		line = "\\&" inline(cell[row, 1])
+		if (first_width < width[1])
+			line = "T{\n" line "\nT}"
 		for (n = 2; n <= columns; n++)
 			line = line "\t" inline(cell[row, n])
 		put(line)
@@ -183,13 +188,15 @@ function put_rows_as_terms(    row, n, lines) {
 	}
 }
 
-function end_table(    n, total) {
+# The first column of a table of figures may be folded.
+function end_table(    n, room) {
 	if (!rows)
 		return
-	for (n = 1; n <= columns; n++)
-		total += width[n] + 3
-	if (total - 3 <= TABLE_WIDTH)
-		put_grid()
+	room = TABLE_WIDTH
+	for (n = 2; n <= columns; n++)
+		room -= width[n] + 3
+	if (room >= width[1] || (columns > 3 && room >= FOLDED_WIDTH_MIN))
+		put_grid(room)
 	else
 		put_rows_as_terms()
 	rows = 0
