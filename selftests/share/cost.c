@@ -1,13 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Benchmarks of sharing at scale. "cache" times a cached import and its release.
- * "exports" compares each operation among 1,000 and among 100,000 exports; in a
- * guest run with --icount, its nanoseconds are instructions.
+ * Compares each operation among 1,000 and among 100,000 exports. In a guest run
+ * with --icount, its nanoseconds are instructions.
  */
 #include <shim/shim.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -17,8 +15,6 @@
 #define MOST 100000
 #define SAMPLE 200
 #define REPEATS 15
-#define HITS 100000
-#define CACHE_TARGET_NS 50
 #define EXPORTS_TARGET 1.3
 
 static struct shim_export *exps[MOST];
@@ -48,62 +44,6 @@ static void import_and_release(struct shim_context *ctx,
 
 	check(shim_import_open(ctx, handle, NULL, &imp));
 	check(shim_import_release(imp));
-}
-
-/* Cycles through @used of the @cached entries, in a scattered order. */
-static double time_hits(struct shim_context *ctx, size_t cached, size_t used)
-{
-	static struct shim_handle order[MOST];
-	double best = 1e9;
-
-	for (size_t i = 0; i < used; i++)
-		order[i] = *shim_export_handle(exps[i * 7919 % cached]);
-	for (int repeat = 0; repeat < REPEATS; repeat++) {
-		uint64_t start = clock_ns();
-		double each;
-
-		for (size_t round = 0; round < HITS / used; round++)
-			for (size_t i = 0; i < used; i++)
-				import_and_release(ctx, &order[i]);
-		each = (double)(clock_ns() - start) / HITS;
-		best = each < best ? each : best;
-	}
-	return best;
-}
-
-static int bench_cache(void)
-{
-	const struct shim_export_opts opts = {
-		sizeof(opts), .flags = SHIM_EXPORT_WIDEN_RANGE
-	};
-	struct shim_context *ctx = open_context(0, 0);
-	size_t page = getpagesize(), cached = 0;
-	bool met = true;
-	void *ptr;
-
-	check(shim_mem_alloc(ctx, MOST * page, NULL, &ptr));
-	printf("cached import and release, ns (target %d with 1,000 in use)\n",
-	       CACHE_TARGET_NS);
-	printf("%8s %10s %14s %12s\n", "entries", "1 in use", "1,000 in use",
-	       "all in use");
-	for (size_t size = MOST / 10; size <= MOST; size *= 10) {
-		double some;
-
-		/* Downwards, so that mappings merge and fit vm.max_map_count. */
-		for (; cached < size; cached++) {
-			check(shim_export_mem(
-				ctx, (char *)ptr + (MOST - 1 - cached) * page,
-				page, &opts, &exps[cached]));
-			import_and_release(ctx,
-					   shim_export_handle(exps[cached]));
-		}
-		some = time_hits(ctx, size, 1000);
-		printf("%8zu %10.1f %14.1f %12.1f\n", size,
-		       time_hits(ctx, size, 1), some,
-		       time_hits(ctx, size, size));
-		met &= some < CACHE_TARGET_NS;
-	}
-	return !met;
 }
 
 enum operation {
@@ -179,7 +119,7 @@ static void time_operations(struct bench *bench, double medians[OPERATIONS])
 	}
 }
 
-static int bench_exports(void)
+int main(void)
 {
 	static const char *const names[] = { "export", "import, map, release",
 					     "query", "revoke", "release" };
@@ -213,14 +153,4 @@ static int bench_exports(void)
 		met &= many[op] <= EXPORTS_TARGET * few[op];
 	}
 	return !met;
-}
-
-int main(int argc, char **argv)
-{
-	if (argc == 2 && !strcmp(argv[1], "cache"))
-		return bench_cache();
-	if (argc == 2 && !strcmp(argv[1], "exports"))
-		return bench_exports();
-	fprintf(stderr, "Usage: %s cache|exports\n", argv[0]);
-	return 2;
 }

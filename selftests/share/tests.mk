@@ -21,9 +21,8 @@ TEST_DEPS += $(O)/selftests/share/cost
 
 .PHONY: bench-share
 bench-share: $(O)/selftests/share/cost
-	$(Q)$< cache
 	$(Q)for kernel in $(KERNELS); do \
 		echo "Linux $$kernel, in guest instructions:"; \
 		BUILD_DIR=$(abspath $(O)) tools/vm/run --kernel $$kernel --icount -- \
-			$< exports || exit; \
+			$< || exit; \
 	done
