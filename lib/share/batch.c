@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: MIT
 /* Many exports, imports or releases in one call. */
-#include "share/share.h"
+#include "share/import.h"
+
+/* About as many cache misses as a core can have under way. */
+#define PREFETCH_ITEMS 16
 
 static int check_batch(const void *items, const void *results, size_t count)
 {
@@ -64,6 +67,9 @@ int shim_import_batch(struct shim_context *ctx,
 	for (size_t i = 0; i < count && !err; i++)
 		imps[i] = NULL;
 	while (made < count && !err) {
+		if (made % PREFETCH_ITEMS == 0 && !context_check(ctx))
+			import_prefetch(ctx->share, &items[made],
+					min_u64(count - made, PREFETCH_ITEMS));
 		err = shim_import_open(ctx, items[made].handle,
 				       items[made].opts, &imps[made]);
 		if (err)

@@ -27,6 +27,8 @@ void entry_doom(struct entry *entry)
 {
 	/* Under the lock, so that no event with its cookie is being handled. */
 	module_release(entry->share->ctx, entry->module_id);
+	if (entry->first)
+		index_remove(entry);
 	entry->doomed.destroy = destroy;
 	share_doom(entry->share, &entry->doomed);
 }
@@ -41,7 +43,7 @@ static void add_device_file(struct share *share, struct entry *entry)
 		struct entry *old = container_of(link, struct entry, file_link);
 
 		link = link->next;
-		if (list_empty(&old->imports)) {
+		if (is_idle(old->first)) {
 			/* That may evict others too, so start again. */
 			cache_evict(old);
 			link = share->device_files.next;
@@ -60,8 +62,7 @@ void cache_add(struct entry *entry)
 	if (is_device_kind(key->kind) && entry->handle.form == FORM_FILE)
 		add_device_file(share, entry);
 	entry->slot = &entry->peer->table->slots[slot_of(key->generation)];
-	hash_insert(&share->entries, &entry->node,
-		    entry_hash(key->exporter, key->generation));
+	memcpy(entry->peer->format, &entry->key, sizeof(entry->peer->format));
 	list_add_tail(&entry->peer_link, &entry->peer->entries);
 	share->idle_entries++;
 	share->idle_bytes += entry->bytes;
@@ -72,11 +73,10 @@ void cache_evict(struct entry *entry)
 	struct share *share = entry->share;
 	struct peer *peer = entry->peer;
 
-	if (entry->on_lru)
+	if (entry->first->on_lru)
 		list_del(&entry->lru_link);
 	share->idle_entries--;
 	share->idle_bytes -= entry->bytes;
-	hash_remove(&share->entries, &entry->node);
 	list_del(&entry->peer_link);
 	share->device_file_count -= !list_empty(&entry->file_link);
 	list_del(&entry->file_link);
@@ -92,11 +92,11 @@ void cache_shrink(struct share *share, size_t entries, uint64_t bytes)
 		struct entry *entry = list_first_entry(&share->lru,
 						       struct entry, lru_link);
 
-		if (!list_empty(&entry->imports)) {
+		if (!is_idle(entry->first)) {
 			list_del(&entry->lru_link);
-			entry->on_lru = false;
-		} else if (entry->referenced) {
-			entry->referenced = false;
+			entry->first->on_lru = false;
+		} else if (entry->first->referenced) {
+			entry->first->referenced = false;
 			list_move_tail(&entry->lru_link, &share->lru);
 		} else {
 			cache_evict(entry);
@@ -109,9 +109,15 @@ void cache_empty(struct share *share)
 	cache_shrink(share, 0, 0);
 	peer_shrink(share, 0);
 	list_for_each_safe(link, &share->spare_imports)
-		free(container_of(link, struct shim_import, link));
+		free(container_of(link, struct further_import, link));
 	list_init(&share->spare_imports);
 	share->spare_count = 0;
+}
+
+static void tell_holder(struct shim_import *imp, enum shim_event_type why)
+{
+	if (imp->in_use && !imp->silent)
+		event_queue(imp->peer->share, &import_rest(imp)->event, why);
 }
 
 void entry_end(struct entry *entry, enum shim_event_type why)
@@ -119,18 +125,17 @@ void entry_end(struct entry *entry, enum shim_event_type why)
 	if (entry->ended)
 		return;
 	entry->ended = why;
-	entry->reusable = false;
-	entry->cacheable = false;
+	entry->first->reusable = false;
+	entry->first->cacheable = false;
 	/* One that is still loading finds out when it is done. */
 	if (!entry->slot)
 		return;
 
-	list_for_each(link, &entry->imports) {
-		struct shim_import *imp = container_of(link, struct shim_import,
-						       link);
-
-		event_queue(entry->share, &imp->event, why);
-	}
-	if (list_empty(&entry->imports))
+	tell_holder(entry->first, why);
+	list_for_each(link, &entry->further)
+		tell_holder(
+			&container_of(link, struct further_import, link)->imp,
+			why);
+	if (is_idle(entry->first))
 		cache_evict(entry);
 }

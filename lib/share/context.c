@@ -42,7 +42,7 @@ static void share_free(struct share *share)
 	fd_close(share->event_fd);
 	fd_close(share->queued_fd);
 	fd_close(share->progress_fd);
-	hash_destroy(&share->entries);
+	pool_destroy(&share->import_groups);
 	hash_destroy(&share->peers);
 	hash_destroy(&share->files);
 	hash_destroy(&share->pins);
@@ -75,6 +75,7 @@ static int share_open(struct shim_context *ctx,
 		share->idle_entries_max = 0;
 		share->idle_peers_max = 0;
 	}
+	pool_init(&share->import_groups, sizeof(struct import_group));
 	list_init(&share->lru);
 	list_init(&share->device_files);
 	list_init(&share->spare_imports);
@@ -89,7 +90,6 @@ static int share_open(struct shim_context *ctx,
 		err = fail_errno("epoll_create1");
 	else
 		err = random_fill(share->id, sizeof(share->id));
-	err = err ?: hash_init(&share->entries);
 	err = err ?: hash_init(&share->peers);
 	err = err ?: hash_init(&share->files);
 	err = err ?: hash_init(&share->pins);

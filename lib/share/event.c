@@ -194,8 +194,12 @@ static int take_event(struct share *share, struct shim_event *out)
 		event.done = event.exp->done;
 		event.died = event.exp->died;
 	} else {
-		event.imp = container_of(node, struct shim_import, event);
-		event.user_data = event.imp->user_data;
+		const struct import_rest *rest =
+			container_of(node, struct import_rest, event);
+
+		event.imp = rest->imp;
+		if (rest->imp->has_user_data)
+			event.user_data = rest->user_data;
 	}
 	err = sized_write(out, &event, sizeof(event));
 	if (!err)

@@ -13,113 +13,162 @@
 #define DEFAULT_TIMEOUT_MS 800
 #define SPARE_IMPORTS_MAX 4096
 
-/* Takes the same time wherever the two differ, as they hold a token. */
-static inline bool keys_equal(const struct handle_key *a, const void *b)
+_Static_assert(IMPORT_FLAGS < 4 && ALL_ACCESS < 4,
+	       "an import has two bits each");
+
+#define KEY_FIELD(handle, field) \
+	(&(handle)->bytes[offsetof(struct handle_key, field)])
+
+/* Takes the same time wherever the two differ. */
+static inline bool tokens_equal(const uint8_t *a, const uint8_t *b)
 {
 	uint64_t left, right, difference = 0;
 
-	for (size_t at = 0; at < sizeof(*a); at += sizeof(left)) {
-		memcpy(&left, (const char *)a + at, sizeof(left));
-		memcpy(&right, (const char *)b + at, sizeof(right));
+	for (size_t at = 0; at < SECRET_SIZE; at += sizeof(left)) {
+		memcpy(&left, a + at, sizeof(left));
+		memcpy(&right, b + at, sizeof(right));
 		difference |= left ^ right;
 	}
 	return !difference;
 }
 
-static inline bool entry_is_live(const struct entry *entry)
+static inline uint64_t generation_of(const struct shim_handle *handle)
 {
-	return atomic_load_explicit(entry->slot, memory_order_acquire) ==
-	       le64toh(entry->key.generation);
+	uint64_t generation;
+
+	memcpy(&generation, KEY_FIELD(handle, generation), sizeof(generation));
+	return le64toh(generation);
 }
 
-static inline struct entry *find(struct share *share,
-				 const struct shim_handle *handle,
-				 const struct shim_import_opts *opts)
+static inline bool is_live(const struct peer *peer, uint64_t generation)
 {
-	const uint8_t *bytes = handle->bytes;
-	uint32_t access = opts->access ?:
-				  bytes[offsetof(struct handle_key, access)];
-	uint64_t generation, hash;
+	return atomic_load_explicit(&peer->table->slots[slot_of(generation)],
+				    memory_order_acquire) == generation;
+}
 
-	memcpy(&generation, bytes + offsetof(struct handle_key, generation),
-	       sizeof(generation));
-	hash = entry_hash(bytes + offsetof(struct handle_key, exporter),
-			  le64toh(generation));
-	hash_for_each_possible(node, &share->entries, hash) {
-		struct entry *entry = container_of(node, struct entry, node);
+/* The first import of a live entry that suits the request, or NULL. */
+static inline struct shim_import *find(const struct share *share,
+				       const struct shim_handle *handle,
+				       const struct shim_import_opts *opts)
+{
+	const struct peer *peer = peer_find(share, KEY_FIELD(handle, exporter));
+	const uint8_t offered = *KEY_FIELD(handle, access);
+	const uint64_t generation = generation_of(handle);
+	struct shim_import *first;
 
-		/* A hit needs three lines, which can be on their way together. */
-		__builtin_prefetch(&entry->share, 1);
-		__builtin_prefetch(&entry->first, 1);
-		if (node->hash == hash && keys_equal(&entry->key, bytes) &&
-		    entry->reusable && entry->access == access &&
-		    entry->flags == opts->flags)
-			return entry;
+	if (!peer || !peer->table ||
+	    memcmp(peer->format, handle, sizeof(peer->format)) != 0 ||
+	    !is_live(peer, generation))
+		return NULL;
+	for (first = index_place(peer, generation); first; first = first->next)
+		if (first->generation == generation &&
+		    tokens_equal(first->token, KEY_FIELD(handle, token)) &&
+		    first->kind == *KEY_FIELD(handle, kind) &&
+		    first->offered_access == offered && first->reusable &&
+		    first->fixed.access == (opts->access ?: offered) &&
+		    first->fixed.flags == opts->flags)
+			break;
+	return first;
+}
+
+void import_prefetch(struct share *share, const struct shim_import_item *items,
+		     size_t count)
+{
+	share_lock(share);
+	for (size_t i = 0; i < count && items[i].handle; i++) {
+		const struct peer *peer =
+			peer_find(share, KEY_FIELD(items[i].handle, exporter));
+		const uint64_t generation = generation_of(items[i].handle);
+
+		if (!peer || !peer->table)
+			continue;
+		__builtin_prefetch(index_place(peer, generation), 1);
+		__builtin_prefetch(&peer->table->slots[slot_of(generation)]);
 	}
-	return NULL;
+	share_unlock(share);
 }
 
-static struct shim_import *take_spare(struct share *share)
+static inline uint64_t weight(const struct shim_import *first)
 {
-	struct list *link = share->spare_imports.next;
-
-	if (!share->spare_count)
-		return malloc(sizeof(struct shim_import));
-	share->spare_count--;
-	list_del(link);
-	return container_of(link, struct shim_import, link);
+	return likely(first->bytes != BYTES_IN_ENTRY) ? first->bytes :
+							first->entry->bytes;
 }
 
-static void give_spare(struct share *share, struct shim_import *imp)
+static __noinline struct shim_import *add_further(struct share *share,
+						  struct shim_import *first)
 {
+	struct further_import *further;
+
+	if (share->spare_count) {
+		share->spare_count--;
+		further = container_of(list_pop(&share->spare_imports),
+				       struct further_import, link);
+	} else {
+		further = malloc(sizeof(*further));
+		if (!further)
+			return NULL;
+	}
+	further->imp = *first;
+	further->imp.fixed.further = true;
+	further->rest = (struct import_rest){ .imp = &further->imp };
+	list_add_tail(&further->link, &first->entry->further);
+	first->has_further = true;
+	return &further->imp;
+}
+
+static __noinline void drop_further(struct share *share,
+				    struct further_import *further)
+{
+	struct entry *entry = further->imp.entry;
+
+	list_del(&further->link);
+	entry->first->has_further = !list_empty(&entry->further);
 	if (share->spare_count == SPARE_IMPORTS_MAX) {
-		free(imp);
+		free(further);
 		return;
 	}
 	share->spare_count++;
-	list_add(&imp->link, &share->spare_imports);
+	list_add(&further->link, &share->spare_imports);
 }
 
-/* Returns NULL only if the entry is in use already and there is no memory. */
-static inline struct shim_import *use(struct entry *entry, void *user_data,
-				      bool silent)
+/* Returns NULL only if @first is in use already and there is no memory. */
+static inline struct shim_import *use(struct share *share,
+				      struct shim_import *first,
+				      void *user_data, bool silent)
 {
-	struct shim_import *imp = &entry->first;
-	struct share *share = entry->share;
+	struct shim_import *imp = first;
 
-	if (imp->entry) {
-		imp = take_spare(share);
+	if (is_idle(first)) {
+		share->idle_entries--;
+		share->idle_bytes -= weight(first);
+		peer_hold(share, first->peer);
+	} else if (first->in_use) {
+		imp = add_further(share, first);
 		if (!imp)
 			return NULL;
 	}
-	if (list_empty(&entry->imports)) {
-		share->idle_entries--;
-		share->idle_bytes -= entry->bytes;
-		peer_hold(share, entry->peer);
-	}
-	imp->entry = entry;
-	imp->user_data = user_data;
-	imp->use_id = 0;
-	imp->event.type = 0;
-	imp->event.silent = silent;
-	list_add_tail(&imp->link, &entry->imports);
+	imp->in_use = true;
+	imp->silent = silent;
+	imp->has_user_data = user_data;
+	if (user_data)
+		import_rest(imp)->user_data = user_data;
 	share->held++;
 	return imp;
 }
 
-static inline void make_idle(struct share *share, struct entry *entry)
+static inline void make_idle(struct share *share, struct shim_import *first)
 {
-	struct peer *peer = entry->peer;
+	struct peer *peer = first->peer;
 
 	share->idle_entries++;
-	share->idle_bytes += entry->bytes;
-	if (unlikely(!entry->cacheable || !entry_is_live(entry))) {
-		cache_evict(entry);
+	share->idle_bytes += weight(first);
+	if (unlikely(!first->cacheable || !is_live(peer, first->generation))) {
+		cache_evict(first->entry);
 	} else {
-		entry->referenced = true;
-		if (!entry->on_lru)
-			list_add_tail(&entry->lru_link, &share->lru);
-		entry->on_lru = true;
+		if (!first->on_lru)
+			list_add_tail(&first->entry->lru_link, &share->lru);
+		first->on_lru = true;
+		first->referenced = true;
 		if (unlikely(share->idle_entries > share->idle_entries_max ||
 			     share->idle_bytes > share->idle_bytes_max))
 			cache_shrink(share, share->idle_entries_max,
@@ -130,28 +179,30 @@ static inline void make_idle(struct share *share, struct entry *entry)
 
 int shim_import_release(struct shim_import *imp)
 {
-	struct entry *entry;
+	struct shim_import *first;
 	struct share *share;
 
 	if (!imp)
 		return 0;
-	entry = imp->entry;
-	share = entry->share;
+	share = imp->peer->share;
 	if (unlikely(fork_check(share->ctx->epoch)))
 		return -ECHILD;
-	if (unlikely(imp->use_id))
-		module_release(share->ctx, imp->use_id);
+	if (unlikely(imp->fixed.counted)) {
+		module_release(share->ctx, import_rest(imp)->use_id);
+		import_rest(imp)->use_id = 0;
+	}
+	first = unlikely(imp->fixed.further) ? imp->entry->first : imp;
 
 	share_lock(share);
-	if (unlikely(imp->event.type))
-		event_discard(share, &imp->event);
-	list_del(&imp->link);
-	imp->entry = NULL;
-	if (imp != &entry->first)
-		give_spare(share, imp);
+	/* An entry that has ended is not reusable, and no other has events. */
+	if (unlikely(!first->reusable))
+		event_discard(share, &import_rest(imp)->event);
+	imp->in_use = false;
+	if (imp != first)
+		drop_further(share, further_of(imp));
 	share->held--;
-	if (list_empty(&entry->imports))
-		make_idle(share, entry);
+	if (is_idle(first))
+		make_idle(share, first);
 	share_unlock(share);
 	return 0;
 }
@@ -181,8 +232,7 @@ static struct entry *entry_new(struct share *share,
 			       const struct shim_import_opts *opts)
 {
 	bool single_use = handle->flags & SHIM_EXPORT_SINGLE_USE;
-	struct entry *entry =
-		aligned_alloc(CACHE_LINE, align_up(sizeof(*entry), CACHE_LINE));
+	struct entry *entry = malloc(sizeof(*entry));
 
 	if (!entry)
 		return NULL;
@@ -197,14 +247,37 @@ static struct entry *entry_new(struct share *share,
 		.handle = *handle,
 	};
 	memcpy(&entry->key, bytes, sizeof(entry->key));
-	list_init(&entry->imports);
+	list_init(&entry->further);
 	return entry;
+}
+
+static int add_first(struct entry *entry)
+{
+	struct shim_import *first = index_add(entry->peer,
+					      entry->handle.key.generation);
+
+	if (!first)
+		return fail_no_memory();
+	*first = (struct shim_import){
+		.entry = entry,
+		.peer = entry->peer,
+		.next = first->next,
+		.generation = entry->handle.key.generation,
+		.kind = entry->key.kind,
+		.offered_access = entry->key.access,
+		.fixed = { entry->access, entry->flags, entry->counted },
+	};
+	memcpy(first->token, entry->key.token, SECRET_SIZE);
+	entry->first = first;
+	entry->first_rest.imp = first;
+	return 0;
 }
 
 static int publish(struct entry *entry, void *user_data, bool silent,
 		   struct shim_import **imp)
 {
 	const struct handle *handle = &entry->handle;
+	struct shim_import *first = entry->first;
 	/* It only points at memory that its driver may free and hand out again. */
 	bool own_blob = handle->form == FORM_BLOB &&
 			(pid_t)handle->pid == entry->share->pid &&
@@ -216,12 +289,14 @@ static int publish(struct entry *entry, void *user_data, bool silent,
 	if (peer_check(entry->peer, entry->handle.key.generation))
 		return -ESTALE;
 
-	entry->reusable = !own_blob &&
+	first->ptr = entry->ptr;
+	first->bytes = min_u64(entry->bytes, BYTES_IN_ENTRY);
+	first->reusable = !own_blob &&
 			  !(handle->flags & SHIM_EXPORT_SINGLE_USE);
-	entry->cacheable = entry->reusable && entry->fd < 0 &&
+	first->cacheable = first->reusable && entry->fd < 0 &&
 			   entry->bytes <= entry->share->idle_bytes_max;
 	cache_add(entry);
-	*imp = use(entry, user_data, silent);
+	*imp = use(entry->share, first, user_data, silent);
 	return 0;
 }
 
@@ -244,6 +319,7 @@ static __noinline int import_afresh(struct share *share,
 	event_progress(share);
 	err = peer_get(share, handle.key.exporter, &entry->peer);
 	err = err ?: peer_check(entry->peer, handle.key.generation);
+	err = err ?: add_first(entry);
 	share_unlock(share);
 
 	err = err ?: entry_load(entry);
@@ -264,19 +340,18 @@ static inline int import(struct shim_context *ctx,
 			 struct shim_import **out)
 {
 	struct share *share = ctx->share;
-	struct shim_import *imp = NULL;
-	struct entry *entry;
+	struct shim_import *imp;
 	int err = 0;
 
 	share_lock(share);
-	entry = find(share, handle, opts);
-	if (likely(entry && entry_is_live(entry)))
-		imp = use(entry, opts->user_data, silent);
+	imp = find(share, handle, opts);
+	if (likely(imp))
+		imp = use(share, imp, opts->user_data, silent);
 	share_unlock(share);
 
 	if (unlikely(!imp))
 		err = import_afresh(share, handle, opts, silent, &imp);
-	if (unlikely(!err && imp->entry->counted)) {
+	if (unlikely(!err && imp->fixed.counted)) {
 		err = module_route_count(imp);
 		if (err)
 			shim_import_release(imp);
@@ -317,8 +392,7 @@ int share_borrow(struct shim_context *ctx, const struct shim_handle *handle,
 	const struct shim_import_opts opts = { .access = SHIM_ACCESS_READ,
 					       .timeout_ms = timeout_ms };
 
-	if (!vendor_calls &&
-	    is_device_kind(handle->bytes[offsetof(struct handle_key, kind)]))
+	if (!vendor_calls && is_device_kind(*KEY_FIELD(handle, kind)))
 		return fail(
 			EPERM,
 			"importing device memory needs vendor API calls, which are not permitted");
@@ -327,7 +401,7 @@ int share_borrow(struct shim_context *ctx, const struct shim_handle *handle,
 
 void *shim_import_ptr(const struct shim_import *imp)
 {
-	return imp ? imp->entry->ptr : NULL;
+	return imp ? imp->ptr : NULL;
 }
 
 int shim_import_query(const struct shim_import *imp,

@@ -3,13 +3,30 @@
  * The importer's objects. A peer is an exporter. An entry is one of its exports,
  * fetched and mapped. An import is one use of an entry; an entry with none is
  * idle, and stays in the cache.
+ *
+ * A large cache outgrows the CPU's, so a hit touches only one line of an entry:
+ * its first import, which lives as long as the entry, apart from it.
  */
 #ifndef SHIM_SHARE_IMPORT_H
 #define SHIM_SHARE_IMPORT_H
 
+#include <string.h>
+
 #include "share/share.h"
 
+#define GROUP_SLOTS 32
+/* In struct shim_import: the entry has the real weight. */
+#define BYTES_IN_ENTRY UINT32_MAX
+
 struct peer {
+	struct hash_node node;
+	uint8_t id[EXPORTER_ID_SIZE];
+	/* The magic and the version in its handles. */
+	uint8_t format[offsetof(struct handle_key, kind)];
+	struct share *share;
+	/* See index.c. NULL where no slot of a group has an entry. */
+	struct import_group **groups;
+	uint32_t group_count;
 	/* Entries in use, plus calls that are working on it. */
 	size_t busy;
 	/* Idle peers are bounded, unless they cost nothing but their entries. */
@@ -26,50 +43,91 @@ struct peer {
 	/* Why the pidfd route cannot reach it; 0 and NULL if it may. */
 	int pidfd_error;
 	char *pidfd_cause;
-	struct hash_node node;
-	uint8_t id[EXPORTER_ID_SIZE];
 };
 
 struct shim_import {
+	/* NULL in a place that is vacant. */
 	struct entry *entry;
-	/* In the entry's imports, or the spare ones. */
-	struct list link;
+	void *ptr;
+	struct peer *peer;
+	/* The first import of another entry of the same slot. */
+	struct shim_import *next;
+	/* These four are the handle's. */
+	uint64_t generation;
+	uint8_t token[SECRET_SIZE];
+	uint8_t kind;
+	uint8_t offered_access;
+
+	/* These never change, so they can be read without the lock. */
+	struct {
+		uint8_t access : 2;
+		/* SHIM_IMPORT_* */
+		uint8_t flags : 2;
+		bool counted : 1;
+		/* It is in a struct further_import. */
+		bool further : 1;
+	} fixed;
+
+	bool in_use : 1;
+	/* The library's own, so it gets no event. */
+	bool silent : 1;
+	bool has_user_data : 1;
+	/* The rest are of the entry, and are kept in its first import. */
+	bool has_further : 1;
+	/* Another import of the same handle may use it. */
+	bool reusable : 1;
+	/* It may stay in the cache when idle. */
+	bool cacheable : 1;
+	bool on_lru : 1;
+	/* It has been used since eviction last passed it. */
+	bool referenced : 1;
+	uint32_t bytes;
+};
+
+_Static_assert(sizeof(struct shim_import) <= CACHE_LINE, "one line per hit");
+
+struct import_group {
+	struct shim_import places[GROUP_SLOTS];
+};
+
+/* What an import seldom needs. */
+struct import_rest {
+	struct shim_import *imp;
+	/* Only if the import has_user_data. */
 	void *user_data;
 	/* The module's id for this use of a counted entry, or 0. */
 	uint64_t use_id;
 	struct event_node event;
 };
 
-/* What a cache hit touches comes first. */
+/* A use of an entry whose first import is taken. */
+struct further_import {
+	struct shim_import imp;
+	struct import_rest rest;
+	/* In the entry's further imports, or the spare ones. */
+	struct list link;
+};
+
 struct entry {
-	struct hash_node node;
 	/* As in the handle's bytes. */
 	struct handle_key key;
-
 	struct share *share;
 	struct peer *peer;
-	/* The export's slot in the peer's table. */
+	/* The export's slot in the peer's table; NULL until it is in the cache. */
 	const _Atomic uint64_t *slot;
 	void *ptr;
 	/* Its weight in the cache, whether mapped or not. */
 	uint64_t bytes;
-	struct list imports;
 	uint8_t access;
 	/* SHIM_IMPORT_* */
 	uint8_t flags;
-	/* Another import of the same handle may use it. */
-	bool reusable;
-	/* It may stay in the cache when idle. */
-	bool cacheable;
 	/* Each use is an import of its own in the module. */
 	bool counted;
-	bool on_lru;
-	/* It has been used since eviction last passed it. */
-	bool referenced;
 	/* The event that ended its export, or 0. */
 	uint8_t ended;
-	/* So that a lone use needs no allocation. Free while its entry is NULL. */
-	struct shim_import first;
+	struct shim_import *first;
+	struct import_rest first_rest;
+	struct list further;
 
 	struct list lru_link;
 	struct list peer_link;
@@ -98,6 +156,23 @@ struct fetched {
 	struct parcel parcel;
 };
 
+static inline struct further_import *further_of(struct shim_import *imp)
+{
+	return container_of(imp, struct further_import, imp);
+}
+
+static inline struct import_rest *import_rest(struct shim_import *imp)
+{
+	return imp->fixed.further ? &further_of(imp)->rest :
+				    &imp->entry->first_rest;
+}
+
+/* Takes an entry's first import. */
+static inline bool is_idle(const struct shim_import *first)
+{
+	return !first->in_use && !first->has_further;
+}
+
 static inline int import_check(const struct shim_import *imp)
 {
 	return imp ? fork_check(imp->entry->share->ctx->epoch) :
@@ -117,6 +192,27 @@ static inline int fail_gone(void)
 }
 
 /* Peers. All need the lock. */
+
+/* An id is random, so a part of it is a hash. */
+static inline uint64_t peer_hash(const uint8_t id[EXPORTER_ID_SIZE])
+{
+	uint64_t word;
+
+	memcpy(&word, id, sizeof(word));
+	return word;
+}
+
+static inline struct peer *peer_find(const struct share *share,
+				     const uint8_t id[EXPORTER_ID_SIZE])
+{
+	hash_for_each_possible(node, &share->peers, peer_hash(id)) {
+		struct peer *peer = container_of(node, struct peer, node);
+
+		if (!memcmp(peer->id, id, EXPORTER_ID_SIZE))
+			return peer;
+	}
+	return NULL;
+}
 
 /* Finds or makes a peer, and holds it. */
 int peer_get(struct share *share, const uint8_t id[EXPORTER_ID_SIZE],
@@ -155,19 +251,30 @@ int peer_check(const struct peer *peer, uint64_t generation);
 /* Acts on a wake-up from the peer's lifeline or pidfd. */
 void peer_notice(struct share *share, struct peer *peer, bool hung_up);
 
-/* The cache. All need the lock. */
+/* The index. All need the lock. */
 
-/* One exporter's slots are dense, so this spreads them with no collision. */
-static inline uint64_t entry_hash(const uint8_t exporter[EXPORTER_ID_SIZE],
-				  uint64_t generation)
+/* Where the chain of a slot's entries starts, or NULL if it has none. */
+static inline struct shim_import *index_place(const struct peer *peer,
+					      uint64_t generation)
 {
-	uint64_t word;
+	const uint32_t group = slot_of(generation) / GROUP_SLOTS;
 
-	__builtin_memcpy(&word, exporter, sizeof(word));
-	return word + slot_of(generation);
+	if (group >= peer->group_count || !peer->groups[group])
+		return NULL;
+	return &peer->groups[group]->places[generation % GROUP_SLOTS];
 }
 
-/* Makes a fetched entry findable. It starts out idle, and must be used at once. */
+/* Gives a first import that is zero apart from @next; NULL with no memory. */
+struct shim_import *index_add(struct peer *peer, uint64_t generation);
+void index_remove(struct entry *entry);
+
+/* Has the CPU fetch what importing these would touch. Takes the lock itself. */
+void import_prefetch(struct share *share, const struct shim_import_item *items,
+		     size_t count);
+
+/* The cache. All need the lock. */
+
+/* Takes in a fetched entry. It starts out idle, and must be used at once. */
 void cache_add(struct entry *entry);
 /* Drops an idle entry. */
 void cache_evict(struct entry *entry);

@@ -17,24 +17,20 @@ static struct entry *entry_at(struct list *link)
 int peer_get(struct share *share, const uint8_t id[EXPORTER_ID_SIZE],
 	     struct peer **out)
 {
-	uint64_t hash = entry_hash(id, 0);
-	struct peer *peer;
+	struct peer *peer = peer_find(share, id);
 
-	hash_for_each_possible(node, &share->peers, hash) {
-		peer = container_of(node, struct peer, node);
-		if (!memcmp(peer->id, id, EXPORTER_ID_SIZE))
-			goto found;
-	}
-
+	if (peer)
+		goto found;
 	peer = calloc(1, sizeof(*peer));
 	if (!peer)
 		return fail_no_memory();
+	peer->share = share;
 	list_init(&peer->idle_link);
 	list_init(&peer->entries);
 	peer->lifeline = -1;
 	peer->pidfd = -1;
 	memcpy(peer->id, id, EXPORTER_ID_SIZE);
-	hash_insert(&share->peers, &peer->node, hash);
+	hash_insert(&share->peers, &peer->node, peer_hash(id));
 found:
 	peer_hold(share, peer);
 	*out = peer;
@@ -54,7 +50,7 @@ static void unwatch(struct share *share, int *fd)
 void peer_evict_idle(struct peer *peer)
 {
 	list_for_each_safe(link, &peer->entries)
-		if (list_empty(&entry_at(link)->imports))
+		if (is_idle(entry_at(link)->first))
 			cache_evict(entry_at(link));
 }
 
@@ -67,6 +63,7 @@ static void peer_free(struct share *share, struct peer *peer)
 	if (peer->table)
 		munmap((void *)peer->table, sizeof(*peer->table));
 	hash_remove(&share->peers, &peer->node);
+	free(peer->groups);
 	free(peer->pidfd_cause);
 	free(peer);
 }
@@ -172,32 +169,29 @@ static void end_if_stale(struct entry *entry, uint64_t mark)
 					 SHIM_EVENT_RELEASED);
 }
 
-static void end_logged(struct share *share, struct peer *peer, uint64_t mark)
+static void end_logged(struct peer *peer, uint64_t mark)
 {
 	uint64_t generation = mark & ~GENERATION_REVOKED;
-	uint64_t hash = entry_hash(peer->id, generation);
-	struct hash_node *next =
-		share->entries.buckets[hash & share->entries.mask];
+	struct shim_import *next = index_place(peer, generation);
 
 	while (next) {
-		struct entry *entry = container_of(next, struct entry, node);
+		struct entry *entry = next->entry;
 
 		next = next->next;
-		if (entry->peer == peer &&
+		if (entry && entry->slot &&
 		    entry->handle.key.generation == generation)
 			end_if_stale(entry, mark);
 	}
 }
 
-static void read_log(struct share *share, struct peer *peer)
+static void read_log(struct peer *peer)
 {
 	const struct table_page *table = peer->table;
 	uint64_t first = peer->ended_seen, count = table->ended_count;
 
 	peer->ended_seen = count;
 	for (uint64_t n = min_u64(count - first, ENDED_LOG_SIZE); n; n--)
-		end_logged(share, peer,
-			   table->ended[(count - n) % ENDED_LOG_SIZE]);
+		end_logged(peer, table->ended[(count - n) % ENDED_LOG_SIZE]);
 
 	/* The log has wrapped, perhaps while it was being read. */
 	if (table->ended_count - first >= ENDED_LOG_SIZE)
@@ -208,7 +202,7 @@ static void read_log(struct share *share, struct peer *peer)
 void peer_notice(struct share *share, struct peer *peer, bool hung_up)
 {
 	peer_hold(share, peer);
-	read_log(share, peer);
+	read_log(peer);
 	if (hung_up) {
 		peer->gone = true;
 		unwatch(share, &peer->lifeline);

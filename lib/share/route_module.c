@@ -80,7 +80,7 @@ int module_route_count(struct shim_import *imp)
 	err = module_call(ctx, HMEM_SHIM_IMPORT, &import);
 	if (err)
 		return module_fail(ctx, err, "import");
-	imp->use_id = import.out_id;
+	import_rest(imp)->use_id = import.out_id;
 	return 0;
 }
 

@@ -12,6 +12,7 @@
 
 #include "base/hash.h"
 #include "base/list.h"
+#include "base/pool.h"
 #include "share/table.h"
 
 /* An object that nobody can find, to be destroyed once the lock is dropped. */
@@ -37,7 +38,7 @@ struct share {
 	size_t held;
 
 	/* The import cache. @lru has every idle entry, and some in use. */
-	struct hash_table entries;
+	struct pool import_groups;
 	struct list lru;
 	size_t idle_entries;
 	size_t idle_entries_max;

@@ -1,0 +1,82 @@
+// SPDX-License-Identifier: MIT
+/*
+ * Where the first imports of a peer's entries lie. An exporter's slots are
+ * dense, so each has a place of its own, whose address follows from the handle
+ * without a cache miss. Other entries of the same slot are chained from there.
+ */
+#include <stdlib.h>
+
+#include "share/import.h"
+
+static bool grow_directory(struct peer *peer, uint32_t group)
+{
+	const uint32_t count = max_u64(2 * (uint64_t)peer->group_count,
+				       group + 1);
+	struct import_group **groups = calloc(count, sizeof(void *));
+
+	if (!groups)
+		return false;
+	for (uint32_t i = 0; i < peer->group_count; i++)
+		groups[i] = peer->groups[i];
+	free(peer->groups);
+	peer->groups = groups;
+	peer->group_count = count;
+	return true;
+}
+
+static bool add_group(struct peer *peer, uint32_t group)
+{
+	if (group >= peer->group_count && !grow_directory(peer, group))
+		return false;
+	peer->groups[group] = pool_get(&peer->share->import_groups);
+	if (peer->groups[group])
+		*peer->groups[group] = (struct import_group){};
+	return peer->groups[group];
+}
+
+struct shim_import *index_add(struct peer *peer, uint64_t generation)
+{
+	struct shim_import *place, *first;
+
+	if (!index_place(peer, generation) &&
+	    !add_group(peer, slot_of(generation) / GROUP_SLOTS))
+		return NULL;
+	place = index_place(peer, generation);
+	if (!place->entry)
+		return place;
+
+	first = calloc(1, sizeof(*first));
+	if (first) {
+		first->next = place->next;
+		place->next = first;
+	}
+	return first;
+}
+
+static void drop_if_empty(struct peer *peer, uint32_t index)
+{
+	struct import_group *group = peer->groups[index];
+
+	for (int i = 0; i < GROUP_SLOTS; i++)
+		if (group->places[i].entry || group->places[i].next)
+			return;
+	peer->groups[index] = NULL;
+	pool_put(&peer->share->import_groups, group);
+	pool_shrink(&peer->share->import_groups);
+}
+
+void index_remove(struct entry *entry)
+{
+	const uint64_t generation = entry->handle.key.generation;
+	struct shim_import *place = index_place(entry->peer, generation);
+
+	if (place == entry->first) {
+		*place = (struct shim_import){ .next = place->next };
+	} else {
+		while (place->next != entry->first)
+			place = place->next;
+		place->next = entry->first->next;
+		free(entry->first);
+	}
+	drop_if_empty(entry->peer, slot_of(generation) / GROUP_SLOTS);
+}
