@@ -10,6 +10,8 @@
 /* AddressSanitizer sees misuse only of what comes straight from malloc(). */
 #ifdef __SANITIZE_ADDRESS__
 #define POOL_BYPASS true
+#elif defined(__has_feature)
+#define POOL_BYPASS __has_feature(address_sanitizer)
 #else
 #define POOL_BYPASS false
 #endif

@@ -1,0 +1,434 @@
+// SPDX-License-Identifier: GPL-2.0
+#include "fuzz/rogue.h"
+
+#include <string.h>
+
+#include "common/process.h"
+#include "proto/atomic.h"
+#include "proto/wire.h"
+
+/* It remembers this many of each end's latest transfers. */
+#define RECENT 4
+#define LEASE_STATE_BITS 2
+
+/* What an honest peer would know of a transfer. */
+struct note {
+	uint64_t number;
+	uint64_t len;
+	uint64_t moved;
+	uint64_t granted;
+	uint8_t op;
+	/* WIRE_FROM_INITIATOR, or 0. */
+	uint8_t flags;
+};
+
+static struct {
+	const struct rogue_path *kind;
+	struct path_host host;
+	struct path *path;
+	struct shim_handle offer;
+	char filler[VICTIM_LEN_MAX];
+
+	/* NULL once it is lost. */
+	struct link *link;
+	bool connected;
+	/* Index 0 has the victim's transfers, and 1 its own. */
+	struct note notes[2][RECENT];
+	uint64_t last_number[2];
+} rogue;
+
+static struct note *note_of(bool own, uint64_t number)
+{
+	return &rogue.notes[own][number % RECENT];
+}
+
+static int on_admit(struct link *link, uint64_t id)
+{
+	(void)link;
+	(void)id;
+	return -EAGAIN;
+}
+
+static void on_connected(struct link *link)
+{
+	rogue.connected = true;
+	if (rogue.kind->connected)
+		rogue.kind->connected(link);
+}
+
+static int on_frame(struct link *link, const struct frame *frame,
+		    const void *payload)
+{
+	struct note *note = note_of(!(frame->flags & WIRE_FROM_INITIATOR),
+				    frame->arg[0]);
+	struct wire_start start;
+
+	(void)link;
+	if (frame->type == FRAME_START && frame->len >= sizeof(start)) {
+		memcpy(&start, payload, sizeof(start));
+		rogue.last_number[0] = frame->arg[0];
+		*note_of(false, frame->arg[0]) = (struct note){
+			.number = frame->arg[0],
+			.len = frame->arg[1],
+			.granted = frame->flags & WIRE_EAGER ? frame->arg[1] :
+							       0,
+			.op = start.op,
+		};
+	} else if (frame->type == FRAME_PULL) {
+		note->granted = frame->arg[1];
+	} else if (frame->type == FRAME_END && !frame->arg[1] && note->flags) {
+		if (note->op == SHIM_OP_READ && note->len)
+			fuzz_reach("a region is read");
+		if (note->op == SHIM_OP_ATOMIC)
+			fuzz_reach("a region is updated");
+	}
+	return 0;
+}
+
+static void *on_place(struct link *link, const struct frame *frame,
+		      size_t *room)
+{
+	(void)link;
+	*room = frame->type == FRAME_DATA ? frame->len : 0;
+	return NULL;
+}
+
+static void on_lost(struct link *link, int err)
+{
+	(void)err;
+	link->ops->disconnect(link);
+	rogue.link = NULL;
+}
+
+static const struct path_upcalls upcalls = {
+	.admit = on_admit,
+	.connected = on_connected,
+	.deliver = on_frame,
+	.place = on_place,
+	.lost = on_lost,
+};
+
+static void step_both(void)
+{
+	victim_step();
+	loop_run(&rogue.host.loop, 0);
+	if (!rogue.path->idle)
+		rogue.path->ops->poll(rogue.path);
+}
+
+/* Now and then, one field of an honest frame is wrong. */
+static bool send_frame(struct input *in, const struct frame *honest,
+		       const void *payload)
+{
+	struct frame frame = *honest;
+	const unsigned int lie = take_byte(in);
+
+	if (lie >= 1 && lie <= 6)
+		frame.arg[lie % 3] = take_number(in);
+	else if (lie <= 9 && lie)
+		frame.arg[lie % 3] += (int8_t)take_byte(in);
+	else if (lie == 10)
+		frame.flags = take_byte(in);
+	else if (lie == 11)
+		frame.type = take_byte(in) % 16;
+	if (lie == 11 && payload != rogue.filler)
+		victim_expect_garbage();
+	return rogue.link && rogue.kind->send(in, rogue.link, &frame, payload);
+}
+
+static uint32_t take_frame_len(struct input *in)
+{
+	return min_u64(take_number(in) % VICTIM_LEN_MAX, rogue.link->piece_max);
+}
+
+static void send_anything(struct input *in)
+{
+	struct frame frame = { .type = take_byte(in) % 16 };
+
+	frame.flags = take_byte(in);
+	frame.len = take_frame_len(in);
+	for (size_t i = 0; i < ARRAY_SIZE(frame.arg); i++)
+		frame.arg[i] = take_number(in);
+	send_frame(in, &frame, rogue.filler);
+}
+
+static void send_message(struct input *in)
+{
+	const uint8_t choice = take_byte(in);
+	const struct frame frame = {
+		.type = FRAME_MESSAGE,
+		.flags = choice & WIRE_ENVELOPE_FLAGS,
+		.len = take_frame_len(in),
+		.arg = { choice >> 6 },
+	};
+
+	send_frame(in, &frame, rogue.filler);
+}
+
+struct start_payload {
+	struct wire_start start;
+	char extra[WIRE_START_MAX];
+};
+
+static void take_atomic(struct input *in, struct frame *frame,
+			struct start_payload *payload)
+{
+	struct wire_start *start = &payload->start;
+	struct atomic_shape shape;
+
+	start->atomic_op = take_byte(in) % (SHIM_ATOMIC_SWAP_GE + 2);
+	start->atomic_type = take_byte(in) % (SHIM_TYPE_DOUBLE + 2);
+	start->atomic_count = take_number(in);
+	if (atomic_check(start->atomic_op, start->atomic_type,
+			 start->atomic_count, &shape))
+		return;
+	frame->len += shape.arrays * shape.len;
+	frame->arg[1] = take_chance(in, 2) ? 0 : shape.len;
+	take_bytes(in, payload->extra, 8);
+}
+
+static void take_offer(struct input *in, struct frame *frame,
+		       struct start_payload *payload)
+{
+	frame->flags |= WIRE_OFFER | (take_chance(in, 4) ? WIRE_PINNING : 0);
+	frame->len += sizeof(rogue.offer);
+	payload->start.offer_offset = take_number(in);
+	memcpy(payload->extra, &rogue.offer, sizeof(rogue.offer));
+	if (rogue.link->leases_out)
+		rogue.link->leases_out[frame->arg[0] % LINK_LEASES] =
+			frame->arg[0] << LEASE_STATE_BITS | 1;
+}
+
+static void send_start(struct input *in)
+{
+	static const uint8_t ops[] = { SHIM_OP_SEND, SHIM_OP_WRITE,
+				       SHIM_OP_SEND, SHIM_OP_READ,
+				       SHIM_OP_ATOMIC };
+	const uint8_t op = ops[take_byte(in) % ARRAY_SIZE(ops)];
+	const uint8_t choice = take_byte(in);
+	const bool sends = op == SHIM_OP_SEND || op == SHIM_OP_WRITE;
+	struct start_payload payload = { .start.op = op };
+	struct frame frame = {
+		.type = FRAME_START,
+		.flags = choice & (sends ? WIRE_ENVELOPE_FLAGS | WIRE_CONFIRM :
+					   WIRE_CONFIRM),
+		.len = sizeof(payload.start),
+		.arg = { rogue.last_number[1] + 1, take_number(in),
+			 (choice >> 5) % (VICTIM_REGIONS + 1) },
+	};
+
+	if (op != SHIM_OP_SEND)
+		payload.start.region_offset = take_number(in);
+	if (op == SHIM_OP_ATOMIC)
+		take_atomic(in, &frame, &payload);
+	else if (sends && choice & WIRE_EAGER)
+		frame.flags |= WIRE_EAGER;
+	else if (sends && choice & WIRE_OFFER &&
+		 (rogue.link->leases_out || take_chance(in, 16)))
+		take_offer(in, &frame, &payload);
+	if (take_chance(in, 4))
+		take_damage(in, &payload, frame.len);
+	if (take_chance(in, 32))
+		frame.len = take_number(in) % sizeof(payload);
+	if (!send_frame(in, &frame, &payload))
+		return;
+
+	*note_of(true, ++rogue.last_number[1]) = (struct note){
+		.number = frame.arg[0],
+		.len = frame.arg[1],
+		.granted = frame.flags & WIRE_EAGER ? frame.arg[1] : 0,
+		.op = op,
+		.flags = WIRE_FROM_INITIATOR,
+	};
+}
+
+static struct note *take_note(struct input *in)
+{
+	const uint8_t choice = take_byte(in);
+	const bool own = !rogue.last_number[0] ||
+			 (choice & 1 && rogue.last_number[1]);
+
+	return note_of(own, rogue.last_number[own] -
+				    (choice < 192 ? 0 : choice / 2));
+}
+
+static void send_data(struct input *in, struct note *note)
+{
+	struct frame frame = { .type = FRAME_DATA, .flags = note->flags };
+	const uint64_t most = take_chance(in, 2) ? take_number(in) :
+						   VICTIM_LEN_MAX;
+	const uint64_t stop = take_chance(in, 32) ? UINT64_MAX : note->granted;
+	uint64_t left = stop - min_u64(stop, note->moved);
+
+	for (left = min_u64(left, most % MIB); left && rogue.link;
+	     left -= frame.len) {
+		frame.len = min_u64(min_u64(left, VICTIM_LEN_MAX),
+				    rogue.link->piece_max);
+		frame.arg[0] = note->number;
+		frame.arg[1] = note->moved;
+		if (!send_frame(in, &frame, rogue.filler))
+			return;
+		note->moved += frame.len;
+	}
+}
+
+static void send_pull(struct input *in, struct note *note)
+{
+	const uint64_t more = take_chance(in, 2) ? take_number(in) : note->len;
+	const uint64_t limit = min_u64(note->granted + more, note->len);
+	const struct frame frame = {
+		.type = FRAME_PULL,
+		.flags = note->flags,
+		.arg = { note->number, limit, note->len },
+	};
+
+	if (limit > note->granted && send_frame(in, &frame, rogue.filler))
+		note->granted = limit;
+}
+
+static void send_end(struct input *in, const struct note *note, int error)
+{
+	const struct frame frame = {
+		.type = FRAME_END,
+		.flags = note->flags,
+		.arg = { note->number, error },
+	};
+
+	send_frame(in, &frame, rogue.filler);
+}
+
+/* Takes a transfer further, as its source or its sink. */
+static void carry_on(struct input *in)
+{
+	struct note *note;
+	bool pushed, sends, whole;
+
+	step_both();
+	note = take_note(in);
+	pushed = note->op == SHIM_OP_SEND || note->op == SHIM_OP_WRITE;
+	sends = pushed == !!note->flags;
+	if (sends)
+		send_data(in, note);
+	else
+		send_pull(in, note);
+	whole = (sends ? note->moved : note->granted) == note->len;
+	if (whole && !note->flags && !take_chance(in, 4)) {
+		step_both();
+		send_end(in, note, 0);
+	}
+}
+
+static void interrupt(struct input *in)
+{
+	const struct note *note = take_note(in);
+	_Atomic uint64_t *leases = note->flags ? rogue.link->leases_out :
+						 rogue.link->leases_in;
+
+	if (leases && take_chance(in, 2))
+		leases[note->number % LINK_LEASES] =
+			note->number << LEASE_STATE_BITS | take_byte(in) % 4;
+	else
+		send_end(in, note, take_chance(in, 8) ? 0 : ECANCELED);
+}
+
+static void scribble(struct input *in)
+{
+	victim_expect_garbage();
+	rogue.kind->scribble(in, rogue.link);
+}
+
+static void step(struct input *in)
+{
+	if (take_chance(in, 2))
+		step_both();
+	else
+		victim_step();
+}
+
+static void act(struct input *in)
+{
+	static void (*const acts[])(struct input * in) = {
+		step,	    victim_act,	  send_start, carry_on,
+		victim_act, send_message, send_start, carry_on,
+		victim_act, carry_on,	  step,	      interrupt,
+	};
+	const uint8_t choice = take_byte(in);
+
+	/* These two mostly end the connection, so they are rare. */
+	if (!rogue.link)
+		victim_act(in);
+	else if (choice < 240)
+		acts[choice % ARRAY_SIZE(acts)](in);
+	else if (choice < 246)
+		send_anything(in);
+	else
+		scribble(in);
+}
+
+static void hang_up(void)
+{
+	if (rogue.link)
+		on_lost(rogue.link, 0);
+}
+
+void rogue_run(struct input *in)
+{
+	const int fds_at_rest = test_fd_count(0);
+	const struct address address = victim_address();
+	const bool removed = take_chance(in, 4);
+
+	memset(rogue.notes, 0, sizeof(rogue.notes));
+	memset(rogue.last_number, 0, sizeof(rogue.last_number));
+	rogue.connected = false;
+	REQUIRE(!rogue.path->ops->connect(rogue.path, &address, &rogue.link));
+	rogue.link->user = &rogue;
+	while (!rogue.connected) {
+		step_both();
+		REQUIRE(rogue.link);
+	}
+	victim_begin(&rogue.host.address);
+
+	while (in->left)
+		act(in);
+	step_both();
+	hang_up();
+	while (!removed && !victim_peer_error())
+		victim_step();
+	victim_end();
+	/* A link may linger, and the exporter's thread may lag. */
+	while (test_fd_count(0) > fds_at_rest)
+		step_both();
+}
+
+/* Importing it now leaves the exporter's files open for all inputs alike. */
+static void make_offer(struct shim_context *ctx)
+{
+	const struct shim_import_opts opts = { sizeof(opts),
+					       .timeout_ms = INT32_MAX };
+	struct shim_export *exp;
+	struct shim_import *imp;
+	void *buf;
+
+	REQUIRE(!shim_mem_alloc(ctx, 512 * KIB, NULL, &buf));
+	memset(buf, FILLER, 512 * KIB);
+	REQUIRE(!shim_export_mem(ctx, buf, 512 * KIB, NULL, &exp));
+	rogue.offer = *shim_export_handle(exp);
+	REQUIRE(!shim_import_open(ctx, &rogue.offer, &opts, &imp));
+}
+
+void rogue_open(const struct rogue_path *kind)
+{
+	struct path_host *host = &rogue.host;
+
+	fuzz_isolate();
+	rogue.kind = kind;
+	memset(rogue.filler, FILLER, sizeof(rogue.filler));
+	host->ctx = fuzz_context();
+	host->up = &upcalls;
+	list_init(&host->strangers);
+	REQUIRE(!loop_open(&host->loop) && !address_create(&host->address));
+	REQUIRE(!kind->ops->open(host, &rogue.path));
+	host->address.paths = kind->ops->id;
+	make_offer(host->ctx);
+	victim_open(host->ctx, kind->ops->id);
+}
