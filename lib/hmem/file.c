@@ -151,7 +151,7 @@ int hmem_file_map(struct hmem_region *region, int fd, uint64_t offset)
 	bool writable = !(info->flags & SHIM_MEM_READ_ONLY);
 	int prot = PROT_READ | (writable ? PROT_WRITE : 0);
 	/* Some exporters, such as vgem, map from 0 whatever the offset. */
-	uint64_t head = info->kind == SHIM_MEM_DMABUF ?
+	uint64_t head = info->kind == SHIM_MEM_DMABUF && info->size ?
 				offset :
 				offset % hmem_page_size();
 	size_t len = hmem_padded(head + info->size);

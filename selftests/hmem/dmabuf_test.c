@@ -324,4 +324,23 @@ TEST_F(dmabuf, importing_ones_own_gem_object_does_not_close_it)
 	EXPECT_EQ(0, shim_drm_close(drm));
 }
 
+TEST_F(dmabuf, an_empty_import_at_a_page_boundary_is_found_again)
+{
+	struct shim_mem_info info = { .struct_size = sizeof(info) };
+	struct shim_ipc_handle handle;
+	void *whole, *empty;
+	int fd;
+
+	ASSERT_EQ(0, shim_mem_map_fd(self->ctx, self->fd, NULL, &whole));
+	ASSERT_EQ(0, shim_ipc_get(self->ctx, (char *)whole + SIZE / 2, 0,
+				  &handle, &fd));
+	ASSERT_EQ(0, shim_ipc_open(self->ctx, &handle, fd, &empty, NULL));
+	ASSERT_EQ(0, shim_mem_query(self->ctx, empty, &info));
+	EXPECT_EQ(empty, info.base);
+	EXPECT_EQ(0, info.size);
+	EXPECT_EQ(0, shim_ipc_close(self->ctx, empty));
+	EXPECT_EQ(0, shim_mem_free(self->ctx, whole));
+	close(fd);
+}
+
 TEST_HARNESS_MAIN
