@@ -200,19 +200,33 @@ static ssize_t post_update(struct fid_ep *fid, const struct update *update)
 	return err;
 }
 
+static size_t elements_in(const struct array *array)
+{
+	size_t count = 0;
+
+	for (size_t i = 0; array->segments && i < array->count; i++)
+		count += array->segments[i].count;
+	return count;
+}
+
 static ssize_t post_update_msg(struct fid_ep *fid, uint64_t family,
 			       const struct fi_msg_atomic *msg,
 			       struct array compare, struct array result,
 			       uint64_t flags)
 {
+	const struct array operand = { msg->msg_iov, msg->desc,
+				       msg->iov_count };
+
 	if (msg->rma_iov_count != 1 || !msg->rma_iov)
 		return refuse(FI_EINVAL, "the remote array has one segment\n");
+	if (elements_in(family == PLAIN ? &operand : &result) >
+	    msg->rma_iov->count)
+		return refuse(FI_EINVAL, "the remote array is too short\n");
 	return post_update(fid, &(struct update){
 					.family = family,
 					.datatype = msg->datatype,
 					.op = msg->op,
-					.operand = { msg->msg_iov, msg->desc,
-						     msg->iov_count },
+					.operand = operand,
 					.compare = compare,
 					.result = result,
 					.addr = msg->addr,

@@ -325,7 +325,9 @@ static void describe_error(struct cq *cq, const struct cq_event *event,
 {
 	const uint32_t api = cq->waiter.domain->fabric->fid.api_version;
 	const bool sized = api >= FI_VERSION(1, 5);
-	const bool given = sized && out->err_data_size && out->err_data;
+	/* An entry that is used again still names our buffer, and a length. */
+	const bool given = sized && out->err_data_size && out->err_data &&
+			   out->err_data != cq->err_data;
 	const size_t room = given ? out->err_data_size : sizeof(cq->err_data);
 	size_t len;
 

@@ -161,4 +161,28 @@ TEST_F(atomic, takes_arrays_in_segments)
 	EXPECT_EQ(0, fi_close(&mr->fid));
 }
 
+TEST_F(atomic, updates_no_more_than_the_remote_array)
+{
+	OPEN_RIG();
+	int32_t target[] = { 1, 2 }, operand[] = { 10, 20 };
+	struct fid_mr *mr = node_register(b, target, 8, ALL_RIGHTS);
+	struct fi_rma_ioc there = { 0, 1, fi_mr_key(mr) };
+	const struct fi_msg_atomic add = {
+		.msg_iov = &(struct fi_ioc){ operand, 2 },
+		.iov_count = 1,
+		.addr = a->peer,
+		.rma_iov = &there,
+		.rma_iov_count = 1,
+		.datatype = FI_INT32,
+		.op = FI_SUM,
+	};
+
+	ASSERT_EQ(-FI_EINVAL, fi_atomicmsg(a->ep, &add, 0));
+	there.count = 2;
+	ASSERT_EQ(0, fi_atomicmsg(a->ep, &add, 0));
+	rig_next(rig, a->tx);
+	EXPECT_EQ(0, memcmp(target, (int32_t[]){ 11, 22 }, 8));
+	EXPECT_EQ(0, fi_close(&mr->fid));
+}
+
 TEST_HARNESS_MAIN

@@ -94,6 +94,23 @@ TEST_F(queue, an_error_entry_keeps_its_place_and_says_what_was_cut)
 	EXPECT_EQ(2, entries[0].tag);
 }
 
+TEST_F(queue, an_error_entry_that_is_used_again_gets_the_whole_text)
+{
+	OPEN_RIG();
+	struct fi_cq_err_entry error = {};
+	char in;
+
+	ASSERT_EQ(0, fi_trecv(b->ep, &in, 1, NULL, ANY, 0, 0, NULL));
+	send_tagged(rig, "too long", 0);
+	ASSERT_EQ(1, RETRY(rig, fi_cq_readerr(b->rx, &error, 0)));
+	EXPECT_STREQ(strerror(EMSGSIZE), error.err_data);
+
+	ASSERT_EQ(0, fi_trecv(b->ep, &in, 1, NULL, ANY, 0, 0, &in));
+	ASSERT_EQ(0, fi_cancel(&b->ep->fid, &in));
+	ASSERT_EQ(1, RETRY(rig, fi_cq_readerr(b->rx, &error, 0)));
+	EXPECT_STREQ(strerror(ECANCELED), error.err_data);
+}
+
 TEST_F(queue, an_error_entry_has_a_source_only_in_the_versions_with_one)
 {
 	const uint32_t api = fi_version() < NEWEST_API ? fi_version() :
