@@ -8,6 +8,8 @@
 #include "base/fork.h"
 #include "base/settings.h"
 
+#define ALL_ACCESS (SHIM_ACCESS_READ | SHIM_ACCESS_WRITE)
+
 struct shim_context {
 	/* See fork_check(). */
 	unsigned int epoch;

@@ -8,6 +8,9 @@
 
 #include "base/util.h"
 
+/* A larger number from a peer is no errno. */
+#define ERRNO_MAX 4095
+
 /*
  * Sets the message; control characters are escaped. An argument may be
  * shim_last_error(), to add context to it.

@@ -4,8 +4,8 @@
  * chunks in two lanes, so that one chunk fills while the other drains.
  */
 #include <stdlib.h>
-#include <sys/mman.h>
 
+#include "base/pages.h"
 #include "hmem/ops.h"
 
 #define CHUNK_SIZE (512 * KIB)
@@ -67,14 +67,11 @@ static struct chunk *chunk_get(struct hmem *hmem)
 	chunk = calloc(1, sizeof(*chunk));
 	if (!chunk)
 		return NULL;
-	chunk->bytes = mmap(NULL, CHUNK_SIZE, PROT_READ | PROT_WRITE,
-			    MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-	if (chunk->bytes == MAP_FAILED) {
+	chunk->bytes = pages_for_device(CHUNK_SIZE);
+	if (!chunk->bytes) {
 		free(chunk);
 		return NULL;
 	}
-	/* Copy-on-write would move the pages from under a device. */
-	madvise(chunk->bytes, CHUNK_SIZE, MADV_DONTFORK);
 	return chunk;
 }
 

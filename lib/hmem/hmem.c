@@ -107,7 +107,7 @@ int hmem_access_check(uint32_t access)
 		return fail(
 			EINVAL,
 			"no access is named; pass SHIM_ACCESS_READ, SHIM_ACCESS_WRITE or both");
-	return flags_check(access, HMEM_ACCESS_ALL, "access");
+	return flags_check(access, ALL_ACCESS, "access");
 }
 
 static int kind_check(uint32_t kind)

@@ -73,8 +73,8 @@ int shim_ipc_open(struct shim_context *ctx,
 		return fail(EINVAL,
 			    "these bytes did not come from shim_ipc_get()");
 	backing.wire = ipc.wire;
-	err = hmem_attach(ctx, &backing, ipc.offset, ipc.len, HMEM_ACCESS_ALL,
-			  NULL, &opened);
+	err = hmem_attach(ctx, &backing, ipc.offset, ipc.len, ALL_ACCESS, NULL,
+			  &opened);
 	if (err)
 		return err;
 	err = hmem_ticket_add(ctx->hmem, HMEM_TICKET_IPC, (uintptr_t)opened);

@@ -19,7 +19,6 @@
 #define HMEM_VENDOR_BLOB_MAX 96
 /* Drivers carve smaller allocations from blocks that an IPC handle exposes. */
 #define HMEM_DEVICE_BLOCK (2 * MIB)
-#define HMEM_ACCESS_ALL (SHIM_ACCESS_READ | SHIM_ACCESS_WRITE)
 
 struct hmem_backend;
 

@@ -8,7 +8,6 @@
 #define GREETING_MAGIC 0x4d494853 /* "SHIM" */
 /* A real caller that is pushed out just calls again. */
 #define STRANGERS_MAX 256
-#define ERRNO_MAX 4095
 
 _Static_assert(sizeof(struct greeting) == 56, "greeting layout");
 

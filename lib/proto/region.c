@@ -6,7 +6,6 @@
 #include "base/sized.h"
 
 #define REGIONS_MAX (1u << 20)
-#define ACCESS_ALL (SHIM_ACCESS_READ | SHIM_ACCESS_WRITE)
 
 static struct shim_region *region_find(struct proto *proto, uint64_t key)
 {
@@ -64,7 +63,7 @@ static int read_opts(struct shim_region_opts *opts,
 	if (!err)
 		err = flags_check(opts->flags, SHIM_REGION_FIXED_KEY, "flags");
 	if (!err)
-		err = flags_check(opts->access, ACCESS_ALL, "access");
+		err = flags_check(opts->access, ALL_ACCESS, "access");
 	if (!err && !range_fits(opts->first_offset, len, UINT64_MAX))
 		err = fail(EINVAL, "the region's offsets overflow");
 	return err;
@@ -96,7 +95,7 @@ int proto_region_open(struct proto *proto, void *buf, size_t len,
 		.addr = buf,
 		.len = len,
 		.first_offset = opts.first_offset,
-		.access = opts.access ?: ACCESS_ALL,
+		.access = opts.access ?: ALL_ACCESS,
 		.kind = opts.kind,
 		.user_data = opts.user_data,
 	};

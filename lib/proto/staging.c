@@ -3,8 +3,7 @@
  * Host memory through which device memory reaches a link. Each channel has its
  * own share of chunks in each direction, so a stopped peer starves no other.
  */
-#include <sys/mman.h>
-
+#include "base/pages.h"
 #include "proto/transfer.h"
 
 /* Enough to keep the device and the link busy at the same time. */
@@ -18,14 +17,11 @@ static struct chunk *chunk_new(struct proto *proto)
 
 	if (!chunk)
 		return NULL;
-	chunk->bytes = mmap(NULL, CHUNK_SIZE, PROT_READ | PROT_WRITE,
-			    MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-	if (chunk->bytes == MAP_FAILED) {
+	chunk->bytes = pages_for_device(CHUNK_SIZE);
+	if (!chunk->bytes) {
 		free(chunk);
 		return NULL;
 	}
-	/* A fork would otherwise move the pages from under the device. */
-	madvise(chunk->bytes, CHUNK_SIZE, MADV_DONTFORK);
 	chunk->pin.base = chunk->bytes;
 	chunk->pin.size = CHUNK_SIZE;
 	proto->chunk_count++;

@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include "proto/bulk.h"
 
-#define ERRNO_MAX 4095
-
 struct transfer *transfer_new(struct proto *proto, struct channel *channel,
 			      const struct transfer_type *type)
 {

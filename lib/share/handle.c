@@ -84,13 +84,6 @@ int handle_decode(const struct shim_handle *bytes, struct handle *handle)
 	return 0;
 }
 
-int share_handle_kind(const struct shim_handle *bytes)
-{
-	struct handle handle;
-
-	return handle_decode(bytes, &handle) ?: handle.key.kind;
-}
-
 int shim_handle_format(const struct shim_handle *handle, char *text,
 		       size_t size)
 {

@@ -16,9 +16,6 @@
 int share_lend(struct shim_context *ctx, const struct shim_mem_info *info,
 	       struct shim_handle *handle);
 
-/* The memory kind that a handle claims, or a negative errno if malformed. */
-int share_handle_kind(const struct shim_handle *handle);
-
 /*
  * An import for the library's own use: read-only, cached, silent in the
  * user's events, and with no vendor call unless @vendor_calls. It ends with

@@ -312,7 +312,6 @@ TEST_F(route, an_allocation_is_lent_once_and_until_it_is_freed)
 	struct shim_import *imp;
 
 	EXPECT_EQ(0, test_count_syscalls(lend_again, &loan));
-	EXPECT_EQ(SHIM_MEM_HOST, share_handle_kind(&loan.handle));
 	ASSERT_EQ(0, share_borrow(self->ctx, &loan.handle, false, PATIENCE_MS,
 				  &imp));
 	EXPECT_TRUE(faults(shim_import_ptr(imp), true));

@@ -18,7 +18,6 @@
 
 #include "path/verbs/verbs.h"
 
-#define ERRNO_MAX 4095
 /* Rings shrink so that this many fit in the memlock limit, or past as many. */
 #define RINGS_PER_LIMIT 256
 #define LINKS_WITH_LARGE_RINGS 64

@@ -12,10 +12,10 @@
 #include <poll.h>
 #include <sched.h>
 #include <string.h>
-#include <sys/mman.h>
 
 #include "base/clock.h"
 #include "base/copy.h"
+#include "base/pages.h"
 #include "path/verbs/verbs.h"
 
 #define UNIT CACHE_LINE
@@ -309,13 +309,11 @@ static int register_rings(struct verbs_link *link, size_t ring_size)
 {
 	const struct verbs_device *device = &link->path->device;
 	const size_t size = verbs_rings_footprint(ring_size);
-	char *bytes = mmap(NULL, size, PROT_READ | PROT_WRITE,
-			   MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	char *bytes = pages_for_device(size);
 	int err;
 
-	if (bytes == MAP_FAILED)
+	if (!bytes)
 		return fail_no_memory();
-	madvise(bytes, size, MADV_DONTFORK);
 	do {
 		link->mr = device->ibv.reg_mr_iova2(
 			device->pd, bytes, size, (uintptr_t)bytes,
