@@ -44,6 +44,8 @@ endif
 
 ifeq ($(SANITIZE),1)
 $(call objects,$(HARNESS_TESTS:=.c)): private OBJ_FLAGS += $(LEAK_CHECK)
+# The harness's macros take long to optimise once they are instrumented.
+$(call objects,$(HARNESS_TESTS:=.c)): private CFLAGS += -Og
 endif
 
 $(COMMON_LIB): $(call objects,$(COMMON_SRCS)) $(call stamp,common,$(COMMON_SRCS))
