@@ -6,15 +6,17 @@
 #include "base/error.h"
 
 #define SIZE_FIELD sizeof(uint32_t)
-/* Catches a struct_size that was never set. */
-#define STRUCT_SIZE_MIN (2 * SIZE_FIELD)
 #define STRUCT_SIZE_MAX (4 * KIB)
 
-static int size_of(const void *theirs, size_t *size)
+/*
+ * A size that no release had is a mistake, such as the size of a pointer, and
+ * would drop options unseen. No struct has grown yet; one that does must pass
+ * its first size as @least.
+ */
+static int size_of(const void *theirs, size_t least, size_t *size)
 {
 	*size = *(const uint32_t *)theirs;
-	if (*size < STRUCT_SIZE_MIN || *size > STRUCT_SIZE_MAX ||
-	    *size % SIZE_FIELD)
+	if (*size < least || *size > STRUCT_SIZE_MAX || *size % SIZE_FIELD)
 		return fail(EINVAL,
 			    "struct_size is %zu; set it to the struct's sizeof",
 			    *size);
@@ -40,7 +42,7 @@ int sized_read(void *ours, size_t size, const void *theirs)
 		memset(ours, 0, size);
 		return 0;
 	}
-	err = size_of(theirs, &their_size);
+	err = size_of(theirs, size, &their_size);
 	if (err)
 		return err;
 	if (their_size > size &&
@@ -59,7 +61,7 @@ int sized_write(void *theirs, const void *ours, size_t size)
 
 	if (!theirs)
 		return fail(EINVAL, "the struct for the result is NULL");
-	err = size_of(theirs, &their_size);
+	err = size_of(theirs, size, &their_size);
 	if (!err)
 		copy_and_zero(theirs, their_size, ours, size);
 	return err;

@@ -2,6 +2,7 @@
 /* DRM PRIME through libdrm: counted GEM handles, and dumb buffers as dma-bufs. */
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <shim/drm.h>
 #include <stdlib.h>
 
 #include "hmem/file.h"

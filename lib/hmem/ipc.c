@@ -1,16 +1,19 @@
 // SPDX-License-Identifier: MIT
 /* Handing memory to the caller as a bare IPC handle or a dma-buf. */
 #include <fcntl.h>
+#include <shim/ipc.h>
 #include <string.h>
 
 #include "hmem/ops.h"
 
-#define IPC_MAGIC UINT64_C(0x316370696d696873) /* "shimipc1" */
+#define IPC_MAGIC "shimipc"
+#define IPC_VERSION '1'
 
 union ipc_handle {
 	struct shim_ipc_handle public;
 	struct {
-		uint64_t magic;
+		char magic[sizeof(IPC_MAGIC) - 1];
+		uint8_t version;
 		uint64_t offset;
 		uint64_t len;
 		__typeof__(((struct hmem_backing *)NULL)->wire) wire;
@@ -40,7 +43,8 @@ int shim_ipc_get(struct shim_context *ctx, const void *ptr, size_t len,
 			err = fail_errno("cannot duplicate the memory's file");
 	}
 	if (!err) {
-		ipc.magic = IPC_MAGIC;
+		memcpy(ipc.magic, IPC_MAGIC, sizeof(ipc.magic));
+		ipc.version = IPC_VERSION;
 		ipc.offset = backing.wire.offset +
 			     ((uintptr_t)ptr - (uintptr_t)span.info.base);
 		ipc.len = len;
@@ -69,9 +73,14 @@ int shim_ipc_open(struct shim_context *ctx,
 			EINVAL,
 			"the IPC handle or the place for the pointer is NULL");
 	ipc.public = *handle;
-	if (ipc.magic != IPC_MAGIC)
+	if (memcmp(ipc.magic, IPC_MAGIC, sizeof(ipc.magic)))
 		return fail(EINVAL,
 			    "these bytes did not come from shim_ipc_get()");
+	if (ipc.version != IPC_VERSION)
+		return fail(
+			EPROTONOSUPPORT,
+			"the IPC handle has version %d, and libshim %s reads version %c; upgrade the older",
+			ipc.version - '0', SHIM_VERSION, IPC_VERSION);
 	backing.wire = ipc.wire;
 	err = hmem_attach(ctx, &backing, ipc.offset, ipc.len, ALL_ACCESS, NULL,
 			  &opened);

@@ -161,15 +161,15 @@ TEST(error_text_is_one_printable_line)
 	EXPECT_STREQ("abc\u4e16", small);
 }
 
-TEST(structs_may_be_older_or_newer)
+TEST(structs_may_be_newer_but_not_short)
 {
 	uint32_t theirs[4] = { 8, 1, 2, 0 }, ours[3];
 
+	EXPECT_EQ(-EINVAL, sized_read(ours, sizeof(ours), theirs));
+	EXPECT_EQ(-EINVAL, sized_write(theirs, theirs, sizeof(ours)));
+	theirs[0] = sizeof(theirs);
 	ASSERT_EQ(0, sized_read(ours, sizeof(ours), theirs));
 	EXPECT_EQ(1, ours[1]);
-	EXPECT_EQ(0, ours[2]);
-	theirs[0] = sizeof(theirs);
-	EXPECT_EQ(0, sized_read(ours, sizeof(ours), theirs));
 	theirs[3] = 3;
 	EXPECT_EQ(-E2BIG, sized_read(ours, sizeof(ours), theirs));
 

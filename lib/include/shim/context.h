@@ -29,13 +29,27 @@ struct shim_context_opts {
 	uint64_t cache_bytes;
 };
 
-/* Reads the SHIM_* settings; a bad or unknown one gives -EINVAL. */
+/**
+ * shim_context_open() - open a context
+ * @opts: or NULL
+ * @ctx: gets the context
+ *
+ * Reads the settings from the environment. One context is enough for a process.
+ *
+ * Return: 0, or a negative errno:
+ * - EINVAL: a setting is bad or misspelt, or SHIM_ROUTE leaves out every route
+ *   in @opts
+ */
 int shim_context_open(const struct shim_context_opts *opts,
 		      struct shim_context **ctx);
 
-/*
- * Gives -EBUSY while an allocation, export, import or endpoint of @ctx
- * remains. Accepts NULL.
+/**
+ * shim_context_close() - close a context, and drop its cached imports
+ * @ctx: or NULL
+ *
+ * Return: 0, or a negative errno:
+ * - EBUSY: an endpoint, export, import, allocation or other object of it
+ *   remains
  */
 int shim_context_close(struct shim_context *ctx);
 

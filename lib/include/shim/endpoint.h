@@ -11,6 +11,7 @@
 
 SHIM_BEGIN_DECLS
 
+/* Bytes in an address. */
 #define SHIM_ADDRESS_SIZE 64
 /* Room for an address's text form, with its terminating NUL. */
 #define SHIM_ADDRESS_TEXT_MAX 128
@@ -20,10 +21,12 @@ struct shim_address {
 	uint8_t bytes[SHIM_ADDRESS_SIZE];
 };
 
+/* One end of any number of connections. */
 struct shim_endpoint;
 
 /* Names a peer within one endpoint. The id of a removed peer is not reused. */
 typedef uint64_t shim_peer_t;
+/* Makes a receive take messages from every peer. */
 #define SHIM_PEER_ANY ((shim_peer_t)0)
 
 /* The ways to reach a peer. */
@@ -33,9 +36,22 @@ enum shim_path {
 	SHIM_PATH_VERBS = 1 << 2,
 };
 
-/* "shm", "tcp" or "verbs"; NULL for anything else. */
+/**
+ * shim_path_name() - name a path
+ * @path: one path
+ *
+ * Return: "shm", "tcp" or "verbs"; NULL for anything else.
+ */
 const char *shim_path_name(enum shim_path path);
 
+/**
+ * shim_path_support() - find out whether a path works here
+ * @ctx: the context
+ * @path: one path
+ * @support: gets the answer
+ *
+ * Return: 0, whether or not the path works, or a negative errno.
+ */
 int shim_path_support(struct shim_context *ctx, enum shim_path path,
 		      struct shim_support *support);
 
@@ -73,59 +89,131 @@ struct shim_endpoint_opts {
 	uint32_t reserved;
 };
 
+/**
+ * shim_endpoint_open() - open an endpoint, and listen on its paths
+ * @ctx: the context
+ * @opts: or NULL
+ * @ep: gets the endpoint
+ *
+ * A path that this machine lacks is left out.
+ *
+ * Return: 0, or a negative errno:
+ * - ENETUNREACH: no path is left
+ * - EINVAL: there is no such interface or port, or SHIM_ENDPOINT_LOAD_VENDORS
+ *   found no device
+ * - EADDRINUSE: the port is taken
+ */
 int shim_endpoint_open(struct shim_context *ctx,
 		       const struct shim_endpoint_opts *opts,
 		       struct shim_endpoint **ep);
 
-/*
- * Disconnects for good, and cancels every operation; their completions are
- * left to read. Sends that have completed are still delivered. Gives -EBUSY if
- * a peer is still reading CUDA memory by IPC after a second; other such sends
- * are cancelled by then.
+/**
+ * shim_endpoint_shutdown() - disconnect for good, and cancel every operation
+ * @ep: the endpoint
+ *
+ * The completions are left to read, and new operations give ESHUTDOWN. Sends
+ * that have completed are still delivered.
+ *
+ * Return: 0, or a negative errno:
+ * - EBUSY: after a second, a peer is still reading CUDA memory by IPC. Other
+ *   such sends are cancelled by then.
  */
 int shim_endpoint_shutdown(struct shim_endpoint *ep);
 
-/*
- * Shuts down and frees the endpoint, with its completions and claims. Gives
- * -EBUSY while it has a region, and as a shutdown does. Accepts NULL.
+/**
+ * shim_endpoint_close() - shut down and free an endpoint
+ * @ep: or NULL
+ *
+ * Its unread completions and its claims go with it.
+ *
+ * Return: 0, or a negative errno:
+ * - EBUSY: it has a region or a message in another owner's queue, or as from
+ *   shim_endpoint_shutdown()
  */
 int shim_endpoint_close(struct shim_endpoint *ep);
 
-/* Valid until the endpoint is closed. */
+/**
+ * shim_endpoint_address() - get an endpoint's address
+ * @ep: the endpoint
+ *
+ * Return: the address, valid until @ep is closed. Copies of it work alike.
+ */
 const struct shim_address *shim_endpoint_address(const struct shim_endpoint *ep);
 
-/* The text form is one line with a checksum. */
+/**
+ * shim_address_format(), shim_address_parse() - convert an address to and from
+ *	text
+ * @address: the bytes
+ * @text: one line with a checksum. Parsing skips white space and quotes around
+ *	it.
+ * @size: room at @text; SHIM_ADDRESS_TEXT_MAX is enough
+ *
+ * Return: 0, or a negative errno:
+ * - ENOSPC: @size is too little
+ * - EINVAL: it is no address, or is damaged
+ * - EPROTONOSUPPORT: the address has a later format
+ */
 int shim_address_format(const struct shim_address *address, char *text,
 			size_t size);
 int shim_address_parse(const char *text, struct shim_address *address);
 
-/*
- * To sleep in an event loop of your own, call shim_endpoint_arm() last, and
- * wait until shim_endpoint_fd() is readable. If arming gives -EAGAIN there is
- * work to do: call shim_poll() and arm again.
+/**
+ * shim_endpoint_fd(), shim_endpoint_arm() - sleep in an event loop of your own
+ * @ep: the endpoint, which owns the descriptor
+ *
+ * Make arming the last call on @ep before each sleep. If it succeeds, wait
+ * until the descriptor is readable, and then call shim_poll(). Never read the
+ * descriptor. It may wake you with nothing to report.
+ *
+ * Return: the descriptor; from arming, 0; or a negative errno:
+ * - EAGAIN: there is work to do. Call shim_poll(), and arm again.
  */
 int shim_endpoint_fd(const struct shim_endpoint *ep);
 int shim_endpoint_arm(struct shim_endpoint *ep);
 
-/*
- * Gives the id of the peer at @address, which may be the endpoint's own. The
- * first send, or receive from that peer alone, connects to it.
+/**
+ * shim_peer_add() - get the id of the peer at an address
+ * @ep: the endpoint
+ * @address: of any endpoint, also @ep itself
+ * @peer: gets the id
  *
- * A sender needs no adding: it gets an id when it connects, and adding it
- * later gives that same id. Adding a lost peer again allows a new connection.
+ * The first send, or receive from that peer alone, connects to it. A failure to
+ * connect is the error of those operations.
+ *
+ * A sender needs no adding: it gets an id when it connects, and adding it later
+ * gives that same id. Adding a lost peer again allows a new connection.
+ *
+ * Return: 0, or a negative errno:
+ * - EINVAL: the bytes are no address
+ * - EPROTONOSUPPORT: the address has a later format
+ * - ENOSPC: the endpoint has too many peers
  */
 int shim_peer_add(struct shim_endpoint *ep, const struct shim_address *address,
 		  shim_peer_t *peer);
 
-/*
- * Disconnects, cancels the peer's operations and drops its queued messages.
- * Gives -EBUSY as shim_endpoint_shutdown() does.
+/**
+ * shim_peer_remove() - disconnect from a peer, and forget it
+ * @ep: the endpoint
+ * @peer: added or not
+ *
+ * Its operations are cancelled, and its queued messages dropped.
+ *
+ * Return: 0, or a negative errno:
+ * - ENOENT: there is no such peer
+ * - EBUSY: as from shim_endpoint_shutdown()
  */
 int shim_peer_remove(struct shim_endpoint *ep, shim_peer_t peer);
 
-/*
- * Undoes shim_peer_add() and no more. A peer that was never contacted is
- * forgotten, and any other goes on as a sender that was never added.
+/**
+ * shim_peer_release() - undo shim_peer_add(), without disconnecting
+ * @ep: the endpoint
+ * @peer: the peer
+ *
+ * A peer that was never contacted is forgotten. Any other goes on as a sender
+ * that was never added.
+ *
+ * Return: 0, or a negative errno:
+ * - ENOENT: there is no such peer
  */
 int shim_peer_release(struct shim_endpoint *ep, shim_peer_t peer);
 
@@ -139,9 +227,18 @@ enum shim_protocol {
 	SHIM_PROTOCOL_DIRECT,
 };
 
-/* "eager", "pipeline" or "direct"; NULL for anything else. */
+/* Room for the protocols, later ones included. */
+#define SHIM_PROTOCOLS_MAX 8
+
+/**
+ * shim_protocol_name() - name a protocol
+ * @protocol: from 0 up; the protocols have no gaps
+ *
+ * Return: "eager", "pipeline" or "direct"; NULL for anything else.
+ */
 const char *shim_protocol_name(enum shim_protocol protocol);
 
+/* Where the connection to a peer stands. Idle means not yet contacted. */
 enum shim_peer_state {
 	SHIM_PEER_IDLE,
 	SHIM_PEER_CONNECTING,
@@ -165,11 +262,20 @@ struct shim_peer_info {
 	uint32_t state;
 	uint32_t path;
 	int32_t error;
-	uint64_t sent[8];
-	uint64_t received[8];
+	uint64_t sent[SHIM_PROTOCOLS_MAX];
+	uint64_t received[SHIM_PROTOCOLS_MAX];
 	char reason[SHIM_ERROR_TEXT_MAX];
 };
 
+/**
+ * shim_peer_query() - get a peer's state, path and byte counts
+ * @ep: the endpoint
+ * @peer: the peer, also a lost one
+ * @info: gets the answer
+ *
+ * Return: 0, or a negative errno:
+ * - ENOENT: there is no such peer
+ */
 int shim_peer_query(struct shim_endpoint *ep, shim_peer_t peer,
 		    struct shim_peer_info *info);
 

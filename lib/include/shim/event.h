@@ -40,16 +40,30 @@ struct shim_event {
 	uint64_t died;
 };
 
-/*
- * Returns a descriptor, which the context owns, for poll() or epoll. When it is
- * readable, call shim_event_read() until that gives -EAGAIN.
+/**
+ * shim_event_fd() - get a descriptor that signals events
+ * @ctx: the context, which owns the descriptor
+ *
+ * When poll() or epoll finds it readable, call shim_event_read() until that
+ * gives EAGAIN, which may be at once.
+ *
+ * Return: the descriptor, or a negative errno.
  */
 int shim_event_fd(struct shim_context *ctx);
 
-/*
- * Takes the oldest event, or gives -EAGAIN after @timeout_ms (-1: never). It
- * also drops cached imports that have gone stale. No event is lost, but
- * releasing an object discards its unread one, and an export's merge.
+/**
+ * shim_event_read() - take the oldest event
+ * @ctx: the context
+ * @event: gets the event
+ * @timeout_ms: how long to wait for one; -1 for ever. A signal does not end the
+ *	wait.
+ *
+ * It also drops cached imports that have gone stale. No event is lost, but
+ * releasing an object discards its unread one, and an export's unread events
+ * merge.
+ *
+ * Return: 0, or a negative errno:
+ * - EAGAIN: there was none in time
  */
 int shim_event_read(struct shim_context *ctx, struct shim_event *event,
 		    int timeout_ms);

@@ -7,6 +7,7 @@
 
 SHIM_BEGIN_DECLS
 
+/* What backs a buffer. */
 enum shim_buffer_type {
 	SHIM_BUFFER_DMABUF = 1,
 	SHIM_BUFFER_MEMFD,
@@ -15,6 +16,7 @@ enum shim_buffer_type {
 	SHIM_BUFFER_PAGES,
 };
 
+/* How a process holds a buffer. */
 enum shim_holder_role {
 	SHIM_HOLDER_EXPORT = 1,
 	/* An import by the module route, in use or cached. */
@@ -25,10 +27,13 @@ enum shim_holder_role {
 	SHIM_HOLDER_ADOPTION,
 };
 
-/* What has become of an export. */
+/* The export's single use has been made. */
 #define SHIM_STATE_USED (1u << 0)
+/* It was revoked. */
 #define SHIM_STATE_REVOKED (1u << 1)
+/* It was released. */
 #define SHIM_STATE_RELEASED (1u << 2)
+/* Its exporter has ended. */
 #define SHIM_STATE_EXPORTER_GONE (1u << 3)
 
 /**
@@ -79,10 +84,18 @@ struct shim_holder {
 	struct shim_process exporter;
 };
 
-/*
- * Calls @visit, in no order, for each holder whose process or exporter is the
- * caller's user; for root, all. A result other than 0 ends the walk and is
- * returned. Needs the module.
+/**
+ * shim_list_holders() - walk the exports and imports that the module knows
+ * @ctx: the context
+ * @visit: called for each, in no order. Its holder is valid during the call,
+ *	and a result other than 0 ends the walk.
+ * @arg: passed to @visit
+ *
+ * Lists each holder whose process or exporter is the caller's user; for root,
+ * all.
+ *
+ * Return: 0, the result that ended the walk, or a negative errno:
+ * - ENODEV, or another from shim_route_support(): the module cannot be used
  */
 int shim_list_holders(struct shim_context *ctx,
 		      int (*visit)(const struct shim_holder *holder, void *arg),

@@ -7,6 +7,7 @@
 
 SHIM_BEGIN_DECLS
 
+/* Where memory lives, and whose driver manages it. */
 enum shim_mem_kind {
 	/* Find out from the pointer; when allocating, host. */
 	SHIM_MEM_AUTO,
@@ -17,7 +18,9 @@ enum shim_mem_kind {
 	SHIM_MEM_ROCR,
 };
 
+/* The right, or the intent, to read. */
 #define SHIM_ACCESS_READ (1u << 0)
+/* The right, or the intent, to write. */
 #define SHIM_ACCESS_WRITE (1u << 1)
 
 /* The flags start above the kinds, so that one in the other's place is refused. */
@@ -76,130 +79,203 @@ struct shim_mem_info {
 	uint64_t id;
 };
 
-/* "host", "dmabuf", "cuda", "ze" or "rocr"; NULL for anything else. */
+/**
+ * shim_mem_kind_name() - name a kind of memory
+ * @kind: from SHIM_MEM_HOST up; the kinds have no gaps
+ *
+ * Return: "host", "dmabuf", "cuda", "ze" or "rocr"; NULL for anything else.
+ */
 const char *shim_mem_kind_name(enum shim_mem_kind kind);
 
-/*
- * Loads and starts the vendor's library. @support->error is ENOSYS if the kind
- * was not built, ELIBACC if its library is missing, ELIBBAD if that is a stub
- * or too old, ENODEV without a device, and EPERM with vendor calls off.
+/**
+ * shim_mem_kind_support() - find out whether a kind of memory works here
+ * @ctx: the context
+ * @kind: not SHIM_MEM_AUTO
+ * @support: gets the answer
+ *
+ * Loads and starts the vendor's library. The error in @support is ENOSYS if the
+ * kind was not built, ELIBACC if its library is missing, ELIBBAD if that is a
+ * stub or too old, ENODEV without a device, and EPERM with vendor calls off.
+ *
+ * Return: 0, whether or not the kind works, or a negative errno.
  */
 int shim_mem_kind_support(struct shim_context *ctx, enum shim_mem_kind kind,
 			  struct shim_support *support);
 
-/*
- * Allocates any size from 0, in a form that can be exported without the
- * module. Host memory and dma-bufs start as zeros.
+/**
+ * shim_mem_alloc() - allocate memory that can be exported without the module
+ * @ctx: the context
+ * @size: bytes, from 0
+ * @opts: or NULL, for host memory
+ * @ptr: gets a host or device pointer
+ *
+ * Host memory and dma-bufs start as zeros.
+ *
+ * Return: 0, or a negative errno, which may be any of shim_mem_kind_support():
+ * - ENOMEM: the machine or the device has too little memory
+ * - ENODEV: there is no such device
+ * - EACCES: no dma-buf allocator may be opened
+ * - EOPNOTSUPP: this kind cannot be SHIM_MEM_VMM or SHIM_MEM_MANAGED
+ * - EFBIG: host memory of this size exceeds RLIMIT_FSIZE
  */
 int shim_mem_alloc(struct shim_context *ctx, size_t size,
 		   const struct shim_mem_opts *opts, void **ptr);
 
-/*
- * Maps a whole dma-buf or memfd as an allocation. @fd stays the caller's. A
- * memfd is sealed against shrinking, and refused if it cannot be.
+/**
+ * shim_mem_map_fd() - map a whole dma-buf or memfd as an allocation
+ * @ctx: the context
+ * @fd: stays the caller's
+ * @opts: or NULL; a kind in it must be the file's, and the device is ignored
+ * @ptr: gets the mapping, which is read-only if the file is
+ *
+ * A memfd is sealed against shrinking.
+ *
+ * Return: 0, or a negative errno:
+ * - EINVAL: @fd is another kind of file, or a memfd that cannot be sealed
  */
 int shim_mem_map_fd(struct shim_context *ctx, int fd,
 		    const struct shim_mem_opts *opts, void **ptr);
 
-/* Undoes either of the two above. Accepts NULL. */
+/**
+ * shim_mem_free() - free an allocation
+ * @ctx: its context
+ * @ptr: from shim_mem_alloc() or shim_mem_map_fd(), or NULL
+ *
+ * Its exports go stale, and enforced ones are revoked. They must still be
+ * released.
+ *
+ * Return: 0, or a negative errno:
+ * - EINVAL: @ptr is not the start of an allocation of @ctx
+ */
 int shim_mem_free(struct shim_context *ctx, void *ptr);
 
+/**
+ * shim_mem_query() - identify a pointer
+ * @ctx: the context
+ * @ptr: anywhere in memory of any kind, whoever allocated it
+ * @info: gets the answer
+ *
+ * A pointer that neither libshim nor a loaded GPU library knows is ordinary
+ * host memory.
+ *
+ * Return: 0, or a negative errno.
+ */
 int shim_mem_query(struct shim_context *ctx, const void *ptr,
 		   struct shim_mem_info *info);
 
-/* Copies between any two kinds, after any fences, and waits for the end. */
+/**
+ * shim_mem_copy() - copy between any two kinds of memory
+ * @ctx: the context
+ * @dst: where to
+ * @src: where from
+ * @len: bytes
+ *
+ * Waits for any fences, and for the end of the copy. A copy that fails may have
+ * written part of @dst.
+ *
+ * Return: 0, or a negative errno:
+ * - EINVAL: a range runs out of its allocation, or ranges of device memory
+ *   overlap
+ * - EACCES: @dst is read-only
+ * - EIO: the device failed
+ */
 int shim_mem_copy(struct shim_context *ctx, void *dst, const void *src,
 		  size_t len);
 
+/* A copy that is running. */
 struct shim_copy;
 
-/*
- * Starts the same copy and returns. The ranges must not overlap. Any number of
- * copies may run at once, and they end in any order.
+/**
+ * shim_copy_start() - start a copy between any two kinds of memory
+ * @ctx: the context
+ * @dst: where to
+ * @src: where from; the ranges must not overlap
+ * @len: bytes
+ * @copy: gets the copy, which shim_copy_wait() ends
+ *
+ * Any number of copies may run at once, and they end in any order.
+ *
+ * Return: 0, or a negative errno as from shim_mem_copy().
  */
 int shim_copy_start(struct shim_context *ctx, void *dst, const void *src,
 		    size_t len, struct shim_copy **copy);
 
-/*
- * Advances @copy for up to @timeout_ms (0: once; -1: to its end), and gives
- * -EAGAIN if it still runs. Any other result frees it and hands both buffers
- * back.
+/**
+ * shim_copy_wait() - advance a copy
+ * @copy: from shim_copy_start()
+ * @timeout_ms: for how long; 0 for one step, -1 to its end
+ *
+ * Any result but EAGAIN frees @copy, and hands both buffers back.
+ *
+ * Return: 0 if it is done, or a negative errno:
+ * - EAGAIN: it still runs
+ * - EIO: the device failed
  */
 int shim_copy_wait(struct shim_copy *copy, int timeout_ms);
 
-/* Pins host memory, so that copies to and from @kind are direct. */
+/**
+ * shim_mem_register_host(), shim_mem_unregister_host() - pin host memory for a
+ *	GPU
+ * @ctx: the context
+ * @kind: whose copies to and from the range become direct
+ * @ptr: start of the range; the same in both calls
+ * @len: bytes, at least 1
+ *
+ * For a kind that needs no pinning, they only keep count.
+ *
+ * Return: 0, or a negative errno, which may be any of shim_mem_kind_support():
+ * - EINVAL: the range is not host memory, or was not registered for @kind
+ */
 int shim_mem_register_host(struct shim_context *ctx, enum shim_mem_kind kind,
 			   void *ptr, size_t len);
 int shim_mem_unregister_host(struct shim_context *ctx, enum shim_mem_kind kind,
 			     void *ptr);
 
-/*
- * Bracket direct CPU access, with the same SHIM_ACCESS_* in both calls. Begin
- * waits up to @timeout_ms (-1: forever) for a dma-buf's fences, and then gives
- * -ETIMEDOUT. Both do nothing for host memory.
+/**
+ * shim_mem_begin_access(), shim_mem_end_access() - bracket direct CPU access
+ * @ctx: the context
+ * @ptr: anywhere in an allocation or import
+ * @access: SHIM_ACCESS_READ, SHIM_ACCESS_WRITE or both; the same in both calls
+ * @timeout_ms: how long to wait for a dma-buf's fences; -1 for ever
+ *
+ * Only memory with SHIM_MEM_NEEDS_SYNC needs this. For host memory they do
+ * nothing.
+ *
+ * Return: 0, or a negative errno:
+ * - ETIMEDOUT: a fence has not signalled
+ * - EACCES: the memory is read-only
+ * - EOPNOTSUPP: the CPU cannot reach this memory
+ * - EINVAL: no access was begun
  */
 int shim_mem_begin_access(struct shim_context *ctx, const void *ptr,
 			  uint32_t access, int timeout_ms);
 int shim_mem_end_access(struct shim_context *ctx, const void *ptr,
 			uint32_t access);
 
-/*
- * Gets a dma-buf that covers the range, and the offset of @ptr in it. Never
- * close @fd: hand it back with shim_mem_put_dmabuf_fd().
+/**
+ * shim_mem_get_dmabuf_fd() - get a dma-buf that covers a range
+ * @ctx: the context
+ * @ptr: memory of any kind; ordinary memory must be whole pages
+ * @len: bytes, at least 1
+ * @fd: gets the dma-buf. Never close it: use shim_mem_put_dmabuf_fd().
+ * @offset: gets the offset of @ptr in it
+ *
+ * Return: 0, or a negative errno:
+ * - EOPNOTSUPP: the memory is managed, or no driver here makes a dma-buf of it
+ * - ENOBUFS: pinning would exceed RLIMIT_MEMLOCK
  */
 int shim_mem_get_dmabuf_fd(struct shim_context *ctx, const void *ptr,
 			   size_t len, int *fd, uint64_t *offset);
+
+/**
+ * shim_mem_put_dmabuf_fd() - hand a dma-buf back
+ * @ctx: the context
+ * @fd: from shim_mem_get_dmabuf_fd()
+ *
+ * Return: 0, or a negative errno:
+ * - EBADF: @fd did not come from there, or was put already
+ */
 int shim_mem_put_dmabuf_fd(struct shim_context *ctx, int fd);
-
-/*
- * IPC handles are the layer below shim_export_mem(), for a program that has its
- * own way to pass descriptors. They have no token, cache or revocation, and
- * give read and write access to the whole allocation.
- */
-#define SHIM_IPC_HANDLE_SIZE 256
-
-struct shim_ipc_handle {
-	uint8_t bytes[SHIM_IPC_HANDLE_SIZE];
-};
-
-/* Unless @fd becomes -1, pass it on with the handle, and then close it. */
-int shim_ipc_get(struct shim_context *ctx, const void *ptr, size_t len,
-		 struct shim_ipc_handle *handle, int *fd);
-
-/* @fd stays the caller's. @len, unless NULL, gets the length of the range. */
-int shim_ipc_open(struct shim_context *ctx,
-		  const struct shim_ipc_handle *handle, int fd, void **ptr,
-		  size_t *len);
-int shim_ipc_close(struct shim_context *ctx, void *ptr);
-
-/*
- * A DRM device file of its own, whose GEM handles are counted. The kernel gives
- * one uncounted handle per buffer and file, so create objects and submit work
- * on shim_drm_fd(), but import and close only through these calls.
- */
-struct shim_drm;
-
-/* @path is a node such as "/dev/dri/renderD128". */
-int shim_drm_open(struct shim_context *ctx, const char *path,
-		  struct shim_drm **drm);
-
-/* Gives -EBUSY while a GEM handle is held. Accepts NULL. */
-int shim_drm_close(struct shim_drm *drm);
-
-/* Returns the device file, which stays @drm's. */
-int shim_drm_fd(const struct shim_drm *drm);
-
-/* Takes over a handle that the caller created, with a count of one. */
-int shim_drm_adopt(struct shim_drm *drm, uint32_t gem_handle);
-
-/* Counts the dma-buf's handle once more. @fd stays the caller's. */
-int shim_drm_import(struct shim_drm *drm, int fd, uint32_t *gem_handle);
-
-/* Returns a writable dma-buf, which the caller closes. */
-int shim_drm_export(struct shim_drm *drm, uint32_t gem_handle);
-
-/* Undoes one adopt or import. The last closes the handle. */
-int shim_drm_release(struct shim_drm *drm, uint32_t gem_handle);
 
 SHIM_END_DECLS
 

@@ -18,12 +18,16 @@
 
 SHIM_BEGIN_DECLS
 
+/* Most bytes in a message, a read or a write. */
 #define SHIM_MSG_LEN_MAX (UINT64_C(1) << 46)
+/* Most segments in a buffer. */
 #define SHIM_IOV_MAX 8
+/* Most bytes with SHIM_MSG_INJECT. */
 #define SHIM_INJECT_MAX 256
 /* Operations in flight plus completions not yet read, per endpoint. */
 #define SHIM_OPS_MAX (1u << 20)
 
+/* What a completion or a counter is about. */
 enum shim_op {
 	SHIM_OP_SEND = 1,
 	SHIM_OP_RECV,
@@ -100,8 +104,9 @@ struct shim_msg {
  * @user_data: as given to the operation
  * @op: enum shim_op
  * @error: 0 or a positive errno. EMSGSIZE: the message was longer than the
- *	buffer, which holds its start. ECANCELED: cancelled at either end. For
- *	any other, shim_peer_query() has the cause.
+ *	buffer, which holds its start. ECANCELED: cancelled at either end.
+ *	ECONNRESET: the peer ended. For that and any other,
+ *	shim_peer_query() has the cause.
  * @flags: the operation's SHIM_MSG_*; for a receive, SHIM_MSG_DATA is the
  *	sender's
  * @len: bytes moved; 0 on any error but EMSGSIZE. For SHIM_OP_MULTI_RECV, how
@@ -125,11 +130,63 @@ struct shim_completion {
 	void *buf;
 };
 
-/* Both give the peer's error if it is lost and no message of it fits. */
+/**
+ * shim_sendmsg() - start a send
+ * @ep: the endpoint
+ * @msg: with any flag but SHIM_MSG_MULTI; free on return
+ *
+ * The buffer must stay unchanged until the SHIM_OP_SEND completion, which does
+ * not mean that the message was received.
+ *
+ * Return: 0 if it was accepted, or a negative errno:
+ * - EAGAIN: not now; call shim_poll() and try again
+ * - EMSGSIZE: it is longer than SHIM_MSG_LEN_MAX, or than SHIM_INJECT_MAX if
+ *   injected
+ * - ENOENT: there is no such peer
+ * - ESHUTDOWN: the endpoint is shut down
+ * - EPERM: the memory needs vendor calls, which are off
+ * - ECONNRESET, or any other error of a completion: the peer is lost
+ */
 int shim_sendmsg(struct shim_endpoint *ep, const struct shim_msg *msg);
+
+/**
+ * shim_recvmsg() - post a receive
+ * @ep: the endpoint
+ * @msg: may have SHIM_MSG_TAGGED, SHIM_MSG_QUIET and SHIM_MSG_MULTI; free on
+ *	return
+ *
+ * The buffer is the library's until the SHIM_OP_RECV completion, or
+ * SHIM_OP_MULTI_RECV. A receive that names a peer fails if that peer is lost,
+ * and one from SHIM_PEER_ANY stays posted.
+ *
+ * Return: 0 if it was accepted, or a negative errno:
+ * - EAGAIN: not now; call shim_poll() and try again
+ * - EACCES: the buffer is read-only
+ * - ENOENT: there is no such peer
+ * - ESHUTDOWN: the endpoint is shut down
+ * - EOPNOTSUPP: the receive queue has another owner
+ * - EPERM: the memory needs vendor calls, which are off
+ * - ECONNRESET, or any other error of a completion: the peer is lost, and left
+ *   no message that fits
+ */
 int shim_recvmsg(struct shim_endpoint *ep, const struct shim_msg *msg);
 
-/* Short forms, for one buffer and no flag but SHIM_MSG_TAGGED. */
+/**
+ * shim_send(), shim_recv(), shim_tsend(), shim_trecv() - send or receive one
+ *	buffer
+ * @ep: the endpoint
+ * @peer: a receive may name SHIM_PEER_ANY
+ * @buf: memory of any kind, the library's until the completion
+ * @len: bytes to send, or room to receive
+ * @tag: the message's tag
+ * @ignore: the bits of @tag that a receive does not compare
+ * @user_data: comes back in the completion
+ *
+ * Short forms of shim_sendmsg() and shim_recvmsg(). The last two are for tagged
+ * messages.
+ *
+ * Return: 0 if it was accepted, or a negative errno as from those.
+ */
 int shim_send(struct shim_endpoint *ep, shim_peer_t peer, const void *buf,
 	      size_t len, void *user_data);
 int shim_recv(struct shim_endpoint *ep, shim_peer_t peer, void *buf, size_t len,
@@ -161,44 +218,86 @@ struct shim_envelope {
 	uint64_t cookie;
 };
 
+/* A message that was taken off the queue, but not yet received. */
 struct shim_claim;
 
-/*
- * Makes progress, and describes the message that the receive @filter would
- * get, or gives -ENOMSG. Unless @claim is NULL, the message is taken off the
- * queue for one of the two calls below, either of which ends the claim.
+/**
+ * shim_peek() - look at a message without receiving it
+ * @ep: the endpoint, which makes progress
+ * @filter: a receive, whose buffer is ignored
+ * @envelope: gets the message that this receive would; may be NULL
+ * @claim: unless NULL, the message is taken off the queue, for
+ *	shim_claim_recv() or shim_claim_discard()
+ *
+ * Return: 0, or a negative errno as from shim_recvmsg(), or:
+ * - ENOMSG: no message fits
  */
 int shim_peek(struct shim_endpoint *ep, const struct shim_msg *filter,
 	      struct shim_envelope *envelope, struct shim_claim **claim);
-/* Ignores the peer, the tag and SHIM_MSG_TAGGED in @msg. */
+
+/**
+ * shim_claim_recv() - receive a claimed message
+ * @ep: the endpoint
+ * @claim: from shim_peek(); ends if the receive is accepted
+ * @msg: may have SHIM_MSG_QUIET. Its peer, its tag and SHIM_MSG_TAGGED are
+ *	ignored.
+ *
+ * Return: 0 if it was accepted, or a negative errno as from shim_recvmsg().
+ */
 int shim_claim_recv(struct shim_endpoint *ep, struct shim_claim *claim,
 		    const struct shim_msg *msg);
-/* The send completes as done. */
+
+/**
+ * shim_claim_discard() - drop a claimed message
+ * @ep: the endpoint
+ * @claim: from shim_peek(); ends here
+ *
+ * Its send completes as done.
+ *
+ * Return: 0, or a negative errno.
+ */
 int shim_claim_discard(struct shim_endpoint *ep, struct shim_claim *claim);
 
-/*
- * Cancels one pending operation with this @user_data, or gives -ENOENT. It
- * then completes without the peer's help, as done or with ECANCELED. A receive
- * that had been matched uses up its message, whose length is then in msg_len,
- * even if the send has completed.
+/**
+ * shim_cancel() - cancel one pending operation
+ * @ep: the endpoint
+ * @user_data: as given to the operation
+ *
+ * It then completes without the peer's help, as done or with ECANCELED. A
+ * receive that had been matched uses up its message, whose length is then in
+ * msg_len, even if the send has completed.
+ *
+ * Return: 0, or a negative errno:
+ * - ENOENT: no pending operation has this @user_data
  */
 int shim_cancel(struct shim_endpoint *ep, void *user_data);
 
-/* Makes progress, and returns the number of completions stored: 0 to @max. */
+/**
+ * shim_poll(), shim_wait() - make progress, and take completions
+ * @ep: the endpoint
+ * @completions: gets them, oldest first
+ * @max: room there; with 0, shim_poll() only makes progress
+ * @timeout_ms: how long to wait for the first; -1 for ever
+ *
+ * shim_poll() never blocks. shim_wait() spins briefly and then sleeps.
+ *
+ * Return: the number stored, which is 0 if there was none in time, or a
+ * negative errno:
+ * - EINTR: a signal interrupted the sleep
+ */
 int shim_poll(struct shim_endpoint *ep, struct shim_completion *completions,
 	      unsigned int max);
-
-/*
- * Like shim_poll(), but waits up to @timeout_ms (-1: forever) for the first
- * completion. It spins briefly and then sleeps. A signal that interrupts the
- * sleep gives -EINTR.
- */
 int shim_wait(struct shim_endpoint *ep, struct shim_completion *completions,
 	      unsigned int max, int timeout_ms);
 
-/*
- * Reads how many operations of one type have succeeded and failed so far, with
- * a completion or without. It makes no progress. Either pointer may be NULL.
+/**
+ * shim_counter_read() - count the operations of one type so far
+ * @ep: the endpoint, which makes no progress
+ * @op: the type
+ * @done: gets how many succeeded, with a completion or without; may be NULL
+ * @failed: gets how many failed; may be NULL
+ *
+ * Return: 0, or a negative errno.
  */
 int shim_counter_read(struct shim_endpoint *ep, enum shim_op op, uint64_t *done,
 		      uint64_t *failed);

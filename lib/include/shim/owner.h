@@ -20,12 +20,13 @@
 SHIM_BEGIN_DECLS
 
 /**
- * struct shim_target - where a message goes; the owner keeps it, and @iov,
- *	until received()
+ * struct shim_target - where a message goes; its size is fixed
  * @iov: the buffer
  * @iov_count: 0 to SHIM_IOV_MAX
  * @kind: enum shim_mem_kind, if known
  * @user_data: for shim_cancel() on the endpoint, once it has the target
+ *
+ * The owner keeps it, and @iov, until received().
  */
 struct shim_target {
 	const struct iovec *iov;
@@ -63,10 +64,18 @@ struct shim_owner_ops {
 	void (*lost)(struct shim_feeder *feeder, shim_peer_t peer, int error);
 };
 
-/*
- * What the owner asks of a feeder, once for each queued message: the _tag
- * calls for tagged ones and the _msg calls for the others. A start leads to
- * one received(), maybe before it returns.
+/**
+ * struct shim_feeder_ops - what the owner asks of a feeder
+ * @struct_size: set by the feeder
+ * @reserved: zero
+ * @start_msg: delivers a queued untagged message into a target. That leads to
+ *	one received(), maybe before this returns.
+ * @start_tag: the same for a tagged one
+ * @discard_msg: drops a queued untagged message; its send completes as done
+ * @discard_tag: the same for a tagged one
+ *
+ * The owner makes one of these calls for each queued message, with its copy of
+ * the envelope.
  */
 struct shim_feeder_ops {
 	uint32_t struct_size;
@@ -83,9 +92,12 @@ struct shim_feeder_ops {
 			    const struct shim_envelope *envelope);
 };
 
-/*
- * The owner fills in the first two fields, and the feeder the last two. The
- * sizes of this and of a target are fixed.
+/**
+ * struct shim_feeder - joins one feeder to its owner; its size is fixed
+ * @owner_ops: set by the owner
+ * @owner_data: the owner's own
+ * @ops: set by the feeder
+ * @data: the feeder's own
  */
 struct shim_feeder {
 	const struct shim_owner_ops *owner_ops;
@@ -94,12 +106,18 @@ struct shim_feeder {
 	void *data;
 };
 
-/*
- * Makes @ep feed the caller's queue from now on; its own receive calls then
- * give -EOPNOTSUPP. Gives -EBUSY once @ep has had a peer or a receive. @feeder
- * must outlive @ep, whose close gives -EBUSY while a message of it is queued;
- * shim_endpoint_shutdown() stops more from coming. shim_peer_remove() leaves
- * queued messages to the owner.
+/**
+ * shim_endpoint_feed() - make an endpoint feed the caller's receive queue
+ * @ep: just opened
+ * @feeder: with the owner's two fields set; must outlive @ep
+ *
+ * The endpoint's own receive calls then give EOPNOTSUPP. Closing it gives EBUSY
+ * while a message of it is queued; shim_endpoint_shutdown() stops more from
+ * coming. shim_peer_remove() leaves queued messages to the owner.
+ *
+ * Return: 0, or a negative errno:
+ * - EBUSY: @ep has had a peer, a receive or an owner
+ * - EINVAL: a callback is missing
  */
 int shim_endpoint_feed(struct shim_endpoint *ep, struct shim_feeder *feeder);
 

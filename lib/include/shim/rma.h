@@ -22,6 +22,7 @@ SHIM_BEGIN_DECLS
 /* Most bytes that one atomic operation updates. */
 #define SHIM_ATOMIC_LEN_MAX 2048
 
+/* Memory that peers may use. */
 struct shim_region;
 
 /* Use the key in the options, not a random one; -EEXIST if it is taken. */
@@ -48,27 +49,63 @@ struct shim_region_opts {
 	void *user_data;
 };
 
+/**
+ * shim_region_open() - let peers use a range of memory
+ * @ep: the endpoint
+ * @buf: memory of any kind, which must outlive the region
+ * @len: bytes
+ * @opts: or NULL
+ * @region: gets the region, whose key shim_region_key() gives
+ *
+ * Return: 0, or a negative errno:
+ * - EEXIST: the fixed key is taken
+ * - EACCES: writing is asked for, and the memory is read-only
+ * - EPERM: the memory needs vendor calls, which are off
+ * - ENOSPC: the endpoint has too many regions
+ */
 int shim_region_open(struct shim_endpoint *ep, void *buf, size_t len,
 		     const struct shim_region_opts *opts,
 		     struct shim_region **region);
 
-/* A peer that has the key may use the region. */
+/**
+ * shim_region_key() - get a region's key
+ * @region: the region
+ *
+ * Return: the key. Any peer that has it may use the region.
+ */
 uint64_t shim_region_key(const struct shim_region *region);
 
-/* Once this returns, no remote access reaches the memory. Accepts NULL. */
+/**
+ * shim_region_close() - take memory back from peers
+ * @region: or NULL
+ *
+ * Once this returns, no remote access reaches the memory. It never waits for a
+ * peer.
+ *
+ * Return: 0, or a negative errno.
+ */
 int shim_region_close(struct shim_region *region);
 
-/*
- * @msg gives the peer, the local buffer and the user data, and may have
- * SHIM_MSG_QUIET. A write may also have SHIM_MSG_INJECT, which frees the
- * buffer on return, SHIM_MSG_CANCELABLE, and SHIM_MSG_DATA, which makes a
- * SHIM_OP_REMOTE_WRITE completion at the peer.
+/**
+ * shim_write(), shim_read() - start a copy into or out of a peer's region
+ * @ep: the endpoint
+ * @msg: the peer, the local buffer and the user data
+ * @key: the region's
+ * @offset: of the first byte, counted as the region's first_offset says
+ *
+ * @msg may have SHIM_MSG_QUIET. A write may also have SHIM_MSG_INJECT, which
+ * frees the buffer on return, SHIM_MSG_CANCELABLE, and SHIM_MSG_DATA, which
+ * makes a SHIM_OP_REMOTE_WRITE completion at the peer.
+ *
+ * Return: 0 if it was accepted, or a negative errno as from shim_sendmsg(), or:
+ * - EACCES: the buffer of a read is read-only
  */
 int shim_write(struct shim_endpoint *ep, const struct shim_msg *msg,
 	       uint64_t key, uint64_t offset);
 int shim_read(struct shim_endpoint *ep, const struct shim_msg *msg,
 	      uint64_t key, uint64_t offset);
 
+/* The type of an atomic's elements. */
 enum shim_atomic_type {
 	SHIM_TYPE_INT8,
 	SHIM_TYPE_UINT8,
@@ -82,6 +119,7 @@ enum shim_atomic_type {
 	SHIM_TYPE_DOUBLE,
 };
 
+/* What an atomic does to each element, with its operand. */
 enum shim_atomic_op {
 	/* Changes nothing, and needs no operand. */
 	SHIM_ATOMIC_READ,
@@ -126,11 +164,25 @@ struct shim_atomic_args {
 	const void *compare;
 };
 
-/*
- * The old values go to the buffer in @msg, which is as long as the array, or
- * empty. @msg may have SHIM_MSG_QUIET and SHIM_MSG_DATA. An aligned element in
- * memory that the CPU reaches is updated with an atomic instruction; any other
- * is atomic only against operations through the same endpoint.
+/**
+ * shim_atomic() - start an atomic update of a peer's region
+ * @ep: the endpoint
+ * @msg: the peer and the user data. Its buffer gets the old values, and is as
+ *	long as the array, or empty. It may have SHIM_MSG_QUIET and
+ *	SHIM_MSG_DATA.
+ * @key: the region's
+ * @offset: of the first element, as for shim_write()
+ * @atomic: the update
+ *
+ * It completes as SHIM_OP_FETCH if there is a buffer, and otherwise as
+ * SHIM_OP_ATOMIC. An aligned element in memory that the CPU reaches is updated
+ * with an atomic instruction; any other is atomic only against operations
+ * through the same endpoint.
+ *
+ * Return: 0 if it was accepted, or a negative errno as from shim_read(), or:
+ * - EMSGSIZE: the array is longer than SHIM_ATOMIC_LEN_MAX
+ * - EINVAL: the array is empty, or the buffer has another length
+ * - EOPNOTSUPP: the operation does not exist for this type
  */
 int shim_atomic(struct shim_endpoint *ep, const struct shim_msg *msg,
 		uint64_t key, uint64_t offset,

@@ -7,9 +7,11 @@
 
 SHIM_BEGIN_DECLS
 
+/* Bytes in a handle. */
 #define SHIM_HANDLE_SIZE 256
 /* Room for a handle's text form, with its terminating NUL. */
 #define SHIM_HANDLE_TEXT_MAX 448
+/* Most bytes of metadata on an export. */
 #define SHIM_METADATA_MAX 1024
 
 /* Plain bytes. Holding a handle is the permission to import: never log one. */
@@ -17,7 +19,9 @@ struct shim_handle {
 	uint8_t bytes[SHIM_HANDLE_SIZE];
 };
 
+/* A buffer that this process offers. */
 struct shim_export;
+/* A buffer that this process has taken up. */
 struct shim_import;
 
 /* The ways to carry a buffer's file, in the order that they are tried. */
@@ -27,9 +31,27 @@ enum shim_route {
 	SHIM_ROUTE_SOCKET = 1 << 2,
 };
 
-/* "module", "pidfd" or "socket"; NULL for anything else. */
+/**
+ * shim_route_name() - name a route
+ * @route: one route
+ *
+ * Return: "module", "pidfd" or "socket"; NULL for anything else.
+ */
 const char *shim_route_name(enum shim_route route);
 
+/**
+ * shim_route_support() - find out whether a route works here
+ * @ctx: the context
+ * @route: one route
+ * @support: gets the answer
+ *
+ * The error in @support is EOPNOTSUPP if the route is left out. For the module,
+ * it is ENODEV if that is not loaded or has no node, ENOKEY if it would need a
+ * signature, EACCES or EPERM if the node may not be opened, and EPROTO if it
+ * speaks another ABI.
+ *
+ * Return: 0, whether or not the route works, or a negative errno.
+ */
 int shim_route_support(struct shim_context *ctx, enum shim_route route,
 		       struct shim_support *support);
 
@@ -78,26 +100,63 @@ struct shim_export_opts {
 	uint32_t reserved;
 };
 
-/*
- * Exports memory of any kind; malloc'ed or mmap'ed memory needs the module.
- * Gives -EPERM if importers would get more bytes or rights than asked and no
- * SHIM_EXPORT_WIDEN_* flag agrees. To keep a read-only export read-only, host
- * memory from shim_mem_alloc() is sealed: the caller can still write to it,
- * but cannot export it for writing again.
+/**
+ * shim_export_mem() - offer a range of memory to other processes
+ * @ctx: the context
+ * @ptr: memory of any kind; malloc'ed or mmap'ed memory needs the module
+ * @len: bytes, from 0
+ * @opts: or NULL
+ * @exp: gets the export, whose handle shim_export_handle() gives
+ *
+ * To keep a read-only export read-only, host memory from shim_mem_alloc() is
+ * sealed: the caller can still write to it, but cannot export it for writing
+ * again.
+ *
+ * Return: 0, or a negative errno:
+ * - EPERM: importers would get more bytes or rights than asked, and neither
+ *   SHIM_EXPORT_WIDEN_RANGE nor SHIM_EXPORT_WIDEN_ACCESS agrees to that
+ * - EACCES: writing is asked for, and the memory is read-only or sealed
+ * - EINVAL: the range runs out of its allocation
+ * - EFAULT: ordinary memory cannot be pinned
+ * - EOPNOTSUPP: the memory is an import or cannot be shared, or the routes that
+ *   it needs are left out
+ * - EMEDIUMTYPE: this memory cannot have the guarantee that is asked for
+ * - ENODEV, or another from shim_route_support(): it needs the module, which
+ *   cannot be used
+ * - EMSGSIZE: there is too much metadata
+ * - ENOBUFS: pinning would exceed RLIMIT_MEMLOCK
+ * - EDQUOT: a quota of the module is full
+ * - ENOSPC: the context has too many exports
  */
 int shim_export_mem(struct shim_context *ctx, const void *ptr, size_t len,
 		    const struct shim_export_opts *opts,
 		    struct shim_export **exp);
 
-/*
- * Exports a range of a dma-buf or memfd, or a sync_file. A @len of 0 means up
- * to the end of the file. @fd stays the caller's.
+/**
+ * shim_export_fd() - offer a range of a file to other processes
+ * @ctx: the context
+ * @fd: a dma-buf, memfd or sync_file, which stays the caller's
+ * @offset: start of the range; 0 for a sync_file
+ * @len: bytes; 0 for up to the end of the file
+ * @opts: or NULL
+ * @exp: gets the export
+ *
+ * A memfd is sealed against shrinking.
+ *
+ * Return: 0, or a negative errno as from shim_export_mem(), or:
+ * - EINVAL: @fd is another kind of file, or a memfd that cannot be sealed
+ * - ERANGE: the range is not inside the file
  */
 int shim_export_fd(struct shim_context *ctx, int fd, uint64_t offset,
 		   uint64_t len, const struct shim_export_opts *opts,
 		   struct shim_export **exp);
 
-/* Valid until the export is released. */
+/**
+ * shim_export_handle() - get an export's handle
+ * @exp: the export
+ *
+ * Return: the handle, valid until @exp is released. Copies of it work alike.
+ */
 const struct shim_handle *shim_export_handle(const struct shim_export *exp);
 
 /**
@@ -129,18 +188,37 @@ struct shim_export_info {
 	uint32_t adopters;
 };
 
+/**
+ * shim_export_query() - describe an export, and count its importers
+ * @exp: the export
+ * @info: gets the answer; its counts are 0 without the module
+ *
+ * Return: 0, or a negative errno.
+ */
 int shim_export_query(const struct shim_export *exp,
 		      struct shim_export_info *info);
 
-/*
- * Later imports give -ESTALE, and holders get SHIM_EVENT_REVOKED. If the export
+/**
+ * shim_export_revoke() - take a buffer back
+ * @exp: the export, which must still be released
+ *
+ * Later imports give ESTALE, and holders get SHIM_EVENT_REVOKED. If the export
  * is enforced, no access succeeds once this returns: mappings give SIGBUS and
- * copies -EKEYREVOKED. It never waits for an importer. @exp must still be
- * released.
+ * copies EKEYREVOKED. Otherwise holders keep their access until they release
+ * it. It never waits for an importer, and revoking twice is harmless.
+ *
+ * Return: 0, or a negative errno.
  */
 int shim_export_revoke(struct shim_export *exp);
 
-/* Later imports give -ESTALE; held ones stay valid. Accepts NULL. */
+/**
+ * shim_export_release() - end and free an export
+ * @exp: or NULL
+ *
+ * Later imports give ESTALE. Held ones stay valid, and get SHIM_EVENT_RELEASED.
+ *
+ * Return: 0, or a negative errno.
+ */
 int shim_export_release(struct shim_export *exp);
 
 /* Get the buffer's file too, and keep it open as long as the import. */
@@ -193,38 +271,88 @@ struct shim_import_info {
 	uint32_t reserved;
 };
 
-/*
- * Gives -ESTALE if the export was released or its exporter is gone. An import
- * stays valid through both.
+/**
+ * shim_import_open() - import the buffer that a handle names
+ * @ctx: the context
+ * @handle: from shim_export_handle(), in any process on this kernel
+ * @opts: or NULL
+ * @imp: gets the import, whose memory shim_import_ptr() gives
+ *
+ * An import stays valid when its export is released or its exporter ends,
+ * unless the export is enforced and revoked, or the memory is
+ * SHIM_MEM_LEGACY_IPC.
+ *
+ * Return: 0, or a negative errno, which may be any of shim_mem_kind_support():
+ * - ESTALE: the export was released, revoked or used up, or its exporter is
+ *   gone or on another kernel
+ * - EINVAL: the bytes are no handle, or are damaged
+ * - EPROTONOSUPPORT: the handle or the exporter has another version
+ * - EACCES: writing is asked for, and the export is read-only
+ * - EPERM: the export is for another uid, or the last route tried is not
+ *   permitted
+ * - EMEDIUMTYPE: SHIM_IMPORT_FD is asked for, and the export gives no file
+ * - EOPNOTSUPP: every route that is offered is left out here
+ * - ECONNREFUSED: the exporter's socket cannot be reached
+ * - ETIMEDOUT: the exporter did not answer on its socket
+ * - EDQUOT: a quota of the module is full
  */
 int shim_import_open(struct shim_context *ctx, const struct shim_handle *handle,
 		     const struct shim_import_opts *opts,
 		     struct shim_import **imp);
 
-/*
- * The first exported byte, as a host or device pointer. NULL with
- * SHIM_IMPORT_NO_MAP, for no bytes, and where the export allows only copies:
- * an enforced export of a file, or ordinary memory that is not whole pages.
+/**
+ * shim_import_ptr() - get an import's memory
+ * @imp: the import
+ *
+ * Return: the first exported byte, as a host or device pointer. It is NULL with
+ * SHIM_IMPORT_NO_MAP, for no bytes, and where the export allows only copies: an
+ * enforced export of a file, or ordinary memory that is not whole pages.
  */
 void *shim_import_ptr(const struct shim_import *imp);
 
+/**
+ * shim_import_query() - get an import's length, metadata and file
+ * @imp: the import
+ * @info: gets the answer
+ *
+ * Return: 0, or a negative errno.
+ */
 int shim_import_query(const struct shim_import *imp,
 		      struct shim_import_info *info);
 
+/* Most segments in one copy. */
 #define SHIM_SEGMENTS_MAX 1024
 
-/* @len bytes at @offset of an import, and at @ptr in memory of any kind. */
+/**
+ * struct shim_segment - one piece of a copy; its size is fixed
+ * @offset: from the first exported byte
+ * @ptr: the caller's memory, of any kind
+ * @len: bytes
+ */
 struct shim_segment {
 	uint64_t offset;
 	void *ptr;
 	size_t len;
 };
 
-/*
- * Copy out of and into an import of any kind, mapped or not. They check every
- * range (-ERANGE) and the rights (-EACCES) first, wait up to @timeout_ms (-1:
- * forever) for a dma-buf's fences (-ETIMEDOUT), and raise no signal. A
- * revocation (-EKEYREVOKED) or a failed copy can stop them midway.
+/**
+ * shim_import_readv(), shim_import_writev() - copy pieces out of or into an
+ *	import
+ * @imp: an import of any kind, mapped or not
+ * @segments: the pieces
+ * @count: up to SHIM_SEGMENTS_MAX
+ * @timeout_ms: how long to wait for a dma-buf's fences; -1 for ever
+ *
+ * They check every range and the rights first, and raise no signal. A
+ * revocation or a failed copy can stop them midway.
+ *
+ * Return: 0, or a negative errno:
+ * - ERANGE: a segment is not inside the import
+ * - EACCES: the import was not made for this access
+ * - EMSGSIZE: there are too many segments
+ * - ETIMEDOUT: a fence has not signalled
+ * - EKEYREVOKED: the export is enforced, and was revoked
+ * - EIO: the device failed
  */
 int shim_import_readv(struct shim_import *imp,
 		      const struct shim_segment *segments, size_t count,
@@ -233,20 +361,52 @@ int shim_import_writev(struct shim_import *imp,
 		       const struct shim_segment *segments, size_t count,
 		       int timeout_ms);
 
-/* The same, with one segment and no timeout. */
+/**
+ * shim_import_read(), shim_import_write() - copy out of or into an import
+ * @imp: an import of any kind, mapped or not
+ * @offset: from the first exported byte
+ * @dst: memory of any kind
+ * @src: likewise
+ * @len: bytes
+ *
+ * The same as shim_import_readv() and shim_import_writev(), with one segment
+ * and no timeout.
+ *
+ * Return: 0, or a negative errno as from those.
+ */
 int shim_import_read(struct shim_import *imp, uint64_t offset, void *dst,
 		     size_t len);
 int shim_import_write(struct shim_import *imp, uint64_t offset, const void *src,
 		      size_t len);
 
-/* Accepts NULL. */
+/**
+ * shim_import_release() - end and free an import
+ * @imp: or NULL
+ *
+ * Its pointer must not be used again, although the cache may keep it mapped.
+ *
+ * Return: 0, or a negative errno.
+ */
 int shim_import_release(struct shim_import *imp);
 
-/*
- * The fences of a dma-buf; -EMEDIUMTYPE for other memory. Get returns a new
- * sync_file, the caller's to close, that signals when an access of the kind
- * @access may start. Add makes others wait for @sync_file, which stays the
- * caller's, as the end of such an access.
+/**
+ * shim_export_get_fence(), shim_export_add_fence(), shim_import_get_fence(),
+ *	shim_import_add_fence() - use a dma-buf's fences
+ * @exp: an export of a dma-buf
+ * @imp: an import of one
+ * @access: SHIM_ACCESS_READ, SHIM_ACCESS_WRITE or both
+ * @sync_file: stays the caller's
+ *
+ * Getting makes a sync_file that signals when such an access may start. Adding
+ * makes others wait for @sync_file, as the end of such an access.
+ *
+ * Return: from getting, the sync_file, which the caller closes; from adding, 0;
+ * or a negative errno:
+ * - EMEDIUMTYPE: the buffer is no dma-buf
+ * - EACCES: the import was not made for this access
+ * - EINVAL: @sync_file is no sync_file
+ * - ESTALE: the export has ended
+ * - EKEYREVOKED: the import's export is enforced, and was revoked
  */
 int shim_export_get_fence(struct shim_export *exp, uint32_t access);
 int shim_export_add_fence(struct shim_export *exp, uint32_t access,
@@ -255,9 +415,18 @@ int shim_import_get_fence(struct shim_import *imp, uint32_t access);
 int shim_import_add_fence(struct shim_import *imp, uint32_t access,
 			  int sync_file);
 
+/* Most items in one batch. */
 #define SHIM_BATCH_MAX 65536
 
-/* As for shim_export_mem() if @ptr is set, and otherwise for shim_export_fd(). */
+/**
+ * struct shim_export_item - one export of a batch; its size is fixed
+ * @ptr: as for shim_export_mem(); NULL to export @fd
+ * @opts: or NULL
+ * @offset: as for shim_export_fd(); 0 with @ptr
+ * @len: bytes
+ * @fd: as for shim_export_fd(); ignored with @ptr
+ * @reserved: must be 0
+ */
 struct shim_export_item {
 	const void *ptr;
 	const struct shim_export_opts *opts;
@@ -267,15 +436,30 @@ struct shim_export_item {
 	uint32_t reserved;
 };
 
+/**
+ * struct shim_import_item - one import of a batch; its size is fixed
+ * @handle: as for shim_import_open()
+ * @opts: or NULL
+ */
 struct shim_import_item {
 	const struct shim_handle *handle;
 	const struct shim_import_opts *opts;
 };
 
-/*
- * A batch runs in order and stops at the first item that fails, with its error.
- * The items before it stay done, and @done, which may be NULL, counts them. The
- * other results are set to NULL.
+/**
+ * shim_export_batch(), shim_import_batch() - make many exports or imports
+ * @ctx: the context
+ * @items: what to make
+ * @count: up to SHIM_BATCH_MAX
+ * @exps: gets @count exports
+ * @imps: gets @count imports
+ * @done: gets the number made; may be NULL
+ *
+ * A batch runs in order and stops at the first item that fails. The items
+ * before it stay done, and the other results are set to NULL.
+ *
+ * Return: 0, the negative errno of the item that failed, or:
+ * - EMSGSIZE: there are too many items
  */
 int shim_export_batch(struct shim_context *ctx,
 		      const struct shim_export_item *items, size_t count,
@@ -284,11 +468,30 @@ int shim_import_batch(struct shim_context *ctx,
 		      const struct shim_import_item *items, size_t count,
 		      struct shim_import **imps, size_t *done);
 
-/* These skip NULL, and set each element that they release to NULL. */
+/**
+ * shim_export_release_batch(), shim_import_release_batch() - release many
+ *	exports or imports
+ * @exps: each is set to NULL once released; NULL ones are skipped
+ * @imps: likewise
+ * @count: up to SHIM_BATCH_MAX
+ *
+ * Return: 0, or a negative errno:
+ * - EMSGSIZE: there are too many items
+ */
 int shim_export_release_batch(struct shim_export **exps, size_t count);
 int shim_import_release_batch(struct shim_import **imps, size_t count);
 
-/* The text form is one line with a checksum. */
+/**
+ * shim_handle_format(), shim_handle_parse() - convert a handle to and from text
+ * @handle: the bytes
+ * @text: one line with a checksum. Parsing skips white space and quotes around
+ *	it.
+ * @size: room at @text; SHIM_HANDLE_TEXT_MAX is enough
+ *
+ * Return: 0, or a negative errno:
+ * - ENOSPC: @size is too little
+ * - EINVAL: the text is no handle, or is damaged
+ */
 int shim_handle_format(const struct shim_handle *handle, char *text,
 		       size_t size);
 int shim_handle_parse(const char *text, struct shim_handle *handle);

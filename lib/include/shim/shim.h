@@ -5,8 +5,10 @@
 
 #include <shim/common.h>
 #include <shim/context.h>
+#include <shim/drm.h>
 #include <shim/endpoint.h>
 #include <shim/event.h>
+#include <shim/ipc.h>
 #include <shim/list.h>
 #include <shim/mem.h>
 #include <shim/message.h>
