@@ -6,3 +6,13 @@ NATIVE_TESTS += docs/examples_test.sh
 NATIVE_TESTS += docs/manual_test.sh
 native-tests: man
 endif
+
+EXAMPLES := $(addprefix $(O)/examples/,frames cache_server pingpong)
+
+NATIVE_TESTS += docs/programs_test.sh
+GUEST_TESTS += docs/programs_test.sh
+TEST_DEPS += $(EXAMPLES)
+
+$(EXAMPLES): private LINK_FLAGS += -Wl,-rpath,'$$ORIGIN/../lib'
+$(EXAMPLES): $(O)/examples/%: $(O)/obj/docs/examples/%.o $(O)/lib/libshim.so
+	$(link)
