@@ -35,8 +35,7 @@ int address_decode(const struct shim_address *bytes, struct address *address)
 			EPROTONOSUPPORT,
 			"the address has format %u, but this libshim reads format %u; upgrade it",
 			address->version, ADDRESS_VERSION);
-	if (!address->version || !address->paths || !address_id(address) ||
-	    !all_zero(address->reserved, sizeof(address->reserved)))
+	if (!address->version || !address->paths || !address_id(address))
 		return fail(EINVAL,
 			    "these bytes are not an endpoint's address");
 	return 0;

@@ -19,6 +19,7 @@ struct address {
 	uint8_t verbs_port[2];
 	/* Tells the network namespaces of a host apart; zeros if unknown. */
 	uint8_t network[4];
+	/* Written as zeros and ignored, like the bits of paths to come. */
 	uint8_t reserved[6];
 	/* Random and public: names the endpoint and its sockets. */
 	uint8_t id[8];

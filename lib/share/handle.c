@@ -54,7 +54,8 @@ static bool well_formed(const struct handle *handle)
 
 	if (handle->form < FORM_FILE || handle->form > FORM_FENCE ||
 	    (handle->flags & ~GUARANTEES) || !handle->routes ||
-	    (module_only && handle->routes != SHIM_ROUTE_MODULE))
+	    (module_only &&
+	     handle->routes & (SHIM_ROUTE_PIDFD | SHIM_ROUTE_SOCKET)))
 		return false;
 	if (handle->form == FORM_FENCE ? key->kind || handle->len :
 					 !shim_mem_kind_name(key->kind))
@@ -78,8 +79,7 @@ int handle_decode(const struct shim_handle *bytes, struct handle *handle)
 			EPROTONOSUPPORT,
 			"the handle has version %u, and libshim %s reads version %u; use the same release on both sides",
 			handle->key.version, SHIM_VERSION, HANDLE_VERSION);
-	if (!well_formed(handle) || !all_zero(bytes->bytes + sizeof(*handle),
-					      sizeof(*bytes) - sizeof(*handle)))
+	if (!well_formed(handle))
 		return fail(EINVAL, "the handle is damaged; get it again");
 	return 0;
 }

@@ -63,7 +63,8 @@ struct handle_key {
  * @uuid: of the device
  * @table_token: imports its table by the module route
  *
- * Zeros follow. In this struct the numbers are in the host's order.
+ * Zeros follow, which readers ignore, like the bits of routes to come. In this
+ * struct the numbers are in the host's order.
  */
 struct handle {
 	struct handle_key key;

@@ -15,7 +15,7 @@ struct exchange {
 	struct request request;
 	union {
 		struct reply reply;
-		int32_t refusal;
+		struct refusal refusal;
 	};
 	int fds[3];
 	unsigned int fd_count;
@@ -61,6 +61,19 @@ static ssize_t ask(const struct entry *entry, struct exchange *exchange,
 	return len == -ECONNRESET ? -EAGAIN : len;
 }
 
+static int fail_refused(const struct refusal *refusal)
+{
+	if (refusal->error == ESTALE)
+		return fail_stale();
+	if (refusal->error == EPROTONOSUPPORT)
+		return fail(
+			EPROTONOSUPPORT,
+			"the exporter's socket speaks version %u, and this libshim version %u; upgrade the older",
+			refusal->version, SOCKET_VERSION);
+	return fail(EIO, "the exporter cannot send the file: %s",
+		    error_name(refusal->error));
+}
+
 static int check_answer(const struct entry *entry,
 			const struct exchange *exchange, size_t len)
 {
@@ -68,12 +81,8 @@ static int check_answer(const struct entry *entry,
 	unsigned int fd_count = form_has_file(entry->handle.form);
 	uint8_t proof[SECRET_SIZE];
 
-	if (len == sizeof(exchange->refusal)) {
-		if (exchange->refusal == ESTALE)
-			return fail_stale();
-		return fail(EIO, "the exporter cannot send the file: %s",
-			    error_name(exchange->refusal));
-	}
+	if (len == sizeof(exchange->refusal))
+		return fail_refused(&exchange->refusal);
 	if (len >= offsetof(struct reply, body.parcel.metadata) &&
 	    len == SECRET_SIZE + reply_body_size(reply)) {
 		secret_mac(entry->key.token, &reply->body, len - SECRET_SIZE,
@@ -109,6 +118,7 @@ static int make_request(struct entry *entry, struct request *request)
 {
 	int err = random_fill(request->body.nonce, SECRET_SIZE);
 
+	request->body.version = SOCKET_VERSION;
 	request->body.generation = entry->handle.key.generation;
 	share_lock(entry->share);
 	request->body.flags = entry->peer->lifeline < 0 ? REQUEST_GREETING : 0;

@@ -83,19 +83,25 @@ static int send_export(struct share *share, int sock,
 /* Returns false if the client has not spoken yet. */
 static bool serve(struct share *share, int sock)
 {
-	struct request request;
-	ssize_t len = unix_recv(sock, &request, sizeof(request), NULL, NULL);
-	int32_t error = EPROTO;
+	union {
+		struct request request;
+		uint8_t of_any_version[REQUEST_SIZE_MAX];
+	} packet;
+	struct refusal refusal = { SOCKET_VERSION, EPROTO };
+	ssize_t len = unix_recv(sock, &packet, sizeof(packet), NULL, NULL);
 
 	if (len == -EAGAIN)
 		return false;
-	if (len == sizeof(request)) {
+	if (len >= (ssize_t)sizeof(packet.request.body.version) &&
+	    packet.request.body.version != SOCKET_VERSION) {
+		refusal.error = EPROTONOSUPPORT;
+	} else if (len == sizeof(packet.request)) {
 		share_lock(share);
-		error = -send_export(share, sock, &request);
+		refusal.error = -send_export(share, sock, &packet.request);
 		share_unlock(share);
 	}
-	if (error)
-		unix_send(sock, &error, sizeof(error), NULL, 0);
+	if (refusal.error)
+		unix_send(sock, &refusal, sizeof(refusal), NULL, 0);
 	return true;
 }
 

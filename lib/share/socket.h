@@ -9,19 +9,31 @@
 #include "base/unix.h"
 #include "share/share.h"
 
+/* A request and a refusal start with it, in every version. */
+#define SOCKET_VERSION 1
+/* What a request of any version fits in. */
+#define REQUEST_SIZE_MAX 256
+
 /* Send the table and the lifeline, after the file if there is one. */
 #define REQUEST_GREETING (1u << 0)
 
 struct request {
-	uint8_t proof[SECRET_SIZE];
 	struct {
+		uint32_t version;
+		uint32_t flags;
 		uint64_t generation;
-		uint64_t flags;
 		uint8_t nonce[SECRET_SIZE];
 	} body;
+	uint8_t proof[SECRET_SIZE];
 };
 
-/* A refusal is an int32_t, the positive errno, in place of this. */
+/* Comes in place of a reply, and is told from one by its size. */
+struct refusal {
+	uint32_t version;
+	/* A positive errno. */
+	int32_t error;
+};
+
 struct reply {
 	uint8_t proof[SECRET_SIZE];
 	struct {

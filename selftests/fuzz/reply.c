@@ -69,7 +69,7 @@ static void answer(struct input *in, int sock)
 	REQUIRE(unix_recv(sock, &request, sizeof(request), NULL, NULL) ==
 		sizeof(request));
 	if (take_chance(in, 16)) {
-		len = sizeof(int32_t);
+		len = sizeof(struct refusal);
 		take_bytes(in, &reply, len);
 	} else {
 		len = take_reply(in, &request, &reply);

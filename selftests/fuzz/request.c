@@ -65,6 +65,7 @@ static void take_request(struct input *in, struct request *request)
 	const struct handle *signer =
 		take_chance(in, 4) ? &handles[take_byte(in) % EXPORTS] : named;
 
+	request->body.version = SOCKET_VERSION;
 	request->body.generation = named->key.generation;
 	request->body.flags = take_number(in);
 	take_damage(in, &request->body, sizeof(request->body));

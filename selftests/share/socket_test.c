@@ -65,8 +65,8 @@ TEST(silent_and_garbled_clients_stall_nobody)
 	struct shim_context *ctx = open_context(SHIM_ROUTE_SOCKET);
 	int fds = test_fd_count(exporter.child.pid), socks[100];
 	static const struct settings settings;
-	static const char junk[2000];
-	int32_t refusal;
+	static const uint32_t junk[500] = { SOCKET_VERSION };
+	struct refusal refusal;
 
 	for (size_t i = 0; i < ARRAY_SIZE(socks); i++) {
 		socks[i] = unix_connect(&settings, name_in(&exporter.handle));
@@ -87,14 +87,14 @@ TEST(silent_and_garbled_clients_stall_nobody)
 				EXPECT_EQ(len == sizeof(struct request) ?
 						  ESTALE :
 						  EPROTO,
-					  refusal);
+					  refusal.error);
 		}
 		fd_close(sock);
 	}
 	for (size_t i = 0; i < ARRAY_SIZE(socks); i++) {
 		await_input(socks[i]);
-		EXPECT_EQ(-ECONNRESET,
-			  unix_recv(socks[i], &refusal, 4, NULL, NULL));
+		EXPECT_EQ(-ECONNRESET, unix_recv(socks[i], &refusal,
+						 sizeof(refusal), NULL, NULL));
 	}
 	EXPECT_EQ(0, shim_context_close(ctx));
 	EXPECT_EQ(0, test_child_wait(&exporter.child));
