@@ -6,3 +6,4 @@ hmem_shim-y := $(addprefix kernel/,buffer.o client.o copy.o dmabuf.o event.o \
 	sync.o window.o)
 
 ccflags-y := -I$(src)/kernel -I$(src)/uapi
+ccflags-y += $(if $(HSHIM_VERSION),-DHSHIM_VERSION='"$(HSHIM_VERSION)"')

@@ -39,4 +39,11 @@
 #define HSHIM_IMPORT_DMA_BUF() MODULE_IMPORT_NS("DMA_BUF")
 #endif
 
+/* The new queue came with 6.17, and 7.2 complains of the old one. */
+#if LINUX_VERSION_CODE < KERNEL_VERSION(6, 18, 0)
+#define hshim_unbound_wq system_unbound_wq
+#else
+#define hshim_unbound_wq system_dfl_wq
+#endif
+
 #endif /* HSHIM_COMPAT_H */

@@ -10,6 +10,8 @@
 
 #include "private.h"
 
+/* The first version of the struct */
+#define HSHIM_MIN_ENTRY_SIZE offsetofend(struct hmem_shim_entry, exporter)
 #define HSHIM_MAX_ENTRY_SIZE 4096
 
 /* What a listing needs of a handle, which may be released at any moment. */
@@ -133,6 +135,8 @@ static int hshim_list_client(struct hmem_shim_list *cmd,
 			     struct hshim_client *client, u32 client_index,
 			     unsigned long index, bool see_all)
 {
+	size_t size = min_t(size_t, cmd->entry_size,
+			    sizeof(struct hmem_shim_entry));
 	struct hshim_snapshot snapshot;
 	struct hmem_shim_entry entry;
 	void __user *to;
@@ -153,9 +157,8 @@ static int hshim_list_client(struct hmem_shim_list *cmd,
 
 		to = u64_to_user_ptr(cmd->entries) +
 		     (size_t)cmd->out_count++ * cmd->entry_size;
-		if (copy_to_user(to, &entry, sizeof(entry)) ||
-		    clear_user(to + sizeof(entry),
-			       cmd->entry_size - sizeof(entry)))
+		if (copy_to_user(to, &entry, size) ||
+		    clear_user(to + size, cmd->entry_size - size))
 			return -EFAULT;
 	}
 	return 0;
@@ -170,8 +173,7 @@ int hshim_list_ioctl(struct hshim_ucmd *ucmd)
 	unsigned long index;
 	int ret;
 
-	if (!cmd->capacity ||
-	    cmd->entry_size < sizeof(struct hmem_shim_entry) ||
+	if (!cmd->capacity || cmd->entry_size < HSHIM_MIN_ENTRY_SIZE ||
 	    cmd->entry_size > HSHIM_MAX_ENTRY_SIZE)
 		return -EINVAL;
 

@@ -20,7 +20,6 @@ union hshim_cmd {
 	struct hmem_shim_adopt adopt;
 	struct hmem_shim_batch batch;
 	struct hmem_shim_copy copy;
-	struct hmem_shim_cpu_access cpu_access;
 	struct hmem_shim_export export;
 	struct hmem_shim_get_fd get_fd;
 	struct hmem_shim_get_fence get_fence;
@@ -74,8 +73,6 @@ static const struct hshim_op hshim_ops[] = {
 	HSHIM_OP(GET_FD, get_fd, 24, id, 0),
 	HSHIM_OP(COPY, copy, 40, reserved,
 		 HMEM_SHIM_COPY_WRITE | HMEM_SHIM_COPY_NONBLOCK),
-	HSHIM_OP(CPU_ACCESS, cpu_access, 24, reserved,
-		 HMEM_SHIM_CPU_ACCESS_END | HMEM_SHIM_CPU_ACCESS_NONBLOCK),
 	HSHIM_OP(GET_FENCE, get_fence, 24, access, 0),
 	HSHIM_OP(ADD_FENCE, add_fence, 24, fd, 0),
 	HSHIM_OP(PIN_DMABUF, pin_dmabuf, 32, rights, 0),
@@ -301,3 +298,6 @@ HSHIM_IMPORT_DMA_BUF();
 MODULE_DESCRIPTION(
 	"Counted, revocable sharing of dma-bufs and memory between processes");
 MODULE_LICENSE("GPL");
+#ifdef HSHIM_VERSION
+MODULE_VERSION(HSHIM_VERSION);
+#endif

@@ -396,7 +396,6 @@ int hshim_copy_ioctl(struct hshim_ucmd *ucmd);
 int hshim_begin_cpu_access(const struct hshim_grant *grant,
 			   struct dma_buf *dmabuf, u32 access, bool nonblock);
 int hshim_end_cpu_access(struct dma_buf *dmabuf, u32 access);
-int hshim_cpu_access_ioctl(struct hshim_ucmd *ucmd);
 int hshim_get_fence_ioctl(struct hshim_ucmd *ucmd);
 int hshim_add_fence_ioctl(struct hshim_ucmd *ucmd);
 

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* A dma-buf's fences and CPU-access calls, for holders that have no fd. */
+/* A dma-buf's fences, for copies and for holders that have no fd. */
 #include <linux/dma-fence-unwrap.h>
 #include <linux/dma-resv.h>
 #include <linux/file.h>
@@ -96,28 +96,6 @@ static void hshim_sync_put(struct hshim_sync *sync)
 {
 	dma_buf_put(sync->dmabuf);
 	hshim_grant_put(sync->grant);
-}
-
-int hshim_cpu_access_ioctl(struct hshim_ucmd *ucmd)
-{
-	struct hmem_shim_cpu_access *cmd = ucmd->cmd;
-	bool nonblock = cmd->flags & HMEM_SHIM_CPU_ACCESS_NONBLOCK;
-	struct hshim_sync sync;
-	int ret;
-
-	if (cmd->reserved)
-		return -EOPNOTSUPP;
-	ret = hshim_sync_get(&sync, ucmd->client, cmd->id, cmd->access);
-	if (ret)
-		return ret;
-
-	if (cmd->flags & HMEM_SHIM_CPU_ACCESS_END)
-		ret = hshim_end_cpu_access(sync.dmabuf, cmd->access);
-	else
-		ret = hshim_begin_cpu_access(sync.grant, sync.dmabuf,
-					     cmd->access, nonblock);
-	hshim_sync_put(&sync);
-	return ret;
 }
 
 int hshim_get_fence_ioctl(struct hshim_ucmd *ucmd)

@@ -36,10 +36,14 @@
  * and 64-bit callers. Every new fd is close-on-exec. A call that fails has
  * changed nothing, unless stated.
  *
+ * Of the structs without a size, segment, process, quota and event never
+ * change. Entry and status may grow at their end; a field that the kernel does
+ * not know reads as zero.
+ *
  * - ENOTTY: unknown ioctl
  * - E2BIG: the part of the struct that the kernel does not know is not zero
  * - EOPNOTSUPP: unknown flag, right or enum value; reserved field not zero
- * - EINVAL: the struct is too short, or a field is wrong
+ * - EINVAL: the struct is shorter than its first version, or a field is wrong
  * - EFAULT: bad pointer
  * - ECHILD: the caller is not in the address space that opened the client
  * - ESHUTDOWN: the client has ended
@@ -57,6 +61,14 @@
  * - EDQUOT: a quota of the caller's user is full; HMEM_SHIM_INFO shows which
  * - ENOBUFS: pinning would exceed RLIMIT_MEMLOCK
  * - ENOMEM, EMFILE, EINTR: as usual
+ */
+
+/**
+ * DOC: Limits
+ *
+ * A grant has at most HMEM_SHIM_MAX_METADATA bytes of metadata, a batch
+ * HMEM_SHIM_MAX_BATCH items, and a copy HMEM_SHIM_MAX_SEGMENTS segments. Later
+ * versions may allow more; HMEM_SHIM_INFO gives the running module's limits.
  */
 
 #define HMEM_SHIM_DEVICE "/dev/hmem_shim"
@@ -85,14 +97,20 @@ enum {
 	HMEM_SHIM_CMD_REVALIDATE = 0x48,
 	HMEM_SHIM_CMD_GET_FD = 0x49,
 	HMEM_SHIM_CMD_COPY = 0x4a,
-	HMEM_SHIM_CMD_CPU_ACCESS = 0x4b,
-	HMEM_SHIM_CMD_GET_FENCE = 0x4c,
-	HMEM_SHIM_CMD_ADD_FENCE = 0x4d,
-	HMEM_SHIM_CMD_PIN_DMABUF = 0x4e,
-	HMEM_SHIM_CMD_LIST = 0x4f,
-	HMEM_SHIM_CMD_SHUTDOWN = 0x50,
+	HMEM_SHIM_CMD_GET_FENCE = 0x4b,
+	HMEM_SHIM_CMD_ADD_FENCE = 0x4c,
+	HMEM_SHIM_CMD_PIN_DMABUF = 0x4d,
+	HMEM_SHIM_CMD_LIST = 0x4e,
+	HMEM_SHIM_CMD_SHUTDOWN = 0x4f,
 };
 
+/**
+ * enum hmem_shim_kind - what a buffer is
+ * @HMEM_SHIM_KIND_DMABUF: a dma-buf
+ * @HMEM_SHIM_KIND_MEMFD: a file from memfd_create()
+ * @HMEM_SHIM_KIND_SYNC_FILE: a fence, which has no bytes
+ * @HMEM_SHIM_KIND_PAGES: pinned pages of ordinary memory
+ */
 enum hmem_shim_kind {
 	HMEM_SHIM_KIND_DMABUF = 1,
 	HMEM_SHIM_KIND_MEMFD = 2,
@@ -100,7 +118,11 @@ enum hmem_shim_kind {
 	HMEM_SHIM_KIND_PAGES = 4,
 };
 
-/* A grant has READ, or both. */
+/**
+ * enum hmem_shim_rights - what a holder may do
+ * @HMEM_SHIM_READ: read the range; every grant has this
+ * @HMEM_SHIM_WRITE: write to it
+ */
 enum hmem_shim_rights {
 	HMEM_SHIM_READ = 1 << 0,
 	HMEM_SHIM_WRITE = 1 << 1,
@@ -474,7 +496,8 @@ struct hmem_shim_grant_state {
  *	the value read before the grant was made or last checked, call
  *	HMEM_SHIM_REVALIDATE.
  *
- * The mapping is not inherited by fork(). Like any, it holds the file open.
+ * The rest of the page is zero. The mapping is not inherited by fork(). Like
+ * any, it holds the file open.
  */
 struct hmem_shim_status {
 	__aligned_u64 pin_epoch;
@@ -569,36 +592,6 @@ struct hmem_shim_copy {
 #define HMEM_SHIM_COPY _IO(HMEM_SHIM_TYPE, HMEM_SHIM_CMD_COPY)
 
 /**
- * enum hmem_shim_cpu_access_flags - which end of the bracket
- * @HMEM_SHIM_CPU_ACCESS_END: end the access, rather than begin it
- * @HMEM_SHIM_CPU_ACCESS_NONBLOCK: give EAGAIN rather than wait for a fence
- */
-enum hmem_shim_cpu_access_flags {
-	HMEM_SHIM_CPU_ACCESS_END = 1 << 0,
-	HMEM_SHIM_CPU_ACCESS_NONBLOCK = 1 << 1,
-};
-
-/**
- * struct hmem_shim_cpu_access - ioctl(HMEM_SHIM_CPU_ACCESS)
- * @size: sizeof(struct hmem_shim_cpu_access)
- * @flags: enum hmem_shim_cpu_access_flags
- * @id: an import or a grant of a dma-buf; EMEDIUMTYPE for another kind
- * @access: READ, WRITE or both, within the id's rights
- * @reserved: must be 0
- *
- * DMA_BUF_IOCTL_SYNC for a holder that has a mapping and no fd.
- */
-struct hmem_shim_cpu_access {
-	__u32 size;
-	__u32 flags;
-	__aligned_u64 id;
-	__u32 access;
-	__u32 reserved;
-};
-
-#define HMEM_SHIM_CPU_ACCESS _IO(HMEM_SHIM_TYPE, HMEM_SHIM_CMD_CPU_ACCESS)
-
-/**
  * struct hmem_shim_get_fence - ioctl(HMEM_SHIM_GET_FENCE)
  * @size: sizeof(struct hmem_shim_get_fence)
  * @flags: must be 0
@@ -674,6 +667,13 @@ struct hmem_shim_process {
 	char comm[HMEM_SHIM_COMM_SIZE];
 };
 
+/**
+ * enum hmem_shim_entry_type - what a listing's entry stands for
+ * @HMEM_SHIM_ENTRY_GRANT: a grant
+ * @HMEM_SHIM_ENTRY_IMPORT: an import by token
+ * @HMEM_SHIM_ENTRY_PASSIVE_IMPORT: one with HMEM_SHIM_IMPORT_PASSIVE
+ * @HMEM_SHIM_ENTRY_ADOPTION: an import by HMEM_SHIM_ADOPT
+ */
 enum hmem_shim_entry_type {
 	HMEM_SHIM_ENTRY_GRANT = 1,
 	HMEM_SHIM_ENTRY_IMPORT = 2,
@@ -724,8 +724,8 @@ struct hmem_shim_entry {
  * @flags: must be 0
  * @cursor: 0 to start, then the last @out_cursor
  * @entries: pointer to an array of struct hmem_shim_entry
- * @entry_size: the array's stride, at least sizeof(struct hmem_shim_entry) and
- *	at most 4096; the excess is zeroed
+ * @entry_size: the array's stride, from 128 to 4096. Fields past it are left
+ *	out, and bytes past the kernel's struct are zeroed.
  * @capacity: entries in the array; not 0
  * @out_cursor: where to go on, or 0 at the end
  * @out_count: entries written

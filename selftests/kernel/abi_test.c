@@ -184,9 +184,9 @@ TEST_F(abi, unknown_commands_and_values_can_be_probed_for)
 	EXPECT_EQ(-EOPNOTSUPP,
 		  TRY(dev, export, .source = fd, .rights = RW | 4));
 	EXPECT_EQ(-EOPNOTSUPP, TRY(dev, import, .rights = 4));
-	EXPECT_EQ(-EOPNOTSUPP, TRY(dev, cpu_access, .id = id, .access = 4));
+	EXPECT_EQ(-EOPNOTSUPP, TRY(dev, get_fence, .id = id, .access = 4));
 	EXPECT_EQ(-EINVAL, TRY(dev, export, .source = fd));
-	EXPECT_EQ(-EINVAL, TRY(dev, cpu_access, .id = id));
+	EXPECT_EQ(-EINVAL, TRY(dev, get_fence, .id = id));
 }
 
 TEST_F(abi, a_32_bit_caller_shares_both_ways)

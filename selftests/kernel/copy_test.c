@@ -215,9 +215,6 @@ TEST_F(copy, nothing_is_read_before_a_write_fence_signals)
 	ASSERT_EQ(0, test_fence_attach(&fence, fd, true));
 	EXPECT_EQ(-EAGAIN,
 		  copy_range(dev, buffer.import, NONBLOCK, 0, &byte, 1));
-	EXPECT_EQ(-EAGAIN,
-		  TRY(dev, cpu_access, .id = buffer.import, .access = RO,
-		      .flags = HMEM_SHIM_CPU_ACCESS_NONBLOCK));
 	ASSERT_EQ(0, pthread_create(&thread, NULL, read_one_byte, &reader));
 	usleep(50000);
 	EXPECT_EQ(0, copy_range(dev, other.import, 0, 0, &byte, 1));
@@ -227,9 +224,6 @@ TEST_F(copy, nothing_is_read_before_a_write_fence_signals)
 	pthread_join(thread, NULL);
 	EXPECT_EQ(0, reader.result);
 	EXPECT_EQ('w', reader.byte);
-	EXPECT_EQ(0, TRY(dev, cpu_access, .id = buffer.import, .access = RW));
-	EXPECT_EQ(0, TRY(dev, cpu_access, .id = buffer.import, .access = RW,
-			 .flags = HMEM_SHIM_CPU_ACCESS_END));
 }
 
 TEST_F(copy, a_read_fence_holds_up_only_writers)
@@ -282,7 +276,7 @@ TEST_F(copy, a_fence_travels_by_token_and_is_added_without_an_fd)
 
 	EXPECT_EQ(-EACCES, TRY(dev, add_fence, .id = reader, .access = RW,
 			       .fd = import.out_fd));
-	EXPECT_EQ(-EACCES, TRY(dev, cpu_access, .id = reader, .access = RW));
+	EXPECT_EQ(-EACCES, TRY(dev, get_fence, .id = reader, .access = RW));
 	EXPECT_EQ(-EBADFD,
 		  TRY(dev, add_fence, .id = writer, .access = RW, .fd = fd));
 	EXPECT_TRUE(is_readable(fd, 0));

@@ -28,7 +28,6 @@ FROZEN(revalidate, 16, id, 8);
 FROZEN(get_fd, 24, out_fd, 16);
 FROZEN(segment, 24, length, 16);
 FROZEN(copy, 40, out_copied, 32);
-FROZEN(cpu_access, 24, access, 16);
 FROZEN(get_fence, 24, out_fd, 20);
 FROZEN(add_fence, 24, fd, 20);
 FROZEN(pin_dmabuf, 32, out_fd, 28);
@@ -38,7 +37,7 @@ FROZEN(list, 48, out_cursor, 32);
 FROZEN(shutdown, 8, flags, 4);
 FROZEN(event, 48, cookie, 16);
 
-_Static_assert(HMEM_SHIM_INFO == 0xd740 && HMEM_SHIM_SHUTDOWN == 0xd750,
+_Static_assert(HMEM_SHIM_INFO == 0xd740 && HMEM_SHIM_SHUTDOWN == 0xd74f,
 	       "ioctls have moved");
 
 #endif

@@ -42,7 +42,6 @@
 	struct hmem_shim_revalidate * : HMEM_SHIM_REVALIDATE,		\
 	struct hmem_shim_get_fd * : HMEM_SHIM_GET_FD,			\
 	struct hmem_shim_copy * : HMEM_SHIM_COPY,			\
-	struct hmem_shim_cpu_access * : HMEM_SHIM_CPU_ACCESS,		\
 	struct hmem_shim_get_fence * : HMEM_SHIM_GET_FENCE,		\
 	struct hmem_shim_add_fence * : HMEM_SHIM_ADD_FENCE,		\
 	struct hmem_shim_pin_dmabuf * : HMEM_SHIM_PIN_DMABUF,		\

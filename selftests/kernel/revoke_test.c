@@ -219,35 +219,6 @@ TEST_F(revoke, frees_a_dmabuf_under_a_stalled_copy)
 	EXPECT_EQ(-EKEYREVOKED, copier.result);
 }
 
-static void *run_cpu_access(void *argument)
-{
-	struct copier *c = argument;
-
-	c->result = TRY(c->dev, cpu_access, .id = c->id, .access = RO);
-	return NULL;
-}
-
-TEST_F(revoke, fails_a_cpu_access_that_was_behind_a_fence)
-{
-	int fd = make_dmabuf(SIZE);
-	struct hmem_shim_export grant = export_fd(self->exporter, fd, ENFORCED,
-						  RW);
-	struct copier waiter = {
-		.dev = self->importer,
-		.id = import_grant(self->importer, &grant, 0).out_id,
-	};
-	struct test_fence fence;
-
-	ASSERT_EQ(0, test_fence_attach(&fence, fd, true));
-	ASSERT_EQ(0, pthread_create(&waiter.thread, NULL, run_cpu_access,
-				    &waiter));
-	usleep(100000);
-	EXPECT_EQ(0, TRY(self->exporter, revoke, .id = grant.out_id));
-	ASSERT_EQ(0, test_fence_signal(&fence));
-	pthread_join(waiter.thread, NULL);
-	EXPECT_EQ(-EKEYREVOKED, waiter.result);
-}
-
 static void *run_revoke(void *argument)
 {
 	struct copier *c = argument;
@@ -320,7 +291,6 @@ TEST_F(revoke, an_enforced_grant_lets_go_of_its_dmabuf)
 	EXPECT_EQ(-EKEYREVOKED, copy_range(dev, id, 0, 0, &byte, 1));
 	EXPECT_EQ(-EKEYREVOKED, TRY(dev, get_fd, .id = id));
 	EXPECT_EQ(-EKEYREVOKED, TRY(dev, get_fence, .id = id, .access = RO));
-	EXPECT_EQ(-EKEYREVOKED, TRY(dev, cpu_access, .id = id, .access = RO));
 	EXPECT_EQ(0, TRY(dev, release, .id = id));
 }
 

@@ -187,13 +187,6 @@ static void copy_memfd(struct sample *s)
 		  export_fd(s->dev, keep(s, make_memfd(SIZE)), 0, RW).out_id);
 }
 
-static void cpu_access(struct sample *s)
-{
-	USE(s, cpu_access, .id = dmabuf_id(s), .access = RW);
-	s->reserved = FIELD(cpu_access, reserved);
-	s->has_outputs = false;
-}
-
 static void get_fence(struct sample *s)
 {
 	USE(s, get_fence, .id = dmabuf_id(s), .access = RW);
@@ -247,13 +240,25 @@ static const struct {
 	const char *name;
 	void (*fill)(struct sample *s);
 } samples[] = {
-	SAMPLE(info),	      SAMPLE(export_dmabuf),   SAMPLE(export_pages),
-	SAMPLE(export_grant), SAMPLE(import),	       SAMPLE(adopt),
-	SAMPLE(release),      SAMPLE(batch),	       SAMPLE(revoke_grant),
-	SAMPLE(grant_state),  SAMPLE(revalidate),      SAMPLE(get_fd),
-	SAMPLE(copy_dmabuf),  SAMPLE(copy_memfd),      SAMPLE(cpu_access),
-	SAMPLE(get_fence),    SAMPLE(add_fence),       SAMPLE(pin_dmabuf),
-	SAMPLE(list),	      SAMPLE(shutdown_client),
+	SAMPLE(info),
+	SAMPLE(export_dmabuf),
+	SAMPLE(export_pages),
+	SAMPLE(export_grant),
+	SAMPLE(import),
+	SAMPLE(adopt),
+	SAMPLE(release),
+	SAMPLE(batch),
+	SAMPLE(revoke_grant),
+	SAMPLE(grant_state),
+	SAMPLE(revalidate),
+	SAMPLE(get_fd),
+	SAMPLE(copy_dmabuf),
+	SAMPLE(copy_memfd),
+	SAMPLE(get_fence),
+	SAMPLE(add_fence),
+	SAMPLE(pin_dmabuf),
+	SAMPLE(list),
+	SAMPLE(shutdown_client),
 };
 
 bool sample_open(struct sample *sample, int index)
