@@ -34,6 +34,7 @@ include mk/products.mk
 include mk/provider.mk
 include mk/tests.mk
 include mk/man.mk
+include mk/install.mk
 include mk/lint.mk
 -include tools/demo.mk
 
@@ -48,6 +49,8 @@ help:
 	@echo 'make demo            share a buffer and exchange messages'
 	@echo 'make module          hmem_shim.ko for the kernel tree KDIR'
 	@echo 'make man             the man pages, in $(O)/man'
+	@echo 'make install         also uninstall and install-dkms; see docs/install.md'
+	@echo 'make deb             Debian packages, in $(O)/deb'
 	@echo 'make test            install what is missing, then run the next four'
 	@echo '  make test-native   tests on this machine'
 	@echo '  make test-sanitize the same under ASan and UBSan'
@@ -55,6 +58,7 @@ help:
 	@echo '  make lint          format and static checks (FILES=... for some files)'
 	@echo 'make test-debug      module tests under KASAN, lockdep and kmemleak'
 	@echo 'make test-interop    Open MPI 5 and MPICH from conda-forge, over the provider'
+	@echo 'make test-package    the packages and DKMS, in a throw-away Debian 12 (needs root)'
 	@echo 'make test-gpu        tests that need a GPU'
 	@echo 'make bench-module    also bench-share and bench-pipeline; see docs/speed.md'
 	@echo 'make format          reformat the sources (FILES=... for some files)'

@@ -1,0 +1,41 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+# The Debian packages, and the product as installed from them.
+
+. selftests/package/root.sh
+
+packages=(libshim1 libshim-dev hmem-shim-tools libfabric-shim)
+
+the_packages_build() {
+	make -s deb
+}
+
+lintian_finds_nothing() {
+	expect_equal '' "$(lintian --allow-root --display-info --pedantic --show-overrides \
+		"$BUILD_DIR/deb/hmem-shim_${version}_"*.changes 2>&1 || echo "status $?")"
+}
+
+the_library_needs_only_libc() {
+	expect_match '^libc6 \(>= [0-9.]+\)$' \
+		"$(dpkg-deb -f "$BUILD_DIR/deb/libshim1_${version}_"*.deb Depends)"
+}
+
+they_install() {
+	install_debs "${packages[@]}"
+	expect_equal "shimctl $version (libshim $version)" "$(as_user 'shimctl --version')"
+}
+
+purging_leaves_nothing() {
+	in_root "dpkg --purge ${packages[*]}"
+	expect_equal '' "$(traces)"
+}
+
+tap_case the_packages_build
+tap_case lintian_finds_nothing
+tap_case the_library_needs_only_libc
+tap_case they_install
+tap_case shimctl_passes_files
+tap_case the_example_builds_with_pkg_config
+tap_case mpi_finds_the_provider
+tap_case purging_leaves_nothing
+tap_end
