@@ -61,6 +61,7 @@ help:
 	@echo 'make test-package    the packages and DKMS, in a throw-away Debian 12 (needs root)'
 	@echo 'make test-gpu        tests that need a GPU'
 	@echo 'make bench-module    also bench-share and bench-pipeline; see docs/speed.md'
+	@echo 'make abi-baseline    save additions to the interfaces; see docs/compatibility.md'
 	@echo 'make format          reformat the sources (FILES=... for some files)'
 	@echo 'make clean           remove $(O)/'
 	@echo

@@ -1,5 +1,9 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* Every difference between kernel versions. The rest is written for 6.12. */
+/*
+ * Every difference between kernel versions. The rest is written for 6.12.
+ * No compiler can check that hshim_vmap_quietly() still matches dma_buf_vmap(),
+ * whose counter it shares: compare them for each new kernel.
+ */
 #ifndef HSHIM_COMPAT_H
 #define HSHIM_COMPAT_H
 
