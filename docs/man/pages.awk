@@ -160,8 +160,6 @@ function say_definitions(chosen,    i, has_heading) {
 	for (i = 1; i <= items; i++) {
 		if (!(i in chosen) || kind[i] !~ /struct|enum|typedef/)
 			continue
-		if (code[i] ~ /^struct [a-z_]+;$/ && summary[i] prose[i] == "")
-			continue
 		if (!has_heading++)
 			say("\n## Types")
 		say_type(i)
@@ -192,7 +190,8 @@ function choose(text, chosen,    word, name) {
 }
 
 function choose_item(i, chosen) {
-	if (i in chosen)
+	# An opaque type has nothing to show.
+	if (i in chosen || code[i] ~ /^struct [a-z_]+;$/)
 		return
 	chosen[i]
 	if (kind[i] == "struct")
@@ -231,21 +230,19 @@ function say_see_also(text, own, last,    name, seen, list) {
 }
 
 function write_function_page(i,    chosen, text) {
-	begin_page(names[i], 3, summary[i] == "" ? "part of libshim" : summary[i])
+	begin_page(names[i], 3, summary[i])
 	say("## Synopsis\n```\n#include <shim/" file_name(header[i]) ">\n")
 	say_code(i)
 	say("```\n\n## Description")
-	if (summary[i] != "")
-		say_prose(sentence(summary[i]))
+	say_prose(sentence(summary[i]))
 	say_terms(fields[i], "@")
 	say_prose(prose[i])
 	if (trim(returns[i]) != "") {
 		say("## Return value")
 		text = trim(returns[i])
-		say_prose(text ~ /^[a-z]+[ ,]/ ? toupper(substr(text, 1, 1)) substr(text, 2) : text)
-	} else if (code[i] ~ /^int /) {
-		say("## Return value")
-		say_prose("A negative errno on failure, for which shim_last_error() has the cause.")
+		sub(/ or:$/, " or one of those below", text)
+		sub(/[.:]$/, "", text)
+		say_prose(text ~ /^[a-z]+[ ,]/ ? sentence(text) : text ".")
 	}
 	if (errors[i] != "") {
 		say("## Errors")

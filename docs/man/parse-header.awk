@@ -75,6 +75,8 @@ function add_item(its_kind, name, text) {
 
 function add_declaration(text,    name) {
 	name = text
+	if (text ~ /^struct [a-z_]+;$/ && comment == "")
+		return
 	if (text ~ /^typedef /) {
 		if (match(name, /\(\*[a-z0-9_]+/))
 			name = substr(name, RSTART + 2, RLENGTH - 2)

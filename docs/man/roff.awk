@@ -268,7 +268,7 @@ NR == 1 {
 FNR == 1 {
 	end_page()
 	if ($0 !~ /^<!-- man [1-8]: .+ - .+ -->$/) {
-		print FILENAME ":1: expected <!-- man SECTION: NAME - SUMMARY -->" >"/dev/stderr"
+		print FILENAME ": the page, or its function, lacks a \"NAME - SUMMARY\"" >"/dev/stderr"
 		exit 1
 	}
 	begin_page($0)

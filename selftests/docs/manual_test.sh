@@ -38,11 +38,13 @@ the_functions_with_a_page_are_those_exported() {
 		<(find "$MANPATH/man3" -name '*.3' ! -name '*.h.3' -printf '%f\n' | sed 's/\.3$//' | sort)
 }
 
-man_finds_every_function_with_its_prototype() {
+man_finds_every_function_with_its_prototype_and_result() {
 	local name page count=0
 
 	while read -r name page; do
 		grep -qE "^[a-z].*[ *]$name\(" "$page" || fail "$page lacks the prototype of $name"
+		grep -qx '.SH RETURN VALUE' "$page" || grep -q "^void $name" "$page" ||
+			fail "the comment of $name lacks \"Return:\""
 		count=$((count + 1))
 	done < <(paste <(exported_functions) <(exported_functions | xargs man -w 3))
 	expect_equal "$(exported_functions | wc -l)" $count
@@ -54,7 +56,7 @@ the_overview_lists_every_function() {
 }
 
 every_public_type_and_constant_is_in_a_page() {
-	text "$MANPATH"/man3/* "$MANPATH/man7/libshim.7" >"$TMPDIR/text"
+	text "$MANPATH"/man3/*.h.3 "$MANPATH/man7/libshim.7" >"$TMPDIR/text"
 	"${CC:-cc}" -E -dD -P -Ilib/include lib/include/shim/shim.h |
 		grep -oiE '\bshim_\w+' | grep -vE '_H$|_DECLS$' | expect_words "$TMPDIR/text"
 }
@@ -156,6 +158,15 @@ functions_and_constants_that_pages_name_exist() {
 		expect_words "$TMPDIR/text"
 }
 
+a_function_without_a_summary_is_refused() {
+	mkdir "$TMPDIR/tree"
+	cp -r --parents README.md docs lib/include uapi "$TMPDIR/tree"
+	cd "$TMPDIR/tree"
+	printf '\n/* Does something. */\nint shim_new(void);\n' >>lib/include/shim/mem.h
+	docs/man/build man 2>errors && fail 'it was accepted'
+	expect_match 'shim_new.*lacks' "$(<errors)"
+}
+
 the_pages_are_the_same_from_another_awk() {
 	printf '#!/bin/sh\nexec busybox awk "$@"\n' >"$TMPDIR/awk"
 	chmod +x "$TMPDIR/awk"
@@ -164,7 +175,7 @@ the_pages_are_the_same_from_another_awk() {
 }
 
 tap_case the_functions_with_a_page_are_those_exported
-tap_case man_finds_every_function_with_its_prototype
+tap_case man_finds_every_function_with_its_prototype_and_result
 tap_case the_overview_lists_every_function
 tap_case every_public_type_and_constant_is_in_a_page
 tap_case every_ioctl_has_its_section
@@ -182,5 +193,6 @@ tap_case a_broken_link_is_noticed
 tap_case quoted_messages_are_in_the_source
 tap_case a_message_that_has_gone_is_noticed
 tap_case functions_and_constants_that_pages_name_exist
+tap_case a_function_without_a_summary_is_refused
 tap_case the_pages_are_the_same_from_another_awk
 tap_end
