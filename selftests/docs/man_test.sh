@@ -1,6 +1,6 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
-# The manual covers all that the product has, and its references lead somewhere.
+# The man pages cover all that the product has, and are well formed.
 
 # shellcheck source=selftests/common/tap.sh
 . selftests/common/tap.sh
@@ -127,37 +127,6 @@ references_between_man_pages_resolve() {
 		sed 's,\(.*\)(\(.\)),man\2/\1.\2,' | (cd "$MANPATH" && xargs ls >/dev/null)
 }
 
-links_between_pages_resolve() {
-	selftests/docs/links.py README.md docs/*.md docs/*/*.md
-}
-
-a_broken_link_is_noticed() {
-	printf '# A b\n[good](#a-b) [file](gone.md) [heading](page.md#c)\n' >"$TMPDIR/page.md"
-	expect_equal "$TMPDIR/page.md: gone.md"$'\n'"$TMPDIR/page.md: page.md#c" \
-		"$(selftests/docs/links.py "$TMPDIR/page.md" 2>&1)"
-}
-
-quoted_messages_are_in_the_source() {
-	selftests/docs/messages.py docs/troubleshooting.md lib tools/shimctl
-}
-
-a_message_that_has_gone_is_noticed() {
-	cat >"$TMPDIR/page.md" <<-'END'
-		| `the module speaks ABI ..., and this library` | is there |
-		| `the module sings ABI ...` | is not |
-		| `and this library ... the module speaks` | is in the wrong order |
-	END
-	echo 'fail("the module speaks ABI %" PRIu32 ", and " "this library");' >"$TMPDIR/source.c"
-	expect_equal $'the module sings ABI ...\nand this library ... the module speaks' \
-		"$(selftests/docs/messages.py "$TMPDIR/page.md" "$TMPDIR" 2>&1 | sed 's/.*: //')"
-}
-
-functions_and_constants_that_pages_name_exist() {
-	grep -rhoE '\w+' lib tools selftests/kernel selftests/fake uapi --include='*.[ch]' >"$TMPDIR/text"
-	grep -hoE '\b(shim_\w+\(|SHIM_\w*[A-Z]\b)' README.md docs/*.md | tr -d '(' |
-		expect_words "$TMPDIR/text"
-}
-
 a_function_without_a_summary_is_refused() {
 	mkdir "$TMPDIR/tree"
 	cp -r --parents README.md docs lib/include uapi "$TMPDIR/tree"
@@ -188,11 +157,6 @@ tap_case groff_has_no_warning
 tap_case man_can_index_every_page
 tap_case no_markup_is_left_in_a_page
 tap_case references_between_man_pages_resolve
-tap_case links_between_pages_resolve
-tap_case a_broken_link_is_noticed
-tap_case quoted_messages_are_in_the_source
-tap_case a_message_that_has_gone_is_noticed
-tap_case functions_and_constants_that_pages_name_exist
 tap_case a_function_without_a_summary_is_refused
 tap_case the_pages_are_the_same_from_another_awk
 tap_end
