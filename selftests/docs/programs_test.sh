@@ -40,11 +40,11 @@ the_ping_pong_counts_every_hit() {
 	expect_equal "2000 hits by $1" "$said"
 }
 
-kinds=(host cuda ze rocr)
 if [[ -e /dev/hmem_shim ]]; then
-	kinds+=(dmabuf)
+	kinds=(dmabuf cuda)
 	tap_case frames_reach_every_consumer_that_lives
 else
+	kinds=(host cuda ze rocr)
 	tap_case frames_says_what_it_lacks
 	tap_case the_ping_pong_counts_every_hit shm
 	tap_case the_ping_pong_counts_every_hit tcp

@@ -16,16 +16,10 @@
 #include "base/clock.h"
 #include "base/copy.h"
 #include "base/pages.h"
+#include "path/verbs/layout.h"
 #include "path/verbs/verbs.h"
 
-#define UNIT CACHE_LINE
-#define RECEIVES 128
 #define SENDS 32
-
-/* Immediate data: units of frames, units of room, and receives. */
-#define IMM_UNITS_MASK 0xfff
-#define IMM_ROOM_SHIFT 12
-#define IMM_CREDITS_SHIFT 24
 
 /* A flush spins for a round trip, then yields, then naps, and at last gives up. */
 #define FLUSH_SPIN_NS (30 * NS_PER_US)
@@ -34,14 +28,6 @@
 #define FLUSH_LIMIT_NS (500 * NS_PER_MS)
 
 _Static_assert(VERBS_RING_MAX / UNIT <= IMM_UNITS_MASK, "a run fits its field");
-
-struct header {
-	uint8_t type;
-	uint8_t flags;
-	uint16_t reserved;
-	uint32_t len;
-	uint64_t arg[3];
-};
 
 static size_t frame_size(size_t payload)
 {
