@@ -183,6 +183,8 @@ void table_end(struct table *table, uint64_t generation, bool revoked)
 	page->slots[slot_of(generation)] = revoked ? mark : 0;
 	page->ended[page->ended_count % ENDED_LOG_SIZE] = mark;
 	page->ended_count++;
+	/* Whoever sees its descriptor or its record reused must see the end. */
+	atomic_thread_fence(memory_order_release);
 }
 
 void table_free(struct table *table, uint64_t generation)

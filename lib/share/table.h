@@ -110,10 +110,15 @@ static inline uint32_t slot_of(uint64_t generation)
 	return generation & (SLOTS_MAX - 1);
 }
 
-/* Reads the slot of @generation, after all earlier reads. */
+/*
+ * Reads the slot of @generation after all earlier reads, the kernel's too: if
+ * it is still live, what they fetched was the export's. An acquiring load alone
+ * would let them pass it on arm64. The fence pairs with that in table_end().
+ */
 static inline uint64_t table_read(const struct table_page *page,
 				  uint64_t generation)
 {
+	atomic_thread_fence(memory_order_acquire);
 	return atomic_load(&page->slots[slot_of(generation)]);
 }
 
