@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/context.h"
 #include "fuzz/fuzz.h"
 #include "path/address.h"
 #include "share/handle.h"
