@@ -2,7 +2,7 @@
 
 # The suite that every path passes.
 MSG_SUITE := send receive random peer cancel death rma owner memory
-MSG_TESTS := $(MSG_SUITE:%=msg/%_test) msg/shm_test
+MSG_TESTS := $(MSG_SUITE:%=msg/%_test) msg/shm_test msg/rogue_test
 
 NATIVE_TESTS += $(MSG_TESTS)
 GUEST_TESTS += msg/memory_test

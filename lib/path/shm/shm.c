@@ -65,12 +65,33 @@ static void shm_path_close(struct path *base)
 	free(path);
 }
 
+/* Sending ignores a false count, and would wait for a true one for ever. */
+static void check_count(struct shm_link *link)
+{
+	const struct shm_producer *tx = &link->tx;
+	const uint32_t consumed = atomic_load_explicit(&link->theirs->consumed,
+						       memory_order_relaxed);
+
+	if (consumed - tx->consumed > tx->sent - tx->consumed)
+		shm_link_fail(
+			link,
+			fail(EPROTO,
+			     "the peer claims to have read frames that were not sent"));
+}
+
 static void shm_tick(struct path *base, uint64_t now)
 {
 	struct shm_path *path = shm_path_of(base);
 
 	if (path->accept_again)
 		shm_accept_all(path);
+	list_for_each_safe(pos, &path->active) {
+		struct shm_link *link = container_of(pos, struct shm_link,
+						     active);
+
+		if (link->tx.blocked)
+			check_count(link);
+	}
 	shm_review_links(path);
 	list_for_each_safe(pos, &path->trimmable)
 		shm_ring_trim(container_of(pos, struct shm_link, trimmable),

@@ -1,0 +1,155 @@
+// SPDX-License-Identifier: GPL-2.0
+/* A peer that knows the secret and breaks the rules is lost, and harms nobody. */
+#include <kselftest_harness.h>
+
+#include "endpoint/endpoint.h"
+#include "path/shm/shm.h"
+#include "proto/channel.h"
+#include "rig.h"
+
+#define LEN MIB
+
+FIXTURE(rogue)
+{
+	struct rig *rig;
+	struct node *victim;
+	struct node *bystander;
+};
+
+FIXTURE_VARIANT(rogue)
+{
+	uint32_t paths;
+};
+
+FIXTURE_VARIANT_ADD(rogue, shm){ SHIM_PATH_SHM };
+FIXTURE_VARIANT_ADD(rogue, tcp){ SHIM_PATH_TCP };
+
+FIXTURE_SETUP(rogue)
+{
+	static struct rig rig;
+
+	rig.paths = variant->paths;
+	self->rig = &rig;
+	self->victim = rig_add(&rig, OPTS());
+	self->bystander = rig_add(&rig, OPTS());
+}
+
+FIXTURE_TEARDOWN(rogue)
+{
+	if (__test_passed(_metadata))
+		rig_close(self->rig);
+}
+
+/* It makes no more progress of its own. */
+static struct channel *turn_rogue(struct rig *rig, struct node *victim,
+				  shim_peer_t *id)
+{
+	struct node *rogue = rig_add(rig, OPTS());
+
+	rig_connect(rig, rogue, victim);
+	rogue->paused = true;
+	*id = rig_id(rig, victim, rogue);
+	return channel_find(&rogue->ep->proto, rig_id(rig, rogue, victim));
+}
+
+/* The victim's transfer 1 is a send, and its transfer 2 a read. */
+static const struct frame out_of_turn[] = {
+	{ .type = FRAME_PULL, .arg = { 1, LEN + 1, LEN + 1 } },
+	{ .type = FRAME_PULL, .arg = { 1, LEN, LEN - 1 } },
+	{ .type = FRAME_PULL, .arg = { 2, LEN, LEN } },
+	{ .type = FRAME_DATA, .len = 8, .arg = { 1 } },
+	{ .type = FRAME_DATA, .len = 8, .arg = { 2, 1 } },
+	{ .type = FRAME_DATA, .len = 8, .arg = { 2, UINT64_MAX - 3 } },
+	{ .type = FRAME_END, .arg = { 2 } },
+	{ .type = FRAME_END, .arg = { 1, UINT64_MAX } },
+	{ .type = FRAME_KEY, .arg = { 1 } },
+	{ .type = FRAME_WRITTEN, .arg = { 2, 0, LEN } },
+	{ .type = FRAME_REWIND, .arg = { 2 } },
+};
+
+TEST_F_TIMEOUT(rogue, a_frame_out_of_turn_fails_its_transfers_alone, 300)
+{
+	struct shim_endpoint *ep = self->victim->ep;
+	struct rig *rig = self->rig;
+	uint8_t *out = malloc(LEN), *in = calloc(1, LEN), *copy = malloc(LEN);
+
+	pattern_fill(out, LEN, 1);
+	for (size_t i = 0; i < ARRAY_SIZE(out_of_turn); i++) {
+		shim_peer_t id;
+		struct channel *channel = turn_rogue(rig, self->victim, &id);
+
+		ASSERT_EQ(0, shim_send(ep, id, out, LEN, out));
+		ASSERT_EQ(0,
+			  shim_read(ep,
+				    MSG(in, LEN, .peer = id, .user_data = in),
+				    0, 0));
+		ASSERT_EQ(0,
+			  shim_send(ep,
+				    rig_id(rig, self->victim, self->bystander),
+				    out, LEN, NULL));
+		ASSERT_EQ(0,
+			  channel_send(channel, &out_of_turn[i], "nonsense"));
+		proto_flush(channel->proto);
+
+		EXPECT_EQ(EPROTO, rig_await(rig, self->victim, out).error);
+		EXPECT_EQ(EPROTO, rig_await(rig, self->victim, in).error);
+		EXPECT_TRUE(all_bytes_are(in, LEN, 0));
+
+		memset(copy, 0, LEN);
+		ASSERT_EQ(0, shim_recv(self->bystander->ep, SHIM_PEER_ANY, copy,
+				       LEN, NULL));
+		EXPECT_EQ(0, rig_await(rig, self->bystander, NULL).error);
+		EXPECT_EQ(0, rig_await(rig, self->victim, NULL).error);
+		EXPECT_EQ(0, memcmp(copy, out, LEN));
+	}
+	free(out);
+	free(in);
+	free(copy);
+}
+
+TEST_F_TIMEOUT(rogue, a_sender_past_its_credit_is_lost_at_the_budget, 300)
+{
+	static const char payload[LINK_FRAME_MIN];
+	const struct frame frame = { .type = FRAME_MESSAGE,
+				     .flags = SHIM_MSG_TAGGED,
+				     .len = sizeof(payload) };
+	struct node *victim = rig_add(self->rig, OPTS(.unexpected_bytes = MIB));
+	shim_peer_t id;
+	struct channel *channel = turn_rogue(self->rig, victim, &id);
+
+	for (uint64_t until = rig_deadline(); !node_peer(victim, id).error;) {
+		ASSERT_LT(rig_now_ms(), until);
+		channel_send(channel, &frame, payload);
+		node_step(victim);
+		/* Paths learn of room in their own poll. */
+		channel->link->ops->poll(channel->proto->paths[0]);
+		if (!channel->link)
+			break;
+	}
+	RIG_STEP_UNTIL(self->rig, node_peer(victim, id).error);
+	EXPECT_EQ(EPROTO, node_peer(victim, id).error);
+	EXPECT_LE(node_peer(victim, id).received[SHIM_PROTOCOL_EAGER],
+		  MIB + CREDIT_FLOOR);
+	rig_connect(self->rig, self->bystander, victim);
+}
+
+TEST(a_false_count_of_consumed_frames_loses_the_peer)
+{
+	static struct rig rig = { .paths = SHIM_PATH_SHM };
+	struct node *victim = rig_add(&rig, OPTS());
+	struct node *bystander = rig_add(&rig, OPTS());
+	shim_peer_t id;
+	struct channel *channel = turn_rogue(&rig, victim, &id);
+
+	shm_link_of(channel->link)->ours->consumed = 1u << 30;
+	while (!shim_sendmsg(victim->ep,
+			     MSG(NULL, 0, .peer = id,
+				 .flags = SHIM_MSG_INJECT | SHIM_MSG_QUIET)))
+		;
+	ASSERT_EQ(0, shim_send(victim->ep, id, NULL, 0, &id));
+	EXPECT_EQ(EPROTO, rig_await(&rig, victim, &id).error);
+	rig_connect(&rig, bystander, victim);
+	rig_close(&rig);
+}
+
+TEST_HARNESS_MAIN
