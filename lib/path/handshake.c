@@ -2,12 +2,17 @@
 #include "path/handshake.h"
 
 #include <string.h>
+#include <sys/resource.h>
 
 #include "base/clock.h"
 
 #define GREETING_MAGIC 0x4d494853 /* "SHIM" */
 /* A real caller that is pushed out just calls again. */
 #define STRANGERS_MAX 256
+/* They get at most one in this many of the process's descriptors. */
+#define STRANGERS_SHARE 4
+/* With no descriptor to spare, a stranger this old makes way for a caller. */
+#define STRANGER_GRACE_NS NS_PER_S
 
 _Static_assert(sizeof(struct greeting) == 56, "greeting layout");
 
@@ -33,6 +38,15 @@ static void start(struct handshake *shake, struct link *link,
 	list_init(&shake->stranger);
 }
 
+/* The step is part of the proof, so one side's is of no use to the other. */
+static void prove(struct handshake *shake, enum greeting_step step,
+		  uint8_t proof[SECRET_SIZE])
+{
+	shake->transcript.step = step;
+	secret_mac(shake->secret, &shake->transcript, sizeof(shake->transcript),
+		   proof);
+}
+
 int handshake_call(struct handshake *shake, struct link *link,
 		   const struct address *listener, struct greeting *hello)
 {
@@ -45,6 +59,7 @@ int handshake_call(struct handshake *shake, struct link *link,
 
 	shake->transcript.caller_id = hello->id;
 	memcpy(shake->transcript.caller_nonce, hello->nonce, SECRET_SIZE);
+	prove(shake, GREETING_HELLO, hello->proof);
 	return err;
 }
 
@@ -53,19 +68,39 @@ static struct handshake *oldest_stranger(struct path_host *host)
 	return list_first_entry(&host->strangers, struct handshake, stranger);
 }
 
-static void drop_oldest_stranger(struct path_host *host)
+static struct handshake *least_likely_stranger(struct path_host *host)
 {
-	struct link *link = oldest_stranger(host)->link;
+	list_for_each(pos, &host->strangers) {
+		struct handshake *shake = container_of(pos, struct handshake,
+						       stranger);
 
-	link->ops->disconnect(link);
+		if (!shake->vouched)
+			return shake;
+	}
+	return oldest_stranger(host);
+}
+
+static void drop(struct handshake *stranger)
+{
+	stranger->link->ops->disconnect(stranger->link);
+}
+
+static unsigned int strangers_max(void)
+{
+	struct rlimit limit;
+
+	if (getrlimit(RLIMIT_NOFILE, &limit))
+		return STRANGERS_MAX;
+	return min_u64(limit.rlim_cur / STRANGERS_SHARE, STRANGERS_MAX) ?: 1;
 }
 
 void handshake_listen(struct handshake *shake, struct link *link)
 {
+	const unsigned int most = strangers_max();
 	struct path_host *host = link->host;
 
-	if (host->stranger_count == STRANGERS_MAX)
-		drop_oldest_stranger(host);
+	while (host->stranger_count >= most)
+		drop(least_likely_stranger(host));
 	start(shake, link, &host->address, GREETING_HELLO);
 	shake->deadline = clock_ns() + host->connect_timeout_ns;
 	list_add_tail(&shake->stranger, &host->strangers);
@@ -83,16 +118,16 @@ void handshake_end(struct handshake *shake)
 void handshake_expire(struct path_host *host, uint64_t now)
 {
 	while (host->stranger_count && oldest_stranger(host)->deadline <= now)
-		drop_oldest_stranger(host);
+		drop(oldest_stranger(host));
 }
 
-/* The step is part of the proof, so one side's is of no use to the other. */
-static void prove(struct handshake *shake, enum greeting_step step,
-		  uint8_t proof[SECRET_SIZE])
+bool handshake_drop_slow_strangers(struct path_host *host)
 {
-	shake->transcript.step = step;
-	secret_mac(shake->secret, &shake->transcript, sizeof(shake->transcript),
-		   proof);
+	const unsigned int before = host->stranger_count;
+
+	handshake_expire(host, clock_ns() + host->connect_timeout_ns -
+				       STRANGER_GRACE_NS);
+	return host->stranger_count < before;
 }
 
 static int check_proof(struct handshake *shake, const struct greeting *greeting)
@@ -107,15 +142,26 @@ static int check_proof(struct handshake *shake, const struct greeting *greeting)
 	return 0;
 }
 
+void handshake_preview(struct handshake *shake, const struct greeting *hello)
+{
+	uint8_t proof[SECRET_SIZE];
+
+	shake->transcript.caller_id = hello->id;
+	memcpy(shake->transcript.caller_nonce, hello->nonce, SECRET_SIZE);
+	prove(shake, GREETING_HELLO, proof);
+	shake->vouched = secret_equal(proof, hello->proof);
+}
+
+/* A caller with a wrong secret is answered too, so that it can tell its user. */
 static int on_hello(struct handshake *shake, const struct greeting *hello,
 		    struct greeting *challenge)
 {
-	int err = random_fill(shake->transcript.listener_nonce, SECRET_SIZE);
+	int err;
 
+	handshake_preview(shake, hello);
+	err = random_fill(shake->transcript.listener_nonce, SECRET_SIZE);
 	if (err)
 		return err;
-	shake->transcript.caller_id = hello->id;
-	memcpy(shake->transcript.caller_nonce, hello->nonce, SECRET_SIZE);
 
 	*challenge = greeting_of(GREETING_CHALLENGE);
 	memcpy(challenge->nonce, shake->transcript.listener_nonce, SECRET_SIZE);

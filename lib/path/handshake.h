@@ -4,10 +4,13 @@
  * sending it:
  *
  *	caller				listener
- *	HELLO (id, nonce)	->
+ *	HELLO (id, nonce, proof) ->
  *				<-	CHALLENGE (nonce, proof)
  *	RESPONSE (proof)	->
  *				<-	VERDICT (error)
+ *
+ * A HELLO can be replayed, so its proof admits nobody. It only keeps a flood of
+ * strangers from pushing the caller out.
  *
  * The path carries the greetings; this file makes and checks them.
  */
@@ -55,14 +58,19 @@ struct handshake {
 	/* In host->strangers, for an incoming link that is not yet proved. */
 	struct list stranger;
 	uint64_t deadline;
+	/* Its HELLO had a good proof. */
+	bool vouched;
 };
 
 /* Starts the caller's side, and makes its HELLO. */
 int handshake_call(struct handshake *shake, struct link *link,
 		   const struct address *listener, struct greeting *hello);
 
-/* Starts the listener's side. May disconnect the oldest stranger. */
+/* Starts the listener's side. May disconnect other strangers. */
 void handshake_listen(struct handshake *shake, struct link *link);
+
+/* Looks at a HELLO ahead of handshake_receive(), before more strangers come. */
+void handshake_preview(struct handshake *shake, const struct greeting *hello);
 
 /*
  * Checks the next greeting. Send @reply if its step is set, also on failure.
@@ -79,5 +87,8 @@ void handshake_end(struct handshake *shake);
 
 /* Disconnects the strangers whose deadline is @now or earlier. */
 void handshake_expire(struct path_host *host, uint64_t now);
+
+/* For when descriptors have run out. Returns whether it freed any. */
+bool handshake_drop_slow_strangers(struct path_host *host);
 
 #endif

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* Carrying the handshake's greetings on a stream. */
 #include <string.h>
+#include <sys/socket.h>
 
 #include "path/inet.h"
 
@@ -21,8 +22,12 @@ int inet_conn_dial(struct inet_conn *conn, struct link *link,
 
 int inet_conn_accept(struct inet_conn *conn, struct link *link, int sock)
 {
+	struct greeting hello;
+
 	conn->watch.fd = sock;
 	handshake_listen(&conn->handshake, link);
+	if (recv(sock, &hello, sizeof(hello), MSG_PEEK) == sizeof(hello))
+		handshake_preview(&conn->handshake, &hello);
 	return loop_add(&link->host->loop, &conn->watch, EPOLLIN);
 }
 

@@ -207,11 +207,15 @@ static int answer_bell(struct shm_link *link, uint32_t events)
 static void socket_ready(struct watch *watch, uint32_t events)
 {
 	struct shm_link *link = container_of(watch, struct shm_link, socket);
+	struct path_host *host = link->link.host;
 	int err = link->handshake.expect ? continue_handshake(link) :
 					   answer_bell(link, events);
 
 	if (err)
 		shm_link_fail(link, err);
+	/* A caller whose files found no room will call again. */
+	if (err == -EMFILE)
+		handshake_drop_slow_strangers(host);
 }
 
 static int connect_to_self(struct shm_link *link)
@@ -279,12 +283,17 @@ static void door_ready(struct watch *watch, uint32_t events)
 
 		if (sock == -EAGAIN)
 			return;
+		if (sock == -EMFILE &&
+		    handshake_drop_slow_strangers(path->path.host))
+			continue;
 		if (sock < 0 || link_new(path, sock, &link)) {
 			log_line(&path->path.host->ctx->settings, LOG_WARN,
 				 "shm: %s", shim_last_error());
 			break;
 		}
 		handshake_listen(&link->handshake, &link->link);
+		/* Its HELLO is likely there, and shields it from those behind. */
+		socket_ready(&link->socket, EPOLLIN);
 	}
 	path->accept_again = true;
 }

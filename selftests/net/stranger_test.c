@@ -1,0 +1,224 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Connections that never prove the secret, on tcp and on the shm socket. */
+#include <kselftest_harness.h>
+#include <poll.h>
+
+#include "base/unix.h"
+#include "net/raw.h"
+
+#define STRANGERS_KEPT 256
+#define CROWD 300
+
+FIXTURE(door)
+{
+	struct node node;
+	struct node friend;
+};
+
+FIXTURE_VARIANT(door)
+{
+	const struct path_ops *ops;
+};
+
+FIXTURE_VARIANT_ADD(door, shm){ &shm_path_ops };
+FIXTURE_VARIANT_ADD(door, tcp){ &tcp_path_ops };
+
+FIXTURE_SETUP(door)
+{
+	const struct shim_endpoint_opts opts = { .paths = variant->ops->id };
+
+	test_fd_limit(4 * STRANGERS_KEPT);
+	self->node = node_open(opts);
+	self->friend = node_open(opts);
+	node_add(&self->friend, node_address(&self->node));
+}
+
+FIXTURE_TEARDOWN(door)
+{
+	node_close(&self->friend);
+	node_close(&self->node);
+}
+
+struct crowd {
+	const struct path_ops *ops;
+	struct address address;
+};
+
+/* A good HELLO, from someone who knows all of the address but its secret. */
+static struct greeting strangers_hello(const struct crowd *crowd)
+{
+	struct path_host host = {};
+	struct link link = { .ops = crowd->ops, .host = &host };
+	struct handshake shake;
+	struct greeting hello;
+
+	MUST(!address_create(&host.address));
+	MUST(!handshake_call(&shake, &link, &crowd->address, &hello));
+	return hello;
+}
+
+static int dial(const struct crowd *crowd)
+{
+	static const struct settings settings;
+	int sock;
+
+	if (crowd->ops == &tcp_path_ops)
+		return raw_dial_address(&crowd->address);
+	do {
+		sock = unix_connect(&settings,
+				    unix_name("shm", crowd->address.id,
+					      sizeof(crowd->address.id)));
+	} while (sock == -EAGAIN);
+	MUST(sock >= 0);
+	return sock;
+}
+
+/* Every other one says HELLO, on shm with a descriptor. Then all are silent. */
+static void gather(int channel, void *arg)
+{
+	const struct crowd *crowd = arg;
+	const struct greeting hello = strangers_hello(crowd);
+	struct pollfd last = { .events = POLLIN };
+	int count;
+
+	test_fd_limit(4096);
+	while (test_recv(channel, &count, sizeof(count))) {
+		while (count--) {
+			last.fd = dial(crowd);
+			if (count % 2 == 0)
+				unix_send(last.fd, &hello, sizeof(hello),
+					  &last.fd,
+					  crowd->ops == &shm_path_ops);
+		}
+		MUST(poll(&last, 1, PATIENCE_MS) == 1);
+		test_notify(channel);
+	}
+}
+
+static struct test_child crowd_start(const struct path_ops *ops,
+				     const struct node *node)
+{
+	struct crowd crowd = { ops, address_of(node_address(node)) };
+
+	memset(crowd.address.secret, 0, SECRET_SIZE);
+	return test_child_start(gather, &crowd);
+}
+
+/* Returns once the endpoint has accepted them all. */
+static void crowd_grow(struct test_child *crowd, struct node *node, int count)
+{
+	test_send(crowd->sock, &count, sizeof(count));
+	NODE_RUN_UNTIL(node, raw_readable(crowd->sock))
+		;
+	MUST(test_await(crowd->sock));
+}
+
+TEST_F(door, a_crowd_costs_little_and_leaves_nothing)
+{
+	struct test_child crowd = crowd_start(variant->ops, &self->node);
+	const size_t heap = heap_in_use();
+	const int fds = test_fd_count(0);
+
+	crowd_grow(&crowd, &self->node, 3 * CROWD);
+	EXPECT_EQ(fds + STRANGERS_KEPT, test_fd_count(0));
+	EXPECT_LT(heap_in_use(), heap + STRANGERS_KEPT * 2 * KIB);
+	TH_LOG("%zu bytes each", (heap_in_use() - heap) / STRANGERS_KEPT);
+	node_transfer(&self->friend, &self->node, 100);
+
+	EXPECT_EQ(0, test_child_wait(&crowd));
+	/* The friend's two ends have come, and the crowd's channel has gone. */
+	NODE_RUN_UNTIL(&self->node, test_fd_count(0) == fds + 1)
+		;
+}
+
+TEST_F(door, a_crowd_gets_a_quarter_of_a_low_limit)
+{
+	struct test_child crowd = crowd_start(variant->ops, &self->node);
+	const int fds = test_fd_count(0);
+
+	test_fd_limit(128);
+	crowd_grow(&crowd, &self->node, CROWD);
+	test_fd_limit(4 * STRANGERS_KEPT);
+	EXPECT_EQ(fds + 128 / 4, test_fd_count(0));
+	EXPECT_EQ(0, test_child_wait(&crowd));
+}
+
+/* The friend is slow: a whole crowd comes before each turn of its. */
+TEST_F(door, a_flood_does_not_push_out_a_caller_with_the_secret)
+{
+	struct test_child crowd = crowd_start(variant->ops, &self->node);
+	struct node *friend = &self->friend;
+
+	ASSERT_EQ(0, shim_send(friend->ep, friend->peer, NULL, 0, NULL));
+	for (int turn = 0;
+	     node_query(friend, friend->peer).state != SHIM_PEER_CONNECTED;
+	     turn++) {
+		ASSERT_LT(turn, 10);
+		node_progress(friend);
+		crowd_grow(&crowd, &self->node, CROWD);
+	}
+	EXPECT_EQ(0, node_await(friend).error);
+	EXPECT_EQ(0, test_child_wait(&crowd));
+}
+
+static void send_when_told(int sock, void *address)
+{
+	struct node node = node_open((struct shim_endpoint_opts){});
+
+	node_add(&node, address);
+	MUST(test_await(sock));
+	node_send_pattern(&node, 100, 1);
+	node_close(&node);
+}
+
+static void use_up_descriptors(int spare)
+{
+	int last = 0;
+
+	for (int fd; (fd = dup(STDERR_FILENO)) >= 0;)
+		last = fd;
+	while (spare--)
+		close(last--);
+}
+
+static void serve_with_few_descriptors(const struct path_ops *ops,
+				       struct node *node, int spare)
+{
+	struct test_child crowd = crowd_start(ops, node);
+	struct test_child caller = test_child_start(send_when_told,
+						    (void *)node_address(node));
+
+	crowd_grow(&crowd, node, 4);
+	use_up_descriptors(spare);
+	test_notify(caller.sock);
+	node_recv_pattern(node, 100, 1);
+	MUST(!test_child_wait(&caller) && !test_child_wait(&crowd));
+}
+
+TEST_F(door, strangers_give_up_the_last_descriptors)
+{
+	serve_with_few_descriptors(variant->ops, &self->node, 0);
+}
+
+/* On shm, that is enough to accept a caller, but not to take its files. */
+TEST_F(door, strangers_give_way_when_one_descriptor_is_left)
+{
+	serve_with_few_descriptors(variant->ops, &self->node, 1);
+}
+
+TEST_F(door, strangers_go_at_the_deadline)
+{
+	struct node node = node_open((struct shim_endpoint_opts){
+		.paths = variant->ops->id,
+		.connect_timeout_ms = 100,
+	});
+	const struct crowd crowd = { variant->ops,
+				     address_of(node_address(&node)) };
+	const uint64_t start = clock_ns();
+
+	raw_await_end(&(struct raw){ .sock = dial(&crowd), .node = &node });
+	EXPECT_GE(ms_since(start), 100);
+	node_close(&node);
+}
+
+TEST_HARNESS_MAIN
