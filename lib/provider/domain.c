@@ -9,6 +9,54 @@
 #include "mr.h"
 #include "sets.h"
 
+static pthread_mutex_t domains_lock = PTHREAD_MUTEX_INITIALIZER;
+static LIST_HEAD(, domain) domains;
+
+static void lock_domains(void)
+{
+	pthread_mutex_lock(&domains_lock);
+}
+
+static void unlock_domains(void)
+{
+	pthread_mutex_unlock(&domains_lock);
+}
+
+/* A lock may be held by a thread that the child does not have. */
+static void disown_domains(void)
+{
+	struct domain *domain;
+
+	LIST_FOREACH(domain, &domains, link)
+	{
+		domain->inherited = true;
+		domain->locks = false;
+	}
+	unlock_domains();
+}
+
+static void watch_forks(void)
+{
+	pthread_atfork(lock_domains, unlock_domains, disown_domains);
+}
+
+static void remember(struct domain *domain)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, watch_forks);
+	lock_domains();
+	LIST_INSERT_HEAD(&domains, domain, link);
+	unlock_domains();
+}
+
+int domain_refuse_child(void)
+{
+	return refuse(
+		FI_EOPBADSTATE,
+		"this object was inherited through fork; open a new domain in the child\n");
+}
+
 static int domain_close(struct fid *fid)
 {
 	struct domain *domain = container_of(fid, struct domain, fid.fid);
@@ -18,6 +66,9 @@ static int domain_close(struct fid *fid)
 
 	if (err)
 		return err;
+	lock_domains();
+	LIST_REMOVE(domain, link);
+	unlock_domains();
 	eq_unbind(domain->eq);
 	domain->fabric->users--;
 	pthread_mutex_destroy(&domain->lock);
@@ -72,7 +123,9 @@ static bool names_interface(const char *name)
 		return false;
 	/* "eth0:1" is another address of eth0. */
 	device[strcspn(device, ":")] = '\0';
-	return !strcmp(name, LOCAL_DOMAIN) || if_nametoindex(device);
+	/* Asking takes a socket, which a sandbox may forbid. */
+	return !strcmp(name, LOCAL_DOMAIN) || if_nametoindex(device) ||
+	       errno != ENODEV;
 }
 
 int domain_open(struct fid_fabric *fid, struct fi_info *info,
@@ -105,6 +158,7 @@ int domain_open(struct fid_fabric *fid, struct fi_info *info,
 	domain->av_type = attr->av_type ?: FI_AV_TABLE;
 	domain->mr_mode = attr->mr_mode;
 	text_copy(domain->name, sizeof(domain->name), attr->name);
+	remember(domain);
 	fabric->users++;
 	*out = &domain->fid;
 	return 0;

@@ -16,6 +16,8 @@ struct domain {
 	struct fid_domain fid;
 	/* Clear under FI_THREAD_DOMAIN, where the user takes turns. */
 	bool locks;
+	/* This is a forked child's copy. */
+	bool inherited;
 	/* Those that must be woken when they become ready; see waiter.h. */
 	LIST_HEAD(, waiter) armed;
 	/* Regions whose descriptor matters; see mr_translate(). */
@@ -36,6 +38,8 @@ struct domain {
 	/* All the objects that were opened on it. */
 	atomic_uint users;
 	char name[IF_NAMESIZE];
+	/* Among all of the process's, under domain.c's own lock. */
+	LIST_ENTRY(domain) link;
 };
 
 extern struct fi_ops domain_fid_ops;
@@ -47,6 +51,9 @@ static inline struct domain *domain_of(struct fid_domain *fid)
 
 int domain_open(struct fid_fabric *fabric, struct fi_info *info,
 		struct fid_domain **fid, void *context);
+
+/* For calls that would not pass on libshim's own refusal of a forked child. */
+int domain_refuse_child(void);
 
 /* Arms the endpoints again, and wakes each armed waiter that is ready. */
 void waiters_settle(struct domain *domain);

@@ -86,8 +86,7 @@ static int wait_set_try(struct wait_set *set)
 
 	pthread_mutex_lock(&set->members.lock);
 	for (size_t i = 0; i < set->members.count; i++)
-		if (waiter_try(set->members.all[i]))
-			err = -FI_EAGAIN;
+		err = waiter_try(set->members.all[i]) ?: err;
 	pthread_mutex_unlock(&set->members.lock);
 	return err;
 }
@@ -98,8 +97,12 @@ static int wait_set_wait(struct fid_wait *fid, int timeout_ms)
 	const uint64_t deadline = deadline_after(timeout_ms);
 	int err = 0;
 
-	while (!err && !wait_set_try(set))
+	while (!err) {
+		err = wait_set_try(set);
+		if (err)
+			return err == -FI_EAGAIN ? 0 : err;
 		err = waiter_sleep(&set->waiter, deadline);
+	}
 	return err;
 }
 

@@ -206,6 +206,8 @@ int waiter_try(struct waiter *waiter)
 		return -FI_EINVAL;
 	if (!waiter->domain)
 		return waiter->ready(waiter) ? -FI_EAGAIN : 0;
+	if (waiter->domain->inherited)
+		return domain_refuse_child();
 	domain_enter(waiter->domain);
 	safe = arm(waiter);
 	waiter->armed_by_user = safe;
@@ -279,6 +281,8 @@ ssize_t waiter_block(struct waiter *waiter, int timeout_ms,
 	if (waiter->type == FI_WAIT_NONE || waiter->type == FI_WAIT_SET)
 		return refuse(FI_EINVAL,
 			      "blocking needs a wait object of its own\n");
+	if (domain->inherited)
+		return domain_refuse_child();
 	domain_enter(domain);
 	signals = waiter->signals_seen;
 	while ((result = attempt(arg)) == -FI_EAGAIN && !err) {
