@@ -196,10 +196,11 @@ static void note_network_namespace(struct address *address)
 	memcpy(address->network, &inode, sizeof(inode));
 }
 
-static bool forbidden(int err)
+/* A sandbox may go without TCP, and without loopback if nobody asked for it. */
+static bool forbidden(const struct path_host *host, int err)
 {
 	return err == -EPERM || err == -EACCES || err == -EAFNOSUPPORT ||
-	       err == -ENOSYS || err == -EADDRNOTAVAIL;
+	       err == -ENOSYS || (err == -EADDRNOTAVAIL && !*host->iface);
 }
 
 int inet_listen(struct inet_listener *listener, struct path_host *host,
@@ -229,10 +230,8 @@ int inet_listen(struct inet_listener *listener, struct path_host *host,
 	if (err) {
 		fd_close(sock);
 		listener->watch.fd = -1;
-		/* Nobody asked for a network, so a sandbox may go without. */
-		if (!*host->iface && all_zero(port, 2) && forbidden(err))
-			return -ENODEV;
-		return err;
+		return all_zero(port, 2) && forbidden(host, err) ? -ENODEV :
+								   err;
 	}
 
 	memcpy(port, &name.ipv4.sin_port, sizeof(name.ipv4.sin_port));
@@ -248,6 +247,16 @@ void inet_unlisten(struct inet_listener *listener)
 	listener->watch.fd = -1;
 }
 
+static const char *dial_remedy(int error, const struct in6_addr *ip)
+{
+	if (error != ECONNREFUSED)
+		return "check the route, and the peer's SHIM_TCP_IFACE";
+	/* Without /proc, another container's loopback looks like ours. */
+	if (inet_is_loopback(ip))
+		return "the peer has exited, or is in another container and needs SHIM_TCP_IFACE";
+	return "the peer has exited, or a firewall is in the way";
+}
+
 static int explain_dial(int error, const struct address *address,
 			const uint8_t port[2])
 {
@@ -259,10 +268,7 @@ static int explain_dial(int error, const struct address *address,
 		error = EAGAIN;
 	return fail(error, "cannot connect to %s port %u: %s; %s",
 		    inet_ip_text(&ip, text), port[0] << 8 | port[1],
-		    error_name(error),
-		    error == ECONNREFUSED ?
-			    "the peer has exited, or a firewall is in the way" :
-			    "check the route, and the peer's SHIM_TCP_IFACE");
+		    error_name(error), dial_remedy(error, &ip));
 }
 
 static bool may_share_loopback(const struct address *ours,

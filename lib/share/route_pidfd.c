@@ -238,7 +238,7 @@ static int fetch(struct entry *entry, struct fetched *fetched)
 	if (err == -ESTALE && !entry->peer->table &&
 	    !(entry->handle.pid_ns && entry->share->pid_ns))
 		error_set(
-			"the exporter has ended, or is in another PID namespace");
+			"the exporter has ended, or is in another PID namespace; share that namespace, " OTHER_ROUTES);
 	share_unlock(entry->share);
 	return err;
 }
