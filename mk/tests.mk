@@ -72,10 +72,11 @@ RUN_TESTS = O='$(O)' MAKE='$(MAKE)' selftests/run
 
 .PHONY: test test-native test-sanitize test-guest test-debug test-gpu
 # An emulated guest seldom keeps more than one core busy.
+GUESTS = $(shell echo $(KERNELS) | tr ' ' ,)
 test:
-	+@$(RUN_TESTS) deps native +sanitize +lint $(KERNELS) vm
+	+@$(RUN_TESTS) deps +lint native $(GUESTS) sanitize,vm
 test-guest:
-	+@$(RUN_TESTS) $(KERNELS) vm
+	+@$(RUN_TESTS) $(GUESTS) vm
 test-debug:
 	+@$(RUN_TESTS) deps debug debug-vm
 test-native test-sanitize test-gpu:
