@@ -16,7 +16,7 @@ static atomic_uint tracked[TRACKED_MAX / WORD_BITS];
 
 /* Read-held while a descriptor and its bit disagree; write-held over fork. */
 static pthread_rwlock_t fork_lock = PTHREAD_RWLOCK_INITIALIZER;
-static int watch_error;
+static atomic_int watch_error;
 
 void fork_block(void)
 {
@@ -56,9 +56,18 @@ static void install_handlers(void)
 
 int fork_watch(void)
 {
+	static pthread_mutex_t retry_lock = PTHREAD_MUTEX_INITIALIZER;
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 
+	/* Unlike a mutex, this cannot be left locked in a forked child. */
 	pthread_once(&once, install_handlers);
+	if (!watch_error)
+		return 0;
+
+	pthread_mutex_lock(&retry_lock);
+	if (watch_error)
+		install_handlers();
+	pthread_mutex_unlock(&retry_lock);
 	return watch_error ? fail_no_memory() : 0;
 }
 

@@ -43,10 +43,11 @@ int memfd_map(int fd, size_t size, int prot, void **ptr)
 	struct stat status;
 	void *mapping;
 
+	if (seals >= 0 && (fstat(fd, &status) || fstatfs(fd, &filesystem)))
+		return fail_errno("cannot examine the shared memory");
 	/* A hugetlb memfd has seals too, but may have no pages to give. */
-	if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(fd, &status) ||
-	    (uint64_t)status.st_size < size || fstatfs(fd, &filesystem) ||
-	    filesystem.f_type != TMPFS_MAGIC)
+	if (seals < 0 || !(seals & F_SEAL_SHRINK) ||
+	    (uint64_t)status.st_size < size || filesystem.f_type != TMPFS_MAGIC)
 		return fail(
 			EPROTO,
 			"the shared memory is not a sealed memfd of %zu bytes",

@@ -51,7 +51,8 @@ void module_close(struct shim_context *ctx)
 	if (client->status)
 		munmap((void *)client->status, getpagesize());
 	if (client->fd >= 0)
-		ioctl(client->fd, HMEM_SHIM_SHUTDOWN, &shutdown);
+		TEMP_FAILURE_RETRY(
+			ioctl(client->fd, HMEM_SHIM_SHUTDOWN, &shutdown));
 	fd_close(client->fd);
 	pthread_mutex_destroy(&client->lock);
 	free(client);
@@ -127,7 +128,7 @@ static struct diagnosis diagnose_abi(int fd)
 			"install the module and libshim from the same release",
 	};
 
-	if (ioctl(fd, HMEM_SHIM_INFO, &info))
+	if (TEMP_FAILURE_RETRY(ioctl(fd, HMEM_SHIM_INFO, &info)))
 		snprintf(why.cause, sizeof(why.cause),
 			 "%s does not speak the hmem_shim ABI: %s",
 			 HMEM_SHIM_DEVICE, error_name(errno));

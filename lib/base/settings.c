@@ -124,9 +124,12 @@ static int parse_runtime_dir(struct settings *settings, struct span value)
 	if (err)
 		return err;
 	if (!realpath(given, settings->runtime_dir) ||
-	    stat(settings->runtime_dir, &status))
+	    stat(settings->runtime_dir, &status)) {
+		if (errno == ENOMEM)
+			return fail_no_memory();
 		return fail(EINVAL, "%.256s: %s; name a folder that exists",
 			    given, error_name(errno));
+	}
 	if (!S_ISDIR(status.st_mode))
 		return fail(EINVAL, "%.256s is not a folder", given);
 	return 0;
@@ -235,6 +238,7 @@ static int read_variable(struct settings *settings,
 {
 	const char *text = getenv(variable->name) ?: "";
 	const struct span value = text_trim(text, strlen(text));
+	int err;
 
 	if (!value.len)
 		return 0;
@@ -243,9 +247,10 @@ static int read_variable(struct settings *settings,
 			EINVAL,
 			"%s: a program with set-uid or file capabilities may not take it from its caller; unset it",
 			variable->name);
-	if (variable->parse(settings, value))
-		return fail(EINVAL, "%s: %s", variable->name,
-			    shim_last_error());
+	err = variable->parse(settings, value);
+	if (err)
+		return fail(err == -ENOMEM ? ENOMEM : EINVAL, "%s: %s",
+			    variable->name, shim_last_error());
 	return 0;
 }
 

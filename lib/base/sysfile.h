@@ -7,17 +7,20 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-/* Returns @text, which is empty if the file cannot be read. */
+/* Returns @text: as much of the file as fits, or nothing if a read fails. */
 static inline char *sysfile_read(const char *path, char *text, size_t size)
 {
 	int fd = open(path, O_RDONLY | O_CLOEXEC);
-	ssize_t len = 0;
+	ssize_t got = fd < 0 ? -1 : 1;
+	size_t len = 0;
 
-	if (fd >= 0) {
-		len = TEMP_FAILURE_RETRY(read(fd, text, size - 1));
-		close(fd);
+	while (got > 0 && len < size - 1) {
+		got = TEMP_FAILURE_RETRY(read(fd, text + len, size - 1 - len));
+		len += got > 0 ? got : 0;
 	}
-	text[len > 0 ? len : 0] = '\0';
+	if (fd >= 0)
+		close(fd);
+	text[got < 0 ? 0 : len] = '\0';
 	return text;
 }
 

@@ -170,6 +170,8 @@ static int listen_in_dir(const char *dir, const char *name)
 	sock = listen_at(dir, dir_fd, name);
 	if (sock >= 0)
 		open_to_all(dir_fd, name);
+	else if (sock != -EADDRINUSE)
+		unlinkat(dir_fd, name, 0);
 	close(dir_fd);
 	return sock;
 }
@@ -217,13 +219,17 @@ void unix_unlisten(struct unix_listener *listener,
 
 int unix_accept(int listen_fd)
 {
-	int sock = fd_new(accept4(listen_fd, NULL, NULL, SOCKET_FLAGS));
+	int sock;
+
+	/* -EAGAIN must mean that nobody waits: no event may announce them again. */
+	do {
+		sock = fd_new(accept4(listen_fd, NULL, NULL, SOCKET_FLAGS));
+	} while (sock < 0 && (errno == EINTR || errno == ECONNABORTED));
 
 	if (sock >= 0)
 		return sock;
-	if (errno == EAGAIN || errno == EINTR || errno == ECONNABORTED)
-		return -EAGAIN;
-	return fail_errno("cannot accept a connection");
+	return errno == EAGAIN ? -EAGAIN :
+				 fail_errno("cannot accept a connection");
 }
 
 static int connect_to(const char *dir, int dir_fd, const char *name)

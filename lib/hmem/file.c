@@ -12,6 +12,8 @@
 #include <sys/sysinfo.h>
 #include <sys/vfs.h>
 
+#include "base/sysfile.h"
+
 #ifndef DMA_BUF_MAGIC
 #define DMA_BUF_MAGIC 0x444d4142
 #endif
@@ -29,8 +31,13 @@ static int memfd_inspect(int fd, bool seal, uint64_t *size)
 	int seals = fcntl(fd, F_GET_SEALS);
 	struct stat status;
 
-	if (seals < 0 || (!(seals & F_SEAL_SHRINK) &&
-			  (!seal || fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK))))
+	if (seal && seals >= 0 && !(seals & F_SEAL_SHRINK)) {
+		if (!fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK))
+			seals |= F_SEAL_SHRINK;
+		else if (errno == ENOMEM)
+			return fail_no_memory();
+	}
+	if (seals < 0 || !(seals & F_SEAL_SHRINK))
 		return fail(
 			EINVAL,
 			"the file could be truncated under its readers; use a memfd made with MFD_ALLOW_SEALING, and add F_SEAL_SHRINK");
@@ -70,16 +77,11 @@ int hmem_file_inspect(int fd, bool seal, enum shim_mem_kind *kind,
 /* What can be had without swapping, or @otherwise if /proc is hidden. */
 static uint64_t available_memory(uint64_t otherwise)
 {
-	int fd = fd_new(open("/proc/meminfo", O_RDONLY | O_CLOEXEC));
-	char text[256] = "";
-	const char *field;
+	char text[256];
+	const char *field =
+		strstr(sysfile_read("/proc/meminfo", text, sizeof(text)),
+		       "MemAvailable:");
 
-	if (fd < 0)
-		return otherwise;
-	field = read(fd, text, sizeof(text) - 1) > 0 ?
-			strstr(text, "MemAvailable:") :
-			NULL;
-	fd_close(fd);
 	return field ? strtoull(strchr(field, ':') + 1, NULL, 10) * KIB :
 		       otherwise;
 }
@@ -193,7 +195,8 @@ int hmem_file_attach(struct hmem_backend *backend,
 	/* The file says what it is, whatever the peer does. */
 	err = hmem_file_inspect(backing->fd, false, &kind, &size);
 	if (err)
-		return fail(EPROTO, "the exporter's file is unusable: %s",
+		return fail(err == -ENOMEM ? ENOMEM : EPROTO,
+			    "the exporter's file is unusable: %s",
 			    shim_last_error());
 	if (!range_fits(offset, len, size))
 		return fail(EPROTO,

@@ -150,8 +150,14 @@ static int on_admit(struct link *link, uint64_t id)
 	/* Operations on a channel that broke must fail before it starts anew. */
 	if (channel->error && channel->state != SHIM_PEER_LOST)
 		return -EAGAIN;
-	if (channel->state == SHIM_PEER_LOST)
+	if (channel->state == SHIM_PEER_LOST) {
+		/* The failures that it explains may not have been read yet. */
+		char *reason = channel->reason;
+
+		channel->reason = NULL;
 		channel_reset(channel);
+		channel->reason = reason;
+	}
 	peer_returned(proto, slot->peer);
 
 	drop_link(channel);

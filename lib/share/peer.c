@@ -123,7 +123,11 @@ int peer_set_lifeline(struct share *share, struct peer *peer, int fd)
 	struct stat status;
 	int err;
 
-	if (peer->gone || fstat(fd, &status) || !S_ISFIFO(status.st_mode) ||
+	if (fstat(fd, &status)) {
+		fd_close(fd);
+		return fail_errno("cannot examine the exporter's pipe");
+	}
+	if (peer->gone || !S_ISFIFO(status.st_mode) ||
 	    status.st_ino != peer->table->lifeline_inode) {
 		fd_close(fd);
 		return fail_gone();

@@ -100,7 +100,9 @@ static bool serve(struct share *share, int sock)
 		refusal.error = -send_export(share, sock, &packet.request);
 		share_unlock(share);
 	}
-	if (refusal.error)
+	/* A client that gets no answer asks again, and a shortage may pass. */
+	if (refusal.error && len != -ENOMEM && refusal.error != ENOMEM &&
+	    refusal.error != ENOBUFS)
 		unix_send(sock, &refusal, sizeof(refusal), NULL, 0);
 	return true;
 }

@@ -402,6 +402,8 @@ hsa_status_t hsa_amd_pointer_info(const void *ptr, hsa_amd_pointer_info_t *info,
 	if (!alloc || !count || !agents)
 		return HSA_STATUS_SUCCESS;
 	*agents = alloc(FAKE_DEVICES * sizeof(**agents));
+	if (!*agents)
+		return HSA_STATUS_ERROR_OUT_OF_RESOURCES;
 	*count = 0;
 	for (int i = 0; i < FAKE_DEVICES; i++)
 		if (block->access & 1u << i)
