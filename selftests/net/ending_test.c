@@ -37,7 +37,24 @@ struct order {
 	size_t len;
 	int count;
 	enum ending ending;
+	bool confirm;
 };
+
+static void send_confirmed(struct node *node, size_t len, uint64_t tag)
+{
+	const struct iovec iov = { pattern_new(len, tag), len };
+	const struct shim_msg msg = {
+		.struct_size = sizeof(msg),
+		.flags = SHIM_MSG_TAGGED | SHIM_MSG_CONFIRM,
+		.iov = &iov,
+		.iov_count = 1,
+		.peer = node->peer,
+		.tag = tag,
+	};
+
+	MUST(!shim_sendmsg(node->ep, &msg) && !node_await(node).error);
+	free(iov.iov_base);
+}
 
 static void end(struct node *node, enum ending ending)
 {
@@ -60,7 +77,8 @@ static void follow_orders(int sock, void *iface)
 
 	MUST(test_recv(sock, &order, sizeof(order)));
 	for (int i = 0; i < order.count; i++)
-		node_send_pattern(&node, order.len, i);
+		(order.confirm ? send_confirmed :
+				 node_send_pattern)(&node, order.len, i);
 	end(&node, order.ending);
 }
 
@@ -99,7 +117,7 @@ FIXTURE_TEARDOWN(sender)
 /* Reading them returns credit, which a closed socket answers with a reset. */
 TEST_F(sender, before_the_receiver_reads_anything)
 {
-	const struct order order = { 8 * KIB, 180, variant->ending };
+	const struct order order = { 8 * KIB, 180, variant->ending, false };
 
 	give_order(&self->child, order);
 	test_child_wait(&self->child);
@@ -108,7 +126,7 @@ TEST_F(sender, before_the_receiver_reads_anything)
 
 TEST_F(sender, with_a_message_unread)
 {
-	const struct order order = { 100, 1, variant->ending };
+	const struct order order = { 100, 1, variant->ending, false };
 
 	node_send_pattern(&self->node, 100, 7);
 	give_order(&self->child, order);
@@ -118,7 +136,7 @@ TEST_F(sender, with_a_message_unread)
 
 TEST_F(sender, with_its_socket_full)
 {
-	const struct order order = { 24 * MIB, 1, variant->ending };
+	const struct order order = { 24 * MIB, 1, variant->ending, false };
 	char *bytes = malloc(order.len);
 	struct shim_completion done;
 
@@ -153,7 +171,7 @@ TEST_F(sender, and_writing_to_it_raises_no_signal)
 
 TEST(closing_waits_for_a_slow_link_while_the_peer_talks)
 {
-	const struct order order = { 8 * KIB, 100, CLOSES };
+	const struct order order = { 8 * KIB, 100, CLOSES, false };
 	struct test_child child;
 	struct node node;
 
@@ -180,6 +198,57 @@ TEST(closing_waits_for_a_slow_link_while_the_peer_talks)
 	}
 	EXPECT_EQ(0, test_child_wait(&child));
 	node_close(&node);
+}
+
+/* Returns how many arrive, whole and in order, before the sender is lost. */
+static int receive_while_talking(struct order order)
+{
+	struct test_child child = test_child_start(follow_orders, WIRE);
+	struct shim_msg chatter = { .struct_size = sizeof(chatter),
+				    .flags = SHIM_MSG_QUIET };
+	char *bytes = malloc(order.len);
+	struct node node;
+	int count = 0, err = 0;
+
+	host_enter(1);
+	node = node_open_tcp(WIRE);
+	start_sender(&node, &child);
+	chatter.peer = node.peer;
+	give_order(&child, order);
+	while (!err) {
+		struct shim_completion done;
+
+		err = -shim_trecv(node.ep, node.peer, bytes, order.len, count,
+				  0, bytes);
+		if (err)
+			break;
+		shim_sendmsg(node.ep, &chatter);
+		do {
+			done = node_await(&node);
+		} while (done.user_data != bytes);
+		err = done.error;
+		MUST(err || pattern_matches(bytes, order.len, count++));
+	}
+	MUST(err == ECONNRESET);
+	test_child_wait(&child);
+	node_close(&node);
+	free(bytes);
+	host_enter(0);
+	return count;
+}
+
+/* The kernel drops what it has yet to send when the receiver's bytes come. */
+TEST(a_killed_sender_on_a_slow_link_loses_only_an_unconfirmed_tail)
+{
+	struct order order = { 8 * KIB, 30, IS_KILLED, false };
+
+	if (!hosts_make("192.0.2."))
+		SKIP(return, NO_NAMESPACES);
+	host_run("tc qdisc add dev " WIRE
+		 " root tbf rate 16mbit burst 64k limit 4m");
+	EXPECT_LE(receive_while_talking(order), order.count);
+	order.confirm = true;
+	EXPECT_EQ(order.count, receive_while_talking(order));
 }
 
 TEST(closing_gives_up_on_a_peer_that_does_not_read)
