@@ -1,0 +1,128 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/*
+ * The memory that the supervisor and its workers share. It has no lock, as any
+ * worker may be stopped or killed at any instruction.
+ *
+ * A seat is a place for one worker at a time. A life is one process in a seat;
+ * its number never repeats, and gives the seat.
+ */
+#ifndef SELFTESTS_FAULTS_CHAOS_BOARD_H
+#define SELFTESTS_FAULTS_CHAOS_BOARD_H
+
+#include <shim/shim.h>
+#include <stdatomic.h>
+#include <string.h>
+
+#include "base/clock.h"
+
+#define SEATS_MAX 8
+#define HOSTS 2
+#define NETWORK "192.0.2."
+/* For what must happen, on a busy machine and across the longest cut. */
+#define CHAOS_PATIENCE_MS 60000
+
+enum order {
+	ORDER_WORK,
+	/* Start nothing, and say when all but the receives have completed. */
+	ORDER_REST,
+	/* Close everything, with operations in flight, and look for leaks. */
+	ORDER_QUIT,
+	/* The same, once it is seen that nothing is left of the dead peers. */
+	ORDER_QUIT_LAST,
+};
+
+enum total {
+	TOTAL_OPERATIONS,
+	TOTAL_FAILED,
+	TOTAL_CANCELLED,
+	TOTAL_BYTES,
+	TOTAL_IMPORTS,
+	TOTAL_SHM,
+	TOTAL_TCP,
+	TOTAL_PROTOCOLS,
+	TOTAL_KINDS = TOTAL_PROTOCOLS + SHIM_PROTOCOL_DIRECT + 1,
+	TOTALS = TOTAL_KINDS + SHIM_MEM_ROCR + 1
+};
+
+/* @serial is 0 while the bytes change, and never has an old value again. */
+struct notice {
+	_Atomic uint64_t serial;
+	uint8_t bytes[SHIM_HANDLE_SIZE];
+};
+
+struct seat {
+	/* 0 from just before the worker is killed or starts to close. */
+	atomic_uint life;
+	atomic_uint order;
+	atomic_bool resting;
+	/* Its serial is the life. */
+	struct notice address;
+	/* Its serial has the life in its high half. */
+	struct notice handle;
+	/* For each seat, the last life whose memory this worker has read. */
+	atomic_uint reached[SEATS_MAX];
+};
+
+struct board {
+	uint64_t seed;
+	unsigned int seats;
+	/* A bit for each enum shim_mem_kind. */
+	unsigned int kinds;
+	/* If not 0, each seat listens on this port plus its number. */
+	unsigned int first_port;
+	/* Between turns, where the traffic matters less than the CPU time. */
+	unsigned int nap_us;
+	/* When the link was last down; NO_DEADLINE while it is. */
+	_Atomic uint64_t cut_until;
+	_Atomic uint64_t totals[TOTALS];
+	struct seat seat[SEATS_MAX];
+};
+
+static inline unsigned int seat_of(unsigned int life)
+{
+	return life % SEATS_MAX;
+}
+
+static inline int host_of(unsigned int seat)
+{
+	return seat % HOSTS;
+}
+
+static inline void notice_post(struct notice *notice, uint64_t serial,
+			       const void *bytes, size_t len)
+{
+	notice->serial = 0;
+	atomic_thread_fence(memory_order_seq_cst);
+	memcpy(notice->bytes, bytes, len);
+	notice->serial = serial;
+}
+
+/* Returns the serial, or 0 if there is nothing to read now. */
+static inline uint64_t notice_read(const struct notice *notice, void *bytes,
+				   size_t len)
+{
+	const uint64_t serial = notice->serial;
+
+	memcpy(bytes, notice->bytes, len);
+	atomic_thread_fence(memory_order_seq_cst);
+	return notice->serial == serial ? serial : 0;
+}
+
+/* SplitMix64. */
+static inline uint64_t scramble(uint64_t x)
+{
+	x = (x ^ x >> 30) * UINT64_C(0xbf58476d1ce4e5b9);
+	x = (x ^ x >> 27) * UINT64_C(0x94d049bb133111eb);
+	return x ^ x >> 31;
+}
+
+static inline uint64_t random_below(uint64_t *state, uint64_t limit)
+{
+	*state += UINT64_C(0x9e3779b97f4a7c15);
+	return scramble(*state) % limit;
+}
+
+/* A worker's whole life. It exits with 1, and says why, if a check fails. */
+void worker_run(struct board *board, unsigned int life);
+
+#endif

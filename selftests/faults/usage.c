@@ -1,0 +1,77 @@
+// SPDX-License-Identifier: GPL-2.0
+#include "faults/usage.h"
+
+#include <malloc.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/process.h"
+
+#ifdef __SANITIZE_ADDRESS__
+size_t __sanitizer_get_current_allocated_bytes(void);
+
+static size_t heap_bytes(void)
+{
+	return __sanitizer_get_current_allocated_bytes();
+}
+#else
+#define CACHED_SIZE_MAX 1032
+#define CACHE_FILL 32
+
+/* glibc counts its cache of freed blocks as used, so fill that to the brim. */
+static size_t heap_bytes(void)
+{
+	struct mallinfo2 heap;
+
+	for (size_t size = 24; size <= CACHED_SIZE_MAX; size += 16) {
+		void *volatile blocks[CACHE_FILL];
+
+		for (int i = 0; i < CACHE_FILL; i++)
+			blocks[i] = malloc(size);
+		for (int i = 0; i < CACHE_FILL; i++)
+			free(blocks[i]);
+	}
+	heap = mallinfo2();
+	return heap.uordblks + heap.hblkhd;
+}
+#endif
+
+static int shared_mappings(void)
+{
+	FILE *maps = fopen("/proc/self/maps", "re");
+	char line[4096];
+	int count = 0;
+
+	MUST(maps);
+	while (fgets(line, sizeof(line), maps)) {
+		const char *rights = strchr(line, ' ');
+
+		count += rights && rights[4] == 's';
+	}
+	fclose(maps);
+	return count;
+}
+
+struct usage usage_now(void)
+{
+	struct usage usage = { .fds = test_fd_count(0),
+			       .mappings = shared_mappings() };
+
+	usage.heap_bytes = heap_bytes();
+	return usage;
+}
+
+bool usage_is_back_to(const struct usage *start)
+{
+	const struct usage now = usage_now();
+
+	if (now.fds == start->fds && now.mappings == start->mappings &&
+	    now.heap_bytes == start->heap_bytes)
+		return true;
+	fprintf(stderr,
+		"# descriptors %d -> %d, mappings %d -> %d, heap %zu -> %zu\n",
+		start->fds, now.fds, start->mappings, now.mappings,
+		start->heap_bytes, now.heap_bytes);
+	return false;
+}
