@@ -373,12 +373,12 @@ static void cuda_host_unregister(struct hmem_backend *backend, void *ptr)
 	cuda_leave(cuda);
 }
 
-#define CUDA_SYMBOL(name) HMEM_SYMBOL(struct cuda, name, false)
+#define CUDA_SYMBOL(name) LIBRARY_SYMBOL(struct cuda, name, false)
 
 /* clang-format off */
-static const struct hmem_symbol cuda_symbols[] = {
+static const struct library_symbol cuda_symbols[] = {
 	CUDA_FUNCTIONS(CUDA_SYMBOL)
-	HMEM_SYMBOL(struct cuda, cuMemGetHandleForAddressRange, true)
+	LIBRARY_SYMBOL(struct cuda, cuMemGetHandleForAddressRange, true)
 	{ 0 },
 };
 /* clang-format on */

@@ -63,9 +63,9 @@ struct cuda_device {
 };
 
 struct cuda {
-	CUDA_FUNCTIONS(HMEM_POINTER)
+	CUDA_FUNCTIONS(LIBRARY_POINTER)
 	/* NULL before CUDA 11.7. */
-	HMEM_POINTER(cuMemGetHandleForAddressRange)
+	LIBRARY_POINTER(cuMemGetHandleForAddressRange)
 	pthread_mutex_t lock;
 	/* The device whose context holds the host registrations, plus one. */
 	atomic_uint pin_device;

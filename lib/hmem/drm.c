@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: MIT
 /* DRM PRIME through libdrm: counted GEM handles, and dumb buffers as dma-bufs. */
-#include <dlfcn.h>
 #include <fcntl.h>
 #include <shim/drm.h>
 #include <stdlib.h>
@@ -19,33 +18,28 @@
 /* clang-format on */
 
 struct drm_file {
-	DRM_FUNCTIONS(HMEM_POINTER)
+	DRM_FUNCTIONS(LIBRARY_POINTER)
 	int fd;
 };
 
-#define DRM_SYMBOL(name) HMEM_SYMBOL(struct drm_file, name, false)
+#define DRM_SYMBOL(name) LIBRARY_SYMBOL(struct drm_file, name, false)
 
 static int file_open(struct drm_file *file, const char *path)
 {
-	static const struct hmem_symbol symbols[] = {
+	static const struct library_symbol symbols[] = {
 		DRM_FUNCTIONS(DRM_SYMBOL){},
 	};
 	uint64_t prime;
-	void *library;
 	int err;
 
 	file->fd = fd_new(open(path, O_RDWR | O_CLOEXEC | O_NOCTTY));
 	if (file->fd < 0)
 		return fail_errno("cannot open %s", path);
-	err = hmem_load_symbols("libdrm.so.2", "install libdrm2", symbols, file,
-				&library);
-	if (!err) {
-		dlclose(library);
-		if (file->drmGetCap(file->fd, DRM_CAP_PRIME, &prime) || !prime)
-			err = fail(ENODEV,
-				   "%s is not a DRM device that shares buffers",
-				   path);
-	}
+	err = library_load("libdrm.so.2", "install libdrm2", symbols, file);
+	if (!err &&
+	    (file->drmGetCap(file->fd, DRM_CAP_PRIME, &prime) || !prime))
+		err = fail(ENODEV, "%s is not a DRM device that shares buffers",
+			   path);
 	if (err) {
 		fd_close(file->fd);
 		return err;

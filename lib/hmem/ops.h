@@ -6,6 +6,7 @@
 #include <pthread.h>
 
 #include "base/hash.h"
+#include "base/library.h"
 #include "base/list.h"
 #include "hmem/hmem.h"
 #include "hmem/range.h"
@@ -71,19 +72,6 @@ struct hmem_end {
 	uint32_t flags;
 };
 
-/* Where a function of a vendor's library goes in a table of pointers. */
-struct hmem_symbol {
-	const char *name;
-	size_t offset;
-	bool optional;
-};
-
-/* Expanding @name first picks up the header's renaming, as to cuMemFree_v2. */
-#define HMEM_STRING(name) #name
-#define HMEM_POINTER(name) __typeof__(name) *name;
-#define HMEM_SYMBOL(table, name, optional) \
-	{ HMEM_STRING(name), offsetof(table, name), optional },
-
 /**
  * struct hmem_vendor_ops - what a kind with a GPU driver adds
  * @library: its soname
@@ -109,7 +97,7 @@ struct hmem_vendor_ops {
 	const char *library;
 	const char *runtime;
 	const char *remedy;
-	const struct hmem_symbol *symbols;
+	const struct library_symbol *symbols;
 	size_t state_size;
 	int (*start)(struct hmem_backend *backend);
 	void (*stop)(struct hmem_backend *backend);
@@ -246,9 +234,6 @@ int hmem_access_check(uint32_t access);
 
 /* vendor.c */
 
-int hmem_load_symbols(const char *library, const char *remedy,
-		      const struct hmem_symbol *symbols, void *table,
-		      void **handle);
 int hmem_vendor_start(struct hmem_backend *backend);
 void hmem_vendor_stop(struct hmem_backend *backend);
 /* Asks the vendor @kind, or each in use. -ENOENT if none owns @ptr. */

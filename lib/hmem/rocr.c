@@ -388,13 +388,13 @@ static void rocr_host_unregister(struct hmem_backend *backend, void *ptr)
 	rocr->hsa_amd_memory_unlock(ptr);
 }
 
-#define ROCR_SYMBOL(name) HMEM_SYMBOL(struct rocr, name, false)
+#define ROCR_SYMBOL(name) LIBRARY_SYMBOL(struct rocr, name, false)
 
 /* clang-format off */
-static const struct hmem_symbol rocr_symbols[] = {
+static const struct library_symbol rocr_symbols[] = {
 	ROCR_FUNCTIONS(ROCR_SYMBOL)
-	HMEM_SYMBOL(struct rocr, hsa_amd_portable_export_dmabuf, true)
-	HMEM_SYMBOL(struct rocr, hsa_amd_portable_close_dmabuf, true)
+	LIBRARY_SYMBOL(struct rocr, hsa_amd_portable_export_dmabuf, true)
+	LIBRARY_SYMBOL(struct rocr, hsa_amd_portable_close_dmabuf, true)
 	{ 0 },
 };
 /* clang-format on */

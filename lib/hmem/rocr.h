@@ -35,7 +35,7 @@
 /* clang-format on */
 
 struct rocr {
-	ROCR_FUNCTIONS(HMEM_POINTER)
+	ROCR_FUNCTIONS(LIBRARY_POINTER)
 	/* Both are NULL before ROCm 5.6, whose headers lack them too. */
 	hsa_status_t (*hsa_amd_portable_export_dmabuf)(const void *ptr,
 						       size_t size, int *fd,

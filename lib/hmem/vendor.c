@@ -7,37 +7,12 @@
  * about to fork, or may never use its GPU. Only a call that names a kind loads
  * a library.
  */
-#include <dlfcn.h>
 #include <link.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "hmem/ops.h"
-
-int hmem_load_symbols(const char *library, const char *remedy,
-		      const struct hmem_symbol *symbols, void *table,
-		      void **handle)
-{
-	/* Drivers leave threads and exit handlers behind, so none is unloaded. */
-	*handle = dlopen(library, RTLD_LAZY | RTLD_LOCAL | RTLD_NODELETE);
-	if (!*handle)
-		return fail(ELIBACC, "library missing: %s; %s", dlerror(),
-			    remedy);
-
-	for (; symbols->name; symbols++) {
-		void *function = dlsym(*handle, symbols->name);
-
-		if (!function && !symbols->optional) {
-			dlclose(*handle);
-			return fail(ELIBBAD, "library too old: %s lacks %s; %s",
-				    library, symbols->name, remedy);
-		}
-		memcpy((char *)table + symbols->offset, &function,
-		       sizeof(function));
-	}
-	return 0;
-}
 
 /* Either mask takes every pointer off the fast path. Needs load_lock. */
 static void set_masks(struct hmem *hmem, unsigned int active,
@@ -62,7 +37,7 @@ static void set_active(struct hmem_backend *backend, bool active)
 static int load(struct hmem_backend *backend)
 {
 	const struct hmem_vendor_ops *vendor = backend->ops->vendor;
-	void *state, *handle;
+	void *state;
 	int err;
 
 	if (backend->state)
@@ -70,13 +45,12 @@ static int load(struct hmem_backend *backend)
 	state = calloc(1, vendor->state_size);
 	if (!state)
 		return fail_no_memory();
-	err = hmem_load_symbols(vendor->library, vendor->remedy,
-				vendor->symbols, state, &handle);
+	err = library_load(vendor->library, vendor->remedy, vendor->symbols,
+			   state);
 	if (err) {
 		free(state);
 		return err;
 	}
-	dlclose(handle);
 	backend->state = state;
 	set_active(backend, true);
 	return 0;

@@ -49,7 +49,7 @@ struct ze_device {
 };
 
 struct ze {
-	ZE_FUNCTIONS(HMEM_POINTER)
+	ZE_FUNCTIONS(LIBRARY_POINTER)
 	ze_context_handle_t context;
 	struct ze_device devices[HMEM_DEVICES_MAX];
 };
@@ -459,9 +459,10 @@ static int ze_poll(struct hmem_backend *backend, uint32_t device, void *opaque)
 	return ze_check(result, "a Level Zero copy");
 }
 
-#define ZE_SYMBOL(name) HMEM_SYMBOL(struct ze, name, false)
+#define ZE_SYMBOL(name) LIBRARY_SYMBOL(struct ze, name, false)
 
-static const struct hmem_symbol ze_symbols[] = { ZE_FUNCTIONS(ZE_SYMBOL){ 0 } };
+static const struct library_symbol ze_symbols[] = { ZE_FUNCTIONS(ZE_SYMBOL){
+	0 } };
 
 static const struct hmem_vendor_ops ze_vendor_ops = {
 	.library = "libze_loader.so.1",

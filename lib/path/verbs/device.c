@@ -3,14 +3,13 @@
 #include "path/verbs/device.h"
 
 #include <dirent.h>
-#include <dlfcn.h>
 #include <net/if.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/library.h"
 #include "base/sysfile.h"
-#include "hmem/ops.h"
 
 #define GID_TABLE_MAX 1024
 
@@ -34,7 +33,7 @@ struct candidate {
 	{ "ibv_" #name, offsetof(struct verbs_library, name), false },
 
 /* clang-format off */
-static const struct hmem_symbol symbols[] = {
+static const struct library_symbol symbols[] = {
 	VERBS_FUNCTIONS(VERBS_SYMBOL)
 	{ "_ibv_query_gid_table", offsetof(struct verbs_library, query_gid_table), false },
 	{},
@@ -57,18 +56,15 @@ static bool kernel_has_devices(void)
 
 int verbs_library_load(struct verbs_library *ibv)
 {
-	void *handle;
-
 	/* Loading it costs milliseconds, and most machines have no use for it. */
 	if (!kernel_has_devices())
 		return fail(
 			ENODEV,
 			"this machine has no RDMA device; load its driver, or use tcp");
-	if (hmem_load_symbols("libibverbs.so.1",
-			      "install libibverbs from rdma-core 35 or later",
-			      symbols, ibv, &handle))
+	if (library_load("libibverbs.so.1",
+			 "install libibverbs from rdma-core 35 or later",
+			 symbols, ibv))
 		return -ENODEV;
-	dlclose(handle);
 	return 0;
 }
 
