@@ -48,30 +48,38 @@ static void file_posting(struct posted_queue *queue, struct posting *posting)
 					filter->tag & ~filter->ignore));
 }
 
+static void make_room_for_one(struct posted_queue *queue)
+{
+	if (queue->indexed_count < queue->buckets.count ||
+	    !buckets_fit(&queue->buckets, queue->indexed_count + 1))
+		return;
+	list_init(&queue->odd);
+	list_for_each(pos, &queue->indexed)
+		file_posting(queue, container_of(pos, struct posting, order));
+}
+
+/* In one pass, since each step along a long list may miss the CPU's cache. */
 static void index_fresh_postings(struct posted_queue *queue)
 {
-	size_t count = queue->indexed_count;
-
-	list_for_each(pos, &queue->fresh)
-		count++;
-	if (buckets_fit(&queue->buckets, count)) {
-		list_init(&queue->odd);
-		list_for_each(pos, &queue->indexed)
-			file_posting(queue,
-				     container_of(pos, struct posting, order));
-	}
-
 	list_for_each_safe(pos, &queue->fresh) {
 		struct posting *posting = container_of(pos, struct posting,
 						       order);
 
+		make_room_for_one(queue);
 		posting->serial = ++queue->last_serial;
 		posting->shape = shape_for(queue, &posting->filter);
 		posting->shape->count++;
 		file_posting(queue, posting);
 		list_move_tail(pos, &queue->indexed);
+		queue->indexed_count++;
 	}
-	queue->indexed_count = count;
+}
+
+/* The lines of an entry, and of what it is part of, can travel together. */
+static void prefetch_entry(const void *entry, size_t size)
+{
+	for (size_t at = 0; at < size + CACHE_LINE - 1; at += CACHE_LINE)
+		prefetch_for_write((const char *)entry + min_u64(at, size - 1));
 }
 
 /* The older of @best and the first in @bucket that accepts the message. */
@@ -82,6 +90,7 @@ static struct posting *older_match(struct posting *best, struct list *bucket,
 		struct posting *posting = container_of(pos, struct posting,
 						       bucket);
 
+		prefetch_entry(posting, 2 * CACHE_LINE);
 		if (best && best->serial < posting->serial)
 			break;
 		if (filter_accepts(&posting->filter, peer, tag))
@@ -193,7 +202,9 @@ static bool prepare_index(struct unexpected_queue *queue, bool directed,
 	index->ignore = ignore;
 
 	/* Those that are not indexed are the newest. */
-	for (size_t i = index->count; i < queue->count; i++)
+	if (!index->count)
+		pos = pos->next;
+	for (size_t i = index->count; index->count && i < queue->count; i++)
 		pos = pos->prev;
 	for (; pos != &queue->order; pos = pos->next) {
 		struct shim_claim *message = message_at(pos);
@@ -220,6 +231,7 @@ static struct shim_claim *search_index(struct unexpected_queue *queue,
 		struct shim_claim *message =
 			container_of(pos - directed, struct shim_claim, bucket);
 
+		prefetch_entry(message, sizeof(*message));
 		if (filter_accepts(filter, message->peer, message->tag))
 			return message;
 	}
