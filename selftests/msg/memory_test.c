@@ -6,6 +6,7 @@
 #include "endpoint/endpoint.h"
 #include "fake/fake.h"
 #include "fixture.h"
+#include "proto/transfer.h"
 
 #define CANARY 0xc5
 #define LARGE (3 * MIB + 5)
@@ -78,6 +79,33 @@ PAIR_TEST(device_copies_overlap_and_end_with_no_new_message)
 		EXPECT_TRUE(device_holds(self->b, done.buf, sizeof(out), 1));
 		EXPECT_EQ(0, shim_mem_free(self->b->ctx, done.buf));
 	}
+}
+
+PAIR_TEST(transfers_to_one_peer_take_turns_at_4_mib_of_staging)
+{
+	struct fake_gpu *gpu = load_gpu();
+	void *device = device_buffer(self->a, MIB, 1, 0);
+	static uint8_t in[6][MIB];
+
+	gpu->hold_copies = true;
+	for (size_t i = 0; i < ARRAY_SIZE(in); i++) {
+		ASSERT_EQ(0, shim_recv(self->b->ep, self->to_a, in[i], MIB,
+				       in[i]));
+		ASSERT_EQ(0, shim_send(self->a->ep, self->to_b, device, MIB,
+				       NULL));
+	}
+	RIG_STEP_UNTIL(self->rig,
+		       chunks_in_use(self->a) * CHUNK_SIZE >= 4 * MIB);
+	rig_settle(self->rig);
+	EXPECT_EQ(4 * MIB, chunks_in_use(self->a) * CHUNK_SIZE);
+
+	gpu->hold_copies = false;
+	for (size_t i = 0; i < ARRAY_SIZE(in); i++) {
+		EXPECT_EQ(0, rig_await(self->rig, self->a, NULL).error);
+		EXPECT_EQ(0, rig_await(self->rig, self->b, in[i]).error);
+		EXPECT_TRUE(pattern_holds(in[i], MIB, 1));
+	}
+	EXPECT_EQ(0, shim_mem_free(self->a->ctx, device));
 }
 
 /* The fake driver aborts if memory is freed under a copy. */

@@ -108,7 +108,10 @@ void rig_settle(struct rig *rig)
 {
 	const uint64_t until = rig_now_ms() + (rig_emulated() ? 300 : 30);
 
-	for (int steps = 0; steps < 100 || rig_now_ms() < until; steps++)
+	while (rig_now_ms() < until)
+		rig_step(rig);
+	/* On a loaded machine, the time may have passed without a step. */
+	for (int steps = 0; steps < 100; steps++)
 		rig_step(rig);
 }
 

@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 /* shm and tcp side by side: which one is used, why, and waiting for both. */
 #include <kselftest_harness.h>
-#include <poll.h>
+#include <sys/epoll.h>
 #include <sys/resource.h>
 
+#include "endpoint/endpoint.h"
 #include "net/hosts.h"
 #include "net/node.h"
 
@@ -254,17 +255,31 @@ TEST_F_TIMEOUT(two_hosts, exchange_all_to_all_over_shm_and_tcp, 120)
 
 #define ROUNDS 100000
 
+static int epoll_fd;
+
+/* The endpoint's timer would end a sleep that should have ended sooner. */
+static void watch_without_timer(struct node *node)
+{
+	struct epoll_event event = { .events = EPOLLIN };
+	struct loop *loop = &node->ep->proto.host.loop;
+
+	loop_remove(loop, &loop->timer);
+	epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+	MUST(!epoll_ctl(epoll_fd, EPOLL_CTL_ADD, shim_endpoint_fd(node->ep),
+			&event));
+}
+
 /* Never spins, and fails if the descriptor stays quiet. */
 static struct shim_completion sleep_for_completion(struct node *node)
 {
-	struct pollfd wake = { shim_endpoint_fd(node->ep), POLLIN, 0 };
 	struct shim_completion done;
+	struct epoll_event wake;
 
 	do {
 		const int err = shim_endpoint_arm(node->ep);
 
-		MUST(err == -EAGAIN ||
-		     (!err && poll(&wake, 1, PATIENCE_MS) == 1));
+		MUST(err == -EAGAIN || (!err && epoll_wait(epoll_fd, &wake, 1,
+							   PATIENCE_MS) == 1));
 	} while (!shim_poll(node->ep, &done, 1));
 	MUST(!done.error);
 	return done;
@@ -276,6 +291,7 @@ static void echo(int sock, void *path)
 	uint64_t round = 1;
 
 	node_meet(&node, sock);
+	watch_without_timer(&node);
 	while (round) {
 		MUST(!shim_recv(node.ep, node.peer, &round, 8, NULL));
 		sleep_for_completion(&node);
@@ -318,6 +334,7 @@ TEST_F_TIMEOUT(one_descriptor, wakes_for_shm_and_tcp, 300)
 		peers[i] = node_meet(&node, children[i].sock);
 		ASSERT_EQ(paths[i], node_query(&node, peers[i]).path);
 	}
+	watch_without_timer(&node);
 	for (uint64_t round = ROUNDS; round; round--) {
 		/* A spell of spinning changes how each path looks for frames. */
 		if (round % (ROUNDS / 10) == 0)
