@@ -29,12 +29,14 @@ int channel_create(struct proto *proto, struct peer_slot *slot)
 	list_init(&channel->streams);
 	list_init(&channel->transfers);
 	list_init(&channel->connecting);
+	list_init(&channel->departed);
 	slot->channel = channel;
 	return 0;
 }
 
 void channel_destroy(struct channel *channel)
 {
+	peer_returned(channel);
 	channel->proto->budget_used -= channel->borrowed;
 	free(channel->reason);
 	free(channel);
@@ -137,7 +139,7 @@ void channel_lose(struct channel *channel, int err)
 	proto->feeder->owner_ops->lost(proto->feeder, channel->id, event.error);
 	if (event.error != ECANCELED)
 		proto->up->notify(proto, &event);
-	peer_departed(proto, peer_slot_of(proto, channel->id)->peer);
+	peer_departed(channel);
 }
 
 void channel_control(struct channel *channel, const struct frame *frame)

@@ -16,10 +16,6 @@ struct peer {
 	shim_peer_t id;
 	/* In proto->peers_by_address. */
 	struct hash_node by_address;
-	/* In proto->departed. */
-	struct list departed;
-	/* The user holds it. */
-	bool added;
 	/* Zeros unless it was ever added. */
 	struct address address;
 };
@@ -31,6 +27,8 @@ struct peer_slot {
 	/* NULL in a free slot, where @next_free leads to the next one. */
 	struct peer *peer;
 	uint32_t next_free;
+	/* The user holds it. */
+	bool added;
 };
 
 /* A frame without payload that found the link full. */
@@ -77,6 +75,8 @@ struct channel {
 	/* Its messages in the owner's queue. */
 	uint32_t queued;
 
+	/* In proto->departed. */
+	struct list departed;
 	/* In proto->connecting. */
 	struct list connecting;
 	uint64_t deadline;
@@ -118,8 +118,8 @@ int peer_for_address(struct proto *proto, uint64_t address_id,
 		     struct peer_slot **slot);
 int peer_lookup(struct proto *proto, shim_peer_t id, struct peer_slot **slot);
 /* Keeps a lost peer for as long as the user may ask about it. */
-void peer_departed(struct proto *proto, struct peer *peer);
-void peer_returned(struct proto *proto, struct peer *peer);
+void peer_departed(struct channel *channel);
+void peer_returned(struct channel *channel);
 
 /* connect.c */
 extern const struct path_upcalls channel_upcalls;

@@ -86,7 +86,7 @@ int channel_contact(struct proto *proto, shim_peer_t id, struct channel **out)
 
 	channel = slot->channel;
 	if (channel->state == SHIM_PEER_IDLE) {
-		peer_returned(proto, slot->peer);
+		peer_returned(channel);
 		start_connecting(channel);
 		dial(channel, -EHOSTUNREACH);
 	}
@@ -158,7 +158,7 @@ static int on_admit(struct link *link, uint64_t id)
 		channel_reset(channel);
 		channel->reason = reason;
 	}
-	peer_returned(proto, slot->peer);
+	peer_returned(channel);
 
 	drop_link(channel);
 	channel->link = link;

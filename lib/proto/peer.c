@@ -6,7 +6,6 @@
 #include "base/sized.h"
 #include "proto/channel.h"
 
-#define FIRST_SLOTS 16
 #define GENERATION (UINT64_C(1) << 32)
 /* Lost peers that were never added and that the user can still ask about. */
 #define DEPARTED_KEPT 1024
@@ -17,29 +16,27 @@ int peers_init(struct proto *proto)
 	return hash_init(&proto->peers_by_address);
 }
 
-static int grow_table(struct proto *proto)
+/* The table doubles, but a slot is not touched before it is needed. */
+static int add_slot(struct proto *proto)
 {
-	const uint32_t first = proto->peer_slots ?: 1;
-	const uint32_t count =
-		min_u64(max_u64(2 * (uint64_t)first, FIRST_SLOTS),
-			PEERS_MAX + 1);
-	struct peer_slot *slots;
+	const uint32_t index = proto->peer_slots ?: 1;
 
-	if (count == first)
+	if (index > PEERS_MAX)
 		return fail(ENOSPC, "an endpoint has at most %u peers",
 			    PEERS_MAX);
-	slots = realloc(proto->peers, count * sizeof(*slots));
-	if (!slots)
-		return fail_no_memory();
+	if (!(index & (index - 1))) {
+		struct peer_slot *slots = reallocarray(proto->peers,
+						       2 * (size_t)index,
+						       sizeof(*slots));
 
-	slots[0] = (struct peer_slot){};
-	for (uint32_t i = count - 1; i >= first; i--) {
-		slots[i] = (struct peer_slot){ .id = i,
-					       .next_free = proto->free_slot };
-		proto->free_slot = i;
+		if (!slots)
+			return fail_no_memory();
+		slots[0] = (struct peer_slot){};
+		proto->peers = slots;
 	}
-	proto->peers = slots;
-	proto->peer_slots = count;
+	proto->peers[index] = (struct peer_slot){ .id = index };
+	proto->free_slot = index;
+	proto->peer_slots = index + 1;
 	return 0;
 }
 
@@ -59,7 +56,7 @@ int peer_for_address(struct proto *proto, uint64_t address_id,
 	}
 
 	if (!proto->free_slot) {
-		int err = grow_table(proto);
+		int err = add_slot(proto);
 
 		if (err)
 			return err;
@@ -72,7 +69,6 @@ int peer_for_address(struct proto *proto, uint64_t address_id,
 	proto->free_slot = (*slot)->next_free;
 	(*slot)->peer = peer;
 	peer->id = (*slot)->id;
-	list_init(&peer->departed);
 	hash_insert(&proto->peers_by_address, &peer->by_address, hash);
 	return 0;
 }
@@ -94,7 +90,6 @@ int peer_lookup(struct proto *proto, shim_peer_t id, struct peer_slot **slot)
 /* The peer has no link, and none of its transfers is left. */
 static void forget(struct proto *proto, struct peer_slot *slot)
 {
-	peer_returned(proto, slot->peer);
 	hash_remove(&proto->peers_by_address, &slot->peer->by_address);
 	free(slot->peer);
 	if (slot->channel)
@@ -114,30 +109,32 @@ void peers_destroy(struct proto *proto)
 	hash_destroy(&proto->peers_by_address);
 }
 
-void peer_returned(struct proto *proto, struct peer *peer)
+void peer_returned(struct channel *channel)
 {
-	proto->departed_count -= !list_empty(&peer->departed);
-	list_del_init(&peer->departed);
+	channel->proto->departed_count -= !list_empty(&channel->departed);
+	list_del_init(&channel->departed);
 }
 
-void peer_departed(struct proto *proto, struct peer *peer)
+void peer_departed(struct channel *channel)
 {
-	if (peer->added)
+	struct proto *proto = channel->proto;
+
+	if (peer_slot_of(proto, channel->id)->added)
 		return;
-	peer_returned(proto, peer);
-	list_add_tail(&peer->departed, &proto->departed);
+	peer_returned(channel);
+	list_add_tail(&channel->departed, &proto->departed);
 	proto->departed_count++;
 
 	/* Two per newcomer, so that those with unread messages cannot pile up. */
 	for (int i = 0; i < 2 && proto->departed_count > DEPARTED_KEPT; i++) {
-		struct peer *oldest = list_first_entry(&proto->departed,
-						       struct peer, departed);
-		struct peer_slot *slot = peer_slot_of(proto, oldest->id);
+		struct channel *oldest = list_first_entry(&proto->departed,
+							  struct channel,
+							  departed);
 
-		if (slot->channel->queued)
+		if (oldest->queued)
 			list_move_tail(&oldest->departed, &proto->departed);
 		else
-			forget(proto, slot);
+			forget(proto, peer_slot_of(proto, oldest->id));
 	}
 }
 
@@ -155,8 +152,9 @@ int proto_peer_add(struct proto *proto, const struct shim_address *bytes,
 	if (slot->peer->address.version && slot->channel &&
 	    slot->channel->state == SHIM_PEER_LOST)
 		channel_reset(slot->channel);
-	peer_returned(proto, slot->peer);
-	slot->peer->added = true;
+	if (slot->channel)
+		peer_returned(slot->channel);
+	slot->added = true;
 	slot->peer->address = address;
 	*id = slot->id;
 	return 0;
@@ -167,14 +165,14 @@ int proto_peer_release(struct proto *proto, shim_peer_t id)
 	struct peer_slot *slot;
 	int err = peer_lookup(proto, id, &slot);
 
-	if (err || !slot->peer->added)
+	if (err || !slot->added)
 		return err;
-	slot->peer->added = false;
+	slot->added = false;
 	if (!slot->channel)
 		forget(proto, slot);
 	else if (slot->channel->state == SHIM_PEER_LOST ||
 		 slot->channel->state == SHIM_PEER_IDLE)
-		peer_departed(proto, slot->peer);
+		peer_departed(slot->channel);
 	return 0;
 }
 

@@ -5,7 +5,6 @@
 
 #include "eq.h"
 
-#define FIRST_SIZE 16
 #define ADDRESSES_MAX (1u << 20)
 #define SCHEME "fi_addr_shim://"
 
@@ -58,25 +57,27 @@ int av_attach(struct ep *ep)
 	return err;
 }
 
+/* The table doubles, but a slot is not touched before it is needed. */
 static int find_free_slot(struct av *av)
 {
-	const size_t size = av->size ? 2 * av->size : FIRST_SIZE;
-	struct av_slot *slots;
-
 	while (holds(av, av->first_free))
 		av->first_free++;
 	if (av->first_free < av->size)
 		return 0;
-	if (size > ADDRESSES_MAX)
+	if (av->size == ADDRESSES_MAX)
 		return refuse(FI_ENOSPC,
 			      "an address vector holds at most %u addresses\n",
 			      ADDRESSES_MAX);
-	slots = reallocarray(av->slots, size, sizeof(*slots));
-	if (!slots)
-		return -FI_ENOMEM;
-	memset(slots + av->size, 0, (size - av->size) * sizeof(*slots));
-	av->slots = slots;
-	av->size = size;
+	if (!(av->size & (av->size - 1))) {
+		struct av_slot *slots =
+			reallocarray(av->slots, av->size ? 2 * av->size : 1,
+				     sizeof(*slots));
+
+		if (!slots)
+			return -FI_ENOMEM;
+		av->slots = slots;
+	}
+	av->slots[av->size++].used = false;
 	return 0;
 }
 

@@ -2,6 +2,16 @@
 
 CROWD := $(call objects,selftests/scale/crowd.c)
 
+# The sanitizers would be measured too, and make a million of anything slow.
+ifeq ($(SANITIZE),)
+NATIVE_TESTS += scale/idle_test
+NATIVE_TESTS += $(if $(PROVIDER),scale/provider_test)
+endif
+
+$(patsubst %,$(O)/selftests/scale/%_test,idle provider): $(CROWD)
+$(O)/selftests/scale/provider_test: $(call objects,selftests/provider/rig.c)
+$(O)/selftests/scale/provider_test: private LINK_LIBS += -lfabric
+
 $(O)/selftests/scale/bench: $(call objects,$(wildcard selftests/scale/bench*.c) \
 		selftests/common/process.c) $(CROWD) $(INTERNAL_LIB)
 	$(link)
