@@ -14,23 +14,42 @@ unsigned int fork_epoch;
 /* Only the pages that hold a set bit become resident. */
 static atomic_uint tracked[TRACKED_MAX / WORD_BITS];
 
-/* Read-held while a descriptor and its bit disagree; write-held over fork. */
-static pthread_rwlock_t fork_lock = PTHREAD_RWLOCK_INITIALIZER;
+/*
+ * Counts the descriptors that disagree with their bits. It rises only under the
+ * lock, which is held over fork. A child could not unlock an rwlock.
+ */
+static atomic_uint blockers;
+static pthread_mutex_t fork_lock = PTHREAD_MUTEX_INITIALIZER;
 static atomic_int watch_error;
 
 void fork_block(void)
 {
-	pthread_rwlock_rdlock(&fork_lock);
+	pthread_mutex_lock(&fork_lock);
+	blockers++;
+	pthread_mutex_unlock(&fork_lock);
 }
 
 void fork_unblock(void)
 {
-	pthread_rwlock_unlock(&fork_lock);
+	blockers--;
 }
 
+static void after_fork(void)
+{
+	pthread_mutex_unlock(&fork_lock);
+}
+
+/* Blocks may nest, so it cannot keep the lock while it waits for them. */
 static void before_fork(void)
 {
-	pthread_rwlock_wrlock(&fork_lock);
+	for (;;) {
+		pthread_mutex_lock(&fork_lock);
+		if (!blockers)
+			return;
+		pthread_mutex_unlock(&fork_lock);
+		/* A yield would starve a blocker of lower priority. */
+		usleep(1);
+	}
 }
 
 static void after_fork_in_child(void)
@@ -44,13 +63,12 @@ static void after_fork_in_child(void)
 		for (; bits; bits &= bits - 1)
 			close(word * WORD_BITS + __builtin_ctz(bits));
 	}
-	/* The lock's owner has another thread id here, so it cannot unlock. */
-	pthread_rwlock_init(&fork_lock, NULL);
+	after_fork();
 }
 
 static void install_handlers(void)
 {
-	watch_error = pthread_atfork(before_fork, fork_unblock,
+	watch_error = pthread_atfork(before_fork, after_fork,
 				     after_fork_in_child);
 }
 
