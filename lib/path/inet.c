@@ -16,8 +16,6 @@
 #define KEEPALIVE_IDLE_S 2
 /* Most callers per event, so that a flood stalls nobody. */
 #define ACCEPT_BATCH 64
-/* With no descriptor to spare, a stranger this old makes way for a caller. */
-#define STRANGER_GRACE_NS NS_PER_S
 
 union socket_name {
 	struct sockaddr any;
@@ -122,15 +120,6 @@ static bool caller_waits(const struct inet_listener *listener)
 	return poll(&door, 1, 0) != 0;
 }
 
-static bool drop_slow_strangers(struct path_host *host)
-{
-	const unsigned int before = host->stranger_count;
-
-	handshake_expire(host, clock_ns() + host->connect_timeout_ns -
-				       STRANGER_GRACE_NS);
-	return host->stranger_count < before;
-}
-
 /* Gives -EAGAIN if there is nothing more to do until the next event. */
 static int accept_one(struct inet_listener *listener)
 {
@@ -147,7 +136,9 @@ static int accept_one(struct inet_listener *listener)
 	/* The kernel looks for a descriptor before it looks for a caller. */
 	if (!caller_waits(listener))
 		return -EAGAIN;
-	return err == -EMFILE && drop_slow_strangers(listener->host) ? 0 : err;
+	return err == -EMFILE && handshake_drop_slow_strangers(listener->host) ?
+		       0 :
+		       err;
 }
 
 static void listener_ready(struct watch *watch, uint32_t events)
