@@ -3,12 +3,8 @@
 #
 # thread_test.c, with the test and the whole provider under ThreadSanitizer.
 
-export PROVIDER_DIR=$BUILD_DIR/selftests/provider/tsan
-export TSAN_OPTIONS=halt_on_error=1
+# shellcheck source=selftests/threads/tsan.sh
+. selftests/threads/tsan.sh
 
-# Older runtimes cannot cope with the address randomisation of newer kernels.
-# A container may forbid turning it off.
-if setarch -R true 2>/dev/null; then
-	exec setarch -R "$PROVIDER_DIR/threads"
-fi
-exec "$PROVIDER_DIR/threads"
+export PROVIDER_DIR=$BUILD_DIR/selftests/provider/tsan
+exec_under_tsan "$PROVIDER_DIR/threads"
