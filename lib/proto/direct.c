@@ -124,7 +124,7 @@ static int copy_step(struct transfer *t)
 			return STEP_AGAIN;
 		if (to.mem->flags & t->from_mem.flags & SHIM_MEM_CPU_ACCESS) {
 			len = min_u64(len, COPY_BATCH);
-			memcpy(to.addr, t->from + t->staged, len);
+			sink_copy(t, to.addr, t->from + t->staged, len);
 		} else {
 			result =
 				hmem_copy_start(t->proto->memory.ctx, to.addr, to.mem, t->from + t->staged, &t->from_mem, len, &t->copy) ?:

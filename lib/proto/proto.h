@@ -9,6 +9,7 @@
 
 #include <shim/owner.h>
 
+#include "base/copier.h"
 #include "base/hash.h"
 #include "base/pool.h"
 #include "proto/buffer.h"
@@ -72,6 +73,8 @@ struct proto {
 	unsigned int idle_chunk_count;
 	unsigned int chunk_count;
 	struct hash_table regions;
+	/* Fill receive buffers: those that fit the caches, and the others. */
+	struct copier copiers[2];
 
 	/* See credit.c. */
 	uint64_t budget;

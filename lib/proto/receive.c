@@ -128,7 +128,8 @@ static inline void fill_plain(struct proto *proto, struct shim_target *target,
 		fill_vector(proto, target, envelope, bytes);
 		return;
 	}
-	copy_bytes(target->iov->iov_base, bytes, envelope->len);
+	copier_copy(&proto->copiers[0], target->iov->iov_base, bytes,
+		    envelope->len, COPY_VECTOR);
 	hand_back(proto, target, envelope, envelope->len, 0);
 }
 

@@ -3,8 +3,10 @@
  * The end of a transfer that the bytes reach. It never asks for bytes that it
  * has no room for, so a link can always be drained.
  */
-#include "base/copy.h"
 #include "proto/bulk.h"
+
+/* The start of a message this long has left the caches when its end arrives. */
+#define OUTGROWS_CACHES (8 * MIB)
 
 void sink_grant(struct transfer *t, uint64_t limit)
 {
@@ -133,6 +135,14 @@ int sink_advance(struct transfer *t, size_t len)
 	return chunk_copy(t, chunk);
 }
 
+void sink_copy(struct transfer *t, void *to, const void *from, size_t len)
+{
+	const bool huge = t->want >= OUTGROWS_CACHES && !t->buf.staged;
+
+	copier_copy(&t->proto->copiers[huge], to, from, len,
+		    huge ? COPY_UNCACHED : COPY_VECTOR);
+}
+
 static int store(struct transfer *t, const char *bytes, size_t len)
 {
 	int err = 0;
@@ -143,7 +153,7 @@ static int store(struct transfer *t, const char *bytes, size_t len)
 
 		/* The path may have put them there itself. */
 		if (place.addr && place.addr != bytes)
-			copy_bytes(place.addr, bytes, part);
+			sink_copy(t, place.addr, bytes, part);
 		err = sink_advance(t, part);
 		bytes += part;
 		len -= part;

@@ -155,6 +155,8 @@ int sink_pull(struct transfer *t);
 void sink_grant(struct transfer *t, uint64_t limit);
 /* Swaps emptied chunks for new ones. Gives 0 if it awaits only the peer. */
 int sink_restock(struct transfer *t);
+/* Copies some of the transfer's bytes in the way that suits its size. */
+void sink_copy(struct transfer *t, void *to, const void *from, size_t len);
 /* Accounts for @len bytes at the next place, and passes a full chunk on. */
 int sink_advance(struct transfer *t, size_t len);
 /* Call after that, with its result. May free @t. */

@@ -3,7 +3,6 @@
 #include <sys/mman.h>
 
 #include "base/clock.h"
-#include "base/copy.h"
 #include "path/shm/shm.h"
 
 /*
@@ -15,6 +14,12 @@
 /* Most frames from one link before the others get their turn. */
 #define POLL_BATCH 64
 #define TRIM_AFTER_NS NS_PER_S
+/*
+ * The consumer has a copy of every slot, which a store must first take away.
+ * Asking this many slots ahead hides that; further ahead, its prefetcher has
+ * often taken the line back by the time that we write.
+ */
+#define SLOTS_AHEAD 3
 
 _Static_assert(REPORT_BYTES + 4 * SHM_PIECE_MAX <= SHM_HEAP_SIZE,
 	       "a full heap must make its consumer report");
@@ -72,6 +77,7 @@ static inline void publish(struct shm_link *link, struct shm_slot *slot,
 	atomic_store_explicit(&slot->stamp, (uint16_t)(tx->sent + 1),
 			      memory_order_release);
 
+	prefetch_for_write(&tx->slots[(tx->sent + SLOTS_AHEAD) % SHM_SLOTS]);
 	link->heap_ends[tx->sent++ % SHM_SLOTS] = tx->heap_head;
 	shm_notify(link, SHM_BELL_ARMED);
 }
@@ -92,7 +98,8 @@ static __noinline int send_through_heap(struct shm_link *link,
 		if (!shm_ring_reclaim(link))
 			return refuse(link);
 
-	memcpy(tx->heap + start % SHM_HEAP_SIZE, payload, frame->len);
+	copier_copy(&link->copier, tx->heap + start % SHM_HEAP_SIZE, payload,
+		    frame->len, COPY_UNCACHED);
 	tx->heap_head = start + size;
 	slot->offset = start % SHM_HEAP_SIZE;
 	publish(link, slot, frame);
@@ -131,7 +138,8 @@ void shm_ring_report(struct shm_link *link)
 
 /*
  * A frame that follows one of ours is likely to be answered. Taking the next
- * slot's line from the peer now overlaps that with handling the frame.
+ * slot's line from the peer now overlaps that with the caller's own work. Any
+ * sooner, and the polling peer has it back before we write.
  */
 static inline void prepare_reply(struct shm_link *link)
 {
@@ -166,8 +174,8 @@ static __always_inline int consume(struct shm_link *link)
 				"the peer sent a frame that lies outside its ring");
 		payload = rx->heap + offset;
 	}
-	prepare_reply(link);
 	err = link->link.host->up->deliver(&link->link, &frame, payload);
+	prepare_reply(link);
 
 	rx->received++;
 	rx->unreported += SLOT_WEIGHT + frame.len;

@@ -6,6 +6,7 @@
 #ifndef SHIM_PATH_SHM_SHM_H
 #define SHIM_PATH_SHM_SHM_H
 
+#include "base/copier.h"
 #include "base/unix.h"
 #include "path/handshake.h"
 #include "path/shm/layout.h"
@@ -47,6 +48,8 @@ struct shm_link {
 	/* Frames both ways at the last tick. */
 	uint32_t traffic_seen;
 
+	/* Fills the heap. Its best ways depend on where the peer runs. */
+	struct copier copier;
 	/* In path->trimmable while the heap holds pages. */
 	struct list trimmable;
 	uint32_t heap_head_seen;

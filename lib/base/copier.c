@@ -1,0 +1,133 @@
+// SPDX-License-Identifier: MIT
+#include "base/copier.h"
+
+#include "base/clock.h"
+
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
+#define MEDIUM_PIECE (4 * KIB)
+#define LONG_PIECE (16 * KIB)
+/* Each way gets this many pieces of a trial, and its best one counts. */
+#define TRIES 4
+/* Trials grow rarer while their winner stays. The first finds pages present. */
+#define FIRST_TRIAL_BYTES MIB
+#define STREAK_MAX 6
+
+#ifdef __SSE2__
+/* Copies whole lines of @to, so that an uncached store never has to read one. */
+static __always_inline void copy_lines(char *to, const char *from, size_t len,
+				       bool uncached)
+{
+	size_t at = min_u64(-(uintptr_t)to % CACHE_LINE, len);
+
+	copy_bytes(to, from, at);
+	for (; len - at >= CACHE_LINE; at += CACHE_LINE) {
+		const __m128i *source = (const void *)(from + at);
+		__m128i *line = (void *)(to + at);
+		__m128i parts[CACHE_LINE / sizeof(__m128i)];
+
+#pragma GCC unroll 4
+		for (size_t i = 0; i < ARRAY_SIZE(parts); i++)
+			parts[i] = _mm_loadu_si128(source + i);
+#pragma GCC unroll 4
+		for (size_t i = 0; i < ARRAY_SIZE(parts); i++)
+			if (uncached)
+				_mm_stream_si128(line + i, parts[i]);
+			else
+				_mm_store_si128(line + i, parts[i]);
+	}
+	copy_bytes(to + at, from + at, len - at);
+}
+
+void copy_by(enum copy_way way, void *to, const void *from, size_t len)
+{
+	if (way == COPY_UNCACHED) {
+		copy_lines(to, from, len, true);
+		_mm_sfence();
+	} else if (way == COPY_VECTOR) {
+		copy_lines(to, from, len, false);
+	} else {
+		memcpy(to, from, len);
+	}
+}
+
+/* The time must include the stores that are still on their way. */
+static void await_stores(void)
+{
+	_mm_mfence();
+}
+#else
+void copy_by(enum copy_way way, void *to, const void *from, size_t len)
+{
+	(void)way;
+	memcpy(to, from, len);
+}
+
+static void await_stores(void)
+{
+}
+#endif
+
+void copy_choice_record(struct copy_choice *choice, enum copy_way way,
+			uint32_t cost, enum copy_way last_way)
+{
+	enum copy_way best = COPY_LIBC;
+
+	if (choice->pieces_timed <= last_way || cost < choice->cost[way])
+		choice->cost[way] = cost;
+	if (++choice->pieces_timed < TRIES * (last_way + 1u))
+		return;
+
+	for (way = best + 1; way <= last_way; way++)
+		if (choice->cost[way] < choice->cost[best])
+			best = way;
+	/* Two ways that are nearly as fast must not keep the trials frequent. */
+	if (choice->cost[best] + choice->cost[best] / 16 <
+	    choice->cost[choice->way]) {
+		choice->way = best;
+		choice->streak = 0;
+	} else if (choice->streak < STREAK_MAX) {
+		choice->streak++;
+	}
+	choice->pieces_timed = 0;
+	choice->bytes_since_trial = 0;
+}
+
+static uint32_t timed_copy(enum copy_way way, void *to, const void *from,
+			   size_t len)
+{
+	uint64_t start, cost;
+
+	await_stores();
+	start = clock_ns();
+	copy_by(way, to, from, len);
+	await_stores();
+	cost = (clock_ns() - start) * MIB / len;
+
+	/*
+	 * Whoever reads uncached bytes must go to memory, which this time does
+	 * not show. For a short piece, the wait for its stores makes up for that.
+	 */
+	if (way == COPY_UNCACHED && len >= LONG_PIECE)
+		cost += cost / 3;
+	return min_u64(cost, INT32_MAX);
+}
+
+void copier_copy_large(struct copier *copier, void *to, const void *from,
+		       size_t len, enum copy_way last_way)
+{
+	struct copy_choice *choice =
+		&copier->by_size[(len >= MEDIUM_PIECE) + (len >= LONG_PIECE)];
+	enum copy_way way;
+
+	if (choice->bytes_since_trial < FIRST_TRIAL_BYTES << choice->streak) {
+		choice->bytes_since_trial += len;
+		copy_by(choice->way, to, from, len);
+		return;
+	}
+	way = choice->pieces_timed % (last_way + 1u);
+	copy_choice_record(choice, way, timed_copy(way, to, from, len),
+			   last_way);
+}
