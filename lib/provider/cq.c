@@ -228,10 +228,13 @@ static __always_inline ssize_t read_direct(struct cq *cq, void *array,
 {
 	struct shim_completion batch[CQ_BATCH];
 	struct ep *ep = cq->direct;
-	const int count = shim_poll(ep->shim, batch,
-				    room < CQ_BATCH ? room : CQ_BATCH);
+	const unsigned int max = room < CQ_BATCH ? room : CQ_BATCH;
+	int count = shim_poll(ep->shim, batch, max);
 	int good;
 
+	if (!count && ep->spin.expects)
+		count = spin_poll(&ep->spin, ep->shim, batch, max);
+	ep->spin.expects = false;
 	if (count <= 0)
 		return likely(!count) ? -FI_EAGAIN : fabric_failure(count);
 	for (good = 0; good < count && likely(!batch[good].error); good++) {

@@ -9,6 +9,7 @@
 #include "iface.h"
 #include "info.h"
 #include "peers.h"
+#include "spin.h"
 #include "waiter.h"
 
 enum direction {
@@ -40,6 +41,7 @@ struct ep {
 	/* Host without FI_HMEM, and otherwise for libshim to find out. */
 	uint32_t kind;
 	bool enabled;
+	struct spin spin;
 
 	struct cq *cqs[DIRECTIONS];
 	struct cntr *cntrs[COUNTER_SLOTS];
