@@ -29,7 +29,7 @@ static __always_inline void complete_send(struct shim_endpoint *ep,
 	}
 	/* The user may make no further call, and expects it to arrive. */
 	if (msg->flags & SHIM_MSG_INJECT)
-		proto_flush(&ep->proto);
+		proto_hand_over(&ep->proto);
 }
 
 /* The usual case: one piece of host memory that goes out in one frame. */
@@ -59,7 +59,7 @@ static int posted(struct shim_endpoint *ep, const struct shim_msg *msg, int err)
 	if (err)
 		cq_unreserve(&ep->cq);
 	else if (msg->flags & SHIM_MSG_INJECT)
-		proto_flush(&ep->proto);
+		proto_hand_over(&ep->proto);
 	return err;
 }
 

@@ -24,7 +24,7 @@
 struct frame {
 	uint8_t type;
 	uint8_t flags;
-	/* Not sent: a hint that another frame follows at once. */
+	/* Not sent: a hint that another frame, or hand_over(), follows at once. */
 	bool more;
 	/* Bytes of payload. */
 	uint32_t len;
@@ -139,6 +139,11 @@ struct path_ops {
 	 * called before the user can learn that any of them was sent.
 	 */
 	void (*flush)(struct path *path);
+	/*
+	 * Optional, in the place of flush() when more frames may follow at once.
+	 * They must arrive with no further call, but may still be joined.
+	 */
+	void (*hand_over)(struct path *path);
 
 	/* Delivers a bounded batch, and returns whether there was any. */
 	bool (*poll)(struct path *path);

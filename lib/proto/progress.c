@@ -82,12 +82,17 @@ static bool do_waiting_work(struct proto *proto)
 	return worked;
 }
 
-void proto_flush_paths(struct proto *proto)
+void proto_flush_paths(struct proto *proto, bool burst_goes_on)
 {
 	proto->host.unflushed = false;
-	for (unsigned int i = 0; i < proto->path_count; i++)
-		if (proto->paths[i]->ops->flush)
-			proto->paths[i]->ops->flush(proto->paths[i]);
+	for (struct path **path = proto->paths; *path; path++) {
+		const struct path_ops *ops = (*path)->ops;
+
+		if (burst_goes_on && ops->hand_over)
+			ops->hand_over(*path);
+		else if (ops->flush)
+			ops->flush(*path);
+	}
 }
 
 bool proto_progress_rest(struct proto *proto)

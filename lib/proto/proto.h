@@ -117,13 +117,20 @@ int proto_path_support(struct shim_context *ctx, enum shim_path path,
 
 /* progress.c */
 bool proto_progress_rest(struct proto *proto);
-void proto_flush_paths(struct proto *proto);
+void proto_flush_paths(struct proto *proto, bool burst_goes_on);
 
 /* Writes what the paths hold back. */
 static inline void proto_flush(struct proto *proto)
 {
 	if (unlikely(proto->host.unflushed))
-		proto_flush_paths(proto);
+		proto_flush_paths(proto, false);
+}
+
+/* The same after an injected operation, which others may follow. */
+static inline void proto_hand_over(struct proto *proto)
+{
+	if (unlikely(proto->host.unflushed))
+		proto_flush_paths(proto, true);
 }
 
 /* Returns whether anything happened. */

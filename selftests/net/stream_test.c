@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Frames on the stream: nonsense, short counts, bursts, copies and scale. */
 #include <kselftest_harness.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 
@@ -11,7 +13,9 @@
 
 /* The library's socket calls pass through here. */
 static struct {
-	unsigned long writes, reads, epolls;
+	unsigned long writes, reads, epolls, quick_acks, delays_started;
+	/* TCP_NODELAY was last turned off. */
+	bool delays;
 	/* Bytes that went straight from or to this buffer. */
 	const char *watched;
 	size_t watched_len, direct;
@@ -79,6 +83,17 @@ ssize_t recv(int fd, void *buf, size_t n, int flags)
 	const struct msghdr msg = { .msg_iov = &iov, .msg_iovlen = 1 };
 
 	return tapped(SYS_recvmsg, fd, &msg, flags);
+}
+
+int setsockopt(int fd, int level, int optname, const void *optval,
+	       socklen_t optlen)
+{
+	if (level == IPPROTO_TCP && optname == TCP_NODELAY) {
+		tap.delays = !*(const int *)optval;
+		tap.delays_started += tap.delays;
+	}
+	tap.quick_acks += level == IPPROTO_TCP && optname == TCP_QUICKACK;
+	return syscall(SYS_setsockopt, fd, level, optname, optval, optlen);
 }
 
 int epoll_wait(int epfd, struct epoll_event *events, int maxevents, int timeout)
@@ -213,6 +228,57 @@ TEST_F(pair, a_burst_shares_its_system_calls)
 	await_successes(b, count);
 	for (uint64_t i = 0; i < count; i++)
 		ASSERT_EQ(i, got[i]);
+}
+
+static bool inject_burst(struct node *node, uint64_t count)
+{
+	uint64_t i = 0;
+	const struct shim_msg msg = {
+		.struct_size = sizeof(msg),
+		.flags = SHIM_MSG_INJECT | SHIM_MSG_QUIET,
+		.iov = &(struct iovec){ &i, sizeof(i) },
+		.iov_count = 1,
+		.peer = node->peer,
+	};
+
+	while (i < count && !shim_sendmsg(node->ep, &msg))
+		i++;
+	return i == count;
+}
+
+TEST_F(pair, an_injected_burst_is_joined_and_needs_no_further_call)
+{
+	struct node *a = &self->a, *b = &self->b;
+	uint64_t got[300];
+	const uint64_t count = ARRAY_SIZE(got);
+
+	for (uint64_t i = 0; i < count; i++)
+		ASSERT_EQ(0, shim_recv(b->ep, b->peer, &got[i], 8, NULL));
+	ASSERT_TRUE(inject_burst(a, count));
+	EXPECT_LE(1, tap.delays_started);
+
+	b->partner = NULL;
+	await_successes(b, count);
+	for (uint64_t i = 0; i < count; i++)
+		ASSERT_EQ(i, got[i]);
+	/* The tail need not wait for the kernel's delayed acknowledgement. */
+	shim_endpoint_arm(b->ep);
+	EXPECT_LE(1, tap.quick_acks);
+
+	node_progress(a);
+	EXPECT_EQ(false, tap.delays);
+}
+
+TEST_F(pair, a_send_after_an_injected_burst_is_not_delayed)
+{
+	ASSERT_TRUE(inject_burst(&self->a, 300));
+	EXPECT_LE(1, tap.delays_started);
+	/* Having been preempted, the burst may have ended with a plain write. */
+	while (!tap.delays)
+		ASSERT_TRUE(inject_burst(&self->a, 1));
+	usleep(1000);
+	ASSERT_TRUE(inject_burst(&self->a, 1));
+	EXPECT_EQ(false, tap.delays);
 }
 
 TEST_F(pair, the_active_socket_is_read_without_asking_epoll)

@@ -113,6 +113,8 @@ static struct tcp_link *link_new(struct tcp_path *path)
 	link->events = EPOLLIN;
 	list_init(&link->node);
 	list_init(&link->tx.unflushed);
+	list_init(&link->tx.joining);
+	list_init(&link->rx.owing_ack);
 	return link;
 }
 
@@ -121,6 +123,8 @@ void tcp_link_free(struct tcp_link *link)
 	link->path->blocked_count -= link->tx.blocked;
 	list_del(&link->node);
 	list_del(&link->tx.unflushed);
+	list_del(&link->tx.joining);
+	list_del(&link->rx.owing_ack);
 	inet_conn_close(&link->conn, link->link.host);
 	free(link->tx.queue);
 	free(link->rx.partial);

@@ -7,6 +7,7 @@
  * turns to epoll only now and then. While the endpoint does not sleep, the
  * favourite also leaves epoll, which spares each arrival a wake-up.
  */
+#include "base/clock.h"
 #include "path/tcp/tcp.h"
 
 #define FAVOURITE_STREAK 4
@@ -54,6 +55,8 @@ bool tcp_poll(struct path *base)
 
 	if (++path->polls & path->skip_mask)
 		return false;
+	if (unlikely(!list_empty(&path->owing_ack)))
+		tcp_send_acks(path, clock_ns());
 	if (link) {
 		const bool alone = path->open_count == 1;
 
@@ -69,6 +72,7 @@ bool tcp_arm(struct path *base)
 {
 	struct tcp_path *path = tcp_path_of(base);
 
+	tcp_send_acks(path, NO_DEADLINE);
 	path->armed_since_tick = true;
 	path->skip_mask = 0;
 	if (!watch_favourite(path))

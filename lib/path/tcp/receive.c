@@ -52,6 +52,10 @@ static inline int take_frame(struct tcp_link *link, const char *bytes,
 
 	if (header <= 0)
 		return header;
+	if (frame.type == TCP_FRAME_ASK_ACK && !frame.len) {
+		tcp_owe_ack(link);
+		return header;
+	}
 	if (likely(frame.len <= min_u64(len - header, TCP_MESSAGE_MAX)))
 		return link->link.host->up->deliver(&link->link, &frame, bytes + header) ?:
 			       header + (int)frame.len;

@@ -7,6 +7,8 @@
  * that has completed needs nothing more from this process. If the kernel takes
  * less all the same, the link copies the rest and accepts no more until that
  * is written.
+ *
+ * The rest of a burst waits in the link's queue, and shares one write.
  */
 #include <linux/sock_diag.h>
 #include <stdlib.h>
@@ -19,6 +21,8 @@
 #define QUEUE_SIZE (64 * KIB)
 /* Between two polls, this many frames go at once, and a burst is the rest. */
 #define BURST_AFTER 2
+/* After a burst this long, the next is expected from its first frame. */
+#define LONG_BURST 8
 /* Nothing is held back on a link whose last write is this old. */
 #define IDLE_NS (100 * NS_PER_US)
 
@@ -116,19 +120,85 @@ static size_t transmit(struct tcp_link *link, const char *payload, size_t len)
 	return done;
 }
 
+static void stop_joining(struct tcp_link *link)
+{
+	const int error = tcp_stop_joining(link);
+
+	if (unlikely(error))
+		stop_sending(link, error);
+}
+
 void tcp_write_queue(struct tcp_link *link)
 {
 	if (link->tx.end)
 		transmit(link, NULL, 0);
+	stop_joining(link);
 }
 
 void tcp_flush(struct path *base)
 {
-	list_for_each_safe(pos, &tcp_path_of(base)->unflushed) {
+	struct tcp_path *path = tcp_path_of(base);
+
+	list_for_each_safe(pos, &path->unflushed) {
 		list_del_init(pos);
 		tcp_write_queue(
 			container_of(pos, struct tcp_link, tx.unflushed));
 	}
+	list_for_each_safe(pos, &path->joining)
+		stop_joining(container_of(pos, struct tcp_link, tx.joining));
+}
+
+/* Returns how many came before it since the last poll. */
+static inline uint64_t count_frame(struct tcp_link *link)
+{
+	struct tcp_sender *tx = &link->tx;
+
+	if (tx->poll != link->path->polls) {
+		tx->poll = link->path->polls;
+		tx->last_burst_was_long = tx->burst >= LONG_BURST;
+		tx->burst = 0;
+	}
+	return tx->burst++;
+}
+
+static bool worth_joining(struct tcp_link *link)
+{
+	struct tcp_sender *tx = &link->tx;
+	const uint64_t written_before = tx->written_at;
+
+	if (count_frame(link) < BURST_AFTER && !tx->last_burst_was_long)
+		return false;
+	tx->written_at = clock_ns();
+	return list_empty(&tx->joining) ||
+	       tx->written_at - written_before < IDLE_NS;
+}
+
+static void write_for_joining(struct tcp_link *link)
+{
+	static const struct frame ask_ack = { .type = TCP_FRAME_ASK_ACK };
+	struct tcp_sender *tx = &link->tx;
+
+	if (!tx->end || tx->end > TCP_MESSAGE_MAX || tx->blocked ||
+	    !worth_joining(link)) {
+		tcp_write_queue(link);
+		return;
+	}
+	tx->end += tcp_header_write(tx->queue + tx->end, &ask_ack);
+	/* The first goes out by itself: no write before it has asked. */
+	transmit(link, NULL, 0);
+	tcp_start_joining(link);
+}
+
+void tcp_hand_over(struct path *base)
+{
+	struct tcp_path *path = tcp_path_of(base);
+
+	list_for_each_safe(pos, &path->unflushed) {
+		list_del_init(pos);
+		write_for_joining(
+			container_of(pos, struct tcp_link, tx.unflushed));
+	}
+	base->host->unflushed |= !list_empty(&path->joining);
 }
 
 void tcp_on_writable(struct tcp_link *link)
@@ -184,16 +254,8 @@ static __noinline bool make_room(struct tcp_link *link, size_t size)
 /* Counts one more frame, and returns whether it should wait for the next. */
 static inline bool in_burst(struct tcp_link *link)
 {
-	struct tcp_sender *tx = &link->tx;
-
-	if (tx->poll != link->path->polls) {
-		tx->poll = link->path->polls;
-		tx->burst = 0;
-	}
-	if (tx->burst == BURST_AFTER)
-		return clock_ns() - tx->written_at < IDLE_NS;
-	tx->burst++;
-	return false;
+	return count_frame(link) >= BURST_AFTER &&
+	       clock_ns() - link->tx.written_at < IDLE_NS;
 }
 
 int tcp_send(struct link *base, const struct frame *frame, const void *payload)
@@ -225,9 +287,10 @@ int tcp_send(struct link *base, const struct frame *frame, const void *payload)
 	}
 
 	sent = transmit(link, payload, left);
+	stop_joining(link);
 	if (unlikely(sent < left))
 		keep_rest(link, (const char *)payload + sent, left - sent);
-	if (tx->burst == BURST_AFTER)
+	if (tx->burst >= BURST_AFTER)
 		tx->written_at = clock_ns();
 	return unlikely(tx->error) ? -EAGAIN : 0;
 }

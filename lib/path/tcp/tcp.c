@@ -21,6 +21,8 @@ static int tcp_path_open(struct path_host *host, struct path **out)
 		.idle = true,
 	};
 	list_init(&path->unflushed);
+	list_init(&path->joining);
+	list_init(&path->owing_ack);
 	list_init(&path->in_use);
 	list_init(&path->closing);
 
@@ -97,6 +99,7 @@ const struct path_ops tcp_path_ops = {
 	.disconnect = tcp_disconnect,
 	.send = tcp_send,
 	.flush = tcp_flush,
+	.hand_over = tcp_hand_over,
 	.poll = tcp_poll,
 	.arm = tcp_arm,
 	.tick = tcp_tick,

@@ -33,10 +33,13 @@ struct tcp_sender {
 	uint64_t room;
 	/* Frames since poll() number @poll, and when the last was written. */
 	uint64_t poll;
-	uint32_t burst;
+	uint64_t burst;
 	uint64_t written_at;
+	bool last_burst_was_long;
 	/* In path->unflushed. */
 	struct list unflushed;
+	/* In path->joining while the kernel joins our writes. */
+	struct list joining;
 };
 
 struct tcp_receiver {
@@ -45,6 +48,8 @@ struct tcp_receiver {
 	/* The start of any other frame. */
 	char *partial;
 	uint32_t partial_len;
+	/* In path->owing_ack. */
+	struct list owing_ack;
 };
 
 struct tcp_link {
@@ -90,6 +95,10 @@ struct tcp_path {
 	uint64_t review_at;
 
 	struct list unflushed;
+	struct list joining;
+	/* Links whose peer waits for an acknowledgement, and when it is due. */
+	struct list owing_ack;
+	uint64_t ack_at;
 	struct list in_use;
 	struct list closing;
 	struct inet_listener listener;
@@ -134,11 +143,19 @@ int tcp_link_watch(struct tcp_link *link);
 /* send.c */
 int tcp_send(struct link *link, const struct frame *frame, const void *payload);
 void tcp_flush(struct path *path);
+void tcp_hand_over(struct path *path);
 /* Writes as much of the link's queue as the socket takes. */
 void tcp_write_queue(struct tcp_link *link);
 void tcp_on_writable(struct tcp_link *link);
 /* Returns whether the kernel counts the socket as writable. */
 bool tcp_measure_room(struct tcp_link *link);
+
+/* join.c. Stopping also sends what the kernel held; it returns an errno or 0. */
+void tcp_start_joining(struct tcp_link *link);
+int tcp_stop_joining(struct tcp_link *link);
+void tcp_owe_ack(struct tcp_link *link);
+/* Sends the acknowledgements that are owed, if they are due by @time. */
+void tcp_send_acks(struct tcp_path *path, uint64_t time);
 
 /* receive.c. Returns whether anything came. The link may be gone by then. */
 bool tcp_receive(struct tcp_link *link);
