@@ -2,6 +2,7 @@
 #include "av.h"
 
 #include <limits.h>
+#include <stdio.h>
 
 #include "eq.h"
 
@@ -38,12 +39,21 @@ int av_check(const struct shim_address *address)
 int av_parse(const char *node, const char *service,
 	     struct shim_address *address)
 {
-	if (!node || service || strncmp(node, SCHEME, strlen(SCHEME)) != 0)
+	const char *scheme = node ? strcasestr(node, SCHEME) : NULL;
+	char *text;
+	int err;
+
+	if (!scheme || service)
 		return refuse(
 			FI_EADDRNOTAVAIL,
 			"the node must be text from fi_av_straddr(), with no service\n");
-	return fabric_result(
-		shim_address_parse(node + strlen(SCHEME), address));
+	/* libshim knows what may stand around an address. */
+	if (asprintf(&text, "%.*s%s", (int)(scheme - node), node,
+		     scheme + strlen(SCHEME)) < 0)
+		return -FI_ENOMEM;
+	err = fabric_result(shim_address_parse(text, address));
+	free(text);
+	return err;
 }
 
 int av_attach(struct ep *ep)
