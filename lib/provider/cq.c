@@ -217,6 +217,8 @@ static __attribute__((noinline)) ssize_t read_backlog(struct cq *cq,
 			sources[count] = event->source;
 		drop_first(cq);
 	}
+	if (!count && cq->waiter.domain->inherited)
+		return domain_refuse_child();
 	if (count || !cq->count)
 		return (ssize_t)count ?: -FI_EAGAIN;
 	return event_at(cq, 0)->error ? -FI_EAVAIL : 0;

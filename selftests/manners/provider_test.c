@@ -145,7 +145,7 @@ TEST_F(provider, gives_them_even_if_another_thread_was_in_a_call)
 	struct rig rig;
 
 	rig_open(&rig, variant->path,
-		 &(struct setup){ .threading = FI_THREAD_SAFE });
+		 &(struct setup){ .threading = FI_THREAD_SAFE, .split = true });
 	ASSERT_EQ(0, pthread_create(&reader, NULL, keep_reading, rig.a.rx));
 	for (int i = 0; i < 10; i++) {
 		struct test_child child = test_child_start(read_inherited,
