@@ -13,3 +13,10 @@ NATIVE_TESTS += sandbox/provider_test
 $(O)/selftests/sandbox/provider_test: $(SANDBOX_OBJS) $(call objects,selftests/provider/rig.c)
 $(O)/selftests/sandbox/provider_test: private LINK_LIBS += -lfabric
 endif
+
+# Starting a container takes an emulated guest too long for "make test".
+.PHONY: test-containers
+test-containers: all
+	$(Q)tools/install-deps --containers
+	$(Q)BUILD_DIR=$(abspath $(O)) tools/vm/run --timeout 1800 -- \
+		bash selftests/sandbox/podman_guest.sh
