@@ -128,7 +128,8 @@ static void stop_joining(struct tcp_link *link)
 		stop_sending(link, error);
 }
 
-void tcp_write_queue(struct tcp_link *link)
+/* Writes as much of the link's queue as the socket takes. */
+static void write_queue(struct tcp_link *link)
 {
 	if (link->tx.end)
 		transmit(link, NULL, 0);
@@ -141,8 +142,7 @@ void tcp_flush(struct path *base)
 
 	list_for_each_safe(pos, &path->unflushed) {
 		list_del_init(pos);
-		tcp_write_queue(
-			container_of(pos, struct tcp_link, tx.unflushed));
+		write_queue(container_of(pos, struct tcp_link, tx.unflushed));
 	}
 	list_for_each_safe(pos, &path->joining)
 		stop_joining(container_of(pos, struct tcp_link, tx.joining));
@@ -180,7 +180,7 @@ static void write_for_joining(struct tcp_link *link)
 
 	if (!tx->end || tx->end > TCP_MESSAGE_MAX || tx->blocked ||
 	    !worth_joining(link)) {
-		tcp_write_queue(link);
+		write_queue(link);
 		return;
 	}
 	tx->end += tcp_header_write(tx->queue + tx->end, &ask_ack);
@@ -203,7 +203,7 @@ void tcp_hand_over(struct path *base)
 
 void tcp_on_writable(struct tcp_link *link)
 {
-	tcp_write_queue(link);
+	write_queue(link);
 	if (!link->tx.end)
 		set_blocked(link, false);
 }
@@ -239,7 +239,7 @@ static __noinline bool make_room(struct tcp_link *link, size_t size)
 	struct tcp_sender *tx = &link->tx;
 
 	if (tx->end > QUEUE_SIZE - TCP_PARTIAL_MAX)
-		tcp_write_queue(link);
+		write_queue(link);
 	if (tx->blocked || tx->error ||
 	    (!tx->queue && !grow_queue(link, QUEUE_SIZE)))
 		return false;

@@ -144,8 +144,6 @@ int tcp_link_watch(struct tcp_link *link);
 int tcp_send(struct link *link, const struct frame *frame, const void *payload);
 void tcp_flush(struct path *path);
 void tcp_hand_over(struct path *path);
-/* Writes as much of the link's queue as the socket takes. */
-void tcp_write_queue(struct tcp_link *link);
 void tcp_on_writable(struct tcp_link *link);
 /* Returns whether the kernel counts the socket as writable. */
 bool tcp_measure_room(struct tcp_link *link);
