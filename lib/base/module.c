@@ -127,8 +127,12 @@ static struct diagnosis diagnose_abi(int fd)
 		.remedy =
 			"install the module and libshim from the same release",
 	};
+	const bool failed =
+		TEMP_FAILURE_RETRY(ioctl(fd, HMEM_SHIM_INFO, &info));
 
-	if (TEMP_FAILURE_RETRY(ioctl(fd, HMEM_SHIM_INFO, &info)))
+	if (failed && errno == ENOMEM)
+		return diagnose_open(ENOMEM);
+	if (failed)
 		snprintf(why.cause, sizeof(why.cause),
 			 "%s does not speak the hmem_shim ABI: %s",
 			 HMEM_SHIM_DEVICE, error_name(errno));

@@ -313,23 +313,28 @@ static void rocr_event_free(struct hmem_backend *backend, uint32_t device,
 }
 
 /*
- * Where @device sees the range, or NULL. Access is never granted here: that
+ * Where @device sees the range, or -EXDEV. Access is never granted here: that
  * would take it from the agents that the program named.
  */
-static void *address_for(const struct rocr *rocr, uint32_t device,
-			 const struct hmem_end *end, size_t len)
+static int address_for(const struct rocr *rocr, uint32_t device,
+		       const struct hmem_end *end, size_t len, void **address)
 {
 	hsa_amd_pointer_info_t about = { .size = sizeof(about) };
 	hsa_agent_t *agents = NULL;
-	void *address = NULL;
+	hsa_status_t status;
 	uint32_t count = 0;
 	uintptr_t offset;
 
+	*address = end->ptr;
 	if (end->kind == SHIM_MEM_ROCR && end->device == device)
-		return end->ptr;
-	if (rocr->hsa_amd_pointer_info(end->ptr, &about, malloc, &count,
-				       &agents))
-		return NULL;
+		return 0;
+	status = rocr->hsa_amd_pointer_info(end->ptr, &about, malloc, &count,
+					    &agents);
+	if (status)
+		return status == HSA_STATUS_ERROR_OUT_OF_RESOURCES ?
+			       fail_no_memory() :
+			       -EXDEV;
+	*address = NULL;
 	offset = (uintptr_t)end->ptr -
 		 (uintptr_t)(about.type == HSA_EXT_POINTER_TYPE_LOCKED ?
 				     about.hostBaseAddress :
@@ -338,10 +343,10 @@ static void *address_for(const struct rocr *rocr, uint32_t device,
 	    range_fits(offset, len, about.sizeInBytes))
 		while (count--)
 			if (agents[count].handle == rocr->agents[device].handle)
-				address = (char *)about.agentBaseAddress +
-					  offset;
+				*address = (char *)about.agentBaseAddress +
+					   offset;
 	free(agents);
-	return address;
+	return *address ? 0 : -EXDEV;
 }
 
 static int rocr_copy(struct hmem_backend *backend, uint32_t device,
@@ -349,11 +354,12 @@ static int rocr_copy(struct hmem_backend *backend, uint32_t device,
 		     size_t len, void *event)
 {
 	struct rocr *rocr = backend->state;
-	void *to = address_for(rocr, device, dst, len);
-	void *from = address_for(rocr, device, src, len);
+	void *to, *from;
+	const int err = address_for(rocr, device, dst, len, &to) ?:
+				address_for(rocr, device, src, len, &from);
 
-	if (!to || !from)
-		return -EXDEV;
+	if (err)
+		return err;
 	rocr->hsa_signal_store_screlease(signal_of(event), 1);
 	return rocr_call(rocr, hsa_amd_memory_async_copy, to,
 			 rocr->agents[device], from, rocr->agents[device], len,

@@ -55,13 +55,16 @@ static void end_exports(struct share *share, struct allocation *allocation)
 	list_for_each_safe(link, &allocation->exports) {
 		struct shim_export *exp = container_of(link, struct shim_export,
 						       allocation_link);
+		const bool enforced = exp->description.flags &
+				      SHIM_EXPORT_ENFORCED;
 
 		/* An enforced grant that was only released could not be revoked. */
+		if (enforced)
+			export_revoke_grant(exp);
 		if (exp->lent)
 			export_destroy(exp);
 		else
-			export_end(exp, exp->description.flags &
-						SHIM_EXPORT_ENFORCED);
+			export_end(exp, enforced);
 	}
 	allocation_put(share, allocation);
 }

@@ -183,8 +183,10 @@ static int take_event(struct share *share, struct shim_event *out)
 
 	if (list_empty(&share->events))
 		event_progress(share);
-	if (list_empty(&share->events))
+	if (list_empty(&share->events)) {
+		peer_drop_dead(share);
 		return -EAGAIN;
+	}
 
 	node = list_first_entry(&share->events, struct event_node, link);
 	event.type = node->type;

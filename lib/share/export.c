@@ -239,6 +239,20 @@ static void let_go(struct shim_export *exp)
 	exp->allocation = NULL;
 }
 
+int export_revoke_grant(struct shim_export *exp)
+{
+	struct hmem_shim_revoke args = { .size = sizeof(args),
+					 .id = exp->grant };
+	struct shim_context *ctx = exp->share->ctx;
+	int err;
+
+	if (!exp->live || !exp->grant)
+		return 0;
+	/* The module never refuses, but a sandbox may keep the call from it. */
+	err = module_call(ctx, HMEM_SHIM_REVOKE, &args);
+	return err ? module_fail(ctx, err, "revoke") : 0;
+}
+
 void export_end(struct shim_export *exp, bool revoke)
 {
 	struct share *share = exp->share;
@@ -254,12 +268,6 @@ void export_end(struct shim_export *exp, bool revoke)
 	if (!revoke) {
 		module_release(share->ctx, exp->grant);
 		exp->grant = 0;
-	} else if (exp->grant) {
-		struct hmem_shim_revoke args = { .size = sizeof(args),
-						 .id = exp->grant };
-
-		/* It cannot fail for an id that exists. */
-		module_call(share->ctx, HMEM_SHIM_REVOKE, &args);
 	}
 
 	pin_remove(exp);
@@ -444,9 +452,11 @@ int shim_export_revoke(struct shim_export *exp)
 	if (err)
 		return err;
 	share_lock(exp->share);
-	export_end(exp, true);
+	err = export_revoke_grant(exp);
+	if (!err)
+		export_end(exp, true);
 	share_unlock(exp->share);
-	return 0;
+	return err;
 }
 
 int shim_export_release(struct shim_export *exp)

@@ -113,6 +113,9 @@ int export_create(struct share *share, const struct source *source,
 
 /* Unless stated, the rest need the lock. */
 
+/* The module's part of a revocation, which comes before export_end(). */
+int export_revoke_grant(struct shim_export *exp);
+
 /* Makes the handle stale, and lets go of the memory. */
 void export_end(struct shim_export *exp, bool revoke);
 void export_destroy(struct shim_export *exp);

@@ -58,7 +58,8 @@ static inline struct shim_import *find(const struct share *share,
 
 	if (!peer || !peer->table ||
 	    memcmp(peer->format, handle, sizeof(peer->format)) != 0 ||
-	    !is_live(peer, generation))
+	    !is_live(peer, generation) ||
+	    sentinel_has_fallen(&peer->table->sentinel))
 		return NULL;
 	for (first = index_place(peer, generation); first; first = first->next)
 		if (first->generation == generation &&

@@ -240,6 +240,9 @@ void peer_evict_idle(struct peer *peer);
 /* Frees idle peers, with their entries, until @count at most are left. */
 void peer_shrink(struct share *share, size_t count);
 
+/* Frees the dead among those of which no lifeline or entry would tell. */
+void peer_drop_dead(struct share *share);
+
 /* Each takes over @fd. -ESTALE means that it is not this exporter's. */
 int peer_set_table(struct peer *peer, int fd);
 int peer_set_lifeline(struct share *share, struct peer *peer, int fd);

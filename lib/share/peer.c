@@ -21,6 +21,7 @@ int peer_get(struct share *share, const uint8_t id[EXPORTER_ID_SIZE],
 
 	if (peer)
 		goto found;
+	peer_drop_dead(share);
 	peer = calloc(1, sizeof(*peer));
 	if (!peer)
 		return fail_no_memory();
@@ -73,6 +74,17 @@ void peer_shrink(struct share *share, size_t count)
 	while (share->idle_peer_count > count)
 		peer_free(share, list_first_entry(&share->idle_peers,
 						  struct peer, idle_link));
+}
+
+void peer_drop_dead(struct share *share)
+{
+	list_for_each_safe(link, &share->idle_peers) {
+		struct peer *peer = container_of(link, struct peer, idle_link);
+
+		if (peer->lifeline < 0 &&
+		    sentinel_has_fallen(&peer->table->sentinel))
+			peer_free(share, peer);
+	}
 }
 
 void peer_settle(struct share *share, struct peer *peer)
@@ -155,7 +167,8 @@ int peer_set_pidfd(struct share *share, struct peer *peer, int fd)
 
 int peer_check(const struct peer *peer, uint64_t generation)
 {
-	if (peer->gone)
+	if (peer->gone ||
+	    (peer->table && sentinel_has_fallen(&peer->table->sentinel)))
 		return fail_gone();
 	if (peer->table && table_read(peer->table, generation) != generation)
 		return fail_stale();

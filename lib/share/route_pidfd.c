@@ -29,7 +29,8 @@ static int open_pidfd(pid_t pid)
 
 static int take_fd(int pidfd, int number)
 {
-	return fd_new((int)syscall(SYS_pidfd_getfd, pidfd, number, 0));
+	return fd_new((int)TEMP_FAILURE_RETRY(
+		syscall(SYS_pidfd_getfd, pidfd, number, 0)));
 }
 
 static struct obstacle filter_obstacle(int error)
@@ -173,9 +174,19 @@ static int greet(struct entry *entry)
 	return peer_set_pidfd(share, peer, pidfd);
 }
 
-static bool read_at(int fd, void *bytes, size_t len, off_t position)
+static int read_at(int fd, void *bytes, size_t len, off_t position)
 {
-	return !len || pread(fd, bytes, len, position) == (ssize_t)len;
+	ssize_t got;
+
+	for (size_t at = 0; at < len; at += got) {
+		got = TEMP_FAILURE_RETRY(
+			pread(fd, (char *)bytes + at, len - at, position + at));
+		if (got < 0 && is_shortage(-errno))
+			return fail_errno("cannot read the exporter's record");
+		if (got <= 0)
+			return fail_stale();
+	}
+	return 0;
 }
 
 static int read_record(int fd, const struct handle *handle,
@@ -183,18 +194,21 @@ static int read_record(int fd, const struct handle *handle,
 {
 	uint32_t slot = slot_of(handle->key.generation);
 	struct record record;
+	int err;
 
 	/* After an exec this could be any file, and reading one may block. */
-	if (fcntl(fd, F_GET_SEALS) < 0 ||
-	    !read_at(fd, &record, sizeof(record), record_position(slot)) ||
-	    !secret_equal(record.token, handle->key.token) ||
+	if (fcntl(fd, F_GET_SEALS) < 0)
+		return fail_stale();
+	err = read_at(fd, &record, sizeof(record), record_position(slot));
+	if (err)
+		return err;
+	if (!secret_equal(record.token, handle->key.token) ||
 	    record.file_fd != handle->file_fd ||
-	    record.description.metadata_len > SHIM_METADATA_MAX ||
-	    !read_at(fd, parcel->metadata, record.description.metadata_len,
-		     metadata_position(slot)))
+	    record.description.metadata_len > SHIM_METADATA_MAX)
 		return fail_stale();
 	parcel->description = record.description;
-	return 0;
+	return read_at(fd, parcel->metadata, record.description.metadata_len,
+		       metadata_position(slot));
 }
 
 /*

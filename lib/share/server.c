@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* The exporter's side of the socket route. It never waits for one client. */
 #include <poll.h>
+#include <semaphore.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -25,6 +26,8 @@ enum {
 struct server {
 	struct share *share;
 	pthread_t thread;
+	struct sentinel sentinel;
+	sem_t sentinel_posted;
 	struct unix_listener listener;
 	int stop_fd;
 	uint64_t net_ns;
@@ -164,6 +167,8 @@ static void *run(void *arg)
 	struct pollfd fds[POLL_CLIENTS + WAITING_MAX];
 	struct server *server = arg;
 
+	sentinel_post(&server->sentinel, &server->share->table.page->sentinel);
+	sem_post(&server->sentinel_posted);
 	pthread_setname_np(pthread_self(), "shim-export");
 	for (;;) {
 		wait_for_work(server, fds);
@@ -190,10 +195,13 @@ static int start_thread(struct server *server)
 	sigset_t all, saved;
 	int error;
 
+	sem_init(&server->sentinel_posted, 0, 0);
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &saved);
 	error = pthread_create(&server->thread, NULL, run, server);
 	pthread_sigmask(SIG_SETMASK, &saved, NULL);
+	if (!error)
+		TEMP_FAILURE_RETRY(sem_wait(&server->sentinel_posted));
 	if (error == EAGAIN)
 		return fail(
 			ENOMEM,

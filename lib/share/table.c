@@ -2,6 +2,7 @@
 #include "share/table.h"
 
 #include <fcntl.h>
+#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -19,6 +20,8 @@
 #define RECORD_SIZE 256
 #define GROUP_SLOTS 16
 #define GROUP_SIZE (GROUP_SLOTS * (RECORD_SIZE + SHIM_METADATA_MAX))
+
+#define RING_TRIES 64
 
 _Static_assert(sizeof(struct record) == 224,
 	       "the layout is shared by 32- and 64-bit processes");
@@ -126,7 +129,13 @@ int table_open_lifeline(struct table *table)
 	if (err)
 		return fail_errno("cannot make a pipe");
 
-	fstat(ends[0], &status);
+	if (fstat(ends[0], &status)) {
+		for (int i = 0; i < 2; i++) {
+			fd_close(ends[i]);
+			table->lifeline[i] = -1;
+		}
+		return fail_errno("cannot examine a pipe");
+	}
 	table->page->lifeline_fd = ends[0];
 	table->page->lifeline_inode = status.st_ino;
 	return 0;
@@ -198,9 +207,14 @@ void table_ring(struct table *table)
 	char bytes[PIPE_BUF];
 
 	/* The read end is open here, so there is no SIGPIPE. */
-	while (write(table->lifeline[1], "", 1) < 0 && errno == EAGAIN)
-		if (read(table->lifeline[0], bytes, sizeof(bytes)) <= 0)
+	for (int i = 0; i < RING_TRIES; i++) {
+		if (write(table->lifeline[1], "", 1) > 0)
 			break;
+		/* Nobody else empties it. A shortage may pass meanwhile. */
+		if (errno != EAGAIN ||
+		    read(table->lifeline[0], bytes, sizeof(bytes)) <= 0)
+			sched_yield();
+	}
 }
 
 struct shim_export *table_find(const struct table *table, uint64_t generation)
@@ -221,10 +235,14 @@ static int write_at(int fd, const void *bytes, size_t len, off_t position)
 		return fail(
 			EFBIG,
 			"the list of exports exceeds the file size limit; raise it (ulimit -f)");
-	done = TEMP_FAILURE_RETRY(pwrite(fd, bytes, len, position));
-	if (done < 0)
-		return fail_errno("cannot record the export");
-	return (size_t)done == len ? 0 : fail_no_memory();
+	for (size_t at = 0; at < len; at += done) {
+		done = TEMP_FAILURE_RETRY(pwrite(fd, (const char *)bytes + at,
+						 len - at, position + at));
+		if (done <= 0)
+			return done ? fail_errno("cannot record the export") :
+				      fail_no_memory();
+	}
+	return 0;
 }
 
 int table_write_record(struct table *table, const struct record *record,

@@ -17,6 +17,7 @@
 
 #include "hmem/hmem.h"
 #include "share/handle.h"
+#include "share/sentinel.h"
 
 /* A generation is a count above a slot number. It is never 0. */
 #define SLOT_BITS 20
@@ -30,6 +31,8 @@
  * @records_fd: the exporter's descriptor of the records
  * @lifeline_fd: that of the lifeline's read end
  * @lifeline_inode: tells the lifeline from any other pipe
+ * @sentinel: see sentinel.h; 0 unless the socket route's thread runs
+ * @reserved: zeros, which keep what changes off the line that each hit reads
  * @ended_count: exports ended so far
  * @ended: the last of them, marked as in @slots
  * @slots: the generation of each live export; with GENERATION_REVOKED from its
@@ -40,6 +43,8 @@ struct table_page {
 	int32_t records_fd;
 	int32_t lifeline_fd;
 	uint64_t lifeline_inode;
+	_Atomic uint32_t sentinel;
+	uint8_t reserved[28];
 	_Atomic uint64_t ended_count;
 	_Atomic uint64_t ended[ENDED_LOG_SIZE];
 	_Atomic uint64_t slots[SLOTS_MAX];

@@ -136,6 +136,17 @@ TEST_F(route, a_forked_child_hides_neither_exec_nor_death)
 	}
 }
 
+/* The context gets no chance to hear of it before the import. */
+TEST_F(route, a_dead_exporters_cached_handle_never_hits)
+{
+	struct exporter exporter = exporter_start((struct offer){});
+
+	ASSERT_EQ(0, try_import(self->ctx, &exporter.handle));
+	ASSERT_EQ(0, try_import(self->ctx, &exporter.handle));
+	test_child_kill(&exporter.child);
+	EXPECT_EQ(-ESTALE, try_import(self->ctx, &exporter.handle));
+}
+
 /* A raw clone() runs no fork handler, so the child keeps every descriptor. */
 TEST(a_cloned_child_does_not_hide_death_from_a_pidfd)
 {
