@@ -53,6 +53,8 @@ struct notice {
 struct seat {
 	/* 0 from just before the worker is killed or starts to close. */
 	atomic_uint life;
+	/* The last life that is known to have no process any more. */
+	atomic_uint reaped;
 	atomic_uint order;
 	atomic_bool resting;
 	/* Its serial is the life. */

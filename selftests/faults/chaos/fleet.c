@@ -54,7 +54,12 @@ bool fleet_open(struct fleet *fleet, unsigned int seats, uint64_t seed)
 	return true;
 }
 
-void fleet_add_kinds(struct fleet *fleet)
+uint64_t fleet_test_seed(void)
+{
+	return strtoull(getenv("SEED") ?: "1", NULL, 10);
+}
+
+void fleet_add_dmabufs(struct fleet *fleet)
 {
 	struct shim_support support = { .struct_size = sizeof(support) };
 	struct shim_context *ctx;
@@ -64,7 +69,11 @@ void fleet_add_kinds(struct fleet *fleet)
 	MUST(!shim_context_close(ctx));
 	if (!support.error)
 		fleet->board->kinds |= 1u << SHIM_MEM_DMABUF;
-	/* Only the workers start them. */
+}
+
+/* Only the workers start the drivers. */
+void fleet_add_gpus(struct fleet *fleet)
+{
 	for (int kind = SHIM_MEM_CUDA; kind <= SHIM_MEM_ROCR; kind++)
 		if (fake_gpu_load(kind))
 			fleet->board->kinds |= 1u << kind;
@@ -97,7 +106,7 @@ void fleet_start(struct fleet *fleet, unsigned int index)
 /* Returns whether the worker has ended, which must be as it was meant to. */
 static bool reap(struct fleet *fleet, unsigned int index, bool killed)
 {
-	const struct seat *seat = &fleet->board->seat[index];
+	struct seat *seat = &fleet->board->seat[index];
 	int status;
 
 	if (!fleet->pids[index] ||
@@ -113,6 +122,7 @@ static bool reap(struct fleet *fleet, unsigned int index, bool killed)
 	fleet->quits += !status;
 	fleet->kills += !!status;
 	fleet->pids[index] = 0;
+	seat->reaped = fleet->lives[index];
 	return true;
 }
 
@@ -220,18 +230,6 @@ void fleet_close(struct fleet *fleet)
 		MUST(test_dmabuf_await_count(fleet->dmabufs_at_start) ==
 		     fleet->dmabufs_at_start);
 	close(fleet->wire_socket);
-}
-
-bool fleet_tried_everything(const struct fleet *fleet)
-{
-	const struct board *board = fleet->board;
-
-	for (int total = 0; total < TOTALS; total++)
-		if (!board->totals[total] &&
-		    (total < TOTAL_KINDS ||
-		     board->kinds & 1u << (total - TOTAL_KINDS)))
-			return false;
-	return true;
 }
 
 void fleet_print_totals(const struct fleet *fleet)

@@ -10,6 +10,8 @@
 
 #include "faults/chaos/board.h"
 
+#define FLEET_TIMEOUT_S 500
+
 struct fleet {
 	struct board *board;
 	uint64_t random;
@@ -27,10 +29,14 @@ struct fleet {
 
 /*
  * Returns false if this process may not make namespaces. The workers have only
- * host memory until fleet_add_kinds() adds all others that can be had.
+ * host memory until the next two add the kinds that can be had.
  */
 bool fleet_open(struct fleet *fleet, unsigned int seats, uint64_t seed);
-void fleet_add_kinds(struct fleet *fleet);
+void fleet_add_dmabufs(struct fleet *fleet);
+void fleet_add_gpus(struct fleet *fleet);
+
+/* From SEED in the environment, or else 1. */
+uint64_t fleet_test_seed(void);
 
 /* Has every worker finish and close, and checks that nothing is left. */
 void fleet_close(struct fleet *fleet);
@@ -50,7 +56,7 @@ unsigned int fleet_count_sockets(const struct fleet *fleet);
 void fleet_print_totals(const struct fleet *fleet);
 
 struct storm {
-	/* It lasts until both are reached. */
+	/* It lasts until both are reached, and all ways have carried bytes. */
 	unsigned int milliseconds, kills;
 	/* The mean time between blows. */
 	unsigned int pause_ms;
@@ -60,8 +66,5 @@ struct storm {
 
 /* Starts the workers, and kills, stops and parts them. The first is not killed. */
 void storm_run(struct fleet *fleet, const struct storm *storm);
-
-/* Whether every path, protocol and kind of memory carried something. */
-bool fleet_tried_everything(const struct fleet *fleet);
 
 #endif

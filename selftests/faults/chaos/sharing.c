@@ -121,6 +121,7 @@ void sharing_import_one(void)
 		.timeout_ms = IMPORT_TIMEOUT_MS,
 		.user_data = entry,
 	};
+	bool was_dead;
 	int err;
 
 	if (!roll(4))
@@ -132,6 +133,7 @@ void sharing_import_one(void)
 	if (!offer->serial)
 		return;
 
+	was_dead = me.board->seat[seat].reaped >= offer->serial >> 32;
 	err = shim_import_open(me.ctx, &offer->handle, &opts, &entry->imp);
 	count(TOTAL_OPERATIONS, 1);
 	count(err ? TOTAL_FAILED : TOTAL_IMPORTS, 1);
@@ -141,6 +143,8 @@ void sharing_import_one(void)
 		      strerror(-err), offer->serial);
 		return;
 	}
+	CHECK(!was_dead, "export %#" PRIx64 " outlived its process",
+	      offer->serial);
 	entry->serial = offer->serial;
 	check_held(entry);
 }

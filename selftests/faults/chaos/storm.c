@@ -83,6 +83,19 @@ static void strike(struct weather *weather)
 	}
 }
 
+/* Every path, protocol and kind of memory, and each way to end. */
+static bool tried_everything(const struct fleet *fleet)
+{
+	const struct board *board = fleet->board;
+
+	for (int total = 0; total < TOTALS; total++)
+		if (!board->totals[total] &&
+		    (total < TOTAL_KINDS ||
+		     board->kinds & 1u << (total - TOTAL_KINDS)))
+			return false;
+	return true;
+}
+
 void storm_run(struct fleet *fleet, const struct storm *storm)
 {
 	struct weather weather = { .fleet = fleet, .storm = storm };
@@ -94,7 +107,9 @@ void storm_run(struct fleet *fleet, const struct storm *storm)
 
 	end = deadline_in(storm->milliseconds);
 	cut(&weather, SHORT_CUT_MS_MAX / 2);
-	while (clock_ns() < end || fleet->kills < storm->kills) {
+	while (clock_ns() < end || fleet->kills < storm->kills ||
+	       !tried_everything(fleet)) {
+		MUST(clock_ns() < end + 3 * CHAOS_PATIENCE_MS * NS_PER_MS);
 		fleet_watch(fleet, roll(&weather, 2000 * storm->pause_ms));
 		relent(&weather, clock_ns());
 		strike(&weather);

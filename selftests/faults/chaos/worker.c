@@ -121,7 +121,8 @@ static void stop_working(void)
 /* With the context still open, as it would be in a server. */
 static void check_nothing_piled_up(const struct usage *fresh)
 {
-	const uint64_t deadline = deadline_in(CHAOS_PATIENCE_MS);
+	const uint64_t deadline = deadline_in(CHAOS_PATIENCE_MS / 2);
+	struct shim_event event = { .struct_size = sizeof(event) };
 
 	for (;;) {
 		const struct usage now = usage_now();
@@ -132,6 +133,7 @@ static void check_nothing_piled_up(const struct usage *fresh)
 		CHECK(clock_ns() < deadline || usage_is_back_to(fresh),
 		      "dead peers left something behind");
 		ops_complete(10);
+		MUST(shim_event_read(me.ctx, &event, 0) == -EAGAIN);
 	}
 }
 
