@@ -2,7 +2,7 @@
 
 FAULTS := $(O)/selftests/faults
 
-NATIVE_TESTS += $(addprefix faults/,chaos_test restart_test sharing_test imports_test.sh)
+NATIVE_TESTS += $(addprefix faults/,chaos_test restart_test sharing_test messaging_test imports_test.sh)
 GUEST_TESTS += faults/chaos_test faults/module_test
 
 CHAOS_OBJS := $(call objects,$(wildcard selftests/faults/chaos/*.c) \

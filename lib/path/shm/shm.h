@@ -45,6 +45,8 @@ struct shm_link {
 	struct shm_path *path;
 	/* Our bell was set to SHM_BELL_POLLED. */
 	bool polled;
+	/* The kernel had no memory to ring theirs, so each tick tries again. */
+	bool owes_ring;
 	/* Frames both ways at the last tick. */
 	uint32_t traffic_seen;
 

@@ -35,6 +35,21 @@ void shm_activate(struct shm_link *link)
 		list_add_tail(&link->active, &link->path->active);
 }
 
+static void ring(struct shm_link *link)
+{
+	const int err = unix_send(link->socket.fd, "", 1, NULL, 0);
+
+	/* A full socket has rung already, and a dead peer shows as a hang-up. */
+	link->owes_ring = err == -ENOBUFS || err == -ENOMEM;
+	if (link->owes_ring) {
+		shm_activate(link);
+		link->link.host->armed = false;
+	}
+	if (link->their_knock)
+		atomic_store_explicit(&link->their_knock->knocked, 1,
+				      memory_order_release);
+}
+
 void shm_notify_slow(struct shm_link *link, enum shm_bell least)
 {
 	uint32_t bell;
@@ -45,11 +60,7 @@ void shm_notify_slow(struct shm_link *link, enum shm_bell least)
 		return;
 
 	atomic_store(&link->theirs->bell, SHM_BELL_WATCHED);
-	/* A full socket has rung already, and a dead peer shows as a hang-up. */
-	unix_send(link->socket.fd, "", 1, NULL, 0);
-	if (link->their_knock)
-		atomic_store_explicit(&link->their_knock->knocked, 1,
-				      memory_order_release);
+	ring(link);
 }
 
 /* Returns whether the peer may be publishing without a fence. */
@@ -82,7 +93,7 @@ static void fence_after_arming(struct shm_path *path, bool for_peers_too)
 bool shm_arm(struct path *base)
 {
 	struct shm_path *path = shm_path_of(base);
-	bool any_polled = false;
+	bool any_polled = false, owes_ring = false;
 
 	list_for_each(pos, &path->active) {
 		struct shm_link *link = container_of(pos, struct shm_link,
@@ -102,8 +113,9 @@ bool shm_arm(struct path *base)
 
 		if (link->tx.blocked && shm_ring_reclaim(link))
 			base->host->armed = false;
+		owes_ring |= link->owes_ring;
 	}
-	return path->accept_again || !list_empty(&path->trimmable);
+	return owes_ring || path->accept_again || !list_empty(&path->trimmable);
 }
 
 static bool had_traffic(struct shm_link *link)
@@ -153,6 +165,8 @@ void shm_review_links(struct shm_path *path)
 		struct shm_link *link = container_of(pos, struct shm_link,
 						     active);
 
+		if (link->owes_ring)
+			ring(link);
 		if (had_traffic(link)) {
 			if (busy)
 				waive_fence(link);
@@ -160,7 +174,7 @@ void shm_review_links(struct shm_path *path)
 		}
 		shm_ring_report(link);
 		if (link->socket.fd >= 0 && !link->tx.blocked &&
-		    ++quiet > QUIET_LINKS_POLLED)
+		    !link->owes_ring && ++quiet > QUIET_LINKS_POLLED)
 			list_move_tail(pos, &dormant);
 	}
 	if (!list_empty(&dormant))

@@ -108,6 +108,7 @@ WRAP(int, timerfd_settime, (int fd, int flags, const struct itimerspec *when, st
 WRAP(int, getentropy, (void *bytes, size_t len), (bytes, len), -1, ENOSYS)
 WRAP(int, getrlimit64, (int which, struct rlimit64 *out), (which, out), -1, EPERM)
 WRAP(int, sysinfo, (struct sysinfo *out), (out), -1, EPERM)
+WRAP(int, usleep, (useconds_t nap), (nap), -1, EINTR)
 
 WRAP(int, pthread_create, (pthread_t *thread, const pthread_attr_t *attr, void *(*start)(void *), void *arg), (thread, attr, start, arg), EAGAIN, EAGAIN)
 WRAP(int, pthread_atfork, (void (*before)(void), void (*parent)(void), void (*child)(void)), (before, parent, child), ENOMEM, ENOMEM)
