@@ -18,6 +18,7 @@ struct note {
 	uint64_t moved;
 	uint64_t granted;
 	uint8_t op;
+	bool offered;
 	/* WIRE_FROM_INITIATOR, or 0. */
 	uint8_t flags;
 };
@@ -73,6 +74,7 @@ static int on_frame(struct link *link, const struct frame *frame,
 			.granted = frame->flags & WIRE_EAGER ? frame->arg[1] :
 							       0,
 			.op = start.op,
+			.offered = frame->flags & WIRE_OFFER,
 		};
 	} else if (frame->type == FRAME_PULL) {
 		note->granted = frame->arg[1];
@@ -297,6 +299,17 @@ static void send_end(struct input *in, const struct note *note, int error)
 	send_frame(in, &frame, rogue.filler);
 }
 
+static void set_lease(struct input *in, const struct note *note)
+{
+	_Atomic uint64_t *leases = note->flags ? rogue.link->leases_out :
+						 rogue.link->leases_in;
+
+	/* The highest state says that the offer was read. */
+	if (leases)
+		leases[note->number % LINK_LEASES] =
+			note->number << LEASE_STATE_BITS | (~take_byte(in) & 3);
+}
+
 /* Takes a transfer further, as its source or its sink. */
 static void carry_on(struct input *in)
 {
@@ -305,6 +318,12 @@ static void carry_on(struct input *in)
 
 	step_both();
 	note = take_note(in);
+	if (rogue.link && note->offered && !take_chance(in, 4)) {
+		set_lease(in, note);
+		if (take_chance(in, 2))
+			send_end(in, note, 0);
+		return;
+	}
 	pushed = note->op == SHIM_OP_SEND || note->op == SHIM_OP_WRITE;
 	sends = pushed == !!note->flags;
 	if (sends)
@@ -321,12 +340,9 @@ static void carry_on(struct input *in)
 static void interrupt(struct input *in)
 {
 	const struct note *note = take_note(in);
-	_Atomic uint64_t *leases = note->flags ? rogue.link->leases_out :
-						 rogue.link->leases_in;
 
-	if (leases && take_chance(in, 2))
-		leases[note->number % LINK_LEASES] =
-			note->number << LEASE_STATE_BITS | take_byte(in) % 4;
+	if (take_chance(in, 2))
+		set_lease(in, note);
 	else
 		send_end(in, note, take_chance(in, 8) ? 0 : ECANCELED);
 }

@@ -68,6 +68,7 @@ static void prepare(void)
 	rogue_open(&path);
 }
 
-static const char *const goals[] = { ROGUE_GOALS, "an offer is read", NULL };
+static const char *const goals[] = { ROGUE_GOALS, "an offer is read",
+				     "an offer is taken", NULL };
 
 const struct target shm_target = { "shm", prepare, rogue_run, goals };

@@ -7,6 +7,7 @@
 #include "fake/fake.h"
 
 #define OPERATIONS 16
+#define CLOG_MESSAGES 300
 #define READ_ONLY_KEY 1
 #define READ_ONLY_LEN (70 * KIB)
 #define DEVICE_KEY 2
@@ -34,6 +35,7 @@ static struct {
 	/* Of a fake GPU, or more host memory if that was not built. */
 	void *device;
 	uint32_t device_kind;
+	struct fake_gpu *gpu;
 	/* In read-only pages, where a write would fault. */
 	const void *constant;
 } victim;
@@ -128,15 +130,15 @@ void victim_open(struct shim_context *ctx, uint32_t paths)
 		.connect_timeout_ms = UINT32_MAX,
 		.unexpected_bytes = 256 * KIB,
 	};
-	struct shim_mem_opts memory = { .struct_size = sizeof(memory) };
+	struct shim_mem_opts memory = { .struct_size = sizeof(memory),
+					.flags = SHIM_MEM_PEER_VISIBLE };
 
 	victim.constant = constant;
-	victim.device_kind = fake_gpu_load(SHIM_MEM_CUDA) ? SHIM_MEM_CUDA :
-							    SHIM_MEM_HOST;
+	victim.gpu = fake_gpu_load(SHIM_MEM_CUDA);
+	victim.device_kind = victim.gpu ? SHIM_MEM_CUDA : SHIM_MEM_HOST;
 	memory.kind = victim.device_kind;
 	REQUIRE(!shim_mem_alloc(ctx, VICTIM_LEN_MAX, &memory, &victim.device));
 	memory.kind = SHIM_MEM_HOST;
-	memory.flags = SHIM_MEM_PEER_VISIBLE;
 	REQUIRE(!shim_mem_alloc(ctx, VICTIM_LEN_MAX, &memory, &victim.visible));
 
 	REQUIRE(!shim_endpoint_open(ctx, &opts, &victim.ep));
@@ -207,6 +209,8 @@ void victim_begin(const struct address *address)
 	for (unsigned int key = 0; key < VICTIM_REGIONS; key++)
 		open_region(key);
 	victim.garbage = false;
+	if (victim.gpu)
+		victim.gpu->delay_us = 0;
 }
 
 void victim_expect_garbage(void)
@@ -282,13 +286,15 @@ static void initiate(struct input *in)
 
 	if (!op)
 		return;
+	if (choice % 4 != 3)
+		msg.flags = choice & SHIM_MSG_CANCELABLE;
 	if (choice % 4 == 2) {
 		err = shim_write(victim.ep, &msg, 0, 0);
 	} else if (choice % 4 == 3) {
 		err = shim_read(victim.ep, &msg, 0, 0);
 	} else {
-		msg.flags = choice >> 2 & (SHIM_MSG_TAGGED | SHIM_MSG_CONFIRM |
-					   SHIM_MSG_INJECT);
+		msg.flags |= choice >> 3 & (SHIM_MSG_TAGGED | SHIM_MSG_CONFIRM |
+					    SHIM_MSG_INJECT);
 		err = shim_sendmsg(victim.ep, &msg);
 	}
 	if (err)
@@ -357,17 +363,35 @@ static void toggle_region(struct input *in)
 		open_region(key);
 }
 
-static void arm(struct input *in)
+/* Enough to fill a ring, so that replies have to wait. */
+static void fill_link(void)
 {
-	(void)in;
-	shim_endpoint_arm(victim.ep);
+	const struct shim_msg msg = { .struct_size = sizeof(msg),
+				      .flags = SHIM_MSG_INJECT | SHIM_MSG_QUIET,
+				      .peer = victim.peer };
+
+	for (int i = 0; i < CLOG_MESSAGES && !shim_sendmsg(victim.ep, &msg);
+	     i++)
+		;
+}
+
+static void change_pace(struct input *in)
+{
+	const uint8_t choice = take_byte(in) % 4;
+
+	if (choice == 1)
+		fill_link();
+	else if (choice == 2 && victim.gpu)
+		victim.gpu->delay_us = take_byte(in);
+	else
+		shim_endpoint_arm(victim.ep);
 }
 
 void victim_act(struct input *in)
 {
 	static void (*const acts[])(struct input * in) = {
-		receive, initiate, receive, initiate,	   receive, update,
-		cancel,	 claim,	   claim,   toggle_region, arm,
+		receive, initiate, receive, initiate,	   receive,	update,
+		cancel,	 claim,	   claim,   toggle_region, change_pace,
 	};
 
 	acts[take_byte(in) % ARRAY_SIZE(acts)](in);
@@ -403,6 +427,8 @@ static void note_goals(void)
 		fuzz_reach("bytes are pulled by the peer");
 	if (info.received[SHIM_PROTOCOL_DIRECT])
 		fuzz_reach("an offer is read");
+	if (info.sent[SHIM_PROTOCOL_DIRECT])
+		fuzz_reach("an offer is taken");
 }
 
 void victim_end(void)

@@ -192,6 +192,8 @@ static void serve_with_few_descriptors(const struct path_ops *ops,
 	use_up_descriptors(spare);
 	test_notify(caller.sock);
 	node_recv_pattern(node, 100, 1);
+	/* LeakSanitizer needs some. */
+	test_fd_limit(8 * STRANGERS_KEPT);
 	MUST(!test_child_wait(&caller) && !test_child_wait(&crowd));
 }
 
