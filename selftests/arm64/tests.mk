@@ -12,7 +12,7 @@ $(O)/obj/arm64/%.o: %.c $(call stamp,arm64,$(ARM64_CC) $(LIB_CPPFLAGS))
 	$(call show,CC)
 	@mkdir -p $(@D)
 	$(Q)$(ARM64_CC) $(SHIM_CPPFLAGS) $(SHIM_CFLAGS) $(LIB_CPPFLAGS) $(LIB_CFLAGS) \
-		-UHAVE_ROCR -Werror -MMD -MP -c -o $@ $<
+		-UHAVE_ROCR -Werror -Wno-missing-field-initializers -MMD -MP -c -o $@ $<
 
 $(ARM64_LIB): $(ARM64_SRCS:%.c=$(O)/obj/arm64/%.o) lib/libshim.map
 	$(call show,LD)
