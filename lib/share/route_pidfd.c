@@ -140,6 +140,20 @@ static int take(struct entry *entry, int pidfd, int number)
 	return fd < 0 ? fail_call(entry, pidfd) : fd;
 }
 
+/*
+ * A container that restarts has the PID of the exporter before it. Closing a
+ * copy of one of the program's own files would drop its locks on that file.
+ */
+static bool names_our_own_file(const struct handle *handle)
+{
+	int seals;
+
+	if (handle->pid != (uint32_t)getpid())
+		return false;
+	seals = fcntl((int)handle->table_fd, F_GET_SEALS);
+	return seals < 0 || !(seals & F_SEAL_FUTURE_WRITE);
+}
+
 /* The table and the lifeline show that the PID is still the exporter's. */
 static int greet(struct entry *entry)
 {
@@ -155,6 +169,8 @@ static int greet(struct entry *entry)
 				ESRCH,
 				"the exporter is in another PID namespace",
 				"share that namespace, " OTHER_ROUTES });
+	if (names_our_own_file(handle))
+		return fail_gone();
 	pidfd = open_pidfd((pid_t)handle->pid);
 	if (pidfd < 0)
 		return fail_call(entry, -1);

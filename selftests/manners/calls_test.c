@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Calls in a forked child, on nothing, with newer structs and to the dead. */
+#include <fcntl.h>
 #include <kselftest_harness.h>
 #include <shim/shim.h>
 #include <sys/socket.h>
@@ -7,6 +8,7 @@
 #include "base/util.h"
 #include "common/process.h"
 #include "manners/process_state.h"
+#include "share/handle.h"
 
 #define PATIENCE_MS 20000
 #define SIZED(type) (&(struct type){ .struct_size = sizeof(struct type) })
@@ -372,6 +374,38 @@ TEST_F(dead_peer, raises_no_sigpipe)
 			shim_poll(self->ep, NULL, 0);
 	} while (!err || err == -EAGAIN);
 	EXPECT_EQ(-ECONNRESET, err);
+}
+
+static void try_lock(int sock, void *fd)
+{
+	(void)sock;
+	_exit(!lockf(*(int *)fd, F_TEST, 0));
+}
+
+/*
+ * Closing a copy of a descriptor drops the process's locks on that file. A
+ * container that restarts has the PID of the exporter before it.
+ */
+TEST(a_stale_handle_with_our_own_pid_leaves_our_locks_alone)
+{
+	int file = open(getenv("TMPDIR") ?: "/tmp", O_TMPFILE | O_RDWR, 0600),
+	    fd;
+	struct objects o = open_objects();
+	struct test_child child;
+	struct handle decoded;
+
+	ASSERT_EQ(0, handle_decode(&o.handle, &decoded));
+	close_objects(&o);
+	fd = fcntl(file, F_DUPFD, (int)decoded.table_fd);
+	ASSERT_EQ((int)decoded.table_fd, fd);
+	ASSERT_EQ(0, lockf(fd, F_LOCK, 0));
+
+	setenv("SHIM_ROUTE", "pidfd", 1);
+	ASSERT_EQ(0, shim_context_open(NULL, &o.ctx));
+	EXPECT_EQ(-ESTALE, shim_import_open(o.ctx, &o.handle, NULL, &o.imp));
+	EXPECT_EQ(0, shim_context_close(o.ctx));
+	child = test_child_start(try_lock, &fd);
+	EXPECT_EQ(0, test_child_wait(&child));
 }
 
 static void log_to_nobody(int sock, void *arg)
