@@ -59,6 +59,7 @@ help:
 	@echo 'make test-debug      module tests under KASAN, lockdep and kmemleak'
 	@echo 'make test-interop    Open MPI 5 and MPICH from conda-forge, over the provider'
 	@echo 'make test-package    the packages and DKMS, in a throw-away Debian 12 (needs root)'
+	@echo 'make test-containers the settings of docs/containers.md, under Podman in a guest'
 	@echo 'make fuzz            the fuzz targets, for FUZZ_SECONDS (default 60)'
 	@echo 'make soak            kills, stops and cuts for 10 minutes (SOAK_SECONDS=, SEED=)'
 	@echo 'make test-gpu        tests that need a GPU'

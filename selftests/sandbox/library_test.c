@@ -104,6 +104,10 @@ static bool drawn_mixes_hold(unsigned int first, unsigned int count)
 	const uint32_t routes = SHIM_ROUTE_SOCKET | WAY_NONE;
 	bool good = true;
 
+#ifdef __SANITIZE_ADDRESS__
+	/* It makes each fork dear. */
+	count /= 3;
+#endif
 	for (unsigned int i = 0; i < count; i++)
 		good &= is_as_promised(mix_draw(first + i));
 	return good && (promises_tally("route") & routes) == routes &&
