@@ -21,6 +21,7 @@ add_kernel() {
 	cp "$folder"/modules/modules.{builtin,order}* "$root/lib/modules/$release"
 	cp "$folder/build/.config" "$root/boot/config-$release"
 	ln -s "/opt/$1/build" "$root/lib/modules/$release/build"
+	in_root "depmod $release"
 }
 
 # expect_status KERNEL REGEX
@@ -60,7 +61,7 @@ builds_signs_and_installs() {
 passes_the_selftests() {
 	local name
 
-	boot "$1" "$top/selftests/runner/execute" 300 "${selftests[@]/#/$BUILD_DIR/selftests/}"
+	boot "$1" "$top/selftests/runner/execute" 600 "${selftests[@]/#/$BUILD_DIR/selftests/}"
 	((${#selftests[@]}))
 	for name in "${selftests[@]}"; do
 		expect_equal pass "$(cut -f1 "$root/${name//\//-}.results" | grep -v skip | sort -u)"

@@ -12,7 +12,7 @@ unset LD_LIBRARY_PATH
 
 # Uses the build as it is, as under sudo. There are no kernel headers to find.
 run_make() {
-	SUDO_UID=1 make -s KDIR=/nonexistent "$@"
+	SUDO_UID=1 make -s O="$(realpath --relative-to=. "$BUILD_DIR")" KDIR=/nonexistent "$@"
 }
 
 files_in() {
