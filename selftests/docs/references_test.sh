@@ -63,6 +63,14 @@ links_between_pages_resolve() {
 	expect_equal '' "$(broken_links "${pages[@]}")"
 }
 
+the_readme_lists_every_page() {
+	local page
+
+	for page in docs/*.md; do
+		grep -qF "]($page) |" README.md || fail "the README's table lacks $page"
+	done
+}
+
 a_broken_link_is_noticed() {
 	printf '# A, b\n[good](#a-b) [file](gone.md) [heading](page.md#c)\n' >"$TMPDIR/page.md"
 	expect_equal "$TMPDIR/page.md: gone.md"$'\n'"$TMPDIR/page.md: page.md#c" \
@@ -93,6 +101,7 @@ functions_and_constants_that_pages_name_exist() {
 }
 
 tap_case links_between_pages_resolve
+tap_case the_readme_lists_every_page
 tap_case a_broken_link_is_noticed
 tap_case quoted_messages_are_in_the_source
 tap_case a_message_that_has_gone_is_noticed
