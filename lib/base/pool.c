@@ -1,14 +1,33 @@
 // SPDX-License-Identifier: MIT
 #include "base/pool.h"
 
-#define SLAB_SIZE (32 * KIB)
-/* A pool this small is not worth the cost of growing it again. */
-#define SLABS_KEPT 128
+#include <sys/mman.h>
+
+/* The first few slabs are small, and stay. */
+#define SMALL_SLAB (32 * KIB)
+#define SMALL_SLABS 8
+/* The rest are mapped, since malloc() seldom returns memory to the kernel. */
+#define LARGE_SLAB (256 * KIB)
+/* A pool of about 4 MiB is not worth growing again for each burst. */
+#define SLABS_KEPT (SMALL_SLABS + 15)
+
+static struct pool_link *slab_new(size_t size)
+{
+	void *slab;
+
+	if (size == SMALL_SLAB)
+		return aligned_alloc(CACHE_LINE, size);
+	slab = mmap(NULL, size, PROT_READ | PROT_WRITE,
+		    MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	return slab == MAP_FAILED ? NULL : slab;
+}
 
 bool pool_grow(struct pool *pool)
 {
-	struct pool_link *slab = aligned_alloc(CACHE_LINE, SLAB_SIZE);
-	size_t count = (SLAB_SIZE - CACHE_LINE) / pool->object_size;
+	const size_t size = pool->slab_count < SMALL_SLABS ? SMALL_SLAB :
+							     LARGE_SLAB;
+	struct pool_link *slab = slab_new(size);
+	size_t count = (size - CACHE_LINE) / pool->object_size;
 
 	if (!slab)
 		return false;
@@ -32,7 +51,10 @@ void pool_destroy(struct pool *pool)
 		struct pool_link *slab = pool->slabs;
 
 		pool->slabs = slab->next;
-		free(slab);
+		if (pool->slab_count-- > SMALL_SLABS)
+			munmap(slab, LARGE_SLAB);
+		else
+			free(slab);
 	}
 	pool_init(pool, pool->object_size);
 }
@@ -40,5 +62,16 @@ void pool_destroy(struct pool *pool)
 void pool_shrink(struct pool *pool)
 {
 	if (!pool->in_use && pool->slab_count > SLABS_KEPT)
+		pool_destroy(pool);
+}
+
+bool pool_has_spare(const struct pool *pool)
+{
+	return !pool->in_use && pool->slab_count > SMALL_SLABS;
+}
+
+void pool_trim(struct pool *pool)
+{
+	if (pool_has_spare(pool))
 		pool_destroy(pool);
 }

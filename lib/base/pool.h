@@ -39,6 +39,10 @@ void pool_destroy(struct pool *pool);
 /* Gives back the memory of a burst, once none of it is in use. */
 void pool_shrink(struct pool *pool);
 
+/* The same for a smaller burst too. It is for calling now and then. */
+bool pool_has_spare(const struct pool *pool);
+void pool_trim(struct pool *pool);
+
 bool pool_grow(struct pool *pool);
 
 /* Returns uninitialised memory, or NULL. */

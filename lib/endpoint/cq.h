@@ -29,6 +29,9 @@ struct cq {
 
 /* Gives -EAGAIN at SHIM_OPS_MAX, unless the entry is @urgent. */
 int cq_grow(struct cq *cq, bool urgent);
+/* Gives back what a burst made it grow by. */
+bool cq_has_spare(const struct cq *cq);
+void cq_trim(struct cq *cq);
 void cq_destroy(struct cq *cq);
 
 static inline int cq_reserve(struct cq *cq, bool urgent)

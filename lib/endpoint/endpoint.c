@@ -35,9 +35,30 @@ static int on_notify(struct proto *proto, const struct shim_completion *event)
 	return err;
 }
 
+static bool has_spare(struct proto *proto)
+{
+	struct shim_endpoint *ep = container_of(proto, struct shim_endpoint,
+						proto);
+
+	return cq_has_spare(&ep->cq) || pool_has_spare(&ep->receive_pool) ||
+	       pool_has_spare(&ep->message_pool);
+}
+
+static void trim(struct proto *proto)
+{
+	struct shim_endpoint *ep = container_of(proto, struct shim_endpoint,
+						proto);
+
+	cq_trim(&ep->cq);
+	pool_trim(&ep->receive_pool);
+	pool_trim(&ep->message_pool);
+}
+
 static const struct proto_upcalls upcalls = {
 	.complete = on_complete,
 	.notify = on_notify,
+	.has_spare = has_spare,
+	.trim = trim,
 };
 
 int msg_read_slow(const struct shim_msg **msg, struct shim_msg *copy,

@@ -30,6 +30,7 @@ int channel_create(struct proto *proto, struct peer_slot *slot)
 	list_init(&channel->transfers);
 	list_init(&channel->connecting);
 	list_init(&channel->departed);
+	list_init(&channel->creditor);
 	slot->channel = channel;
 	return 0;
 }
@@ -134,6 +135,7 @@ void channel_lose(struct channel *channel, int err)
 	channel->link = NULL;
 	list_del_init(&channel->backlog);
 	list_del_init(&channel->connecting);
+	list_del_init(&channel->creditor);
 
 	event.error = -channel->error;
 	proto->feeder->owner_ops->lost(proto->feeder, channel->id, event.error);

@@ -52,6 +52,11 @@ struct channel {
 	/* Bytes of the peer's that we hold, and our share of the budget. */
 	uint64_t held;
 	uint64_t borrowed;
+	/* In proto->creditors, with the tick of its last refill. */
+	struct list creditor;
+	uint64_t refilled_at;
+	/* All that it had sent when its credit was last recalled. */
+	uint64_t received_at_recall;
 	uint64_t sent[PROTOCOLS];
 	uint64_t received[PROTOCOLS];
 
@@ -164,6 +169,8 @@ static inline int channel_send(struct channel *channel,
 
 /* credit.c */
 void credit_refill(struct channel *channel);
+void credit_on_recall(struct channel *channel);
+int credit_on_return(struct channel *channel, uint64_t len);
 
 /* Accounts for @len bytes that the peer sent unasked. */
 static inline int credit_spend(struct channel *channel, uint64_t len)

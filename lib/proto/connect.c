@@ -224,6 +224,11 @@ static __noinline int on_other_frame(struct channel *channel,
 	case FRAME_CREDIT:
 		channel->credit += frame->arg[0];
 		return 0;
+	case FRAME_RECALL:
+		credit_on_recall(channel);
+		return 0;
+	case FRAME_RETURN:
+		return credit_on_return(channel, frame->arg[0]);
 	default:
 		return fail(EPROTO, "the peer sent a frame of unknown type %u",
 			    frame->type);

@@ -6,11 +6,19 @@
  * header. The credit that it has, plus its bytes that we hold, is what it can
  * cost us. Up to CREDIT_FLOOR of that is free; the rest is borrowed from the
  * endpoint's budget.
+ *
+ * Credit is safe to take back only with the peer's answer, which one that
+ * computes does not give. So once a quarter of the budget is used, a peer must
+ * earn its credit by sending. Past half, that of quiet peers is recalled.
  */
+#include "base/clock.h"
 #include "proto/channel.h"
 
 /* More credit than this makes no link faster. */
 #define CREDIT_WINDOW (2 * MIB)
+/* A peer that has needed no refill for this long is quiet. */
+#define QUIET_NS (100 * NS_PER_MS)
+#define RECALLS_PER_REFILL 2
 
 static void settle_budget(struct channel *channel)
 {
@@ -21,9 +29,73 @@ static void settle_budget(struct channel *channel)
 	channel->borrowed = borrowed;
 }
 
-void credit_refill(struct channel *channel)
+static uint64_t received_in_all(const struct channel *channel)
+{
+	uint64_t sum = 0;
+
+	for (int i = 0; i < PROTOCOLS; i++)
+		sum += channel->received[i];
+	return sum;
+}
+
+static uint64_t window_for(const struct channel *channel)
 {
 	const struct proto *proto = channel->proto;
+	const uint64_t share =
+		min_u64(CREDIT_FLOOR + proto->budget / 4 / proto->connected,
+			CREDIT_WINDOW);
+	const uint64_t earned = received_in_all(channel) -
+				channel->received_at_recall;
+
+	if (proto->budget_used < proto->budget / 4)
+		return share;
+	return min_u64(share, max_u64(earned, CREDIT_FLOOR));
+}
+
+static void recall_from_quiet_peers(struct proto *proto)
+{
+	const struct frame frame = { .type = FRAME_RECALL };
+
+	for (int i = 0;
+	     i < RECALLS_PER_REFILL && !list_empty(&proto->creditors); i++) {
+		struct channel *oldest = list_first_entry(&proto->creditors,
+							  struct channel,
+							  creditor);
+
+		if (proto->last_tick - oldest->refilled_at < QUIET_NS)
+			return;
+		list_del_init(&oldest->creditor);
+		oldest->received_at_recall = received_in_all(oldest);
+		oldest->refill_below = CREDIT_FLOOR;
+		if (oldest->credit_given > CREDIT_FLOOR)
+			channel_control(oldest, &frame);
+	}
+}
+
+void credit_on_recall(struct channel *channel)
+{
+	struct frame frame = { .type = FRAME_RETURN };
+
+	if (channel->credit <= CREDIT_FLOOR)
+		return;
+	frame.arg[0] = channel->credit - CREDIT_FLOOR;
+	channel->credit = CREDIT_FLOOR;
+	channel_control(channel, &frame);
+}
+
+int credit_on_return(struct channel *channel, uint64_t len)
+{
+	if (len > channel->credit_given)
+		return fail(EPROTO,
+			    "the peer returned more credit than it had");
+	channel->credit_given -= len;
+	settle_budget(channel);
+	return 0;
+}
+
+void credit_refill(struct channel *channel)
+{
+	struct proto *proto = channel->proto;
 	struct frame frame = { .type = FRAME_CREDIT };
 	uint64_t window, affordable;
 
@@ -31,9 +103,12 @@ void credit_refill(struct channel *channel)
 	if (channel->state != SHIM_PEER_CONNECTED)
 		return;
 
-	/* A peer that goes idle keeps its credit, so each gets a modest share. */
-	window = min_u64(CREDIT_FLOOR + proto->budget / 4 / proto->connected,
-			 CREDIT_WINDOW);
+	channel->refilled_at = proto->last_tick;
+	list_move_tail(&channel->creditor, &proto->creditors);
+	if (proto->budget_used > proto->budget / 2)
+		recall_from_quiet_peers(proto);
+
+	window = window_for(channel);
 	affordable =
 		CREDIT_FLOOR + channel->borrowed +
 		(proto->budget - min_u64(proto->budget, proto->budget_used));

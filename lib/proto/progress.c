@@ -14,6 +14,8 @@
 /* How often a sleeper wakes for housekeeping, while there is any. */
 #define SLEEPING_TICK_NS (250 * NS_PER_MS)
 #define CONNECTING_TICK_NS (10 * NS_PER_MS)
+/* Seldom enough that growing again costs a busy endpoint next to nothing. */
+#define TRIM_NS NS_PER_S
 #define POLLS_PER_CLOCK_MAX 31
 /* A sleeper looks at device copies and fences this often, backing off. */
 #define NAP_MIN_NS (20 * NS_PER_US)
@@ -25,6 +27,24 @@ static bool run_loop(struct proto *proto)
 	return loop_run(&proto->host.loop, 0) > 0;
 }
 
+static bool has_spare(struct proto *proto)
+{
+	return pool_has_spare(&proto->transfer_pool) ||
+	       pool_has_spare(&proto->control_pool) ||
+	       pool_has_spare(&proto->tiny_pool) || proto->up->has_spare(proto);
+}
+
+static void trim(struct proto *proto, uint64_t now)
+{
+	if (!has_spare(proto) || now - proto->last_trim < TRIM_NS)
+		return;
+	proto->last_trim = now;
+	pool_trim(&proto->transfer_pool);
+	pool_trim(&proto->control_pool);
+	pool_trim(&proto->tiny_pool);
+	proto->up->trim(proto);
+}
+
 static __noinline bool tick(struct proto *proto, uint64_t coarse_now)
 {
 	const bool worked = run_loop(proto);
@@ -34,9 +54,7 @@ static __noinline bool tick(struct proto *proto, uint64_t coarse_now)
 	channels_tick(proto, now, coarse_now - proto->last_tick);
 	for (unsigned int i = 0; i < proto->path_count; i++)
 		proto->paths[i]->ops->tick(proto->paths[i], now);
-	pool_shrink(&proto->transfer_pool);
-	pool_shrink(&proto->control_pool);
-	pool_shrink(&proto->tiny_pool);
+	trim(proto, now);
 
 	proto->last_tick = coarse_now;
 	proto->worked_since_tick = false;
@@ -135,7 +153,7 @@ int proto_arm(struct proto *proto)
 
 	proto->may_have_slept = true;
 	proto->polls_to_clock = 0;
-	limit = sleep_limit(proto, housekeeping);
+	limit = sleep_limit(proto, housekeeping || has_spare(proto));
 	return limit ? loop_wake_by(&proto->host.loop, clock_ns() + limit) : 0;
 }
 

@@ -32,6 +32,7 @@ static void init_state(struct proto *proto, struct shim_context *ctx,
 	list_init(&proto->backlog);
 	list_init(&proto->busy);
 	list_init(&proto->connecting);
+	list_init(&proto->creditors);
 	list_init(&proto->idle_chunks);
 	pool_init(&proto->transfer_pool, sizeof(struct transfer));
 	pool_init(&proto->control_pool, sizeof(struct control));

@@ -28,6 +28,9 @@ struct proto_upcalls {
 			 const struct shim_completion *completion);
 	/* Reports what a peer did. Fails if there is no room to. */
 	int (*notify)(struct proto *proto, const struct shim_completion *event);
+	/* Whether a burst has left memory behind, and giving that back. */
+	bool (*has_spare)(struct proto *proto);
+	void (*trim)(struct proto *proto);
 };
 
 /* A path that this library has, whether the endpoint uses it or not. */
@@ -62,6 +65,7 @@ struct proto {
 	int polls_to_clock;
 	int polls_per_clock;
 	uint64_t last_tick;
+	uint64_t last_trim;
 	uint64_t nap_ns;
 
 	struct hash_table transfers;
@@ -79,6 +83,8 @@ struct proto {
 	/* See credit.c. */
 	uint64_t budget;
 	uint64_t budget_used;
+	/* Channels, by the time of their last refill. */
+	struct list creditors;
 	uint32_t connected;
 	/* Messages in the owner's queue. */
 	uint32_t queued;

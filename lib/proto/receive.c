@@ -250,8 +250,7 @@ static bool start_is_sound(const struct channel *channel,
 	const uint64_t len = frame->arg[1];
 
 	if (frame->arg[0] != channel->their_last_number + 1 ||
-	    len > min_u64(SHIM_MSG_LEN_MAX, SIZE_MAX / 2) ||
-	    channel->their_transfers == THEIR_TRANSFERS_MAX)
+	    len > min_u64(SHIM_MSG_LEN_MAX, SIZE_MAX / 2))
 		return false;
 
 	switch (start->op) {
@@ -283,6 +282,10 @@ static int read_start(struct transfer *t, const struct frame *frame,
 		memcpy(&t->start, payload, sizeof(t->start));
 	if (!start_is_sound(t->channel, frame, &t->start))
 		return fail(EPROTO, "the peer sent a malformed request");
+	if (t->channel->their_transfers == THEIR_TRANSFERS_MAX)
+		return fail(ENOBUFS,
+			    "the peer has %u transfers open, which is the limit",
+			    THEIR_TRANSFERS_MAX);
 
 	t->extra_len = frame->len - sizeof(t->start);
 	if (t->extra_len) {

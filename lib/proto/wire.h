@@ -29,12 +29,16 @@ enum frame_type {
 	FRAME_END,
 	/* arg: more bytes that may be sent unasked. */
 	FRAME_CREDIT,
-	/* The last three are for bulk.h. From the sink. arg: number, the key. */
+	/* The next three are for bulk.h. From the sink. arg: number, the key. */
 	FRAME_KEY,
 	/* From the source. arg: number, offset, length. */
 	FRAME_WRITTEN,
 	/* Voids the grants not yet filled; the sink echoes it. arg: number. */
 	FRAME_REWIND,
+	/* Asks for the credit beyond CREDIT_FLOOR. */
+	FRAME_RECALL,
+	/* arg: credit that will not be used. */
+	FRAME_RETURN,
 };
 
 /* Flags of FRAME_MESSAGE and FRAME_START, with their public values. */

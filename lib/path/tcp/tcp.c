@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/release.h"
 
 #define REVIEW_NS (400 * NS_PER_MS)
 
@@ -49,12 +50,12 @@ static void tcp_path_close(struct path *base)
 static void give_back_buffers(struct tcp_link *link)
 {
 	if (!link->tx.end) {
-		free(link->tx.queue);
+		free_with_pages(link->tx.queue, link->tx.size);
 		link->tx.queue = NULL;
 		link->tx.size = 0;
 	}
 	if (!link->rx.partial_len) {
-		free(link->rx.partial);
+		free_with_pages(link->rx.partial, TCP_PARTIAL_MAX);
 		link->rx.partial = NULL;
 	}
 }
