@@ -59,6 +59,7 @@ void shm_disconnect(struct link *base)
 	if (link->path->new_loopback == link)
 		link->path->new_loopback = NULL;
 	handshake_end(&link->handshake);
+	shm_flag_drop(link);
 	list_del(&link->active);
 	list_del(&link->trimmable);
 	loop_remove(&base->host->loop, &link->socket);

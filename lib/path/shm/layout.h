@@ -10,6 +10,8 @@
 #include "path/path.h"
 
 #define SHM_SLOTS 256
+/* As many as share a cache line with the knock. */
+#define SHM_FLAGS 448
 #define SHM_INLINE_MAX 32
 #define SHM_HEAP_SIZE (512 * KIB)
 #define SHM_PIECE_MAX (32 * KIB)
@@ -48,6 +50,8 @@ enum shm_bell {
 /* The words that one end writes for the other to read. */
 struct shm_signals {
 	__aligned(SHM_APART) _Atomic uint32_t bell;
+	/* Unless 0: after a frame, raise this flag, less one, in our knock. */
+	_Atomic uint32_t flag;
 	/* Frames that this end has finished with. */
 	__aligned(SHM_APART) _Atomic uint32_t consumed;
 };
@@ -72,6 +76,8 @@ struct shm_segment {
  */
 struct shm_knock {
 	_Atomic uint32_t knocked;
+	/* See flags.c. */
+	_Atomic uint64_t flags[SHM_FLAGS / 64];
 };
 
 _Static_assert(sizeof(struct shm_slot) == CACHE_LINE, "one line per frame");

@@ -199,6 +199,14 @@ int shm_ring_drain(struct shm_link *link)
 	return consume_batch(link, SHM_SLOTS);
 }
 
+void shm_ring_consume(struct shm_link *link)
+{
+	int err = consume_batch(link, POLL_BATCH);
+
+	if (unlikely(err))
+		shm_link_fail(link, err);
+}
+
 /* Consumes from the active link at @pos, and from all after it. */
 static __noinline bool consume_from(struct shm_path *path, struct list *pos)
 {
@@ -225,7 +233,25 @@ static __noinline bool answer_knock(struct shm_path *path)
 	if (loopback)
 		path->path.host->up->connected(&loopback->link);
 	loop_run(&path->path.host->loop, 0);
+	if (!list_empty(&path->flagged))
+		shm_poll_flagged(path);
 	return consume_from(path, path->active.next);
+}
+
+static __always_inline bool poll_active(struct shm_path *path)
+{
+	list_for_each(pos, &path->active)
+		if (shm_ring_pending(
+			    container_of(pos, struct shm_link, active)))
+			return consume_from(path, pos);
+	return false;
+}
+
+static __noinline bool poll_crowd(struct shm_path *path)
+{
+	const bool worked = shm_poll_flagged(path);
+
+	return poll_active(path) || worked;
 }
 
 /* Until it finds something it calls nothing, so an idle turn is short. */
@@ -237,11 +263,9 @@ bool shm_poll(struct path *base)
 					  memory_order_relaxed) ||
 		     path->new_loopback))
 		return answer_knock(path);
-	list_for_each(pos, &path->active)
-		if (shm_ring_pending(
-			    container_of(pos, struct shm_link, active)))
-			return consume_from(path, pos);
-	return false;
+	if (unlikely(!list_empty(&path->flagged)))
+		return poll_crowd(path);
+	return poll_active(path);
 }
 
 void shm_ring_trim(struct shm_link *link, uint64_t now)

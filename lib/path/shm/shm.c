@@ -16,6 +16,7 @@ static int set_up(struct path_host *host, struct path **out)
 		return fail_no_memory();
 	path->path = (struct path){ .ops = &shm_path_ops, .host = host };
 	list_init(&path->active);
+	list_init(&path->flagged);
 	list_init(&path->trimmable);
 	shm_wake_init(path);
 

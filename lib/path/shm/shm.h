@@ -40,15 +40,18 @@ struct shm_link {
 	struct shm_consumer rx;
 	struct shm_signals *ours;
 	struct shm_signals *theirs;
-	/* In path->active. The bell of a link that is not, is armed. */
+	/* In path->active or path->flagged; or else its bell is armed. */
 	struct list active;
 	struct shm_path *path;
 	/* Our bell was set to SHM_BELL_POLLED. */
 	bool polled;
 	/* The kernel had no memory to ring theirs, so each tick tries again. */
 	bool owes_ring;
-	/* Frames both ways at the last tick. */
+	/* As in our signals. */
+	uint16_t flag;
+	/* Frames both ways at the last tick, and between the last two. */
 	uint32_t traffic_seen;
+	uint32_t traffic;
 
 	/* Fills the heap. Its best ways depend on where the peer runs. */
 	struct copier copier;
@@ -75,6 +78,8 @@ struct shm_path {
 	struct path path;
 	/* The links that poll() looks at. */
 	struct list active;
+	/* Those that it looks at once their flag is up. */
+	struct list flagged;
 	struct shm_knock *knock;
 	/* This process sends and receives membarrier(). */
 	bool has_membarrier;
@@ -88,6 +93,9 @@ struct shm_path {
 	struct shm_door doors[2];
 	/* Callers may be waiting that no new event will announce. */
 	bool accept_again;
+
+	uint64_t flags_taken[SHM_FLAGS / 64];
+	struct shm_link *by_flag[SHM_FLAGS];
 };
 
 static inline struct shm_path *shm_path_of(struct path *path)
@@ -113,6 +121,8 @@ void shm_link_fail(struct shm_link *link, int err);
 void shm_ring_attach(struct shm_link *link, int our_side, int their_side);
 int shm_send(struct link *link, const struct frame *frame, const void *payload);
 bool shm_poll(struct path *path);
+/* Delivers a bounded batch. The link may be gone by then. */
+void shm_ring_consume(struct shm_link *link);
 /* Delivers all that a peer which has hung up left in its ring. */
 int shm_ring_drain(struct shm_link *link);
 /* Takes back what the peer has consumed, and returns whether it had. */
@@ -129,6 +139,14 @@ static inline bool shm_ring_pending(const struct shm_link *link)
 				    memory_order_acquire) ==
 	       (uint16_t)(rx->received + 1);
 }
+
+/* flags.c. Taking and dropping leave the link on its list. */
+bool shm_flag_take(struct shm_link *link);
+void shm_flag_drop(struct shm_link *link);
+/* Call after publishing and a fence. */
+void shm_flag_raise(struct shm_link *link);
+/* Delivers from the links whose flag is up, and returns whether any was. */
+bool shm_poll_flagged(struct shm_path *path);
 
 /* wake.c */
 void shm_wake_init(struct shm_path *path);

@@ -17,6 +17,10 @@
 
 /* Polling this many quiet rings costs less than ringing for them would. */
 #define QUIET_LINKS_POLLED 8
+/* Likewise for rings in use and their flags. */
+#define BUSY_LINKS_POLLED 32
+/* Among more, a ring is still polled if it has this part of the traffic. */
+#define POLLED_SHARE 8
 
 static bool membarrier(int command)
 {
@@ -31,8 +35,10 @@ void shm_wake_init(struct shm_path *path)
 
 void shm_activate(struct shm_link *link)
 {
-	if (list_empty(&link->active))
-		list_add_tail(&link->active, &link->path->active);
+	if (!link->flag && !list_empty(&link->active))
+		return;
+	shm_flag_drop(link);
+	list_move_tail(&link->active, &link->path->active);
 }
 
 static void ring(struct shm_link *link)
@@ -55,6 +61,7 @@ void shm_notify_slow(struct shm_link *link, enum shm_bell least)
 	uint32_t bell;
 
 	atomic_thread_fence(memory_order_seq_cst);
+	shm_flag_raise(link);
 	bell = atomic_load_explicit(&link->theirs->bell, memory_order_relaxed);
 	if (bell < least || link->socket.fd < 0)
 		return;
@@ -95,6 +102,10 @@ bool shm_arm(struct path *base)
 	struct shm_path *path = shm_path_of(base);
 	bool any_polled = false, owes_ring = false;
 
+	/* No wake-up may depend on a flag. */
+	while (!list_empty(&path->flagged))
+		shm_activate(list_first_entry(&path->flagged, struct shm_link,
+					      active));
 	list_for_each(pos, &path->active) {
 		struct shm_link *link = container_of(pos, struct shm_link,
 						     active);
@@ -118,12 +129,36 @@ bool shm_arm(struct path *base)
 	return owes_ring || path->accept_again || !list_empty(&path->trimmable);
 }
 
-static bool had_traffic(struct shm_link *link)
-{
-	const uint32_t before = link->traffic_seen;
+struct census {
+	uint64_t traffic;
+	unsigned int busy_links;
+};
 
-	link->traffic_seen = link->tx.sent + link->rx.received;
-	return link->traffic_seen != before;
+static void take_census(struct list *links, struct census *census)
+{
+	list_for_each(pos, links) {
+		struct shm_link *link = container_of(pos, struct shm_link,
+						     active);
+
+		link->traffic = link->tx.sent + link->rx.received -
+				link->traffic_seen;
+		link->traffic_seen += link->traffic;
+		census->traffic += link->traffic;
+		census->busy_links += link->traffic != 0;
+	}
+}
+
+static bool may_leave_unpolled(const struct shm_link *link)
+{
+	return link->socket.fd >= 0 && !link->tx.blocked && !link->owes_ring;
+}
+
+static bool suits_a_flag(const struct shm_link *link,
+			 const struct census *census)
+{
+	return census->busy_links > BUSY_LINKS_POLLED && link->traffic &&
+	       link->traffic < census->traffic / POLLED_SHARE &&
+	       may_leave_unpolled(link);
 }
 
 static void waive_fence(struct shm_link *link)
@@ -154,30 +189,72 @@ static void stop_polling(struct shm_path *path, struct list *links)
 	}
 }
 
+/* The links have their flags, which their senders may not have seen yet. */
+static void rely_on_flags(struct shm_path *path, struct list *links)
+{
+	bool any_polled = false;
+
+	list_for_each(pos, links) {
+		struct shm_link *link = container_of(pos, struct shm_link,
+						     active);
+
+		any_polled |= link->polled;
+		link->polled = false;
+		atomic_store_explicit(&link->ours->bell, SHM_BELL_WATCHED,
+				      memory_order_relaxed);
+	}
+	fence_after_arming(path, any_polled);
+
+	list_for_each_safe(pos, links) {
+		struct shm_link *link = container_of(pos, struct shm_link,
+						     active);
+
+		list_move_tail(pos, &path->flagged);
+		if (shm_ring_pending(link))
+			shm_activate(link);
+	}
+}
+
 void shm_review_links(struct shm_path *path)
 {
 	const bool busy = path->has_membarrier && !path->armed_since_tick;
+	struct census census = {};
+	struct list dormant, crowd;
 	unsigned int quiet = 0;
-	struct list dormant;
+
+	take_census(&path->active, &census);
+	take_census(&path->flagged, &census);
+	list_for_each_safe(pos, &path->flagged) {
+		struct shm_link *link = container_of(pos, struct shm_link,
+						     active);
+
+		if (!suits_a_flag(link, &census) || shm_ring_pending(link))
+			shm_activate(link);
+	}
 
 	list_init(&dormant);
+	list_init(&crowd);
 	list_for_each_safe(pos, &path->active) {
 		struct shm_link *link = container_of(pos, struct shm_link,
 						     active);
 
 		if (link->owes_ring)
 			ring(link);
-		if (had_traffic(link)) {
-			if (busy)
-				waive_fence(link);
-			continue;
+		if (!link->traffic) {
+			shm_ring_report(link);
+			if (may_leave_unpolled(link) &&
+			    ++quiet > QUIET_LINKS_POLLED)
+				list_move_tail(pos, &dormant);
+		} else if (!path->armed_since_tick &&
+			   suits_a_flag(link, &census) && shm_flag_take(link)) {
+			list_move_tail(pos, &crowd);
+		} else if (busy) {
+			waive_fence(link);
 		}
-		shm_ring_report(link);
-		if (link->socket.fd >= 0 && !link->tx.blocked &&
-		    !link->owes_ring && ++quiet > QUIET_LINKS_POLLED)
-			list_move_tail(pos, &dormant);
 	}
 	if (!list_empty(&dormant))
 		stop_polling(path, &dormant);
+	if (!list_empty(&crowd))
+		rely_on_flags(path, &crowd);
 	path->armed_since_tick = false;
 }
