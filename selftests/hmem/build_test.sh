@@ -16,7 +16,8 @@ with_fakes() (
 backends_without_headers_are_not_built() {
 	local kinds=$TMPDIR/build/selftests/hmem/kinds kind
 
-	env -u MAKEFLAGS make -s -j2 O="$TMPDIR/build" WITHOUT='cuda ze rocr drm' \
+	env -u MAKEFLAGS PATH="/usr/lib/ccache:$PATH" \
+		make -s -j2 O="$TMPDIR/build" WITHOUT='cuda ze rocr drm' \
 		CFLAGS=-O0 SANITIZE= WERROR=1 "$kinds"
 	for kind in cuda ze rocr; do
 		expect_match "$kind: not built" "$(with_fakes "$kinds")"
