@@ -266,7 +266,7 @@ static int add_first(struct entry *entry)
 		.generation = entry->handle.key.generation,
 		.kind = entry->key.kind,
 		.offered_access = entry->key.access,
-		.fixed = { entry->access, entry->flags, entry->counted },
+		.fixed = { entry->access, entry->flags, entry->counted, false },
 	};
 	memcpy(first->token, entry->key.token, SECRET_SIZE);
 	entry->first = first;
