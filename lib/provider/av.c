@@ -2,7 +2,6 @@
 #include "av.h"
 
 #include <limits.h>
-#include <stdio.h>
 
 #include "eq.h"
 
@@ -48,9 +47,10 @@ int av_parse(const char *node, const char *service,
 			FI_EADDRNOTAVAIL,
 			"the node must be text from fi_av_straddr(), with no service\n");
 	/* libshim knows what may stand around an address. */
-	if (asprintf(&text, "%.*s%s", (int)(scheme - node), node,
-		     scheme + strlen(SCHEME)) < 0)
+	text = strdup(node);
+	if (!text)
 		return -FI_ENOMEM;
+	memset(text + (scheme - node), ' ', strlen(SCHEME));
 	err = fabric_result(shim_address_parse(text, address));
 	free(text);
 	return err;
