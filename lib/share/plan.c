@@ -69,6 +69,8 @@ static int seal_growth(int fd)
 	if (seals < 0 || (seals & F_SEAL_GROW) ||
 	    !fcntl(fd, F_ADD_SEALS, F_SEAL_GROW))
 		return 0;
+	if (errno == ENOMEM)
+		return fail_no_memory();
 	return fail(
 		EPERM,
 		"importers of this read-only export could enlarge the memfd; give it F_SEAL_GROW, or ask for SHIM_EXPORT_ENFORCED");
@@ -112,9 +114,13 @@ static int plan_access(struct shim_export *exp, const struct source *source,
 		exp->exposed_access = ALL_ACCESS;
 		return 0;
 	}
-	if (may_seal(exp, own) &&
-	    !fcntl(backing->fd, F_ADD_SEALS, F_SEAL_FUTURE_WRITE | F_SEAL_GROW))
-		return 0;
+	if (may_seal(exp, own)) {
+		if (!fcntl(backing->fd, F_ADD_SEALS,
+			   F_SEAL_FUTURE_WRITE | F_SEAL_GROW))
+			return 0;
+		if (errno == ENOMEM)
+			return fail_no_memory();
+	}
 	return fail(
 		EPERM,
 		"importers of this read-only export could still write, as %s; agree with SHIM_EXPORT_WIDEN_ACCESS, or ask for SHIM_EXPORT_ENFORCED",

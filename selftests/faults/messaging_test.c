@@ -42,7 +42,7 @@ static struct shim_msg describe(struct side *side, struct iovec *iov)
 				  .iov = iov,
 				  .iov_count = 1,
 				  .peer = side->peer,
-				  .user_data = side };
+				  .user_data = side_user_data(side) };
 }
 
 static void await_arrival(struct pair *pair, const struct shim_msg *filter)
@@ -193,6 +193,43 @@ static void send_between_devices(const void *path)
 	pair_close(&pair, false);
 }
 
+#define BURST 40
+#define BURST_LEN (LONGEST / BURST)
+
+/* The receives are in reverse order, so that matching has to index them. */
+static void attempt_burst(struct pair *pair, void *first_tag)
+{
+	const uint64_t tag = *(uint64_t *)first_tag += BURST;
+
+	for (int i = 2 * BURST; i-- && !pair_has_failed(pair);) {
+		const bool receives = i >= BURST;
+		const int index = receives ? i - BURST : BURST - 1 - i;
+		struct side *side = receives ? &pair->b : &pair->a;
+		char *bytes = (receives ? sink : source) + index * BURST_LEN;
+		struct iovec iov[] = { { bytes, 10 },
+				       { bytes + 10, BURST_LEN - 10 } };
+		struct shim_msg msg = describe(side, iov);
+
+		msg.iov_count = ARRAY_SIZE(iov);
+		msg.flags = SHIM_MSG_TAGGED;
+		msg.tag = tag + index;
+		side_posted(side, receives ? shim_recvmsg(side->ep, &msg) :
+					     shim_sendmsg(side->ep, &msg));
+	}
+}
+
+static void send_a_burst_of_vectors(const void *path)
+{
+	uint64_t first_tag = UINT32_MAX;
+	struct pair pair;
+
+	open_connected(&pair, *(const uint32_t *)path);
+	fill_source(LONGEST);
+	pair_step(&pair, "a burst", attempt_burst, &first_tag);
+	REQUIRE(!memcmp(source, sink, LONGEST));
+	pair_close(&pair, false);
+}
+
 struct access {
 	enum shim_op op;
 	struct iovec local;
@@ -280,7 +317,27 @@ FIXTURE_TEARDOWN(endpoints)
 SWEPT(open_connect_and_close)
 SWEPT(call_each_other)
 SWEPT(send_by_each_protocol)
+SWEPT(send_a_burst_of_vectors)
 SWEPT(write_read_and_update)
+
+FIXTURE(both_paths){};
+
+FIXTURE_SETUP(both_paths)
+{
+}
+
+FIXTURE_TEARDOWN(both_paths)
+{
+}
+
+/* A fault on shm may now end in a connection by tcp. */
+TEST_F_TIMEOUT(both_paths, call_each_other, SWEEP_TIMEOUT_S)
+{
+	const uint32_t paths = SHIM_PATH_SHM | SHIM_PATH_TCP;
+
+	EXPECT_GT(sweep(&(struct sequence){ call_each_other, NULL, &paths }),
+		  0);
+}
 
 /* A driver does not work after a fork, so each run has to start it. */
 TEST_F_TIMEOUT(endpoints, send_between_devices, SWEEP_TIMEOUT_S)

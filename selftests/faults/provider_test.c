@@ -34,24 +34,25 @@ struct objects {
 	struct fid_cq *cq;
 	struct fid_cntr *counter;
 	struct fid_mr *mr;
-	struct fid_ep *ep;
+	struct fid_ep *ep, *alias;
+	struct fid_poll *poll;
 	fi_addr_t self;
 };
 
 /* libfabric turns any provider's failure into "no match". */
-static void get_info(const char *node, struct fi_info **info)
+static void get_info(const char *node, uint64_t flags, struct fi_info **info)
 {
 	struct fi_info *hints = fi_allocinfo();
 	int err;
 
 	REQUIRE(hints);
 	hints->caps = FI_TAGGED | FI_RMA;
+	hints->domain_attr->mr_mode = FI_MR_PROV_KEY;
 	hints->ep_attr->type = FI_EP_RDM;
 	sweep_step("fi_getinfo");
-	err = fi_getinfo(API, node, NULL, node ? FI_SOURCE : 0, hints, info);
+	err = fi_getinfo(API, node, NULL, flags, hints, info);
 	if (err == -FI_ENODATA && sweep_failed_call())
-		err = fi_getinfo(API, node, NULL, node ? FI_SOURCE : 0, hints,
-				 info);
+		err = fi_getinfo(API, node, NULL, flags, hints, info);
 	REQUIRE(!err);
 	fi_freeinfo(hints);
 }
@@ -78,9 +79,11 @@ static void open_all(struct objects *all)
 				 .wait_obj = FI_WAIT_FD };
 	struct fi_cntr_attr counter = { .wait_obj = FI_WAIT_SET };
 
-	get_info("127.0.0.1", &all->info);
+	get_info("127.0.0.1", FI_SOURCE, &all->info);
 	fi_freeinfo(all->info);
-	get_info(NULL, &all->info);
+	get_info("127.0.0.1", 0, &all->info);
+	fi_freeinfo(all->info);
+	get_info(NULL, 0, &all->info);
 	FI_STEP(fi_fabric(all->info->fabric_attr, &all->fabric, NULL));
 	FI_STEP(fi_wait_open(all->fabric, &wait, &all->wait));
 	FI_STEP(fi_eq_open(all->fabric, &eq, &all->eq, NULL));
@@ -98,6 +101,10 @@ static void open_all(struct objects *all)
 	FI_STEP(fi_ep_bind(all->ep, &all->counter->fid, FI_SEND));
 	FI_STEP(fi_enable(all->ep));
 	FI_STEP(insert_self(all));
+	FI_STEP(fi_ep_alias(all->ep, &all->alias, FI_TRANSMIT));
+	FI_STEP(fi_poll_open(all->domain, &(struct fi_poll_attr){},
+			     &all->poll));
+	FI_STEP(fi_poll_add(all->poll, &all->cq->fid, 0));
 }
 
 /* Whatever failed on the way, the objects must now work. */
@@ -129,6 +136,9 @@ static void open_and_close(const void *arg)
 	(void)arg;
 	open_all(&all);
 	send_to_self(&all);
+	FI_STEP(fi_poll_del(all.poll, &all.cq->fid, 0));
+	FI_STEP(fi_close(&all.poll->fid));
+	FI_STEP(fi_close(&all.alias->fid));
 	FI_STEP(fi_close(&all.ep->fid));
 	FI_STEP(fi_close(&all.mr->fid));
 	FI_STEP(fi_close(&all.counter->fid));

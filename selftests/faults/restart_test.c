@@ -5,7 +5,12 @@
 #include "faults/chaos/fleet.h"
 #include "net/hosts.h"
 
+/* A killed process reports no leak, and a sanitized one is slow to start. */
+#ifdef __SANITIZE_ADDRESS__
+#define ROUNDS 10
+#else
 #define ROUNDS 100
+#endif
 #define SEATS 4
 /* A worker listens for peers and for importers. */
 #define SOCKETS_PER_WORKER 2

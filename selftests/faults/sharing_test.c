@@ -1,7 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Failing each call while a buffer is shared by each route. */
+#include <fcntl.h>
 #include <kselftest_harness.h>
 #include <poll.h>
+#include <sys/socket.h>
+#include <sys/un.h>
 
 #include "fake/fake.h"
 #include "faults/sweep/sweep.h"
@@ -70,10 +73,10 @@ static void share(const struct plan *plan)
 	struct shim_handle handle;
 	void *ptr = ordinary;
 
-	/* One kind's runs are enough for this, which is the same for all. */
+	/* Opening is swept once with a driver to load, and once without. */
 	sweep_pause();
 	REQUIRE(!shim_context_open(&context, &importer));
-	if (plan->kind == SHIM_MEM_HOST)
+	if (plan->kind == SHIM_MEM_HOST || plan->kind == SHIM_MEM_CUDA)
 		STEP(shim_context_open(&context, &exporter));
 	else
 		REQUIRE(!shim_context_open(&context, &exporter));
@@ -113,19 +116,27 @@ static void listen_once(void)
 	REQUIRE(!shim_context_close(ctx));
 }
 
-static void run(const void *arg)
+static const char *make_runtime_dir(void)
 {
 	static char setting[PATH_MAX];
-	const struct plan *plan = arg;
 	char *folder = setting + strlen("SHIM_RUNTIME_DIR=");
+
+	snprintf(setting, sizeof(setting), "SHIM_RUNTIME_DIR=%s/sweep.XXXXXX",
+		 getenv("TMPDIR") ?: "/tmp");
+	REQUIRE(mkdtemp(folder) && !putenv(setting));
+	return folder;
+}
+
+static void run(const void *arg)
+{
+	const struct plan *plan = arg;
+	const char *folder;
 
 	if (!plan->runtime_dir) {
 		share(plan);
 		return;
 	}
-	snprintf(setting, sizeof(setting), "SHIM_RUNTIME_DIR=%s/sweep.XXXXXX",
-		 getenv("TMPDIR") ?: "/tmp");
-	REQUIRE(mkdtemp(folder) && !putenv(setting));
+	folder = make_runtime_dir();
 	share(plan);
 	sweep_pause();
 	if (!strcmp(sweep_failed_call() ?: "", "unlink"))
@@ -224,8 +235,81 @@ static void use_for_the_first_time(const void *arg)
 	STEP(shim_context_close(ctx));
 }
 
+static void leave_a_dead_socket(const char *folder)
+{
+	struct sockaddr_un name = { .sun_family = AF_UNIX };
+	const int sock = socket(AF_UNIX, SOCK_SEQPACKET, 0);
+	const int dir = open(folder, O_PATH);
+
+	snprintf(name.sun_path, sizeof(name.sun_path),
+		 "/proc/self/fd/%d/hmem-shim.dead", dir);
+	REQUIRE(!bind(sock, (void *)&name, sizeof(name)));
+	REQUIRE(!close(sock) && !close(dir));
+}
+
+static void share_files(const void *arg)
+{
+	const struct shim_export_opts read_only = {
+		.struct_size = sizeof(read_only),
+		.access = SHIM_ACCESS_READ,
+	};
+	const struct shim_import_opts unmapped = {
+		.struct_size = sizeof(unmapped),
+		.flags = SHIM_IMPORT_FD | SHIM_IMPORT_NO_MAP,
+		.timeout_ms = SWEEP_PATIENCE_MS,
+	};
+	const int fd = memfd_create("swept", MFD_ALLOW_SEALING);
+	const char *folder = make_runtime_dir();
+	struct shim_export *file, *sealed;
+	struct shim_context *ctx;
+	struct shim_import *imp;
+	struct shim_copy *copying;
+	void *ptr, *empty;
+
+	(void)arg;
+	leave_a_dead_socket(folder);
+	REQUIRE(write(fd, "bytes", 6) == 6);
+	REQUIRE(!fcntl(fd, F_ADD_SEALS, F_SEAL_FUTURE_WRITE));
+	REQUIRE(!shim_context_open(NULL, &ctx));
+	STEP(shim_export_fd(ctx, fd, 0, 0, &read_only, &file));
+	STEP(shim_import_open(ctx, shim_export_handle(file), &unmapped, &imp));
+	*copy = '\0';
+	STEP(shim_import_read(imp, 0, copy, 6));
+	REQUIRE(!strcmp(copy, "bytes"));
+
+	STEP(shim_mem_alloc(ctx, 0, NULL, &empty));
+	sweep_pause();
+	REQUIRE(!shim_mem_alloc(ctx, SIZE, NULL, &ptr));
+	STEP(shim_copy_start(ctx, ptr, "copied", 7, &copying));
+	REQUIRE(!shim_copy_wait(copying, -1) && !strcmp(ptr, "copied"));
+	STEP(shim_export_mem(ctx, ptr, SIZE, &read_only, &sealed));
+
+	sweep_pause();
+	REQUIRE(!shim_import_release(imp) && !shim_export_release(file));
+	REQUIRE(!shim_export_release(sealed) && !close(fd));
+	REQUIRE(!shim_mem_free(ctx, ptr) && !shim_mem_free(ctx, empty));
+	REQUIRE(!shim_context_close(ctx));
+	listen_once();
+	REQUIRE(!rmdir(folder));
+}
+
+FIXTURE(calls){};
+
+FIXTURE_SETUP(calls)
+{
+}
+
+FIXTURE_TEARDOWN(calls)
+{
+}
+
+TEST_F_TIMEOUT(calls, files_seals_and_a_dead_socket, SWEEP_TIMEOUT_S)
+{
+	EXPECT_GT(sweep(&(struct sequence){ .run = share_files }), 0);
+}
+
 /* What a process does only once must not stay failed. */
-TEST(first_use_of_the_library)
+TEST_F_TIMEOUT(calls, first_use_of_the_library, SWEEP_TIMEOUT_S)
 {
 	const struct sequence sequence = { use_for_the_first_time, nothing,
 					   NULL };

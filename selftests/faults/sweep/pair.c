@@ -86,12 +86,25 @@ static void try_to_sleep(struct side *side)
 	side->asleep = !err;
 }
 
+void *side_user_data(struct side *side)
+{
+	REQUIRE(~side->pending);
+	return &side->slots[__builtin_ctzll(~side->pending)];
+}
+
+static uint64_t bit_of(const struct side *side, const char *user_data)
+{
+	REQUIRE(user_data >= side->slots &&
+		user_data < side->slots + sizeof(side->slots));
+	return UINT64_C(1) << (user_data - side->slots);
+}
+
 void side_posted(struct side *side, int result)
 {
-	REQUIRE(!side->pending);
 	if (result)
 		note_error(side, OPERATION, -result, shim_last_error());
-	side->pending = !result;
+	else
+		side->pending |= bit_of(side, side_user_data(side));
 	side->asleep = false;
 	/* The other side's next move must wake it. */
 	try_to_sleep(side);
@@ -114,8 +127,8 @@ static bool poll_side(struct side *side)
 		return got;
 	if (done.op != SHIM_OP_PEER_LOST) {
 		/* Exactly once. */
-		REQUIRE(done.user_data == side && side->pending);
-		side->pending = false;
+		REQUIRE(side->pending & bit_of(side, done.user_data));
+		side->pending &= ~bit_of(side, done.user_data);
 		side->done = done;
 	}
 	if (done.error)
@@ -161,7 +174,9 @@ void pair_await(struct pair *pair)
 			if (!side->pending || !pair_has_failed(pair))
 				continue;
 			side->asleep = false;
-			shim_cancel(side->ep, side);
+			shim_cancel(
+				side->ep,
+				&side->slots[__builtin_ctzll(side->pending)]);
 		}
 		take_turn(pair);
 	}

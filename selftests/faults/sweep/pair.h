@@ -12,8 +12,10 @@ struct side {
 	struct side *other;
 	/* It is armed, and has not been called since. */
 	bool asleep;
-	/* Its one operation, whose user data is the side. */
-	bool pending;
+	/* An operation's user data is one of the slots, and each has a bit. */
+	char slots[64];
+	uint64_t pending;
+	/* The last. */
 	struct shim_completion done;
 	/* What has gone wrong since the step began: an operation, or the peer. */
 	int errors[2];
@@ -36,12 +38,14 @@ void pair_close(struct pair *pair, bool swept);
 void pair_step(struct pair *pair, const char *name,
 	       void (*attempt)(struct pair *pair, void *arg), void *arg);
 
+/* For the next operation. */
+void *side_user_data(struct side *side);
 void side_posted(struct side *side, int result);
 bool pair_has_failed(const struct pair *pair);
 
 /* Makes progress, and returns whether that completed anything. */
 bool pair_poll(struct pair *pair);
-/* Waits for both sides' operations, and cancels the other if one fails. */
+/* Waits for both sides' operations, and cancels the rest if one fails. */
 void pair_await(struct pair *pair);
 
 #endif
