@@ -13,10 +13,6 @@
 #define EXIT_USAGE 2
 #define DEFAULT_ROUNDS 9
 #define SAMPLE_SECONDS 0.03
-/* The powers of two from 1 byte to BUFFER_SIZE. */
-#define SWEEP_SIZES 27
-
-#define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
 
 /* clang-format off */
 #define FIGURE(name, text, measure, run, base, ...) \
@@ -71,34 +67,6 @@ static const char help[] =
 	"  --rounds N   take the median of N rounds, 1 to 99; the default is 9\n"
 	"  --json       print JSON\n"
 	"  -h, --help   print this help\n";
-
-static void plan_sweep(struct run *run)
-{
-	static struct figure sweep[2 * SWEEP_SIZES];
-
-	for (size_t i = 0; i < ARRAY_SIZE(sweep); i++) {
-		const size_t size = (size_t)1 << i % SWEEP_SIZES;
-		const bool stream = i >= SWEEP_SIZES;
-		const char *name = stream ? "fresh" : "latency";
-		struct figure *figure = &sweep[i];
-		size_t window = 4 * MIB / size ?: 1;
-
-		*figure = (struct figure){
-			.unit = stream ? UNIT_GB_PER_S : UNIT_ONE_WAY_NS,
-			.loop = stream ? library_stream : library_ping_pong,
-			.work.size = size,
-			.work.window = window < WINDOW_MAX ? window :
-							     WINDOW_MAX,
-			.work.fresh = stream,
-		};
-		snprintf(figure->key, sizeof(figure->key), "%s_%zu", name,
-			 size);
-		snprintf(figure->title, sizeof(figure->title), "%s, %zu B",
-			 name, size);
-	}
-	run->figures = sweep;
-	run->count = ARRAY_SIZE(sweep);
-}
 
 static double now(void)
 {
@@ -204,6 +172,7 @@ int bench_main(int argc, char **argv)
 	};
 	struct run run = { .figures = standard,
 			   .count = ARRAY_SIZE(standard),
+			   .versus_what = "bare",
 			   .rounds = DEFAULT_ROUNDS };
 	void (*print)(const struct run *run) = print_table;
 	int option;

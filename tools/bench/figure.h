@@ -7,6 +7,8 @@
 
 #define ROUNDS_MAX 99
 
+#define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
+
 enum unit {
 	/* Half a turn. */
 	UNIT_ONE_WAY_NS,
@@ -17,12 +19,12 @@ enum unit {
 
 struct figure {
 	/* Its key in JSON, and its line in the table. */
-	char key[32];
+	char key[48];
 	char title[48];
 	enum unit unit;
 	loop_fn *loop;
 	struct workload work;
-	/* The key of the bare loop that it is compared with, or NULL. */
+	/* The key of the figure that it is compared with, or NULL. */
 	const char *versus;
 
 	/* Why it could not be measured; empty if it was. */
@@ -34,11 +36,17 @@ struct figure {
 struct run {
 	struct figure *figures;
 	size_t count;
+	/* What a figure is compared with, in words. */
+	const char *versus_what;
 	unsigned int rounds;
 	const char *path;
 	int cpus[2];
 };
 
+/* sweep.c */
+void plan_sweep(struct run *run);
+
+/* print.c */
 void print_table(const struct run *run);
 void print_json(const struct run *run);
 

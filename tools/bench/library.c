@@ -70,38 +70,57 @@ const char *library_ping_pong(struct pair *pair, const struct workload *work,
 static void send_window(struct pair *pair, const struct workload *work,
 			uint64_t turn)
 {
-	char *buf = work->visible ? pair->visible : pair->private;
+	char *buf = (work->visible ? pair->visible : pair->private) +
+		    work->offset;
 
 	for (unsigned int i = 0; i < work->window; i++, buf += work->size) {
 		if (work->fresh)
 			memset(buf, fresh_byte(turn, i), work->size);
 		post_send(pair, buf, work->size, TAG_DATA);
 	}
-	post_receive(pair, NULL, 0, TAG_REPLY);
-	complete(pair, work->window + 1);
 }
 
 static void receive_window(struct pair *pair, const struct workload *work,
-			   uint64_t turn)
+			   char *buf)
 {
-	for (unsigned int i = 0; i < work->window; i++)
-		post_receive(pair, pair->private + i * work->size, work->size,
-			     TAG_DATA);
-	complete(pair, work->window);
-	if (work->fresh)
-		check_window(pair->private, work, turn);
-	post_send(pair, NULL, 0, TAG_REPLY);
-	complete(pair, 1);
+	for (unsigned int i = 0; i < work->window; i++, buf += work->size)
+		post_receive(pair, buf, work->size, TAG_DATA);
 }
 
 const char *library_stream(struct pair *pair, const struct workload *work,
 			   uint64_t turns)
 {
+	char *buf = pair->private + work->offset;
+
 	for (uint64_t turn = 1; turn <= turns; turn++) {
-		if (pair->is_parent)
-			receive_window(pair, work, turn);
-		else
+		if (!pair->is_parent) {
 			send_window(pair, work, turn);
+			post_receive(pair, NULL, 0, TAG_REPLY);
+			complete(pair, work->window + 1);
+			continue;
+		}
+		receive_window(pair, work, buf);
+		complete(pair, work->window);
+		if (work->fresh)
+			check_window(buf, work, turn);
+		post_send(pair, NULL, 0, TAG_REPLY);
+		complete(pair, 1);
+	}
+	return NULL;
+}
+
+/* A window each way at once. Each is the other's reply. */
+const char *library_exchange(struct pair *pair, const struct workload *work,
+			     uint64_t turns)
+{
+	char *buf = pair->inbox + work->offset;
+
+	for (uint64_t turn = 1; turn <= turns; turn++) {
+		receive_window(pair, work, buf);
+		send_window(pair, work, turn);
+		complete(pair, 2 * work->window);
+		if (work->fresh)
+			check_window(buf, work, turn);
 	}
 	return NULL;
 }

@@ -15,6 +15,8 @@ struct workload {
 	bool fresh;
 	/* The sender's memory is peer-visible. */
 	bool visible;
+	/* Where in the buffer the first message starts. */
+	size_t offset;
 };
 
 /* Returns NULL, or in the parent why it cannot run here. */
@@ -25,7 +27,8 @@ typedef const char *loop_fn(struct pair *pair, const struct workload *work,
 loop_fn bare_hop, bare_readv, bare_mapped_copy, bare_import;
 
 /* library.c */
-loop_fn library_ping_pong, library_stream, library_cached_import;
+loop_fn library_ping_pong, library_stream, library_exchange,
+	library_cached_import;
 
 /* The byte that message @index of a turn is filled with. */
 static inline char fresh_byte(uint64_t turn, unsigned int index)

@@ -132,7 +132,8 @@ static void make_buffers(struct pair *pair)
 					    .flags = SHIM_MEM_PEER_VISIBLE };
 
 	pair->private = aligned_alloc(4 * KIB, BUFFER_SIZE);
-	require(pair->private, "allocate a buffer");
+	pair->inbox = aligned_alloc(4 * KIB, BUFFER_SIZE);
+	require(pair->private && pair->inbox, "allocate a buffer");
 	must(shim_mem_alloc(pair->ctx, BUFFER_SIZE, &opts,
 			    (void **)&pair->visible),
 	     "allocate a buffer");
@@ -188,6 +189,7 @@ void pair_finish(struct pair *pair)
 	must(shim_endpoint_close(pair->ep), "close the endpoint");
 	must(shim_mem_free(pair->ctx, pair->visible), "free a buffer");
 	free(pair->private);
+	free(pair->inbox);
 	must(shim_export_release(pair->export), "release an export");
 	must(shim_mem_free(pair->ctx, pair->small), "free a buffer");
 	must(shim_context_close(pair->ctx), "clean up");

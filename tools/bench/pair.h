@@ -12,7 +12,8 @@
 
 #define KIB ((size_t)1 << 10)
 #define MIB ((size_t)1 << 20)
-#define BUFFER_SIZE (64 * MIB)
+/* The largest message, with room to misalign it. */
+#define BUFFER_SIZE (65 * MIB)
 /* Each bare loop takes the next pair, as no two lines are equally far away. */
 #define LINE_PAIRS 64
 
@@ -32,6 +33,8 @@ struct pair {
 	/* BUFFER_SIZE bytes each: from malloc(), and visible to the peer. */
 	char *private;
 	char *visible;
+	/* As the first, for receiving while that one is being sent. */
+	char *inbox;
 	/* The child's: its private buffer, and a mapping of a third one. */
 	char *remote;
 	char *mapped;

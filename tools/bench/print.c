@@ -56,7 +56,7 @@ void print_table(const struct run *run)
 		const struct figure *base = base_of(run, figure);
 		double value;
 
-		printf("%-42s", figure->title);
+		printf("%-44s", figure->title);
 		if (*figure->failure) {
 			printf("not measured: %s\n", figure->failure);
 			continue;
@@ -65,7 +65,8 @@ void print_table(const struct run *run)
 		printf("%11.*f %-*s", value < 10 ? 3 : 1, value, base ? 4 : 0,
 		       unit_names[figure->unit]);
 		if (base)
-			printf("  %.3g times bare", median(run, figure, base));
+			printf("  %.3g times %s", median(run, figure, base),
+			       run->versus_what);
 		putchar('\n');
 	}
 }
