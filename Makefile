@@ -36,6 +36,7 @@ include mk/tests.mk
 include mk/man.mk
 include mk/install.mk
 include mk/lint.mk
+include mk/bench.mk
 -include tools/demo.mk
 
 module:
@@ -63,6 +64,7 @@ help:
 	@echo 'make fuzz            the fuzz targets, for FUZZ_SECONDS (default 60)'
 	@echo 'make soak            kills, stops and cuts for 10 minutes (SOAK_SECONDS=, SEED=)'
 	@echo 'make test-gpu        tests that need a GPU'
+	@echo 'make bench           compare with UCX, Open MPI and libfabric (ROUNDS=15)'
 	@echo 'make bench-module    also bench-share and bench-pipeline; see docs/speed.md'
 	@echo 'make abi-baseline    save additions to the interfaces; see docs/compatibility.md'
 	@echo 'make format          reformat the sources (FILES=... for some files)'

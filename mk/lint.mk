@@ -3,7 +3,7 @@
 # Formatting and static checks. "make lint" is a second build, in $(O)/lint. It
 # checks only what changed; see also tools/lint/verdicts.sh.
 
-.PHONY: format lint lint-checks lint-style lint-scripts
+.PHONY: format lint lint-checks lint-style lint-scripts lint-python
 
 ALL_FILES = $(shell find .ci Kbuild Makefile dkms.conf docs kernel lib mk selftests tools uapi \
 	-type f 2>/dev/null)
@@ -22,12 +22,13 @@ LINT_FILES := $(LINT_FILES)
 SCRIPTS := $(sort $(filter %.sh,$(LINT_FILES)) \
 	$(shell grep -lE '^.!/(bin/(ba)?sh|busybox sh|usr/bin/env bash)' /dev/null $(LINT_FILES)))
 MODULE_FILES := Kbuild kernel/% uapi/% selftests/vm/faulty/%
-USER_SRCS := $(filter-out $(MODULE_FILES),$(filter %.c,$(LINT_FILES)))
+# mpi.h comes only with the MPI that a benchmark fetches.
+USER_SRCS := $(filter-out $(MODULE_FILES) tools/bench/mpi/%,$(filter %.c,$(LINT_FILES)))
 
 # Leaves out sources that the build drops for want of a vendor's header.
 lint-checks: $(if $(FILES),$(call objects,$(USER_SRCS)),\
 	all tests $(call objects,$(filter tools/% docs/%,$(USER_SRCS))))
-lint-checks: lint-style lint-scripts
+lint-checks: lint-style lint-scripts lint-python
 lint-checks: $(if $(filter Kbuild kernel/% uapi/%,$(LINT_FILES)),\
 	$(if $(wildcard Kbuild),$(KERNELS:%=$(O)/module-%.checked)))
 lint-checks:
@@ -51,6 +52,12 @@ lint-style: | $(HARNESS)
 
 lint-scripts:
 	$(Q)tools/lint/scripts $(SCRIPTS)
+
+PYTHON_FILES := $(filter %.py,$(LINT_FILES))
+lint-python:
+	$(Q)$(if $(PYTHON_FILES),/usr/bin/python3 -m flake8 --max-line-length=100 $(PYTHON_FILES))
+	$(Q)$(if $(filter tools/%,$(PYTHON_FILES)),/usr/bin/python3 -m mypy --strict \
+		--no-error-summary --cache-dir=$(CACHE)/mypy $(filter tools/%,$(PYTHON_FILES)))
 
 # sparse and Kbuild only warn, so any output is a failure.
 $(O)/module-%.checked: Kbuild $(shell find kernel uapi -type f 2>/dev/null)

@@ -29,6 +29,10 @@ the_table_names_the_path_that_was_forced() {
 	expect_match 'latency, 8 B +[0-9.]+ ns .* times bare' "$table"
 }
 
+the_comparison_computes_its_leads() {
+	PYTHONPATH=tools/bench/mpi python3 -B selftests/bench/compare_test.py
+}
+
 wrong_usage_is_refused() {
 	local status=0 error
 
@@ -43,6 +47,7 @@ a_bad_setting_is_reported_once() {
 
 tap_case json_has_each_figure_beside_its_bare_loop
 tap_case the_table_names_the_path_that_was_forced
+tap_case the_comparison_computes_its_leads
 tap_case wrong_usage_is_refused --rounds 0
 tap_case wrong_usage_is_refused --rounds 100
 tap_case wrong_usage_is_refused --rounds
