@@ -71,10 +71,10 @@ list-%:
 RUN_TESTS = O='$(O)' MAKE='$(MAKE)' selftests/run
 
 .PHONY: test test-native test-sanitize test-guest test-debug test-gpu
-# An emulated guest seldom keeps more than one core busy.
-GUESTS = $(shell echo $(KERNELS) | tr ' ' ,)
+# A guest seldom keeps two cores busy, but spins whenever it cannot have both.
+GUESTS = $(shell echo $(KERNELS) | tr ' ' "$$([ $$(nproc) -ge 4 ] && echo , || echo ' ')")
 test:
-	+@$(RUN_TESTS) deps +lint native $(GUESTS) sanitize,vm
+	+@$(RUN_TESTS) deps +lint native +sanitize-build $(GUESTS) sanitize,vm
 test-guest:
 	+@$(RUN_TESTS) $(GUESTS) vm
 test-debug:
