@@ -279,7 +279,8 @@ int shim_cancel(struct shim_endpoint *ep, void *user_data);
  * @max: room there; with 0, shim_poll() only makes progress
  * @timeout_ms: how long to wait for the first; -1 for ever
  *
- * shim_poll() never blocks. shim_wait() spins briefly and then sleeps.
+ * shim_poll() never waits for a peer's process. shim_wait() spins briefly and
+ * then sleeps.
  *
  * Return: the number stored, which is 0 if there was none in time, or a
  * negative errno:
