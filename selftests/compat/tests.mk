@@ -3,14 +3,21 @@
 SAVED := selftests/compat/saved
 COMPAT := $(O)/selftests/compat
 
-NATIVE_TESTS += compat/version_test
+NATIVE_TESTS += compat/saved_test compat/version_test
 GUEST_TESTS += compat/guest_version_test.sh
 guest-tests: $(COMPAT)/guest_version
+TEST_DEPS += $(COMPAT)/record
 
 # The sanitizers add symbols of their own.
 ifneq ($(SANITIZE),1)
 NATIVE_TESTS += compat/abi_test.sh
 endif
+
+$(COMPAT)/saved_test $(COMPAT)/record: private LINK_FLAGS += -Wl,--wrap=random_fill
+$(COMPAT)/saved_test $(COMPAT)/record: $(call objects,selftests/net/hosts.c \
+	$(addprefix selftests/compat/,tape.c player.c scripts.c shared_layout.c))
+$(COMPAT)/record: $(call objects,selftests/compat/record.c) $(COMMON_LIB) $(INTERNAL_LIB)
+	$(link)
 
 $(COMPAT)/version_test $(COMPAT)/guest_version: private LINK_FLAGS += \
 	-Wl,--wrap=handshake_receive,--wrap=unix_send,--wrap=ioctl
@@ -22,7 +29,10 @@ $(O)/obj/selftests/compat/guest_version.o: selftests/compat/version_test.c $(FLA
 	@mkdir -p $(@D)
 	$(Q)$(COMPILE) -DIN_GUEST -MMD -MP -c -o $@ $<
 
-.PHONY: abi-baseline
+.PHONY: abi-baseline recordings
+recordings: $(COMPAT)/record
+	$(Q)mkdir -p $(O)/recordings && $< $(O)/recordings
+
 abi-baseline:
 	$(Q)selftests/compat/describe calls >$(SAVED)/libshim.abi
 	$(Q)selftests/compat/describe layout $(sort $(wildcard lib/include/shim/*.h)) >$(SAVED)/libshim.txt
