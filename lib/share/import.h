@@ -26,6 +26,7 @@ struct peer {
 	struct share *share;
 	/* See index.c. NULL where no slot of a group has an entry. */
 	struct import_group **groups;
+	uint32_t first_group;
 	uint32_t group_count;
 	/* Entries in use, plus calls that are working on it. */
 	size_t busy;
@@ -256,11 +257,17 @@ void peer_notice(struct share *share, struct peer *peer, bool hung_up);
 
 /* The index. All need the lock. */
 
+/* An index in @peer->groups, unless it is too large. */
+static inline uint32_t group_of(const struct peer *peer, uint64_t generation)
+{
+	return slot_of(generation) / GROUP_SLOTS - peer->first_group;
+}
+
 /* Where the chain of a slot's entries starts, or NULL if it has none. */
 static inline struct shim_import *index_place(const struct peer *peer,
 					      uint64_t generation)
 {
-	const uint32_t group = slot_of(generation) / GROUP_SLOTS;
+	const uint32_t group = group_of(peer, generation);
 
 	if (group >= peer->group_count || !peer->groups[group])
 		return NULL;

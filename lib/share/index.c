@@ -8,38 +8,49 @@
 
 #include "share/import.h"
 
+/* It spans only the slots seen, so that one import of many exports is cheap. */
 static bool grow_directory(struct peer *peer, uint32_t group)
 {
-	const uint32_t count = max_u64(2 * (uint64_t)peer->group_count,
-				       group + 1);
-	struct import_group **groups = calloc(count, sizeof(void *));
+	const uint32_t old_count = peer->group_count;
+	const uint32_t old_first = old_count ? peer->first_group : group;
+	uint32_t first = old_first, end = old_first + old_count;
+	struct import_group **groups;
 
+	if (group < first)
+		first = min_u64(group, first - min_u64(first, old_count));
+	else
+		end = max_u64(group + 1, end + old_count);
+	groups = calloc(end - first, sizeof(void *));
 	if (!groups)
 		return false;
-	for (uint32_t i = 0; i < peer->group_count; i++)
-		groups[i] = peer->groups[i];
+	for (uint32_t i = 0; i < old_count; i++)
+		groups[old_first - first + i] = peer->groups[i];
 	free(peer->groups);
 	peer->groups = groups;
-	peer->group_count = count;
+	peer->first_group = first;
+	peer->group_count = end - first;
 	return true;
 }
 
-static bool add_group(struct peer *peer, uint32_t group)
+static bool add_group(struct peer *peer, uint64_t generation)
 {
-	if (group >= peer->group_count && !grow_directory(peer, group))
+	struct import_group *group;
+
+	if (group_of(peer, generation) >= peer->group_count &&
+	    !grow_directory(peer, slot_of(generation) / GROUP_SLOTS))
 		return false;
-	peer->groups[group] = pool_get(&peer->share->import_groups);
-	if (peer->groups[group])
-		*peer->groups[group] = (struct import_group){};
-	return peer->groups[group];
+	group = pool_get(&peer->share->import_groups);
+	if (group)
+		*group = (struct import_group){};
+	peer->groups[group_of(peer, generation)] = group;
+	return group;
 }
 
 struct shim_import *index_add(struct peer *peer, uint64_t generation)
 {
 	struct shim_import *place, *first;
 
-	if (!index_place(peer, generation) &&
-	    !add_group(peer, slot_of(generation) / GROUP_SLOTS))
+	if (!index_place(peer, generation) && !add_group(peer, generation))
 		return NULL;
 	place = index_place(peer, generation);
 	if (!place->entry)
@@ -78,5 +89,5 @@ void index_remove(struct entry *entry)
 		place->next = entry->first->next;
 		free(entry->first);
 	}
-	drop_if_empty(entry->peer, slot_of(generation) / GROUP_SLOTS);
+	drop_if_empty(entry->peer, group_of(entry->peer, generation));
 }

@@ -43,6 +43,31 @@ TEST(entries_of_one_slot_stay_apart_whichever_goes_first)
 	}
 }
 
+TEST(entries_are_found_after_the_index_has_grown_both_ways)
+{
+	const int order[] = { 200, 170, 230, 399, 40, 0 };
+	struct shim_context *ctx = open_context(0);
+	void *ptr = alloc_filled(ctx, SHIM_MEM_HOST, PAGE, 0);
+	struct shim_import *imps[ARRAY_SIZE(order)];
+	struct shim_export *exps[400];
+
+	for (size_t i = 0; i < ARRAY_SIZE(exps); i++)
+		exps[i] = must_export(ctx, ptr, PAGE, NULL);
+	for (size_t i = 0; i < ARRAY_SIZE(order); i++)
+		imps[i] = must_import(ctx, shim_export_handle(exps[order[i]]));
+	for (size_t i = 0; i < ARRAY_SIZE(order); i++) {
+		struct shim_import *again =
+			must_import(ctx, shim_export_handle(exps[order[i]]));
+
+		EXPECT_EQ(shim_import_ptr(imps[i]), shim_import_ptr(again));
+		EXPECT_EQ(0, shim_import_release(again));
+	}
+	EXPECT_EQ(0, shim_import_release_batch(imps, ARRAY_SIZE(imps)));
+	EXPECT_EQ(0, shim_export_release_batch(exps, ARRAY_SIZE(exps)));
+	EXPECT_EQ(0, shim_mem_free(ctx, ptr));
+	EXPECT_EQ(0, shim_context_close(ctx));
+}
+
 TEST(each_use_of_an_entry_has_its_own_user_data_and_event)
 {
 	struct shim_context *ctx = open_context(0);
