@@ -18,6 +18,7 @@
 #include "net/hosts.h"
 
 #define WATCH_US 500
+#define COPY_DELAY_US 200
 
 #define FLEET_AWAIT(fleet, condition)                                    \
 	for (const uint64_t give_up_at = deadline_in(CHAOS_PATIENCE_MS); \
@@ -74,9 +75,15 @@ void fleet_add_dmabufs(struct fleet *fleet)
 /* Only the workers start the drivers. */
 void fleet_add_gpus(struct fleet *fleet)
 {
-	for (int kind = SHIM_MEM_CUDA; kind <= SHIM_MEM_ROCR; kind++)
-		if (fake_gpu_load(kind))
-			fleet->board->kinds |= 1u << kind;
+	for (int kind = SHIM_MEM_CUDA; kind <= SHIM_MEM_ROCR; kind++) {
+		struct fake_gpu *gpu = fake_gpu_load(kind);
+
+		if (!gpu)
+			continue;
+		fleet->board->kinds |= 1u << kind;
+		/* So that cancels and deaths meet copies in flight. */
+		gpu->delay_us = COPY_DELAY_US;
+	}
 }
 
 void fleet_start(struct fleet *fleet, unsigned int index)
