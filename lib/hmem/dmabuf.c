@@ -133,8 +133,11 @@ static int alloc_first(struct hmem_region *region, struct allocator *allocator)
 	int err = 0;
 
 	for (unsigned int index = 0; index < ALLOCATORS_MAX; index++) {
-		if (allocator_at(index, allocator) ||
-		    usable++ < region->info.device)
+		const int unusable = allocator_at(index, allocator);
+
+		if (unusable == -ENOMEM)
+			return fail_no_memory();
+		if (unusable || usable++ < region->info.device)
 			continue;
 		err = alloc_from(allocator, region);
 		if (!err || err == -EMFILE || err == -ENOMEM)
