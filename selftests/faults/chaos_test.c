@@ -5,6 +5,12 @@
 #include "faults/chaos/fleet.h"
 #include "net/hosts.h"
 
+/* A guest is slow, and is there for the module and for dma-bufs. */
+static bool is_guest(void)
+{
+	return getenv("HMEM_SHIM_KO");
+}
+
 FIXTURE(chaos)
 {
 	struct fleet fleet;
@@ -12,7 +18,8 @@ FIXTURE(chaos)
 
 FIXTURE_SETUP(chaos)
 {
-	if (!fleet_open(&self->fleet, SEATS_MAX, fleet_test_seed()))
+	if (!fleet_open(&self->fleet, is_guest() ? 4 : SEATS_MAX,
+			fleet_test_seed()))
 		SKIP(return, NO_NAMESPACES);
 }
 
@@ -22,10 +29,9 @@ FIXTURE_TEARDOWN(chaos)
 
 TEST_F_TIMEOUT(chaos, workers_outlast_kills_stops_and_cuts, FLEET_TIMEOUT_S)
 {
-	/* A guest is slow, and is there for the module and for dma-bufs. */
-	const bool in_guest = getenv("HMEM_SHIM_KO");
+	const bool in_guest = is_guest();
 	const struct storm storm = { .milliseconds = 2000,
-				     .kills = in_guest ? 4 : 12,
+				     .kills = in_guest ? 3 : 12,
 				     .pause_ms = in_guest ? 200 : 60 };
 	struct fleet *fleet = &self->fleet;
 

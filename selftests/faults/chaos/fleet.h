@@ -56,7 +56,7 @@ unsigned int fleet_count_sockets(const struct fleet *fleet);
 void fleet_print_totals(const struct fleet *fleet);
 
 struct storm {
-	/* It lasts until both are reached, and all ways have carried bytes. */
+	/* It lasts until both are reached. */
 	unsigned int milliseconds, kills;
 	/* The mean time between blows. */
 	unsigned int pause_ms;

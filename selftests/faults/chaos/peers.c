@@ -47,25 +47,32 @@ void check_explained(unsigned int life, int error)
 		    info.reason);
 }
 
+void peer_tally(struct peer *peer)
+{
+	struct shim_peer_info info = { .struct_size = sizeof(info) };
+
+	MUST(!shim_peer_query(me.ep, peer->id, &info));
+	for (int i = 0; i <= SHIM_PROTOCOL_DIRECT; i++) {
+		const uint64_t fresh = info.received[i] - peer->tallied[i];
+
+		peer->tallied[i] = info.received[i];
+		count(TOTAL_PROTOCOLS + i, fresh);
+		count(info.path == SHIM_PATH_SHM ? TOTAL_SHM : TOTAL_TCP,
+		      fresh);
+	}
+}
+
 /* Returns false if the peer is still reading our CUDA memory. */
 static bool try_remove(struct peer *peer)
 {
-	struct shim_peer_info info = { .struct_size = sizeof(info) };
 	int err;
 
 	if (!peer->life)
 		return true;
-	MUST(!shim_peer_query(me.ep, peer->id, &info));
 	err = shim_peer_remove(me.ep, peer->id);
 	if (err == -EBUSY)
 		return false;
 	MUST(!err);
-
-	for (int i = 0; i <= SHIM_PROTOCOL_DIRECT; i++) {
-		count(TOTAL_PROTOCOLS + i, info.received[i]);
-		count(info.path == SHIM_PATH_SHM ? TOTAL_SHM : TOTAL_TCP,
-		      info.received[i]);
-	}
 	lane_close(peer);
 	*peer = (struct peer){};
 	return true;

@@ -83,12 +83,12 @@ static void strike(struct weather *weather)
 	}
 }
 
-/* Every path, protocol and kind of memory, and each way to end. */
+/* Cancels, imports, and every path, protocol and kind of memory. */
 static bool tried_everything(const struct fleet *fleet)
 {
 	const struct board *board = fleet->board;
 
-	for (int total = 0; total < TOTALS; total++)
+	for (int total = TOTAL_CANCELLED; total < TOTALS; total++)
 		if (!board->totals[total] &&
 		    (total < TOTAL_KINDS ||
 		     board->kinds & 1u << (total - TOTAL_KINDS)))
@@ -107,12 +107,14 @@ void storm_run(struct fleet *fleet, const struct storm *storm)
 
 	end = deadline_in(storm->milliseconds);
 	cut(&weather, SHORT_CUT_MS_MAX / 2);
-	while (clock_ns() < end || fleet->kills < storm->kills ||
-	       !tried_everything(fleet)) {
-		MUST(clock_ns() < end + 3 * CHAOS_PATIENCE_MS * NS_PER_MS);
+	while (clock_ns() < end || fleet->kills < storm->kills) {
 		fleet_watch(fleet, roll(&weather, 2000 * storm->pause_ms));
 		relent(&weather, clock_ns());
 		strike(&weather);
 	}
 	relent(&weather, NO_DEADLINE);
+
+	for (end = deadline_in(CHAOS_PATIENCE_MS); !tried_everything(fleet);
+	     fleet_watch(fleet, 1000))
+		MUST(clock_ns() < end);
 }

@@ -69,7 +69,10 @@ static struct usage warm_up(void)
 static void start_something(void)
 {
 	const unsigned int choice = roll(100);
+	struct peer *peer = peer_pick();
 
+	if (peer && !roll(8))
+		peer_tally(peer);
 	if (choice < 60)
 		messages_send_one();
 	else if (choice < 85)

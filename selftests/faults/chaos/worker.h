@@ -57,6 +57,8 @@ struct peer {
 	/* The next message's place in the order; see messages.c. */
 	uint64_t next_any;
 	uint64_t next_strict;
+	/* The bytes from it, by protocol, that are in the totals. */
+	uint64_t tallied[SHIM_PROTOCOL_DIRECT + 1];
 
 	/* Our memory that only this life of the peer may use. */
 	struct buffer lane;
@@ -104,6 +106,7 @@ _Noreturn __printf(1, 2) void worker_fail(const char *format, ...);
 /* peers.c */
 void peers_refresh(void);
 void peers_remove_all(void);
+void peer_tally(struct peer *peer);
 void peer_on_lost(const struct shim_completion *event);
 /* Returns NULL if the seat that it picks has nobody to talk to. */
 struct peer *peer_pick(void);
