@@ -45,19 +45,27 @@ void pool_trim(struct pool *pool);
 
 bool pool_grow(struct pool *pool);
 
-/* Returns uninitialised memory, or NULL. */
-static inline void *pool_get(struct pool *pool)
+/* As pool_get(), but gives NULL rather than grow. */
+static inline void *pool_try_get(struct pool *pool)
 {
 	struct pool_link *object;
 
 	if (POOL_BYPASS)
 		return malloc(pool->object_size);
-	if (unlikely(!pool->free) && !pool_grow(pool))
+	if (unlikely(!pool->free))
 		return NULL;
 	object = pool->free;
 	pool->free = object->next;
 	pool->in_use++;
 	return object;
+}
+
+/* Returns uninitialised memory, or NULL. */
+static inline void *pool_get(struct pool *pool)
+{
+	if (!POOL_BYPASS && unlikely(!pool->free) && !pool_grow(pool))
+		return NULL;
+	return pool_try_get(pool);
 }
 
 static inline void pool_put(struct pool *pool, void *object)

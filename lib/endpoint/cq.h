@@ -34,15 +34,26 @@ bool cq_has_spare(const struct cq *cq);
 void cq_trim(struct cq *cq);
 void cq_destroy(struct cq *cq);
 
+static inline bool cq_has_room(const struct cq *cq)
+{
+	return cq->reserved < cq->size && cq->reserved < SHIM_OPS_MAX;
+}
+
+/* Call only if there is room. */
+static inline void cq_take_room(struct cq *cq)
+{
+	cq->reserved++;
+}
+
 static inline int cq_reserve(struct cq *cq, bool urgent)
 {
-	if (unlikely(cq->reserved >= min_u64(cq->size, SHIM_OPS_MAX))) {
+	if (unlikely(!cq_has_room(cq))) {
 		int err = cq_grow(cq, urgent);
 
 		if (err)
 			return err;
 	}
-	cq->reserved++;
+	cq_take_room(cq);
 	return 0;
 }
 

@@ -49,14 +49,34 @@ static inline int endpoint_check(const struct shim_endpoint *ep)
 int msg_read_slow(const struct shim_msg **msg, struct shim_msg *copy,
 		  uint32_t known_flags);
 
+static inline bool msg_is_usual(const struct shim_msg *msg, uint32_t flags)
+{
+	return msg && msg->struct_size == sizeof(*msg) &&
+	       !(msg->flags & ~flags);
+}
+
 /* Checks *@msg, and points it at @copy if the caller's has another size. */
 static inline int msg_read(const struct shim_msg **msg, struct shim_msg *copy,
 			   uint32_t known_flags)
 {
-	if (likely(*msg && (*msg)->struct_size == sizeof(**msg) &&
-		   !((*msg)->flags & ~known_flags)))
+	if (likely(msg_is_usual(*msg, known_flags)))
 		return 0;
 	return msg_read_slow(msg, copy, known_flags);
+}
+
+/*
+ * Whether an operation is of the usual sort, which is started with no check that
+ * could fail: one piece of host memory, on a sound endpoint that has room for it.
+ */
+static __always_inline bool may_start_at_once(const struct shim_endpoint *ep,
+					      const struct shim_msg *msg,
+					      uint32_t flags)
+{
+	return ep && ep->epoch == fork_epoch && msg_is_usual(msg, flags) &&
+	       msg->iov_count == 1 && msg->iov &&
+	       (msg->iov->iov_base || !msg->iov->iov_len) &&
+	       memory_is_plain(&ep->proto.memory, msg->kind) &&
+	       cq_has_room(&ep->cq);
 }
 
 /* receive.c */

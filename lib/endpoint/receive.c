@@ -71,6 +71,16 @@ static __noinline int describe_buffer(struct shim_endpoint *ep,
 	return 0;
 }
 
+static __always_inline void receive_init(struct receive *receive,
+					 const struct shim_msg *msg)
+{
+	receive->posting.filter = filter_of(msg);
+	receive->target = (struct shim_target){ &receive->only, 1,
+						SHIM_MEM_HOST, msg->user_data };
+	receive->flags = msg->flags;
+	receive->whole = NULL;
+}
+
 /* Makes a receive, with its entry in the completion queue reserved. */
 static __always_inline int receive_new(struct shim_endpoint *ep,
 				       const struct shim_msg *msg,
@@ -86,11 +96,7 @@ static __always_inline int receive_new(struct shim_endpoint *ep,
 		cq_unreserve(&ep->cq);
 		return fail_no_memory();
 	}
-	receive->posting.filter = filter_of(msg);
-	receive->target = (struct shim_target){ &receive->only, 1,
-						SHIM_MEM_HOST, msg->user_data };
-	receive->flags = msg->flags;
-	receive->whole = NULL;
+	receive_init(receive, msg);
 
 	if (likely(msg->iov_count == 1 && msg->iov && msg->iov->iov_base &&
 		   msg->iov->iov_len < IDENTIFY_MIN &&
@@ -349,12 +355,19 @@ static void start_message(struct shim_endpoint *ep, struct shim_claim *message,
 		ops->start_msg(&ep->feeder, &envelope, &receive->target);
 }
 
-/* A receive that names a peer connects to it, so as to learn of its death. */
-static inline int watch_peer(struct shim_endpoint *ep, shim_peer_t peer)
+static inline bool is_watched(struct shim_endpoint *ep, shim_peer_t peer)
 {
-	struct channel *channel = channel_find(&ep->proto, peer);
+	const struct channel *channel = channel_find(&ep->proto, peer);
 
-	if (peer == SHIM_PEER_ANY || likely(channel && channel->clear))
+	return likely(channel && channel->clear) || peer == SHIM_PEER_ANY;
+}
+
+/* A receive that names a peer connects to it, so as to learn of its death. */
+static int watch_peer(struct shim_endpoint *ep, shim_peer_t peer)
+{
+	struct channel *channel;
+
+	if (is_watched(ep, peer))
 		return 0;
 	return channel_contact(&ep->proto, peer, &channel);
 }
@@ -398,22 +411,44 @@ int receives_check(const struct shim_endpoint *ep)
 	return 0;
 }
 
-static __always_inline int post(struct shim_endpoint *ep,
-				const struct shim_msg *msg)
+/* The usual case, where no message is waiting. It calls nothing. */
+static __always_inline bool post_at_once(struct shim_endpoint *ep,
+					 const struct shim_msg *msg)
 {
-	struct unexpected_queue *queue =
-		&ep->unexpected[msg->flags & SHIM_MSG_TAGGED];
-	struct shim_claim *message = NULL;
 	struct receive *receive;
-	int err;
 
+	if (unlikely(
+		    !may_start_at_once(ep, msg, RECV_FLAGS & ~SHIM_MSG_MULTI) ||
+		    msg->iov->iov_len >= IDENTIFY_MIN || ep->refuses_receives ||
+		    ep->unexpected[msg->flags & SHIM_MSG_TAGGED].count ||
+		    !is_watched(ep, msg->peer)))
+		return false;
+	receive = pool_try_get(&ep->receive_pool);
+	if (unlikely(!receive))
+		return false;
+	cq_take_room(&ep->cq);
+	receive_init(receive, msg);
+	receive->only = *msg->iov;
+	posted_add(queue_of(ep, msg->flags), &receive->posting);
+	return true;
+}
+
+static __noinline int post_slowly(struct shim_endpoint *ep,
+				  const struct shim_msg *msg)
+{
+	struct shim_claim *message;
+	struct receive *receive;
+	struct filter filter;
+	struct shim_msg copy;
+	int err = endpoint_check(ep) ?: msg_read(&msg, &copy, RECV_FLAGS);
+
+	if (unlikely(err))
+		return err;
 	if (unlikely(ep->refuses_receives))
 		return receives_check(ep);
-	if (queue->count) {
-		const struct filter filter = filter_of(msg);
-
-		message = unexpected_find(queue, &filter);
-	}
+	filter = filter_of(msg);
+	message = unexpected_find(&ep->unexpected[msg->flags & SHIM_MSG_TAGGED],
+				  &filter);
 	err = message ? 0 : watch_peer(ep, msg->peer);
 	if (likely(!err))
 		err = receive_new(ep, msg, &receive);
@@ -431,18 +466,17 @@ static __always_inline int post(struct shim_endpoint *ep,
 
 int shim_recvmsg(struct shim_endpoint *ep, const struct shim_msg *msg)
 {
-	struct shim_msg copy;
-	int err = endpoint_check(ep) ?: msg_read(&msg, &copy, RECV_FLAGS);
-
-	return unlikely(err) ? err : post(ep, msg);
+	return post_at_once(ep, msg) ? 0 : post_slowly(ep, msg);
 }
 
-static int post_one(struct shim_endpoint *ep, struct filter filter, void *buf,
-		    size_t len, uint32_t flags, void *user_data)
+static __always_inline int post_one(struct shim_endpoint *ep,
+				    struct filter filter, void *buf, size_t len,
+				    uint32_t flags, void *user_data)
 {
 	const struct iovec iov = { buf, len };
 	const struct shim_msg msg = {
-		.flags = flags & SHIM_MSG_TAGGED,
+		.struct_size = sizeof(msg),
+		.flags = flags,
 		.iov = &iov,
 		.iov_count = 1,
 		.peer = filter.peer,
@@ -451,7 +485,7 @@ static int post_one(struct shim_endpoint *ep, struct filter filter, void *buf,
 		.user_data = user_data,
 	};
 
-	return endpoint_check(ep) ?: post(ep, &msg);
+	return post_at_once(ep, &msg) ? 0 : post_slowly(ep, &msg);
 }
 
 int shim_recv(struct shim_endpoint *ep, shim_peer_t peer, void *buf, size_t len,

@@ -32,24 +32,29 @@ static __always_inline void complete_send(struct shim_endpoint *ep,
 		proto_hand_over(&ep->proto);
 }
 
-/* The usual case: one piece of host memory that goes out in one frame. */
+/* The usual case, which goes out in one frame. */
 static __always_inline bool send_at_once(struct shim_endpoint *ep,
-					 const struct shim_msg *msg)
+					 const struct shim_msg *given)
 {
-	struct channel *channel = channel_find(&ep->proto, msg->peer);
+	struct channel *channel;
+	struct shim_msg msg;
 	struct iovec only;
 
-	if (unlikely(!channel || !channel->clear || msg->iov_count != 1 ||
-		     !msg->iov || msg->flags & SHIM_MSG_CONFIRM ||
-		     !memory_is_plain(&ep->proto.memory, msg->kind)))
+	if (unlikely(!may_start_at_once(ep, given,
+					SEND_FLAGS & ~SHIM_MSG_CONFIRM)))
 		return false;
-	only = *msg->iov;
-	if (unlikely(!only.iov_base && only.iov_len) ||
-	    (only.iov_len > SHIM_INJECT_MAX && msg->flags & SHIM_MSG_INJECT) ||
-	    channel_send_message(channel, msg->flags, msg->tag, msg->data,
-				 only.iov_base, only.iov_len))
+	/* What the compiler knows of a copy outlasts the call to the path. */
+	msg = *given;
+	only = *msg.iov;
+	channel = channel_find(&ep->proto, msg.peer);
+	if (unlikely(!channel || !channel->clear ||
+		     (only.iov_len > SHIM_INJECT_MAX &&
+		      msg.flags & SHIM_MSG_INJECT) ||
+		     channel_send_message(channel, msg.flags, msg.tag, msg.data,
+					  only.iov_base, only.iov_len)))
 		return false;
-	complete_send(ep, msg, only.iov_base, only.iov_len);
+	cq_take_room(&ep->cq);
+	complete_send(ep, &msg, only.iov_base, only.iov_len);
 	return true;
 }
 
@@ -66,9 +71,14 @@ static int posted(struct shim_endpoint *ep, const struct shim_msg *msg, int err)
 static __noinline int send_slowly(struct shim_endpoint *ep,
 				  const struct shim_msg *msg)
 {
+	struct shim_msg copy;
 	size_t len;
-	int err;
+	int err = endpoint_check(ep) ?: msg_read(&msg, &copy, SEND_FLAGS);
 
+	if (!err)
+		err = cq_reserve(&ep->cq, false);
+	if (err)
+		return err;
 	if (!(msg->flags & SHIM_MSG_INJECT) || msg->flags & SHIM_MSG_CONFIRM)
 		return posted(ep, msg, proto_send(&ep->proto, msg));
 	err = proto_inject(&ep->proto, msg, &len);
@@ -82,13 +92,6 @@ static __noinline int send_slowly(struct shim_endpoint *ep,
 
 int shim_sendmsg(struct shim_endpoint *ep, const struct shim_msg *msg)
 {
-	struct shim_msg copy;
-	int err = endpoint_check(ep) ?: msg_read(&msg, &copy, SEND_FLAGS);
-
-	if (likely(!err))
-		err = cq_reserve(&ep->cq, false);
-	if (unlikely(err))
-		return err;
 	return send_at_once(ep, msg) ? 0 : send_slowly(ep, msg);
 }
 
@@ -98,6 +101,7 @@ static __always_inline int send_one(struct shim_endpoint *ep, shim_peer_t peer,
 {
 	const struct iovec iov = { (void *)buf, len };
 	const struct shim_msg msg = {
+		.struct_size = sizeof(msg),
 		.flags = flags,
 		.iov = &iov,
 		.iov_count = 1,
@@ -105,15 +109,13 @@ static __always_inline int send_one(struct shim_endpoint *ep, shim_peer_t peer,
 		.tag = tag,
 		.user_data = user_data,
 	};
-	int err = endpoint_check(ep) ?: cq_reserve(&ep->cq, false);
 
-	if (unlikely(err))
-		return err;
 	if (send_at_once(ep, &msg))
 		return 0;
 	/* Passing copies keeps the originals in registers. */
 	return send_slowly(ep,
 			   &(struct shim_msg){
+				   .struct_size = sizeof(msg),
 				   .flags = flags,
 				   .iov = &(struct iovec){ (void *)buf, len },
 				   .iov_count = 1,

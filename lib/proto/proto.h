@@ -123,7 +123,7 @@ int proto_path_support(struct shim_context *ctx, enum shim_path path,
 
 /* progress.c */
 bool proto_progress_rest(struct proto *proto);
-void proto_flush_paths(struct proto *proto, bool burst_goes_on);
+__noinline void proto_flush_paths(struct proto *proto, bool burst_goes_on);
 
 /* Writes what the paths hold back. */
 static inline void proto_flush(struct proto *proto)

@@ -195,9 +195,8 @@ void cq_find_feeders(struct cq *cq)
 	cq->direct = count == 1 && last->cqs[TX] == last->cqs[RX] ? last : NULL;
 }
 
-static __attribute__((noinline)) ssize_t read_backlog(struct cq *cq,
-						      void *array, size_t room,
-						      fi_addr_t *sources)
+static __noinline ssize_t read_backlog(struct cq *cq, void *array, size_t room,
+				       fi_addr_t *sources)
 {
 	size_t count = 0;
 

@@ -56,7 +56,7 @@ int domain_open(struct fid_fabric *fabric, struct fi_info *info,
 int domain_refuse_child(void);
 
 /* Arms the endpoints again, and wakes each armed waiter that is ready. */
-void waiters_settle(struct domain *domain);
+__noinline void waiters_settle(struct domain *domain);
 
 static inline void domain_enter(struct domain *domain)
 {

@@ -20,6 +20,7 @@ int mr_map_raw(const struct fi_mr_map_raw *raw);
  * The user's addresses in a dma-buf may have nothing behind them. Points any
  * of @msg's segments whose descriptor says so at our mapping, through @copy.
  */
-int mr_translate(struct shim_msg *msg, void **descs, struct iovec *copy);
+__noinline int mr_translate(struct shim_msg *msg, void **descs,
+			    struct iovec *copy);
 
 #endif

@@ -236,9 +236,9 @@ struct fi_ops_msg msg_ops = {
 };
 
 /* An endpoint's default FI_MULTI_RECV is for untagged receives. */
-static ssize_t tagged_recv(struct fid_ep *fid, void *buf, size_t len,
-			   void *desc, fi_addr_t addr, uint64_t tag,
-			   uint64_t ignore, void *context)
+static __flatten ssize_t tagged_recv(struct fid_ep *fid, void *buf, size_t len,
+				     void *desc, fi_addr_t addr, uint64_t tag,
+				     uint64_t ignore, void *context)
 {
 	return post_recv(fid,
 			 POST_ONE(buf, len, &desc, .addr = addr,
@@ -264,9 +264,9 @@ static ssize_t tagged_recvv(struct fid_ep *fid, const struct iovec *iov,
 	return tagged_recvmsg(fid, &msg, rx_flags(fid) & FI_COMPLETION);
 }
 
-static ssize_t tagged_send(struct fid_ep *fid, const void *buf, size_t len,
-			   void *desc, fi_addr_t addr, uint64_t tag,
-			   void *context)
+static __flatten ssize_t tagged_send(struct fid_ep *fid, const void *buf,
+				     size_t len, void *desc, fi_addr_t addr,
+				     uint64_t tag, void *context)
 {
 	return post_send(fid,
 			 POST_ONE(buf, len, &desc, .addr = addr,
@@ -290,8 +290,8 @@ static ssize_t tagged_sendv(struct fid_ep *fid, const struct iovec *iov,
 	return tagged_sendmsg(fid, &msg, tx_flags(fid));
 }
 
-static ssize_t tagged_inject(struct fid_ep *fid, const void *buf, size_t len,
-			     fi_addr_t addr, uint64_t tag)
+static __flatten ssize_t tagged_inject(struct fid_ep *fid, const void *buf,
+				       size_t len, fi_addr_t addr, uint64_t tag)
 {
 	return post_send(fid,
 			 POST_ONE(buf, len, NULL, .addr = addr,
@@ -299,9 +299,10 @@ static ssize_t tagged_inject(struct fid_ep *fid, const void *buf, size_t len,
 			 TAGGED(tag, 0));
 }
 
-static ssize_t tagged_senddata(struct fid_ep *fid, const void *buf, size_t len,
-			       void *desc, uint64_t data, fi_addr_t addr,
-			       uint64_t tag, void *context)
+static __flatten ssize_t tagged_senddata(struct fid_ep *fid, const void *buf,
+					 size_t len, void *desc, uint64_t data,
+					 fi_addr_t addr, uint64_t tag,
+					 void *context)
 {
 	return post_send(fid,
 			 POST_ONE(buf, len, &desc, .addr = addr,
@@ -310,9 +311,9 @@ static ssize_t tagged_senddata(struct fid_ep *fid, const void *buf, size_t len,
 			 TAGGED(tag, 0));
 }
 
-static ssize_t tagged_injectdata(struct fid_ep *fid, const void *buf,
-				 size_t len, uint64_t data, fi_addr_t addr,
-				 uint64_t tag)
+static __flatten ssize_t tagged_injectdata(struct fid_ep *fid, const void *buf,
+					   size_t len, uint64_t data,
+					   fi_addr_t addr, uint64_t tag)
 {
 	return post_send(fid,
 			 POST_ONE(buf, len, NULL, .addr = addr, .data = data,

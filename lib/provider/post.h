@@ -52,9 +52,9 @@ static inline uint64_t rx_flags(struct fid_ep *fid)
 }
 
 /* Says why post_prepare() cannot go on. */
-int post_refuse(const struct ep *ep, uint64_t flags, size_t count);
+__noinline int post_refuse(const struct ep *ep, uint64_t flags, size_t count);
 /* Gives the error of a call that libshim did not accept. */
-int post_failure(struct ep *ep, int err);
+__noinline int post_failure(struct ep *ep, int err);
 
 /*
  * Fills in all of @msg that does not depend on the kind of operation. @room

@@ -23,6 +23,10 @@
 #define likely(condition) __builtin_expect(!!(condition), 1)
 #define unlikely(condition) __builtin_expect(!!(condition), 0)
 
+/* With LTO, a flat function takes in libshim's usual case, up to a __noinline. */
+#define __flatten __attribute__((__flatten__))
+#define __noinline __attribute__((__noinline__))
+
 extern struct fi_provider provider;
 
 /* Logs the cause, for FI_LOG_LEVEL=warn, and gives the negative @error. */
