@@ -29,6 +29,13 @@ static int set_iface(struct path_host *host, const char *iface)
 	return 0;
 }
 
+static struct path **first_free(struct path **path)
+{
+	while (*path)
+		path++;
+	return path;
+}
+
 static int open_choice(struct proto *proto, struct path_choice *choice,
 		       uint32_t wanted)
 {
@@ -44,7 +51,7 @@ static int open_choice(struct proto *proto, struct path_choice *choice,
 	if (err)
 		return err;
 	host->address.paths |= id;
-	proto->paths[proto->path_count++] = choice->path;
+	*first_free(proto->paths) = choice->path;
 	return 0;
 }
 
@@ -78,7 +85,7 @@ int paths_open(struct proto *proto, const struct shim_endpoint_opts *opts)
 				    shim_path_name(choice->ops->id),
 				    shim_last_error());
 	}
-	return proto->path_count ? 0 : refuse_for_lack_of_paths(proto);
+	return proto->paths[0] ? 0 : refuse_for_lack_of_paths(proto);
 }
 
 void paths_close(struct proto *proto)
@@ -91,8 +98,7 @@ void paths_close(struct proto *proto)
 		free(choice->why_not);
 		*choice = (struct path_choice){};
 	}
-	proto->path_count = 0;
-	proto->paths[0] = NULL;
+	memset(proto->paths, 0, sizeof(proto->paths));
 }
 
 /* Opens the path for real, as only that shows whether a sandbox allows it. */

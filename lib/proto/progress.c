@@ -52,8 +52,8 @@ static __noinline bool tick(struct proto *proto, uint64_t coarse_now)
 
 	handshake_expire(&proto->host, now);
 	channels_tick(proto, now, coarse_now - proto->last_tick);
-	for (unsigned int i = 0; i < proto->path_count; i++)
-		proto->paths[i]->ops->tick(proto->paths[i], now);
+	for (struct path **path = proto->paths; *path; path++)
+		(*path)->ops->tick(*path, now);
 	trim(proto, now);
 
 	proto->last_tick = coarse_now;
@@ -143,8 +143,8 @@ int proto_arm(struct proto *proto)
 	uint64_t limit;
 
 	proto->host.armed = true;
-	for (unsigned int i = 0; i < proto->path_count; i++)
-		housekeeping |= proto->paths[i]->ops->arm(proto->paths[i]);
+	for (struct path **path = proto->paths; *path; path++)
+		housekeeping |= (*path)->ops->arm(*path);
 
 	/* Whatever came before the paths were armed woke nobody. */
 	proto->waits_on_memory = false;

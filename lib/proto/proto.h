@@ -45,7 +45,6 @@ struct proto {
 	/* Indexed by the low half of a peer's id; 0 is never used. */
 	struct peer_slot *peers;
 	uint32_t peer_slots;
-	unsigned int path_count;
 	/* Those that are open, and then NULL. */
 	struct path *paths[PATHS_MAX + 1];
 	struct shim_feeder *feeder;
