@@ -18,8 +18,6 @@
 
 /* Answering at once would leave the sender no time to queue anything. */
 #define ACK_DELAY_NS (200 * NS_PER_US)
-/* An even value acknowledges now, and lets later ones ride on replies again. */
-#define QUICKACK_ONCE 2
 
 static int set_option(struct tcp_link *link, int option, int value)
 {
@@ -57,9 +55,13 @@ void tcp_send_acks(struct tcp_path *path, uint64_t time)
 	if (time < path->ack_at)
 		return;
 	list_for_each_safe(pos, &path->owing_ack) {
+		struct tcp_link *link = container_of(pos, struct tcp_link,
+						     rx.owing_ack);
+
 		list_del_init(pos);
 		/* If this fails, the kernel's own timer does it. */
-		set_option(container_of(pos, struct tcp_link, rx.owing_ack),
-			   TCP_QUICKACK, QUICKACK_ONCE);
+		set_option(link, TCP_QUICKACK, true);
+		/* Or else every read would acknowledge, and end the joining. */
+		set_option(link, TCP_QUICKACK, false);
 	}
 }
