@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "base/pool.h"
 
+#include <stdatomic.h>
 #include <sys/mman.h>
 
 /* The first few slabs are small, and stay. */
@@ -11,6 +12,13 @@
 /* A pool of about 4 MiB is not worth growing again for each burst. */
 #define SLABS_KEPT (SMALL_SLABS + 15)
 
+static atomic_size_t mapped_bytes;
+
+size_t pool_mapped_bytes(void)
+{
+	return mapped_bytes;
+}
+
 static struct pool_link *slab_new(size_t size)
 {
 	void *slab;
@@ -19,7 +27,10 @@ static struct pool_link *slab_new(size_t size)
 		return aligned_alloc(CACHE_LINE, size);
 	slab = mmap(NULL, size, PROT_READ | PROT_WRITE,
 		    MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-	return slab == MAP_FAILED ? NULL : slab;
+	if (slab == MAP_FAILED)
+		return NULL;
+	mapped_bytes += size;
+	return slab;
 }
 
 bool pool_grow(struct pool *pool)
@@ -51,10 +62,12 @@ void pool_destroy(struct pool *pool)
 		struct pool_link *slab = pool->slabs;
 
 		pool->slabs = slab->next;
-		if (pool->slab_count-- > SMALL_SLABS)
+		if (pool->slab_count-- > SMALL_SLABS) {
 			munmap(slab, LARGE_SLAB);
-		else
+			mapped_bytes -= LARGE_SLAB;
+		} else {
 			free(slab);
+		}
 	}
 	pool_init(pool, pool->object_size);
 }

@@ -43,6 +43,9 @@ void pool_shrink(struct pool *pool);
 bool pool_has_spare(const struct pool *pool);
 void pool_trim(struct pool *pool);
 
+/* What all pools of the process hold that malloc()'s statistics miss. */
+size_t pool_mapped_bytes(void);
+
 bool pool_grow(struct pool *pool);
 
 /* As pool_get(), but gives NULL rather than grow. */

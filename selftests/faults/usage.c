@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/pool.h"
 #include "common/process.h"
 
 #ifdef __SANITIZE_ADDRESS__
@@ -33,7 +34,7 @@ static size_t heap_bytes(void)
 			free(blocks[i]);
 	}
 	heap = mallinfo2();
-	return heap.uordblks + heap.hblkhd;
+	return heap.uordblks + heap.hblkhd + pool_mapped_bytes();
 }
 #endif
 

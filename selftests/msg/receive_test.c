@@ -2,6 +2,7 @@
 /* Peeking, claiming, multi-receives, and the bounds on what waits. */
 #include <malloc.h>
 
+#include "base/pool.h"
 #include "fixture.h"
 
 #define TAGGED(value) MSG(NULL, 0, .flags = SHIM_MSG_TAGGED, .tag = (value))
@@ -195,7 +196,7 @@ static size_t heap_in_use(void)
 {
 	const struct mallinfo2 info = mallinfo2();
 
-	return info.uordblks + info.hblkhd;
+	return info.uordblks + info.hblkhd + pool_mapped_bytes();
 }
 
 /* Sends @count numbered messages from @from, with few in its backlog at once. */
@@ -241,6 +242,8 @@ PAIR_TEST(a_million_unexpected_words_take_under_100_mib)
 	receive_number(self->rig, self->b, self->to_a, count - 1);
 	receive_number(self->rig, self->b, SHIM_PEER_ANY, count - 2);
 	used = heap_in_use() - used;
+	/* More than their tags and payloads, or the measure has missed them. */
+	EXPECT_TRUE(POOL_BYPASS || used > 2 * count * sizeof(uint64_t));
 
 	/* AddressSanitizer has a heap of its own, and reads as 0. */
 	if (used)

@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/pool.h"
+
 #define TAG_HELLO UINT64_MAX
 
 int node_try_open(struct node *node, struct shim_endpoint_opts opts)
@@ -207,6 +209,6 @@ size_t heap_in_use(void)
 {
 	const struct mallinfo2 heap = mallinfo2();
 
-	return heap.uordblks + heap.hblkhd;
+	return heap.uordblks + heap.hblkhd + pool_mapped_bytes();
 }
 #endif
