@@ -7,6 +7,14 @@
 #define POLLS_PER_CLOCK 16
 #define SKIPS_MAX 255
 
+/* Polling flat out takes the line from the peer while it writes. */
+static inline void relax(void)
+{
+#ifdef __x86_64__
+	__builtin_ia32_pause();
+#endif
+}
+
 int spin_poll(struct spin *spin, struct shim_endpoint *shim,
 	      struct shim_completion *completions, unsigned int max)
 {
@@ -24,6 +32,7 @@ int spin_poll(struct spin *spin, struct shim_endpoint *shim,
 				spin->skips = 0;
 				return count;
 			}
+			relax();
 		}
 		now = now_ns();
 		deadline = deadline ?: now + SPIN_NS;

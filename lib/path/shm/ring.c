@@ -77,7 +77,10 @@ static inline void publish(struct shm_link *link, struct shm_slot *slot,
 	atomic_store_explicit(&slot->stamp, (uint16_t)(tx->sent + 1),
 			      memory_order_release);
 
-	prefetch_for_write(&tx->slots[(tx->sent + SLOTS_AHEAD) % SHM_SLOTS]);
+	/* Only in a burst: it would delay a lone reply. */
+	if (tx->sent != link->rx.sent_before)
+		prefetch_for_write(
+			&tx->slots[(tx->sent + SLOTS_AHEAD) % SHM_SLOTS]);
 	link->heap_ends[tx->sent++ % SHM_SLOTS] = tx->heap_head;
 	shm_notify(link, SHM_BELL_ARMED);
 }
