@@ -24,8 +24,10 @@
 struct frame {
 	uint8_t type;
 	uint8_t flags;
-	/* Not sent: a hint that another frame, or hand_over(), follows at once. */
+	/* Not sent: a hint that another frame follows at once. */
 	bool more;
+	/* Not sent: hand_over() follows, or else the user gets -EAGAIN. */
+	bool injected;
 	/* Bytes of payload. */
 	uint32_t len;
 	uint64_t arg[3];

@@ -207,7 +207,7 @@ static inline int channel_send_message(struct channel *channel, uint32_t flags,
 	const struct frame frame = {
 		.type = FRAME_MESSAGE,
 		.flags = flags & WIRE_ENVELOPE_FLAGS,
-		.more = flags & SHIM_MSG_INJECT,
+		.injected = flags & SHIM_MSG_INJECT,
 		.len = len,
 		.arg = { tag, data },
 	};

@@ -41,6 +41,8 @@ struct ep {
 	/* Host without FI_HMEM, and otherwise for libshim to find out. */
 	uint32_t kind;
 	bool enabled;
+	/* The last operation was not accepted, for now. */
+	bool was_refused;
 	struct spin spin;
 
 	struct cq *cqs[DIRECTIONS];

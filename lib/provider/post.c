@@ -16,8 +16,12 @@ int post_refuse(const struct ep *ep, uint64_t flags, size_t count)
 
 int post_failure(struct ep *ep, int err)
 {
-	/* Some programs just try again, without reading a queue in between. */
-	if (err == -EAGAIN)
+	/*
+	 * Some programs just try again, without reading a queue in between.
+	 * Others send what they could not inject, and a poll would split their burst.
+	 */
+	if (err == -EAGAIN && ep->was_refused)
 		shim_poll(ep->shim, NULL, 0);
+	ep->was_refused = err == -EAGAIN;
 	return fabric_failure(err);
 }

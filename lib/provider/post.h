@@ -101,7 +101,10 @@ static inline uint32_t post_source_flags(uint64_t flags)
 
 static inline int post_result(struct ep *ep, int err)
 {
-	return likely(!err) ? 0 : post_failure(ep, err);
+	if (unlikely(err))
+		return post_failure(ep, err);
+	ep->was_refused = false;
+	return 0;
 }
 
 #endif

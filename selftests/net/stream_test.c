@@ -269,6 +269,23 @@ TEST_F(pair, an_injected_burst_is_joined_and_needs_no_further_call)
 	EXPECT_EQ(false, tap.delays);
 }
 
+TEST_F(pair, a_stream_is_refused_injection_until_it_polls_or_pauses)
+{
+	struct node *a = &self->a;
+
+	for (int pause = 0; pause < 2; pause++) {
+		/* Being preempted makes the link look idle, so try again. */
+		for (const uint64_t until = deadline_in(PATIENCE_MS);
+		     inject_burst(a, 16); node_progress(a))
+			ASSERT_LT(clock_ns(), until);
+		if (pause)
+			usleep(1000);
+		else
+			node_progress(a);
+		EXPECT_TRUE(inject_burst(a, 1));
+	}
+}
+
 TEST_F(pair, a_send_after_an_injected_burst_is_not_delayed)
 {
 	ASSERT_TRUE(inject_burst(&self->a, 300));

@@ -141,24 +141,40 @@ void tcp_flush(struct path *base)
 	struct tcp_path *path = tcp_path_of(base);
 
 	list_for_each_safe(pos, &path->unflushed) {
+		struct tcp_link *link = container_of(pos, struct tcp_link,
+						     tx.unflushed);
+
 		list_del_init(pos);
-		write_queue(container_of(pos, struct tcp_link, tx.unflushed));
+		write_queue(link);
+		link->tx.written_at = clock_ns();
 	}
 	list_for_each_safe(pos, &path->joining)
 		stop_joining(container_of(pos, struct tcp_link, tx.joining));
 }
 
-/* Returns how many came before it since the last poll. */
-static inline uint64_t count_frame(struct tcp_link *link)
+static bool wrote_lately(const struct tcp_link *link)
+{
+	return clock_ns() - link->tx.written_at < IDLE_NS;
+}
+
+/* A burst is the frames between two polls. */
+static inline void update_burst(struct tcp_link *link)
 {
 	struct tcp_sender *tx = &link->tx;
 
-	if (tx->poll != link->path->polls) {
-		tx->poll = link->path->polls;
-		tx->last_burst_was_long = tx->burst >= LONG_BURST;
-		tx->burst = 0;
-	}
-	return tx->burst++;
+	if (tx->poll == link->path->polls)
+		return;
+	tx->poll = link->path->polls;
+	tx->last_burst_was_long = tx->burst >= LONG_BURST;
+	tx->streaming = tx->last_burst_was_long && wrote_lately(link);
+	tx->burst = 0;
+}
+
+/* Returns how many of its burst came before it. */
+static inline uint64_t count_frame(struct tcp_link *link)
+{
+	update_burst(link);
+	return link->tx.burst++;
 }
 
 static bool worth_joining(struct tcp_link *link)
@@ -254,8 +270,18 @@ static __noinline bool make_room(struct tcp_link *link, size_t size)
 /* Counts one more frame, and returns whether it should wait for the next. */
 static inline bool in_burst(struct tcp_link *link)
 {
-	return count_frame(link) >= BURST_AFTER &&
-	       clock_ns() - link->tx.written_at < IDLE_NS;
+	return count_frame(link) >= BURST_AFTER && wrote_lately(link);
+}
+
+/*
+ * Each injected frame costs a system call, which is too slow for a stream. A
+ * caller that is refused may send in the ordinary way, which shares them. If it
+ * polls instead, its next try is taken.
+ */
+static bool too_busy_to_inject(struct tcp_link *link)
+{
+	update_burst(link);
+	return link->tx.streaming && wrote_lately(link);
 }
 
 int tcp_send(struct link *base, const struct frame *frame, const void *payload)
@@ -265,6 +291,8 @@ int tcp_send(struct link *base, const struct frame *frame, const void *payload)
 	const size_t size = TCP_HEADER_MAX + frame->len;
 	size_t left = frame->len, sent;
 
+	if (frame->injected && too_busy_to_inject(link))
+		return -EAGAIN;
 	if (unlikely(tx->blocked || tx->error || !tx->queue ||
 		     tx->end > QUEUE_SIZE - TCP_PARTIAL_MAX ||
 		     write_cost(tx->end + size) > tx->room) &&
@@ -278,7 +306,7 @@ int tcp_send(struct link *base, const struct frame *frame, const void *payload)
 		tx->end += left;
 		left = 0;
 	}
-	if (!left && (frame->more || in_burst(link)) &&
+	if (!left && (frame->more || frame->injected || in_burst(link)) &&
 	    write_cost(tx->end) <= tx->room) {
 		if (list_empty(&tx->unflushed))
 			list_add_tail(&tx->unflushed, &link->path->unflushed);

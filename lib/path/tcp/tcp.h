@@ -36,6 +36,8 @@ struct tcp_sender {
 	uint64_t burst;
 	uint64_t written_at;
 	bool last_burst_was_long;
+	/* This burst follows hard on a long one. */
+	bool streaming;
 	/* In path->unflushed. */
 	struct list unflushed;
 	/* In path->joining while the kernel joins our writes. */
