@@ -127,6 +127,7 @@ void entry_end(struct entry *entry, enum shim_event_type why)
 	entry->ended = why;
 	entry->first->reusable = false;
 	entry->first->cacheable = false;
+	index_unchain(entry);
 	/* One that is still loading finds out when it is done. */
 	if (!entry->slot)
 		return;

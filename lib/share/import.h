@@ -276,6 +276,11 @@ static inline struct shim_import *index_place(const struct peer *peer,
 
 /* Gives a first import that is zero apart from @next; NULL with no memory. */
 struct shim_import *index_add(struct peer *peer, uint64_t generation);
+/*
+ * For an entry that has just ended, but may be held for long. Its slot will be
+ * reused, and lookups there must not have to pass all such entries.
+ */
+void index_unchain(struct entry *entry);
 void index_remove(struct entry *entry);
 
 /* Has the CPU fetch what importing these would touch. Takes the lock itself. */

@@ -76,6 +76,19 @@ static void drop_if_empty(struct peer *peer, uint32_t index)
 	pool_shrink(&peer->share->import_groups);
 }
 
+void index_unchain(struct entry *entry)
+{
+	const uint64_t generation = entry->handle.key.generation;
+	struct shim_import *place = index_place(entry->peer, generation);
+
+	if (place == entry->first)
+		return;
+	while (place->next != entry->first)
+		place = place->next;
+	place->next = entry->first->next;
+	drop_if_empty(entry->peer, group_of(entry->peer, generation));
+}
+
 void index_remove(struct entry *entry)
 {
 	const uint64_t generation = entry->handle.key.generation;
@@ -83,11 +96,10 @@ void index_remove(struct entry *entry)
 
 	if (place == entry->first) {
 		*place = (struct shim_import){ .next = place->next };
-	} else {
-		while (place->next != entry->first)
-			place = place->next;
-		place->next = entry->first->next;
-		free(entry->first);
+		drop_if_empty(entry->peer, group_of(entry->peer, generation));
+		return;
 	}
-	drop_if_empty(entry->peer, group_of(entry->peer, generation));
+	if (!entry->ended)
+		index_unchain(entry);
+	free(entry->first);
 }

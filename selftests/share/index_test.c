@@ -3,6 +3,7 @@
 #include <kselftest_harness.h>
 
 #include "helpers.h"
+#include "share/import.h"
 
 #define GENERATIONS 4
 
@@ -41,6 +42,41 @@ TEST(entries_of_one_slot_stay_apart_whichever_goes_first)
 			EXPECT_EQ(0, shim_mem_free(ctx, ptrs[i]));
 		EXPECT_EQ(0, shim_context_close(ctx));
 	}
+}
+
+/* How many first imports a lookup in the slot of @imp may have to pass. */
+static int chain_length(const struct shim_import *imp)
+{
+	int length = 0;
+
+	for (const struct shim_import *first =
+		     index_place(imp->peer, imp->generation);
+	     first; first = first->next)
+		length++;
+	return length;
+}
+
+/* An exporter that hands each buffer over uses one slot for them all. */
+TEST(held_imports_of_ended_exports_do_not_slow_lookups)
+{
+	struct shim_context *ctx = open_context(0);
+	void *ptr = alloc_filled(ctx, SHIM_MEM_HOST, PAGE, 0);
+	struct shim_import *imps[20];
+
+	for (size_t i = 0; i < ARRAY_SIZE(imps); i++) {
+		struct shim_export *exp = must_export(ctx, ptr, PAGE, NULL);
+
+		imps[i] = must_import(ctx, shim_export_handle(exp));
+		ASSERT_EQ(i ? 2 : 1, chain_length(imps[i]));
+		ASSERT_EQ(0, shim_export_release(exp));
+		ASSERT_EQ(imps[i], next_event(ctx, PATIENCE_MS).imp);
+	}
+	for (size_t i = 0; i < ARRAY_SIZE(imps); i++) {
+		EXPECT_TRUE(matches(shim_import_ptr(imps[i]), PAGE, 0));
+		EXPECT_EQ(0, shim_import_release(imps[i]));
+	}
+	EXPECT_EQ(0, shim_mem_free(ctx, ptr));
+	EXPECT_EQ(0, shim_context_close(ctx));
 }
 
 TEST(entries_are_found_after_the_index_has_grown_both_ways)
