@@ -3,8 +3,6 @@
 
 #include <shim/endpoint.h>
 #include <shim/share.h>
-#include <signal.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,11 +13,9 @@
 #include "base/error.h"
 #include "base/spelling.h"
 
-/* A name's index is its bit in a mask, or its enum log_level. */
+/* A name's index is its bit in a mask. */
 static const char *const route_names[] = { "module", "pidfd", "socket", NULL };
 static const char *const path_names[] = { "shm", "tcp", "verbs", NULL };
-static const char *const level_names[] = { "off",  "error", "warn",
-					   "info", "debug", NULL };
 
 static const char *name_of_bit(const char *const *names, uint32_t bit)
 {
@@ -92,7 +88,7 @@ static int parse_paths(struct settings *settings, struct span value)
 
 static int parse_log_level(struct settings *settings, struct span value)
 {
-	int index = find_name(level_names, value);
+	int index = find_name(log_level_names, value);
 
 	if (index < 0)
 		return index;
@@ -268,35 +264,4 @@ int settings_read(struct settings *settings)
 	for (char **entry = environ; entry && *entry && !err; entry++)
 		err = check_name(settings, *entry);
 	return err;
-}
-
-/* Standard error may be a pipe that nobody reads any more. */
-static void print_without_sigpipe(const char *level, const char *line)
-{
-	sigset_t sigpipe, pending, saved;
-
-	sigemptyset(&sigpipe);
-	sigaddset(&sigpipe, SIGPIPE);
-	pthread_sigmask(SIG_BLOCK, &sigpipe, &saved);
-	sigpending(&pending);
-	if (dprintf(STDERR_FILENO, "libshim[%d]: %s: %s\n", getpid(), level,
-		    line) < 0 &&
-	    errno == EPIPE && !sigismember(&pending, SIGPIPE))
-		sigtimedwait(&sigpipe, NULL, &(struct timespec){});
-	pthread_sigmask(SIG_SETMASK, &saved, NULL);
-}
-
-void log_line(const struct settings *settings, enum log_level level,
-	      const char *format, ...)
-{
-	char text[2 * SHIM_ERROR_TEXT_MAX], line[sizeof(text)];
-	va_list args;
-
-	if (level > settings->log_level)
-		return;
-	va_start(args, format);
-	vsnprintf(text, sizeof(text), format, args);
-	va_end(args);
-	error_escape(line, sizeof(line), text);
-	print_without_sigpipe(level_names[level], line);
 }
