@@ -50,12 +50,6 @@ static uint64_t load_le(const uint8_t *bytes, size_t len)
 	return le64toh(word);
 }
 
-bool secret_equal(const uint8_t a[SECRET_SIZE], const uint8_t b[SECRET_SIZE])
-{
-	return !((load_le(a, 8) ^ load_le(b, 8)) |
-		 (load_le(a + 8, 8) ^ load_le(b + 8, 8)));
-}
-
 static uint64_t rotate(uint64_t word, int bits)
 {
 	return word << bits | word >> (64 - bits);

@@ -19,19 +19,6 @@ _Static_assert(IMPORT_FLAGS < 4 && ALL_ACCESS < 4,
 #define KEY_FIELD(handle, field) \
 	(&(handle)->bytes[offsetof(struct handle_key, field)])
 
-/* Takes the same time wherever the two differ. */
-static inline bool tokens_equal(const uint8_t *a, const uint8_t *b)
-{
-	uint64_t left, right, difference = 0;
-
-	for (size_t at = 0; at < SECRET_SIZE; at += sizeof(left)) {
-		memcpy(&left, a + at, sizeof(left));
-		memcpy(&right, b + at, sizeof(right));
-		difference |= left ^ right;
-	}
-	return !difference;
-}
-
 static inline uint64_t generation_of(const struct shim_handle *handle)
 {
 	uint64_t generation;
@@ -63,7 +50,7 @@ static inline struct shim_import *find(const struct share *share,
 		return NULL;
 	for (first = index_place(peer, generation); first; first = first->next)
 		if (first->generation == generation &&
-		    tokens_equal(first->token, KEY_FIELD(handle, token)) &&
+		    secret_equal(first->token, KEY_FIELD(handle, token)) &&
 		    first->kind == *KEY_FIELD(handle, kind) &&
 		    first->offered_access == offered && first->reusable &&
 		    first->fixed.access == (opts->access ?: offered) &&
