@@ -6,9 +6,9 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/context.h"
 #include "base/hash.h"
 #include "base/text.h"
-#include "share/lend.h"
 
 #define HANDLE_MAGIC "SHIM"
 #define HANDLE_VERSION 1

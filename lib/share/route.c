@@ -78,7 +78,6 @@ static const char *list_routes(uint32_t routes, char names[NAMES_SIZE])
 	size_t used = 0;
 
 	*names = '\0';
-
 	for (size_t i = 0; i < ARRAY_SIZE(all_routes); i++)
 		if (routes & all_routes[i]->id)
 			used += snprintf(names + used, NAMES_SIZE - used,

@@ -18,8 +18,8 @@
  * metadata, so that exports without metadata cost little memory.
  */
 #define RECORD_SIZE 256
-#define GROUP_SLOTS 16
-#define GROUP_SIZE (GROUP_SLOTS * (RECORD_SIZE + SHIM_METADATA_MAX))
+#define GROUP_RECORDS 16
+#define GROUP_SIZE (GROUP_RECORDS * (RECORD_SIZE + SHIM_METADATA_MAX))
 
 #define RING_TRIES 64
 
@@ -30,15 +30,15 @@ _Static_assert(sizeof(struct parcel) <= HMEM_SHIM_MAX_METADATA,
 
 off_t record_position(uint32_t slot)
 {
-	return (off_t)(slot / GROUP_SLOTS) * GROUP_SIZE +
-	       (off_t)(slot % GROUP_SLOTS) * RECORD_SIZE;
+	return (off_t)(slot / GROUP_RECORDS) * GROUP_SIZE +
+	       (off_t)(slot % GROUP_RECORDS) * RECORD_SIZE;
 }
 
 off_t metadata_position(uint32_t slot)
 {
-	return record_position(slot - slot % GROUP_SLOTS) +
-	       (off_t)GROUP_SLOTS * RECORD_SIZE +
-	       (off_t)(slot % GROUP_SLOTS) * SHIM_METADATA_MAX;
+	return record_position(slot - slot % GROUP_RECORDS) +
+	       (off_t)GROUP_RECORDS * RECORD_SIZE +
+	       (off_t)(slot % GROUP_RECORDS) * SHIM_METADATA_MAX;
 }
 
 void table_init(struct table *table)
@@ -143,7 +143,8 @@ int table_open_lifeline(struct table *table)
 
 static int grow_slots(struct table *table)
 {
-	uint32_t capacity = table->capacity ? 2 * table->capacity : GROUP_SLOTS;
+	uint32_t capacity = table->capacity ? 2 * table->capacity :
+					      GROUP_RECORDS;
 	struct slot *slots;
 
 	if (capacity > SLOTS_MAX)
