@@ -3,6 +3,7 @@
 #include <kselftest_harness.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <poll.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 
@@ -269,21 +270,71 @@ TEST_F(pair, an_injected_burst_is_joined_and_needs_no_further_call)
 	EXPECT_EQ(false, tap.delays);
 }
 
+static void inject_until_refused(struct node *node)
+{
+	/* Being preempted makes the link look idle, so try again. */
+	for (const uint64_t until = deadline_in(PATIENCE_MS);
+	     inject_burst(node, 16); node_progress(node))
+		MUST(clock_ns() < until);
+}
+
 TEST_F(pair, a_stream_is_refused_injection_until_it_polls_or_pauses)
 {
 	struct node *a = &self->a;
 
 	for (int pause = 0; pause < 2; pause++) {
-		/* Being preempted makes the link look idle, so try again. */
-		for (const uint64_t until = deadline_in(PATIENCE_MS);
-		     inject_burst(a, 16); node_progress(a))
-			ASSERT_LT(clock_ns(), until);
+		inject_until_refused(a);
 		if (pause)
 			usleep(1000);
 		else
 			node_progress(a);
 		EXPECT_TRUE(inject_burst(a, 1));
 	}
+}
+
+TEST_F(pair, a_sleeper_that_was_refused_injection_is_woken)
+{
+	struct node *a = &self->a;
+	struct pollfd fd = { shim_endpoint_fd(a->ep), POLLIN, 0 };
+
+	inject_until_refused(a);
+	/* Housekeeping would wake it too, but only after 250 ms. */
+	if (!shim_endpoint_arm(a->ep))
+		EXPECT_EQ(1, poll(&fd, 1, 150));
+	node_progress(a);
+	EXPECT_TRUE(inject_burst(a, 1));
+}
+
+TEST_F(pair, a_stream_of_replies_does_not_shut_out_injection)
+{
+	struct node *a = &self->a, *b = &self->b;
+	struct shim_region *region;
+	uint64_t word = 0, copy;
+	const struct shim_msg msg = {
+		.struct_size = sizeof(msg),
+		.flags = SHIM_MSG_QUIET,
+		.iov = &(struct iovec){ &copy, sizeof(copy) },
+		.iov_count = 1,
+		.peer = b->peer,
+	};
+	bool refused = false;
+
+	ASSERT_EQ(0,
+		  shim_region_open(a->ep, &word, sizeof(word), NULL, &region));
+	for (int round = 0; round < 200; round++) {
+		const bool is_retry = refused;
+
+		for (int i = 0; i < 8; i++)
+			ASSERT_EQ(0, shim_read(b->ep, &msg,
+					       shim_region_key(region), 0));
+		shim_poll(b->ep, NULL, 0);
+		shim_poll(a->ep, NULL, 0);
+		refused = !inject_burst(a, 1);
+		ASSERT_FALSE(is_retry && refused);
+	}
+	EXPECT_EQ(0, shim_region_close(region));
+	/* Reads are still under way. */
+	EXPECT_EQ(0, shim_endpoint_shutdown(b->ep));
 }
 
 TEST_F(pair, a_send_after_an_injected_burst_is_not_delayed)

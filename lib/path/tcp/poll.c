@@ -77,6 +77,11 @@ bool tcp_arm(struct path *base)
 	path->skip_mask = 0;
 	if (!watch_favourite(path))
 		base->host->armed = false;
+	/* No event of the socket tells a sleeper that it may inject again. */
+	if (path->owes_wake &&
+	    loop_wake_by(&base->host->loop, clock_ns() + TCP_IDLE_NS))
+		base->host->armed = false;
+	path->owes_wake = false;
 	return path->listener.paused || !list_empty(&path->in_use) ||
 	       !list_empty(&path->closing);
 }

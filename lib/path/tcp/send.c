@@ -23,8 +23,6 @@
 #define BURST_AFTER 2
 /* After a burst this long, the next is expected from its first frame. */
 #define LONG_BURST 8
-/* Nothing is held back on a link whose last write is this old. */
-#define IDLE_NS (100 * NS_PER_US)
 
 /* The most that a write takes of the send buffer, with the kernel's overhead. */
 static inline uint64_t write_cost(size_t len)
@@ -154,7 +152,7 @@ void tcp_flush(struct path *base)
 
 static bool wrote_lately(const struct tcp_link *link)
 {
-	return clock_ns() - link->tx.written_at < IDLE_NS;
+	return clock_ns() - link->tx.written_at < TCP_IDLE_NS;
 }
 
 /* A burst is the frames between two polls. */
@@ -166,7 +164,8 @@ static inline void update_burst(struct tcp_link *link)
 		return;
 	tx->poll = link->path->polls;
 	tx->last_burst_was_long = tx->burst >= LONG_BURST;
-	tx->streaming = tx->last_burst_was_long && wrote_lately(link);
+	tx->streaming = tx->last_burst_was_long && !tx->awaits_retry &&
+			wrote_lately(link);
 	tx->burst = 0;
 }
 
@@ -174,6 +173,9 @@ static inline void update_burst(struct tcp_link *link)
 static inline uint64_t count_frame(struct tcp_link *link)
 {
 	update_burst(link);
+	/* Frames of a later poll may be our replies, and replace nothing. */
+	if (link->tx.streaming)
+		link->tx.awaits_retry = false;
 	return link->tx.burst++;
 }
 
@@ -186,7 +188,7 @@ static bool worth_joining(struct tcp_link *link)
 		return false;
 	tx->written_at = clock_ns();
 	return list_empty(&tx->joining) ||
-	       tx->written_at - written_before < IDLE_NS;
+	       tx->written_at - written_before < TCP_IDLE_NS;
 }
 
 static void write_for_joining(struct tcp_link *link)
@@ -281,7 +283,9 @@ static inline bool in_burst(struct tcp_link *link)
 static bool too_busy_to_inject(struct tcp_link *link)
 {
 	update_burst(link);
-	return link->tx.streaming && wrote_lately(link);
+	link->tx.awaits_retry = link->tx.streaming && wrote_lately(link);
+	link->path->owes_wake |= link->tx.awaits_retry;
+	return link->tx.awaits_retry;
 }
 
 int tcp_send(struct link *base, const struct frame *frame, const void *payload)

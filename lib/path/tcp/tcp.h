@@ -9,6 +9,8 @@
 /* The most that one read takes, unless the bytes go straight into place. */
 #define TCP_READ_SIZE (32 * KIB)
 #define TCP_PARTIAL_MAX (TCP_HEADER_MAX + TCP_MESSAGE_MAX)
+/* Nothing is held back on a link whose last write is this old. */
+#define TCP_IDLE_NS (100 * NS_PER_US)
 
 enum tcp_state {
 	TCP_LINK_GREETING,
@@ -38,6 +40,8 @@ struct tcp_sender {
 	bool last_burst_was_long;
 	/* This burst follows hard on a long one. */
 	bool streaming;
+	/* An injection was refused, and no ordinary send took its place. */
+	bool awaits_retry;
 	/* In path->unflushed. */
 	struct list unflushed;
 	/* In path->joining while the kernel joins our writes. */
@@ -93,6 +97,8 @@ struct tcp_path {
 	unsigned int skip_mask;
 	bool used_since_tick;
 	bool armed_since_tick;
+	/* An injection was refused since the last arming. */
+	bool owes_wake;
 	uint64_t polls_at_tick;
 	uint64_t review_at;
 
