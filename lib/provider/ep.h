@@ -41,8 +41,8 @@ struct ep {
 	/* Host without FI_HMEM, and otherwise for libshim to find out. */
 	uint32_t kind;
 	bool enabled;
-	/* The last operation was not accepted, for now. */
-	bool was_refused;
+	/* The peer of the last send to be refused, until it takes one; or 0. */
+	shim_peer_t refused_peer;
 	struct spin spin;
 
 	struct cq *cqs[DIRECTIONS];

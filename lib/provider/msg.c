@@ -35,7 +35,8 @@ static __always_inline ssize_t post_send(struct fid_ep *fid, struct post post,
 			     (post.flags & CONFIRM_FLAGS ? SHIM_MSG_CONFIRM :
 							   0);
 		msg.tag = match.tag;
-		err = post_result(ep, shim_sendmsg(ep->shim, &msg));
+		err = post_send_result(ep, msg.peer,
+				       shim_sendmsg(ep->shim, &msg));
 	}
 	domain_leave(domain);
 	return err;

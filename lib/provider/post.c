@@ -16,12 +16,18 @@ int post_refuse(const struct ep *ep, uint64_t flags, size_t count)
 
 int post_failure(struct ep *ep, int err)
 {
-	/*
-	 * Some programs just try again, without reading a queue in between.
-	 * Others send what they could not inject, and a poll would split their burst.
-	 */
-	if (err == -EAGAIN && ep->was_refused)
+	/* Some programs just try again, without reading a queue in between. */
+	if (err == -EAGAIN)
 		shim_poll(ep->shim, NULL, 0);
-	ep->was_refused = err == -EAGAIN;
 	return fabric_failure(err);
+}
+
+/* Others send what they could not inject, and a poll would split their burst. */
+int post_send_failure(struct ep *ep, shim_peer_t peer, int err)
+{
+	const bool first = !ep->refused_peer;
+
+	if (err == -EAGAIN)
+		ep->refused_peer = peer;
+	return first ? fabric_failure(err) : post_failure(ep, err);
 }

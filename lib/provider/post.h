@@ -55,6 +55,7 @@ static inline uint64_t rx_flags(struct fid_ep *fid)
 __noinline int post_refuse(const struct ep *ep, uint64_t flags, size_t count);
 /* Gives the error of a call that libshim did not accept. */
 __noinline int post_failure(struct ep *ep, int err);
+__noinline int post_send_failure(struct ep *ep, shim_peer_t peer, int err);
 
 /*
  * Fills in all of @msg that does not depend on the kind of operation. @room
@@ -101,9 +102,15 @@ static inline uint32_t post_source_flags(uint64_t flags)
 
 static inline int post_result(struct ep *ep, int err)
 {
+	return unlikely(err) ? post_failure(ep, err) : 0;
+}
+
+static inline int post_send_result(struct ep *ep, shim_peer_t peer, int err)
+{
 	if (unlikely(err))
-		return post_failure(ep, err);
-	ep->was_refused = false;
+		return post_send_failure(ep, peer, err);
+	if (ep->refused_peer == peer)
+		ep->refused_peer = 0;
 	return 0;
 }
 

@@ -393,4 +393,21 @@ TEST_F(message, a_steady_exchange_allocates_nothing)
 }
 #endif
 
+TEST_F(message, retrying_is_enough_while_sends_to_another_peer_succeed)
+{
+	OPEN_RIG();
+	const fi_addr_t other = node_insert(a, a->ep);
+	const long long end = now_ms() + PATIENCE_MS;
+	ssize_t result;
+
+	/* Nothing here reads a's queue, and connecting needs its progress. */
+	while ((result = fi_inject(a->ep, "", 1, a->peer)) == -FI_EAGAIN) {
+		ASSERT_LT(now_ms(), end);
+		ASSERT_EQ(0, fi_send(a->ep, "", 1, NULL, other, NULL));
+		fi_cq_read(b->rx, NULL, 0);
+		usleep(1000);
+	}
+	EXPECT_EQ(0, result);
+}
+
 TEST_HARNESS_MAIN
