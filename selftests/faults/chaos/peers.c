@@ -13,10 +13,10 @@ bool life_has_ended(unsigned int life)
 
 static bool cut_explains(unsigned int life, int error)
 {
-	const uint64_t until = me.board->cut_until;
+	const uint64_t until = me.board->cut_until, now = clock_ns();
 
 	if (host_of(seat_of(life)) == host_of(seat_of(me.life)) || !until ||
-	    until < clock_ns() - min_u64(clock_ns(), CUT_ECHO_NS))
+	    until < now - min_u64(now, CUT_ECHO_NS))
 		return false;
 	return error == ETIMEDOUT || error == ECONNRESET ||
 	       error == EHOSTUNREACH || error == ENETUNREACH;
