@@ -41,12 +41,23 @@ static __always_inline void copy_lines(char *to, const char *from, size_t len,
 	copy_bytes(to + at, from + at, len - at);
 }
 
+/*
+ * On some AMD CPUs, libc's string instruction is several times slower when the
+ * target lies just past the source within a page. A trial may not meet that.
+ */
+static bool nearly_aliases(const void *to, const void *from)
+{
+	const size_t distance = ((uintptr_t)to - (uintptr_t)from) % (4 * KIB);
+
+	return distance && distance < 4 * CACHE_LINE;
+}
+
 void copy_by(enum copy_way way, void *to, const void *from, size_t len)
 {
 	if (way == COPY_UNCACHED) {
 		copy_lines(to, from, len, true);
 		_mm_sfence();
-	} else if (way == COPY_VECTOR) {
+	} else if (way == COPY_VECTOR || nearly_aliases(to, from)) {
 		copy_lines(to, from, len, false);
 	} else {
 		memcpy(to, from, len);
@@ -95,8 +106,8 @@ void copy_choice_record(struct copy_choice *choice, enum copy_way way,
 	choice->bytes_since_trial = 0;
 }
 
-static uint32_t timed_copy(enum copy_way way, void *to, const void *from,
-			   size_t len)
+static uint32_t timed_copy(const struct copier *copier, enum copy_way way,
+			   void *to, const void *from, size_t len)
 {
 	uint64_t start, cost;
 
@@ -110,8 +121,9 @@ static uint32_t timed_copy(enum copy_way way, void *to, const void *from,
 	 * Whoever reads uncached bytes must go to memory, which this time does
 	 * not show. For a short piece, the wait for its stores makes up for that.
 	 */
-	if (way == COPY_UNCACHED && len >= LONG_PIECE)
-		cost += cost / 3;
+	if (way == COPY_UNCACHED && len >= LONG_PIECE &&
+	    !copier->read_from_memory)
+		cost += cost / 2;
 	return min_u64(cost, INT32_MAX);
 }
 
@@ -128,6 +140,6 @@ void copier_copy_large(struct copier *copier, void *to, const void *from,
 		return;
 	}
 	way = choice->pieces_timed % (last_way + 1u);
-	copy_choice_record(choice, way, timed_copy(way, to, from, len),
+	copy_choice_record(choice, way, timed_copy(copier, way, to, from, len),
 			   last_way);
 }

@@ -38,6 +38,8 @@ struct copy_choice {
 /* All zeros is a new one. */
 struct copier {
 	struct copy_choice by_size[COPIER_SIZES];
+	/* What it copies will have left the caches before it is read. */
+	bool read_from_memory;
 };
 
 /* Its stores are ordered before a later release, as those of memcpy() are. */

@@ -29,6 +29,7 @@ static void init_state(struct proto *proto, struct shim_context *ctx,
 	proto->share_watch.ready = share_ready;
 
 	list_init(&proto->host.strangers);
+	proto->copiers[1].read_from_memory = true;
 	list_init(&proto->backlog);
 	list_init(&proto->busy);
 	list_init(&proto->connecting);

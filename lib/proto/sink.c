@@ -6,7 +6,7 @@
 #include "proto/bulk.h"
 
 /* The start of a message this long has left the caches when its end arrives. */
-#define OUTGROWS_CACHES (8 * MIB)
+#define OUTGROWS_CACHES (16 * MIB)
 
 void sink_grant(struct transfer *t, uint64_t limit)
 {
