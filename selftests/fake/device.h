@@ -147,7 +147,7 @@ struct engine {
 };
 
 void fence_init(struct fence *fence);
-/* Moves the copies of @from to @to. */
+/* Moves this thread's copies: another's event must still wait for its own. */
 void fence_move(struct fence *to, struct fence *from);
 /* Completes the copies that are due, and returns whether none is left. */
 bool fence_poll(struct fence *fence);

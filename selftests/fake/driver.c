@@ -145,6 +145,7 @@ struct copy {
 	struct copy_end dst, src;
 	size_t len;
 	uint64_t due;
+	pthread_t submitter;
 	bool polled, fails;
 };
 
@@ -198,6 +199,7 @@ static void enqueue(struct fence *fence, const struct copy *model)
 	if (!copy)
 		abort();
 	*copy = *model;
+	copy->submitter = pthread_self();
 	list_add_tail(&copy->in_flight, &in_flight);
 	list_add_tail(&copy->in_fence, &fence->copies);
 	if (++fake_gpu.copies_in_flight > fake_gpu.most_copies_in_flight)
@@ -260,8 +262,12 @@ void fence_init(struct fence *fence)
 
 void fence_move(struct fence *to, struct fence *from)
 {
-	list_for_each_safe(node, &from->copies)
-		list_move_tail(node, &to->copies);
+	list_for_each_safe(node, &from->copies) {
+		struct copy *copy = container_of(node, struct copy, in_fence);
+
+		if (pthread_equal(copy->submitter, pthread_self()))
+			list_move_tail(node, &to->copies);
+	}
 }
 
 bool fence_poll(struct fence *fence)
