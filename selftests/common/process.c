@@ -157,3 +157,26 @@ void test_become(uid_t uid)
 	MUST(!prctl(PR_SET_DUMPABLE, 1));
 	MUST(!prctl(PR_SET_PDEATHSIG, SIGKILL));
 }
+
+void test_use_up_fds(int spare)
+{
+	int last = 0;
+
+	for (int fd; (fd = dup(STDERR_FILENO)) >= 0;)
+		last = fd;
+	while (spare--)
+		close(last--);
+}
+
+int test_mapping_count(const char *name)
+{
+	FILE *maps = fopen("/proc/self/maps", "re");
+	char line[512];
+	int count = 0;
+
+	MUST(maps);
+	while (fgets(line, sizeof(line), maps))
+		count += !!strstr(line, name);
+	fclose(maps);
+	return count;
+}

@@ -48,6 +48,10 @@ int test_thread_count(pid_t pid);
 
 /* Sets the soft limit on descriptors. */
 void test_fd_limit(unsigned int limit);
+/* Fills the descriptor table, but for @spare places. */
+void test_use_up_fds(int spare);
+/* Counts the mappings whose line in /proc/self/maps contains @name. */
+int test_mapping_count(const char *name);
 
 /* Gives up root for @uid and its group, and stays dumpable. */
 void test_become(uid_t uid);

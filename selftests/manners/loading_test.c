@@ -169,7 +169,7 @@ TEST(nothing_is_changed_or_left_behind)
 		end_use(&use);
 		state_expect_restored(&before);
 		ASSERT_EQ(0, dlclose(library));
-		ASSERT_EQ(0, state_count_mappings("libshim.so"));
+		ASSERT_EQ(0, test_mapping_count("libshim.so"));
 		state_expect_restored(&before);
 	}
 	/* A fork handler that stayed would now be gone from under the call. */

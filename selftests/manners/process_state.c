@@ -61,19 +61,6 @@ static void note_settings(FILE *out)
 		fprintf(out, "%p\n", *entry);
 }
 
-int state_count_mappings(const char *name)
-{
-	FILE *maps = fopen("/proc/self/maps", "re");
-	char line[512];
-	int count = 0;
-
-	MUST(maps);
-	while (fgets(line, sizeof(line), maps))
-		count += !!strstr(line, name);
-	fclose(maps);
-	return count;
-}
-
 void state_record(struct process_state *state)
 {
 	FILE *out = fmemopen(state->settings, sizeof(state->settings), "w");
@@ -84,8 +71,8 @@ void state_record(struct process_state *state)
 	for (int fd = 0; fd < STATE_FDS_MAX; fd++)
 		state->open[fd] = fcntl(fd, F_GETFD) >= 0;
 	state->threads = test_thread_count(0);
-	state->mappings = state_count_mappings("/memfd:") +
-			  state_count_mappings("hmem_shim");
+	state->mappings = test_mapping_count("/memfd:") +
+			  test_mapping_count("hmem_shim");
 }
 
 static void expect_other_threads_deaf(void)

@@ -28,8 +28,6 @@ void state_expect_kept(const struct process_state *before, int threads);
 /* Afterwards: also nothing is left. */
 void state_expect_restored(const struct process_state *before);
 
-int state_count_mappings(const char *name);
-
 /*
  * From now on the process is killed for changing a handler, a limit or an
  * attribute, even for a moment, or for starting or signalling a process.

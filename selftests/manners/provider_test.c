@@ -93,7 +93,7 @@ static void use_inherited(int sock, void *arg)
 	char byte = 0;
 
 	(void)sock;
-	MUST(!state_count_mappings("/memfd:"));
+	MUST(!test_mapping_count("/memfd:"));
 	MUST(fi_send(node->ep, &byte, 1, NULL, node->peer, NULL) ==
 	     -FI_EOPBADSTATE);
 	MUST(fi_inject(node->ep, &byte, 1, node->peer) == -FI_EOPBADSTATE);

@@ -405,17 +405,6 @@ static void send_when_told(int sock, void *address)
 	node_close(&node);
 }
 
-static void use_up_descriptors(int spare)
-{
-	int last = 0;
-
-	test_fd_limit(64);
-	for (int fd; (fd = dup(STDERR_FILENO)) >= 0;)
-		last = fd;
-	while (spare--)
-		close(last--);
-}
-
 TEST(a_listener_without_descriptors_sleeps_and_recovers)
 {
 	struct node node = node_open_tcp(NULL);
@@ -425,7 +414,8 @@ TEST(a_listener_without_descriptors_sleeps_and_recovers)
 	const uint64_t end = deadline_in(700);
 	int turns = 0;
 
-	use_up_descriptors(0);
+	test_fd_limit(64);
+	test_use_up_fds(0);
 	test_notify(child.sock);
 	for (; clock_ns() < end; turns++) {
 		if (!shim_endpoint_arm(node.ep))
@@ -449,7 +439,8 @@ TEST(strangers_give_up_the_last_descriptors)
 						   (void *)node_address(&node));
 
 	ASSERT_TRUE(test_await(strangers.sock));
-	use_up_descriptors(crowd.count);
+	test_fd_limit(64);
+	test_use_up_fds(crowd.count);
 	test_notify(child.sock);
 	node_recv_pattern(&node, 100, 1);
 	test_fd_limit(128);

@@ -171,16 +171,6 @@ static void send_when_told(int sock, void *address)
 	node_close(&node);
 }
 
-static void use_up_descriptors(int spare)
-{
-	int last = 0;
-
-	for (int fd; (fd = dup(STDERR_FILENO)) >= 0;)
-		last = fd;
-	while (spare--)
-		close(last--);
-}
-
 static void serve_with_few_descriptors(const struct path_ops *ops,
 				       struct node *node, int spare)
 {
@@ -189,7 +179,7 @@ static void serve_with_few_descriptors(const struct path_ops *ops,
 						    (void *)node_address(node));
 
 	crowd_grow(&crowd, node, 4);
-	use_up_descriptors(spare);
+	test_use_up_fds(spare);
 	test_notify(caller.sock);
 	node_recv_pattern(node, 100, 1);
 	/* LeakSanitizer needs some. */

@@ -80,7 +80,7 @@ TEST_F(route, the_cache_is_bounded_in_entries_and_bytes)
 	};
 	struct shim_export *exps[12];
 	char *ptr = export_pages(self->ctx, exps, ARRAY_SIZE(exps));
-	int mappings = count_mappings(HOST_MAPPING), fds = test_fd_count(0);
+	int mappings = test_mapping_count(HOST_MAPPING), fds = test_fd_count(0);
 
 	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
 		struct shim_context *ctx = open_context_with(cases[i].opts);
@@ -91,14 +91,14 @@ TEST_F(route, the_cache_is_bounded_in_entries_and_bytes)
 			EXPECT_EQ(0,
 				  try_import(ctx, shim_export_handle(exps[j])));
 		EXPECT_EQ(mappings + 1 + cases[i].kept,
-			  count_mappings(HOST_MAPPING));
+			  test_mapping_count(HOST_MAPPING));
 		EXPECT_FALSE(faults(shim_import_ptr(held), false));
 		shim_import_release(held);
 		EXPECT_EQ(mappings + cases[i].kept,
-			  count_mappings(HOST_MAPPING));
+			  test_mapping_count(HOST_MAPPING));
 
 		EXPECT_EQ(0, shim_context_close(ctx));
-		EXPECT_EQ(mappings, count_mappings(HOST_MAPPING));
+		EXPECT_EQ(mappings, test_mapping_count(HOST_MAPPING));
 		EXPECT_TRUE(fds_return_to(fds));
 	}
 	shim_export_release_batch(exps, ARRAY_SIZE(exps));
@@ -284,7 +284,7 @@ TEST_F(route, each_failed_allocation_leaves_nothing_behind)
 	}
 	EXPECT_EQ(test_fail_allocation(0), failures > 10);
 	EXPECT_EQ(fds, test_fd_count(0));
-	EXPECT_EQ(0, count_mappings("/memfd:"));
+	EXPECT_EQ(0, test_mapping_count("/memfd:"));
 }
 
 static void lend_again(void *arg)

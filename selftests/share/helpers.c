@@ -151,19 +151,6 @@ bool error_says(const char *words)
 	return false;
 }
 
-int count_mappings(const char *name)
-{
-	FILE *maps = fopen("/proc/self/maps", "re");
-	char line[512];
-	int count = 0;
-
-	MUST(maps);
-	while (fgets(line, sizeof(line), maps))
-		count += !!strstr(line, name);
-	fclose(maps);
-	return count;
-}
-
 bool fds_return_to(int count)
 {
 	for (int i = 0; i < PATIENCE_MS / 10; i++) {

@@ -55,8 +55,6 @@ struct shim_event next_event(struct shim_context *ctx, int timeout_ms);
 /* Whether shim_last_error() holds @words. If not, it is printed. */
 bool error_says(const char *words);
 
-/* Counts this process's mappings whose line in /proc holds @name. */
-int count_mappings(const char *name);
 /* Those of host memory from shim_mem_alloc(), here or in an exporter. */
 #define HOST_MAPPING "/memfd:shim "
 

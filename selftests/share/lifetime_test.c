@@ -50,7 +50,7 @@ TEST_F(route, unopened_and_orphaned_handles_are_freed_once)
 		EXPECT_EQ(0, shim_mem_free(self->ctx, ptrs[i]));
 	}
 	EXPECT_TRUE(fds_return_to(fds));
-	EXPECT_EQ(0, count_mappings(HOST_MAPPING));
+	EXPECT_EQ(0, test_mapping_count(HOST_MAPPING));
 	if (variant->route == SHIM_ROUTE_MODULE)
 		EXPECT_EQ(0, count_holders(self->ctx, getpid(), 0));
 	for (int i = 0; i < 3; i++)
@@ -93,7 +93,7 @@ TEST_F(route, held_data_outlives_an_exporter_killed_during_reads)
 	EXPECT_EQ(-ESTALE, try_import(self->ctx, &exporter.handle));
 
 	shim_import_release(imp);
-	EXPECT_EQ(0, count_mappings(HOST_MAPPING));
+	EXPECT_EQ(0, test_mapping_count(HOST_MAPPING));
 	EXPECT_EQ(-ESTALE, try_import(self->ctx, &exporter.handle));
 }
 
@@ -189,7 +189,7 @@ static void use_inherited(int sock, void *arg)
 	MUST(shim_export_release(parent->exp) == -ECHILD);
 	MUST(shim_event_read(parent->ctx, &event, 0) == -ECHILD);
 	MUST(shim_context_close(parent->ctx) == -ECHILD);
-	MUST(!count_mappings(HOST_MAPPING));
+	MUST(!test_mapping_count(HOST_MAPPING));
 	MUST(!try_import(open_context(parent->route), handle));
 }
 
@@ -313,14 +313,14 @@ TEST_F(route, idle_imports_go_when_their_export_or_exporter_does)
 		exporter_order(&exporter, ORDER_EXPORT, 1);
 		EXPECT_EQ(0, try_import(self->ctx, &exporter.handle));
 		EXPECT_EQ(0, next_event(self->ctx, 0).type);
-		EXPECT_EQ(1, count_mappings(HOST_MAPPING));
+		EXPECT_EQ(1, test_mapping_count(HOST_MAPPING));
 		if (dies)
 			test_child_kill(&exporter.child);
 		else
 			exporter_order(&exporter, ORDER_RELEASE, 0);
 		EXPECT_TRUE(readable(fd, PATIENCE_MS));
 		EXPECT_EQ(0, next_event(self->ctx, 0).type);
-		EXPECT_EQ(0, count_mappings(HOST_MAPPING));
+		EXPECT_EQ(0, test_mapping_count(HOST_MAPPING));
 	}
 	/* The exporter's socket has gone too. */
 	EXPECT_EQ(fds - 1, test_fd_count(0));
@@ -384,7 +384,7 @@ TEST_F_TIMEOUT(route, racing_threads_get_the_right_buffer_or_estale,
 	for (int i = 0; i < RACERS; i++)
 		pthread_join(threads[i], NULL);
 	EXPECT_EQ(0, next_event(self->ctx, 0).type);
-	EXPECT_EQ(0, count_mappings(HOST_MAPPING));
+	EXPECT_EQ(0, test_mapping_count(HOST_MAPPING));
 }
 
 TEST_HARNESS_MAIN
