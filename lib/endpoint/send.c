@@ -32,7 +32,7 @@ static __always_inline void complete_send(struct shim_endpoint *ep,
 		proto_hand_over(&ep->proto);
 }
 
-/* The usual case, which goes out in one frame. */
+/* The usual case, in one frame. Whatever stops it, send_slowly() starts over. */
 static __always_inline bool send_at_once(struct shim_endpoint *ep,
 					 const struct shim_msg *given)
 {

@@ -14,15 +14,10 @@
 #include <stdlib.h>
 #include <sys/socket.h>
 
-#include "base/clock.h"
 #include "base/copy.h"
 #include "path/tcp/tcp.h"
 
 #define QUEUE_SIZE (64 * KIB)
-/* Between two polls, this many frames go at once, and a burst is the rest. */
-#define BURST_AFTER 2
-/* After a burst this long, the next is expected from its first frame. */
-#define LONG_BURST 8
 
 /* The most that a write takes of the send buffer, with the kernel's overhead. */
 static inline uint64_t write_cost(size_t len)
@@ -144,51 +139,10 @@ void tcp_flush(struct path *base)
 
 		list_del_init(pos);
 		write_queue(link);
-		link->tx.written_at = clock_ns();
+		burst_wrote_held(&link->tx.burst);
 	}
 	list_for_each_safe(pos, &path->joining)
 		stop_joining(container_of(pos, struct tcp_link, tx.joining));
-}
-
-static bool wrote_lately(const struct tcp_link *link)
-{
-	return clock_ns() - link->tx.written_at < TCP_IDLE_NS;
-}
-
-/* A burst is the frames between two polls. */
-static inline void update_burst(struct tcp_link *link)
-{
-	struct tcp_sender *tx = &link->tx;
-
-	if (tx->poll == link->path->polls)
-		return;
-	tx->poll = link->path->polls;
-	tx->last_burst_was_long = tx->burst >= LONG_BURST;
-	tx->streaming = tx->last_burst_was_long && !tx->awaits_retry &&
-			wrote_lately(link);
-	tx->burst = 0;
-}
-
-/* Returns how many of its burst came before it. */
-static inline uint64_t count_frame(struct tcp_link *link)
-{
-	update_burst(link);
-	/* Frames of a later poll may be our replies, and replace nothing. */
-	if (link->tx.streaming)
-		link->tx.awaits_retry = false;
-	return link->tx.burst++;
-}
-
-static bool worth_joining(struct tcp_link *link)
-{
-	struct tcp_sender *tx = &link->tx;
-	const uint64_t written_before = tx->written_at;
-
-	if (count_frame(link) < BURST_AFTER && !tx->last_burst_was_long)
-		return false;
-	tx->written_at = clock_ns();
-	return list_empty(&tx->joining) ||
-	       tx->written_at - written_before < TCP_IDLE_NS;
 }
 
 static void write_for_joining(struct tcp_link *link)
@@ -197,7 +151,8 @@ static void write_for_joining(struct tcp_link *link)
 	struct tcp_sender *tx = &link->tx;
 
 	if (!tx->end || tx->end > TCP_MESSAGE_MAX || tx->blocked ||
-	    !worth_joining(link)) {
+	    !burst_joins_write(&tx->burst, link->path->polls,
+			       !list_empty(&tx->joining))) {
 		write_queue(link);
 		return;
 	}
@@ -269,25 +224,6 @@ static __noinline bool make_room(struct tcp_link *link, size_t size)
 	return false;
 }
 
-/* Counts one more frame, and returns whether it should wait for the next. */
-static inline bool in_burst(struct tcp_link *link)
-{
-	return count_frame(link) >= BURST_AFTER && wrote_lately(link);
-}
-
-/*
- * Each injected frame costs a system call, which is too slow for a stream. A
- * caller that is refused may send in the ordinary way, which shares them. If it
- * polls instead, its next try is taken.
- */
-static bool too_busy_to_inject(struct tcp_link *link)
-{
-	update_burst(link);
-	link->tx.awaits_retry = link->tx.streaming && wrote_lately(link);
-	link->path->owes_wake |= link->tx.awaits_retry;
-	return link->tx.awaits_retry;
-}
-
 int tcp_send(struct link *base, const struct frame *frame, const void *payload)
 {
 	struct tcp_link *link = tcp_link_of(base);
@@ -295,8 +231,11 @@ int tcp_send(struct link *base, const struct frame *frame, const void *payload)
 	const size_t size = TCP_HEADER_MAX + frame->len;
 	size_t left = frame->len, sent;
 
-	if (frame->injected && too_busy_to_inject(link))
+	if (frame->injected &&
+	    burst_refuses_injection(&tx->burst, link->path->polls)) {
+		link->path->owes_wake = true;
 		return -EAGAIN;
+	}
 	if (unlikely(tx->blocked || tx->error || !tx->queue ||
 		     tx->end > QUEUE_SIZE - TCP_PARTIAL_MAX ||
 		     write_cost(tx->end + size) > tx->room) &&
@@ -310,7 +249,9 @@ int tcp_send(struct link *base, const struct frame *frame, const void *payload)
 		tx->end += left;
 		left = 0;
 	}
-	if (!left && (frame->more || frame->injected || in_burst(link)) &&
+	if (!left &&
+	    (frame->more || frame->injected ||
+	     burst_holds_frame(&tx->burst, link->path->polls)) &&
 	    write_cost(tx->end) <= tx->room) {
 		if (list_empty(&tx->unflushed))
 			list_add_tail(&tx->unflushed, &link->path->unflushed);
@@ -322,7 +263,6 @@ int tcp_send(struct link *base, const struct frame *frame, const void *payload)
 	stop_joining(link);
 	if (unlikely(sent < left))
 		keep_rest(link, (const char *)payload + sent, left - sent);
-	if (tx->burst >= BURST_AFTER)
-		tx->written_at = clock_ns();
+	burst_wrote_at_once(&tx->burst);
 	return unlikely(tx->error) ? -EAGAIN : 0;
 }

@@ -4,13 +4,12 @@
 #define SHIM_PATH_TCP_TCP_H
 
 #include "path/inet.h"
+#include "path/tcp/burst.h"
 #include "path/tcp/header.h"
 
 /* The most that one read takes, unless the bytes go straight into place. */
 #define TCP_READ_SIZE (32 * KIB)
 #define TCP_PARTIAL_MAX (TCP_HEADER_MAX + TCP_MESSAGE_MAX)
-/* Nothing is held back on a link whose last write is this old. */
-#define TCP_IDLE_NS (100 * NS_PER_US)
 
 enum tcp_state {
 	TCP_LINK_GREETING,
@@ -33,15 +32,7 @@ struct tcp_sender {
 	int error;
 	/* Bytes of its send buffer that the socket has free, at least. */
 	uint64_t room;
-	/* Frames since poll() number @poll, and when the last was written. */
-	uint64_t poll;
-	uint64_t burst;
-	uint64_t written_at;
-	bool last_burst_was_long;
-	/* This burst follows hard on a long one. */
-	bool streaming;
-	/* An injection was refused, and no ordinary send took its place. */
-	bool awaits_retry;
+	struct burst burst;
 	/* In path->unflushed. */
 	struct list unflushed;
 	/* In path->joining while the kernel joins our writes. */
