@@ -3,6 +3,7 @@
 # "make install" and its relatives, into folders of the test's own.
 
 . selftests/common/tap.sh
+. selftests/common/links.sh
 
 version=$(tools/version)
 prefix="$TMPDIR/it's a prefix"
@@ -40,6 +41,11 @@ any_prefix_is_installed_for_all_users() {
 	[[ -s $prefix/share/bash-completion/completions/shimctl ]]
 	expect_equal "$prefix/share/man/man1/shimctl.1" "$(man -M "$prefix/share/man" -w shimctl)"
 	man -M "$prefix/share/man" -w shim_context_open hmem_shim fi_shim
+}
+
+the_installed_manual_links_only_to_itself() {
+	cd "$prefix/share/doc/hmem-shim"
+	expect_equal '' "$(broken_links README.md docs/*.md docs/*/*.md)"
 }
 
 shimctl_runs_on_the_installed_library() {
@@ -102,6 +108,7 @@ a_relative_folder_is_refused() {
 }
 
 tap_case any_prefix_is_installed_for_all_users
+tap_case the_installed_manual_links_only_to_itself
 tap_case shimctl_runs_on_the_installed_library
 tap_case pkg_config_links_the_shared_library
 tap_case pkg_config_links_the_static_library
