@@ -6,6 +6,7 @@
 #include <search.h>
 #include <stdlib.h>
 
+#include "base/log.h"
 #include "share/export.h"
 
 /* Ranges that overlap are equal. */
@@ -58,9 +59,15 @@ static void end_exports(struct share *share, struct allocation *allocation)
 		const bool enforced = exp->description.flags &
 				      SHIM_EXPORT_ENFORCED;
 
-		/* An enforced grant that was only released could not be revoked. */
-		if (enforced)
-			export_revoke_grant(exp);
+		/*
+		 * An enforced grant that was only released could not be revoked.
+		 * A free cannot be refused, so if a sandbox blocks this, the
+		 * grant is kept for shim_export_revoke() to try again.
+		 */
+		if (enforced && export_revoke_grant(exp))
+			log_line(&share->ctx->settings, LOG_ERROR,
+				 "freed memory is still shared: %s",
+				 shim_last_error());
 		if (exp->lent)
 			export_destroy(exp);
 		else

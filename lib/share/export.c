@@ -246,7 +246,8 @@ int export_revoke_grant(struct shim_export *exp)
 	struct shim_context *ctx = exp->share->ctx;
 	int err;
 
-	if (!exp->live || !exp->grant)
+	/* An ended export may still owe this; see end_exports(). */
+	if (!exp->grant)
 		return 0;
 	/* The module never refuses, but a sandbox may keep the call from it. */
 	err = module_call(ctx, HMEM_SHIM_REVOKE, &args);

@@ -1,7 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 /* What only the module can guarantee or count. */
 #include <fcntl.h>
+#include <pthread.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
+
+#include "common/syscalls.h"
 
 #include "module.h"
 
@@ -136,6 +140,43 @@ TEST_F(module, an_export_can_be_revoked_by_its_own_death)
 	EXPECT_EQ(-EKEYREVOKED, shim_import_read(imp, 0, &byte, 1));
 	shim_import_release(imp);
 	free(ptr);
+}
+
+struct confined_free {
+	struct shim_context *ctx;
+	struct shim_export *exp;
+	void *ptr;
+};
+
+static void *free_without_ioctls(void *arg)
+{
+	const struct confined_free *what = arg;
+
+	test_deny_syscall(SYS_ioctl, EPERM);
+	MUST(shim_export_revoke(what->exp) == -EPERM);
+	MUST(!shim_mem_free(what->ctx, what->ptr));
+	MUST(shim_export_revoke(what->exp) == -EPERM);
+	return NULL;
+}
+
+TEST_F(module, a_revocation_that_a_sandbox_blocked_is_never_reported_as_done)
+{
+	struct confined_free what = { .ctx = self->ours };
+	struct shim_import *imp;
+	pthread_t thread;
+
+	what.ptr = alloc_filled(self->ours, SHIM_MEM_HOST, PAGE, 1);
+	what.exp = must_export(self->ours, what.ptr, PAGE,
+			       EXPORT_OPTS(.flags = SHIM_EXPORT_ENFORCED));
+	imp = must_import(self->theirs, shim_export_handle(what.exp));
+	ASSERT_EQ(0, pthread_create(&thread, NULL, free_without_ioctls, &what));
+	pthread_join(thread, NULL);
+	EXPECT_FALSE(faults(shim_import_ptr(imp), false));
+
+	EXPECT_EQ(0, shim_export_revoke(what.exp));
+	EXPECT_TRUE(faults(shim_import_ptr(imp), false));
+	shim_import_release(imp);
+	shim_export_release(what.exp);
 }
 
 TEST_F(module, a_single_use_handle_works_once)

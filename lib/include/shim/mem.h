@@ -141,8 +141,8 @@ int shim_mem_map_fd(struct shim_context *ctx, int fd,
  * @ctx: its context
  * @ptr: from shim_mem_alloc() or shim_mem_map_fd(), or NULL
  *
- * Its exports go stale, and enforced ones are revoked. They must still be
- * released.
+ * Its exports go stale, and must still be released. Enforced ones are revoked;
+ * if a sandbox may block that, shim_export_revoke() makes sure.
  *
  * Return: 0, or a negative errno:
  * - EINVAL: @ptr is not the start of an allocation of @ctx
