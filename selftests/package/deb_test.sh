@@ -10,9 +10,23 @@ the_packages_build() {
 	make -s deb
 }
 
+# lintian also reads machine code as text, and finds words there that nobody wrote.
+without_chance_words() {
+	local line
+
+	while IFS= read -r line; do
+		if [[ ! $line =~ ^I:.*\ spelling-error-in-binary\ ([^ ]+) ]] ||
+			grep -rqwF -- "${BASH_REMATCH[1]}" lib tools; then
+			printf '%s\n' "$line"
+		fi
+	done
+}
+
 lintian_finds_nothing() {
-	expect_equal '' "$(lintian --allow-root --display-info --pedantic --show-overrides \
-		"$BUILD_DIR/deb/hmem-shim_${version}_"*.changes 2>&1 || echo "status $?")"
+	expect_equal '' "$({
+		lintian --allow-root --display-info --pedantic --show-overrides \
+			"$BUILD_DIR/deb/hmem-shim_${version}_"*.changes 2>&1 || echo "status $?"
+	} | without_chance_words)"
 }
 
 the_library_needs_only_libc() {
