@@ -52,7 +52,7 @@
 SHIM_BEGIN_DECLS
 
 /* The version of these headers. */
-#define SHIM_VERSION "0.1.0"
+#define SHIM_VERSION "1.0.0"
 
 /* Room for any error text of the library, with its terminating NUL. */
 #define SHIM_ERROR_TEXT_MAX 512
