@@ -15,6 +15,8 @@ struct shim_context {
 	unsigned int epoch;
 	/* Live dma-buf mappings plus vendor libraries in use; hmem keeps it. */
 	atomic_uint special_memory;
+	/* The same, plus the read-only mappings that the user can name. */
+	atomic_uint special_targets;
 	/* Open endpoints, which keep the context from closing. */
 	atomic_uint users;
 	struct settings settings;

@@ -100,7 +100,7 @@ static __always_inline int receive_new(struct shim_endpoint *ep,
 
 	if (likely(msg->iov_count == 1 && msg->iov && msg->iov->iov_base &&
 		   msg->iov->iov_len < IDENTIFY_MIN &&
-		   memory_is_plain(&ep->proto.memory, msg->kind)))
+		   memory_is_plain_target(&ep->proto.memory, msg->kind)))
 		receive->only = *msg->iov;
 	else
 		err = describe_buffer(ep, receive, msg);

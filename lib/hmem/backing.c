@@ -2,6 +2,7 @@
 /* Describing an allocation to another process, and attaching it there. */
 #include <inttypes.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "base/secret.h"
 #include "hmem/file.h"
@@ -249,6 +250,22 @@ static int attach_other(struct hmem_region *region,
 	return err;
 }
 
+static struct hmem_region *import_region_new(struct hmem_backend *backend,
+					     uint32_t access)
+{
+	struct hmem_region *region = hmem_region_new(backend);
+
+	if (!region)
+		return NULL;
+	region->imported = true;
+	region->borrowed = access & HMEM_BORROWED;
+	region->attachments = 1;
+	/* Imports may share a driver's mapping, so it is whole and writable. */
+	if (!backend->ops->vendor && !(access & SHIM_ACCESS_WRITE))
+		region->info.flags = SHIM_MEM_READ_ONLY;
+	return region;
+}
+
 int hmem_attach(struct shim_context *ctx, const struct hmem_backing *backing,
 		uint64_t offset, uint64_t len, uint32_t access,
 		struct hmem_fd_source *source, void **ptr)
@@ -269,22 +286,35 @@ int hmem_attach(struct shim_context *ctx, const struct hmem_backing *backing,
 	if (backend->ops->vendor && is_own(backing, &origin))
 		return attach_own(backend, &origin, offset, len, ptr);
 
-	region = hmem_region_new(backend);
+	region = import_region_new(backend, access);
 	if (!region)
 		return fail_no_memory();
-	region->imported = true;
-	region->attachments = 1;
 	if (backend->ops->vendor) {
-		/* Imports may share a driver's mapping, so it is whole and writable. */
 		region->info.size = min_u64(backing->wire.size, SIZE_MAX);
 	} else {
 		region->info.size = min_u64(len, SIZE_MAX);
 		region->file_offset = offset;
 		region->source = source;
-		if (!(access & SHIM_ACCESS_WRITE))
-			region->info.flags = SHIM_MEM_READ_ONLY;
 	}
 	return attach_other(region, backing, offset, len, ptr);
+}
+
+int hmem_attach_mapping(struct shim_context *ctx, void *mapping,
+			size_t mapping_len, void *ptr, size_t len,
+			uint32_t access)
+{
+	struct hmem_region *region =
+		import_region_new(&ctx->hmem->backends[SHIM_MEM_HOST], access);
+
+	if (!region) {
+		munmap(mapping, mapping_len);
+		return fail_no_memory();
+	}
+	region->range = (struct range){ (uintptr_t)mapping, mapping_len };
+	region->info.flags |= SHIM_MEM_CPU_ACCESS;
+	region->info.base = ptr;
+	region->info.size = len;
+	return hmem_region_add(region);
 }
 
 void hmem_detach(struct shim_context *ctx, void *ptr)

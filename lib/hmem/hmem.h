@@ -30,6 +30,13 @@ static inline bool hmem_all_plain(const struct shim_context *ctx)
 				     memory_order_relaxed);
 }
 
+/* The same, and none is known to be read-only. */
+static inline bool hmem_all_plain_targets(const struct shim_context *ctx)
+{
+	return !atomic_load_explicit(&ctx->special_targets,
+				     memory_order_relaxed);
+}
+
 /*
  * Describes the allocation that holds the range, or ordinary host memory.
  * @kind is the caller's word, or SHIM_MEM_AUTO. Fails for a range that runs
@@ -40,6 +47,9 @@ static inline bool hmem_all_plain(const struct shim_context *ctx)
 int hmem_identify(struct shim_context *ctx, const void *ptr, size_t len,
 		  enum shim_mem_kind kind, bool vendor_calls,
 		  struct shim_mem_info *info);
+
+/* Checks a user's mask of SHIM_ACCESS_*, which may not be empty. */
+int hmem_access_check(uint32_t access);
 
 #define HMEM_BLOB_MAX 128
 
@@ -90,6 +100,9 @@ struct hmem_fd_source {
 	int (*get)(struct hmem_fd_source *source);
 };
 
+/* With an attachment's access: only the library will know its address. */
+#define HMEM_BORROWED (1u << 31)
+
 /*
  * Makes @len bytes at @offset of another process's backing addressable here,
  * and known to hmem_identify(). @backing->wire is untrusted, and @backing->fd
@@ -99,6 +112,13 @@ struct hmem_fd_source {
 int hmem_attach(struct shim_context *ctx, const struct hmem_backing *backing,
 		uint64_t offset, uint64_t len, uint32_t access,
 		struct hmem_fd_source *source, void **ptr);
+/*
+ * The same for host memory that the caller has mapped. The whole of @mapping is
+ * taken over, even on failure, and @ptr and @len lie in it.
+ */
+int hmem_attach_mapping(struct shim_context *ctx, void *mapping,
+			size_t mapping_len, void *ptr, size_t len,
+			uint32_t access);
 void hmem_detach(struct shim_context *ctx, void *ptr);
 
 /*

@@ -36,6 +36,7 @@ struct hmem_backend;
  * @source: gives an imported dma-buf's file
  * @accesses: open CPU-access brackets
  * @imported: the kind's attach() made it
+ * @borrowed: with HMEM_BORROWED
  * @own: the kind's alloc() made it
  *
  * hmem->registry_lock guards @allocated and @attachments. hmem->lock guards
@@ -48,6 +49,7 @@ struct hmem_region {
 	atomic_uint refs;
 	bool allocated;
 	bool imported;
+	bool borrowed;
 	bool own;
 	unsigned int attachments;
 	int fd;
@@ -230,7 +232,6 @@ int hmem_enter(const struct shim_context *ctx);
 /* Gives the kind ready for use, with its vendor's library started. */
 int hmem_backend(struct hmem *hmem, uint32_t kind,
 		 struct hmem_backend **backend);
-int hmem_access_check(uint32_t access);
 
 /* vendor.c */
 

@@ -48,6 +48,17 @@ static bool is_special(const struct hmem_region *region)
 	return region->info.kind != SHIM_MEM_HOST;
 }
 
+static void count_special(const struct hmem_region *region, int change)
+{
+	struct shim_context *ctx = region->backend->hmem->ctx;
+
+	if (is_special(region))
+		ctx->special_memory += change;
+	if (is_special(region) ||
+	    (region->info.flags & SHIM_MEM_READ_ONLY && !region->borrowed))
+		ctx->special_targets += change;
+}
+
 int hmem_region_add(struct hmem_region *region)
 {
 	struct hmem *hmem = region->backend->hmem;
@@ -57,7 +68,7 @@ int hmem_region_add(struct hmem_region *region)
 	pthread_rwlock_wrlock(&hmem->registry_lock);
 	found = to_region(range_insert(&hmem->regions, &region->range));
 	if (found == region)
-		hmem->ctx->special_memory += is_special(region);
+		count_special(region, 1);
 	else if (!found)
 		err = fail_no_memory();
 	/* A driver that opens one handle twice gives one address, counted. */
@@ -90,7 +101,7 @@ void hmem_region_drop(struct hmem_region *region, bool attachment)
 	last = !region->allocated && !region->attachments;
 	if (last) {
 		range_remove(&hmem->regions, &region->range);
-		hmem->ctx->special_memory -= is_special(region);
+		count_special(region, -1);
 	}
 	pthread_rwlock_unlock(&hmem->registry_lock);
 

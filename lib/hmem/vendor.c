@@ -23,6 +23,7 @@ static void set_masks(struct hmem *hmem, unsigned int active,
 	hmem->active = active;
 	hmem->expected = expected;
 	hmem->ctx->special_memory += is - was;
+	hmem->ctx->special_targets += is - was;
 }
 
 static void set_active(struct hmem_backend *backend, bool active)

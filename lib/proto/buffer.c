@@ -51,11 +51,13 @@ static int add_segment(struct buffer *buf, const struct memory_policy *policy,
 		       const struct iovec *iov, uint32_t kind)
 {
 	struct segment *segment = &buf->segments[buf->count];
+	const bool plain = buf->access & SHIM_ACCESS_WRITE ?
+				   memory_is_plain_target(policy, kind) :
+				   memory_is_plain(policy, kind);
 
 	*segment = (struct segment){ iov->iov_base, iov->iov_len,
 				     plain_memory };
-	if (iov->iov_len >= IDENTIFY_MIN ||
-	    (iov->iov_len && !memory_is_plain(policy, kind))) {
+	if (iov->iov_len >= IDENTIFY_MIN || (iov->iov_len && !plain)) {
 		int err = hmem_identify(policy->ctx, iov->iov_base,
 					iov->iov_len, kind,
 					policy->vendor_calls, &segment->mem);

@@ -46,6 +46,14 @@ static inline bool memory_is_plain(const struct memory_policy *policy,
 	       (kind == SHIM_MEM_AUTO && hmem_all_plain(policy->ctx));
 }
 
+/* The same for memory that is to be written. */
+static inline bool memory_is_plain_target(const struct memory_policy *policy,
+					  uint32_t kind)
+{
+	return kind == SHIM_MEM_HOST ||
+	       (kind == SHIM_MEM_AUTO && hmem_all_plain_targets(policy->ctx));
+}
+
 /* Checks a user's vector, and gives its length. */
 int iov_check(const struct iovec *iov, uint32_t count, size_t *len);
 

@@ -205,7 +205,7 @@ int receive_on_message(struct channel *channel, const struct frame *frame,
 	target = proto->feeder->owner_ops->match(proto->feeder, &envelope);
 	if (!target)
 		err = queue_message(channel, &envelope, payload);
-	else if (likely(memory_is_plain(&proto->memory, target->kind)))
+	else if (likely(memory_is_plain_target(&proto->memory, target->kind)))
 		fill_plain(proto, target, &envelope, payload);
 	else
 		fill_special(proto, target, &envelope,
@@ -350,7 +350,7 @@ static void start_queued(struct shim_feeder *feeder,
 	dequeued(proto, &copy);
 	if (copy.cookie_type == COOKIE_TRANSFER) {
 		start_transfer(cookie_pointer(&copy), target);
-	} else if (memory_is_plain(&proto->memory, target->kind)) {
+	} else if (memory_is_plain_target(&proto->memory, target->kind)) {
 		fill_plain(proto, target, &copy, held ?: (void *)&copy.cookie);
 		if (held)
 			held_free(proto, copy.peer, held, copy.len);

@@ -5,7 +5,6 @@
  * entries that are in use, and gives a second chance to those used lately.
  */
 #include <stdlib.h>
-#include <sys/mman.h>
 
 #include "base/module.h"
 #include "share/import.h"
@@ -14,9 +13,7 @@ static void destroy(struct shim_context *ctx, struct doomed *doomed)
 {
 	struct entry *entry = container_of(doomed, struct entry, doomed);
 
-	if (entry->window)
-		munmap(entry->window, entry->window_len);
-	else if (entry->ptr)
+	if (entry->ptr)
 		hmem_detach(ctx, entry->ptr);
 	fd_close(entry->fd);
 	free(entry->metadata);

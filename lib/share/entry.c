@@ -55,6 +55,11 @@ static int get_fd_for_hmem(struct hmem_fd_source *source)
 	return entry_open_file(container_of(source, struct entry, fd_source));
 }
 
+static uint32_t attach_access(const struct entry *entry)
+{
+	return entry->access | (entry->borrowed ? HMEM_BORROWED : 0);
+}
+
 int entry_attach(struct entry *entry, int fd, uint64_t offset, uint64_t len,
 		 void **ptr)
 {
@@ -63,7 +68,8 @@ int entry_attach(struct entry *entry, int fd, uint64_t offset, uint64_t len,
 	void *attached;
 	int err = hmem_attach(entry->share->ctx, &backing,
 			      entry->description.offset + offset, len,
-			      entry->access, &entry->fd_source, &attached);
+			      attach_access(entry), &entry->fd_source,
+			      &attached);
 
 	if (!err)
 		*ptr = attached;
@@ -76,17 +82,20 @@ static int map_window(struct entry *entry)
 	int prot = entry->access & SHIM_ACCESS_WRITE ? PROT_READ | PROT_WRITE :
 						       PROT_READ;
 	size_t len = description->offset + description->len;
-	void *window = mmap(NULL, len, prot, MAP_SHARED, entry->fd, 0);
+	char *window = mmap(NULL, len, prot, MAP_SHARED, entry->fd, 0);
+	int err;
 
 	if (window == MAP_FAILED)
 		return fail_errno("cannot map %zu bytes", len);
 	/* Unless it can be revoked, a child would keep the pages pinned. */
 	if (!(description->flags & SHIM_EXPORT_ENFORCED))
 		madvise(window, len, MADV_DONTFORK);
-	entry->window = window;
-	entry->window_len = len;
-	entry->ptr = (char *)window + description->offset;
-	return 0;
+	err = hmem_attach_mapping(entry->share->ctx, window, len,
+				  window + description->offset,
+				  description->len, attach_access(entry));
+	if (!err)
+		entry->ptr = window + description->offset;
+	return err;
 }
 
 static int map(struct entry *entry)

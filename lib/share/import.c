@@ -302,6 +302,7 @@ static __noinline int import_afresh(struct share *share,
 	entry = entry_new(share, bytes, &handle, opts);
 	if (!entry)
 		return fail_no_memory();
+	entry->borrowed = silent;
 
 	share_lock(share);
 	event_progress(share);

@@ -139,9 +139,8 @@ struct entry {
 	uint64_t module_id;
 	/* Kept only if it was asked for, or is the only way to the bytes. */
 	int fd;
-	/* The mapping that @ptr lies in, unless that is from hmem_attach(). */
-	void *window;
-	size_t window_len;
+	/* share_borrow() made it. */
+	bool borrowed;
 	struct hmem_fd_source fd_source;
 	struct doomed doomed;
 	unsigned int timeout_ms;

@@ -393,7 +393,7 @@ SHM_TEST(a_huge_transfer_lets_a_later_one_pass)
 	free(in);
 }
 
-SHM_TEST(a_read_only_import_makes_a_read_only_region)
+SHM_TEST(no_operation_writes_a_read_only_import)
 {
 	const struct shim_import_opts reading = { sizeof(reading),
 						  .access = SHIM_ACCESS_READ };
@@ -408,6 +408,13 @@ SHM_TEST(a_read_only_import_makes_a_read_only_region)
 				     NULL, &exp));
 	ASSERT_EQ(0, shim_import_open(self->b->ctx, shim_export_handle(exp),
 				      &reading, &imp));
+	EXPECT_EQ(-EACCES, shim_recv(self->b->ep, SHIM_PEER_ANY,
+				     shim_import_ptr(imp), 8, NULL));
+	EXPECT_EQ(-EACCES,
+		  shim_read(self->b->ep,
+			    MSG(shim_import_ptr(imp), 8,
+				.peer = rig_id(self->rig, self->b, self->a)),
+			    1, 0));
 	EXPECT_EQ(-EACCES, shim_region_open(self->b->ep, shim_import_ptr(imp),
 					    8, &writing, &region));
 	ASSERT_EQ(0, shim_region_open(self->b->ep, shim_import_ptr(imp), 8,

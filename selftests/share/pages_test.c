@@ -50,6 +50,36 @@ TEST_F(module, whole_pages_are_mapped)
 	shim_import_release(imp);
 }
 
+TEST_F(module, the_memory_calls_know_an_import_of_pages)
+{
+	struct shim_mem_info info = { .struct_size = sizeof(info) };
+	char *ptr = map_filled(NULL, LEN, 1), *window, byte = 0;
+	struct shim_export *exp = must_export(
+				   self->ours, ptr + 16, PAGE,
+				   EXPORT_OPTS(.flags = SHIM_EXPORT_WIDEN_RANGE,
+					       .access = SHIM_ACCESS_READ)),
+			   *again;
+	struct shim_import *imp = must_import(self->theirs,
+					      shim_export_handle(exp));
+
+	window = shim_import_ptr(imp);
+	ASSERT_EQ(0, shim_mem_query(self->theirs, window + 1, &info));
+	EXPECT_EQ(SHIM_MEM_CPU_ACCESS | SHIM_MEM_READ_ONLY, info.flags);
+	EXPECT_EQ(window, info.base);
+	EXPECT_EQ(PAGE, info.size);
+	EXPECT_EQ(-EACCES, shim_mem_copy(self->theirs, window, &byte, 1));
+	EXPECT_EQ(-EACCES, shim_mem_begin_access(self->theirs, window,
+						 SHIM_ACCESS_WRITE, 0));
+	EXPECT_EQ(-EOPNOTSUPP,
+		  shim_export_mem(self->theirs, window, PAGE, NULL, &again));
+	EXPECT_EQ(0, shim_mem_copy(self->theirs, &byte, window, 1));
+	EXPECT_EQ(ptr[16], byte);
+
+	shim_import_release(imp);
+	shim_export_release(exp);
+	munmap(ptr, LEN);
+}
+
 TEST_F(module, part_of_a_page_is_only_copied_unless_widened)
 {
 	char *ptr = map_filled(NULL, LEN, 1), copy[PAGE];
