@@ -23,6 +23,17 @@ union ipc_handle {
 _Static_assert(sizeof(union ipc_handle) == SHIM_IPC_HANDLE_SIZE,
 	       "the IPC handle has outgrown its public size");
 
+static bool is_read_only(const struct hmem_span *span,
+			 const struct hmem_backing *backing)
+{
+	const int seals = span->info.kind == SHIM_MEM_HOST ?
+				  fcntl(backing->fd, F_GET_SEALS) :
+				  0;
+
+	return span->info.flags & SHIM_MEM_READ_ONLY ||
+	       (seals > 0 && seals & F_SEAL_FUTURE_WRITE);
+}
+
 int shim_ipc_get(struct shim_context *ctx, const void *ptr, size_t len,
 		 struct shim_ipc_handle *handle, int *fd)
 {
@@ -37,7 +48,11 @@ int shim_ipc_get(struct shim_context *ctx, const void *ptr, size_t len,
 		      hmem_get_backing(ctx, &span.info, &backing);
 	if (err)
 		return err;
-	if (backing.fd >= 0) {
+	if (is_read_only(&span, &backing)) {
+		err = fail(
+			EACCES,
+			"an IPC handle grants writing, and this memory is read-only or sealed; use shim_export_mem()");
+	} else if (backing.fd >= 0) {
 		copy = fcntl(backing.fd, F_DUPFD_CLOEXEC, 0);
 		if (copy < 0)
 			err = fail_errno("cannot duplicate the memory's file");

@@ -128,10 +128,11 @@ int proto_path_support(struct shim_context *ctx, enum shim_path path,
 		if (all_paths[i]->id == path)
 			ops = all_paths[i];
 	if (!ops)
-		return support_report(support, EOPNOTSUPP,
+		return support_report(support, ENOSYS,
 				      "this libshim does not have it", "");
 	if (!(ctx->settings.paths & path))
-		return support_report(support, EPERM, "SHIM_PATH leaves it out",
+		return support_report(support, EOPNOTSUPP,
+				      "SHIM_PATH leaves it out",
 				      "add it to SHIM_PATH, or unset that");
 	err = try_path(ctx, ops);
 	if (!err)

@@ -64,6 +64,9 @@ static int read_opts(struct shim_region_opts *opts,
 		err = flags_check(opts->flags, SHIM_REGION_FIXED_KEY, "flags");
 	if (!err)
 		err = flags_check(opts->access, ALL_ACCESS, "access");
+	if (!err && opts->key && !(opts->flags & SHIM_REGION_FIXED_KEY))
+		err = fail(EINVAL,
+			   "a key is set, but SHIM_REGION_FIXED_KEY is not");
 	if (!err && !range_fits(opts->first_offset, len, UINT64_MAX))
 		err = fail(EINVAL, "the region's offsets overflow");
 	return err;

@@ -81,6 +81,9 @@ static int prepare(struct shim_export *exp, const struct source *source,
 		err = require_module(
 			exp,
 			"only the module can enforce, restrict or count an export");
+	else if (exp->routes == SHIM_ROUTE_MODULE)
+		/* Found out now, since planning may seal the memory for good. */
+		err = require_module(exp, "no other route is offered");
 	else if (!exp->routes)
 		err = fail(
 			EOPNOTSUPP,

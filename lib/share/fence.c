@@ -83,9 +83,10 @@ static int through_file(int fd, struct fence_call call)
 static int check_call(const struct description *description, uint32_t rights,
 		      struct fence_call call)
 {
-	if (!call.access || (call.access & ~ALL_ACCESS))
-		return fail(EINVAL, "%#x is not a mask of SHIM_ACCESS_*",
-			    call.access);
+	int err = hmem_access_check(call.access);
+
+	if (err)
+		return err;
 	if (description->wire.kind <= SHIM_MEM_HOST ||
 	    description->form == FORM_BLOB)
 		return fail_no_fences();
@@ -102,13 +103,13 @@ static int export_fence(struct shim_export *exp, struct fence_call call)
 	if (result)
 		return result;
 	share_lock(exp->share);
-	if (exp->file)
-		result = through_file(exp->file->backing.fd, call);
-	else if (exp->grant)
-		result = through_module(exp->share->ctx, exp->grant, call);
-	else
+	if (!exp->live)
 		result = fail(ESTALE,
 			      "the export was revoked, or its memory freed");
+	else if (exp->file)
+		result = through_file(exp->file->backing.fd, call);
+	else
+		result = through_module(exp->share->ctx, exp->grant, call);
 	share_unlock(exp->share);
 	return result;
 }

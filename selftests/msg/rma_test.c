@@ -85,6 +85,8 @@ PAIR_TEST(keys_ranges_and_rights_are_checked)
 				   REGION(.flags = SHIM_REGION_FIXED_KEY,
 					  .key = 2),
 				   &twin));
+	EXPECT_EQ(-EINVAL, shim_region_open(self->b->ep, local, 1,
+					    REGION(.key = 3), &twin));
 
 	EXPECT_EQ(ENOKEY, run(self, shim_write, local, 1, 3, 0));
 	EXPECT_EQ(ENOKEY, run(self, shim_read, local, 0, 3, 0));

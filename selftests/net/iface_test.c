@@ -134,6 +134,18 @@ static void expect_only_shm(struct __test_metadata *_metadata, const char *why)
 	node_close(&node);
 }
 
+TEST(a_path_that_is_left_out_has_the_error_of_such_a_route)
+{
+	struct shim_support support = { .struct_size = sizeof(support) };
+	struct shim_context *ctx;
+
+	setenv("SHIM_PATH", "shm", 1);
+	ASSERT_EQ(0, shim_context_open(NULL, &ctx));
+	ASSERT_EQ(0, shim_path_support(ctx, SHIM_PATH_TCP, &support));
+	EXPECT_EQ(EOPNOTSUPP, support.error);
+	EXPECT_EQ(0, shim_context_close(ctx));
+}
+
 TEST(without_a_network_shm_is_left)
 {
 	if (!host_isolate())

@@ -2,6 +2,9 @@
 /* What crosses each route, and what does not. */
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
+
+#include "common/syscalls.h"
 
 #include "routes.h"
 
@@ -223,9 +226,40 @@ TEST_F(route, read_only_host_memory_is_sealed)
 	EXPECT_EQ(-EACCES,
 		  shim_export_mem(self->ctx, ptr, PAGE, NULL, &writable));
 	EXPECT_TRUE(error_says("sealed"));
+	EXPECT_EQ(-EACCES,
+		  shim_ipc_get(self->ctx, ptr, PAGE,
+			       &(struct shim_ipc_handle){}, &(int){ -1 }));
 	shim_import_release(imp);
 	shim_export_release(exp);
 	shim_mem_free(self->ctx, ptr);
+}
+
+static void export_without_the_node(int sock, void *unused)
+{
+	struct shim_context *ctx = open_context(0);
+	void *ptr = alloc_filled(ctx, SHIM_MEM_HOST, PAGE, 1);
+	struct shim_ipc_handle handle;
+	struct shim_export *exp;
+	int fd;
+
+	(void)sock;
+	(void)unused;
+	/* The context has yet to open the device. */
+	test_deny_syscall(SYS_openat, EACCES);
+	MUST(shim_export_mem(ctx, ptr, PAGE,
+			     EXPORT_OPTS(.access = SHIM_ACCESS_READ,
+					 .routes = SHIM_ROUTE_MODULE),
+			     &exp) < 0);
+	MUST(!shim_ipc_get(ctx, ptr, PAGE, &handle, &fd));
+	MUST(!(fcntl(fd, F_GET_SEALS) & F_SEAL_FUTURE_WRITE));
+}
+
+TEST(an_export_that_lacks_the_module_seals_nothing)
+{
+	struct test_child child = test_child_start(export_without_the_node,
+						   NULL);
+
+	EXPECT_EQ(0, test_child_wait(&child));
 }
 
 TEST_F(route, access_is_widened_only_by_agreement)

@@ -349,6 +349,9 @@ TEST_F(module, a_sync_file_crosses_every_route_and_fences_another_buffer)
 		EXPECT_TRUE(
 			signalled(shim_export_get_fence(exps[0], READ_WRITE),
 				  PATIENCE_MS));
+		EXPECT_EQ(-EOPNOTSUPP, shim_export_get_fence(exps[0], 4));
+		EXPECT_EQ(0, shim_export_revoke(exps[0]));
+		EXPECT_EQ(-ESTALE, shim_export_get_fence(exps[0], READ_WRITE));
 
 		shim_import_release_batch(imps, 2);
 		shim_export_release_batch(exps, 2);

@@ -16,7 +16,8 @@
  * Structs that start with struct_size can grow. Zero them and set struct_size
  * to their sizeof; zero is the default of every other field, and a NULL
  * options pointer means all defaults. In a result, fields that this library
- * does not know are set to zero. Results may gain new flags and enum values.
+ * does not know are set to zero. In a struct that the library owns, they lie
+ * past its struct_size. Results may gain new flags and enum values.
  *
  * Threads. Any thread may use a context, and its memory, exports, imports and
  * DRM devices, at any time, and several may at once. An endpoint with its

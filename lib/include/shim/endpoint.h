@@ -50,6 +50,9 @@ const char *shim_path_name(enum shim_path path);
  * @path: one path
  * @support: gets the answer
  *
+ * The error in @support is ENOSYS if the path was not built, EOPNOTSUPP if it
+ * is left out, and ENODEV without an interface or a device.
+ *
  * Return: 0, whether or not the path works, or a negative errno.
  */
 int shim_path_support(struct shim_context *ctx, enum shim_path path,

@@ -29,6 +29,7 @@ struct shim_ipc_handle {
  *
  * Return: 0, or a negative errno:
  * - ENOENT: it is ordinary host memory
+ * - EACCES: it is read-only, or a read-only export has sealed it
  * - EOPNOTSUPP: it is an import, or memory that its driver cannot share
  */
 int shim_ipc_get(struct shim_context *ctx, const void *ptr, size_t len,

@@ -37,7 +37,8 @@ enum shim_holder_role {
 #define SHIM_STATE_EXPORTER_GONE (1u << 3)
 
 /**
- * struct shim_process - a process, as the caller's namespaces see it
+ * struct shim_process - a process, as the caller's namespaces see it; its size
+ *	is fixed
  * @pid: 0 if it is not visible, or unknown
  * @uid: its user
  * @name: NUL-terminated, but any other bytes may occur: escape it

@@ -30,7 +30,10 @@ enum shim_mem_kind {
  * that large messages take one copy.
  */
 #define SHIM_MEM_PEER_VISIBLE (1u << 8)
-/* Reported only: the CPU can load and store through the pointer. */
+/*
+ * Reported only: the CPU can load and store through the pointer. Managed memory
+ * allows that too, but it may migrate, and has SHIM_MEM_MANAGED instead.
+ */
 #define SHIM_MEM_CPU_ACCESS (1u << 9)
 /* Reported only: bracket that with shim_mem_begin_access() and its end. */
 #define SHIM_MEM_NEEDS_SYNC (1u << 10)
@@ -128,7 +131,7 @@ int shim_mem_alloc(struct shim_context *ctx, size_t size,
  * @opts: or NULL; a kind in it must be the file's, and the device is ignored
  * @ptr: gets the mapping, which is read-only if the file is
  *
- * A memfd is sealed against shrinking.
+ * A memfd is sealed against shrinking, even if the call then fails.
  *
  * Return: 0, or a negative errno:
  * - EINVAL: @fd is another kind of file, or a memfd that cannot be sealed

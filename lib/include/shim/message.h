@@ -67,7 +67,9 @@ enum shim_op {
 /*
  * Receive message after message into one buffer, each at the next multiple of
  * 8 bytes and with its own SHIM_OP_RECV completion. It ends when less than
- * min_free is left, or when the next message does not fit the rest.
+ * min_free is left, or when the next message does not fit the rest; only the
+ * first is cut short. Its end is reported even with SHIM_MSG_QUIET. The buffer
+ * is one segment.
  */
 #define SHIM_MSG_MULTI (1u << 6)
 
@@ -77,7 +79,8 @@ enum shim_op {
  * @flags: SHIM_MSG_*
  * @iov: the buffer; the array itself is free on return
  * @iov_count: 0 to SHIM_IOV_MAX
- * @kind: enum shim_mem_kind of all of @iov, if known; it saves finding out
+ * @kind: enum shim_mem_kind of all of @iov, if known. It saves finding out, and
+ *	SHIM_MEM_HOST may go unchecked, also for being writable.
  * @peer: a receive may name SHIM_PEER_ANY
  * @tag: with SHIM_MSG_TAGGED
  * @ignore: the bits of @tag that a receive does not compare
@@ -224,7 +227,7 @@ struct shim_claim;
 /**
  * shim_peek() - look at a message without receiving it
  * @ep: the endpoint, which makes progress
- * @filter: a receive, whose buffer is ignored
+ * @filter: a receive without SHIM_MSG_MULTI, whose buffer is ignored
  * @envelope: gets the message that this receive would; may be NULL
  * @claim: unless NULL, the message is taken off the queue, for
  *	shim_claim_recv() or shim_claim_discard()

@@ -10,7 +10,8 @@
  *
  * The owner calls shim_poll() on the endpoint for progress and for all other
  * completions. Its callbacks run inside calls on the endpoint or its feeder,
- * and must make no such call themselves.
+ * and must make no such call themselves. An envelope that is passed to one is
+ * valid only during that call.
  */
 #ifndef SHIM_OWNER_H
 #define SHIM_OWNER_H
@@ -109,7 +110,8 @@ struct shim_feeder {
 /**
  * shim_endpoint_feed() - make an endpoint feed the caller's receive queue
  * @ep: just opened
- * @feeder: with the owner's two fields set; must outlive @ep
+ * @feeder: with the owner's two fields set. It and its owner_ops must outlive
+ *	@ep.
  *
  * The endpoint's own receive calls then give EOPNOTSUPP. Closing it gives EBUSY
  * while a message of it is queued; shim_endpoint_shutdown() stops more from

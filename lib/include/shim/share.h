@@ -80,7 +80,7 @@ int shim_route_support(struct shim_context *ctx, enum shim_route route,
  * @struct_size: see common.h
  * @flags: SHIM_EXPORT_*
  * @access: SHIM_ACCESS_READ, with or without SHIM_ACCESS_WRITE; 0 for all that
- *	the memory allows
+ *	the memory was made with
  * @routes: mask of SHIM_ROUTE_* to offer; 0 for all that are usable
  * @metadata: bytes that importers get with the buffer
  * @metadata_len: up to SHIM_METADATA_MAX
@@ -110,7 +110,7 @@ struct shim_export_opts {
  *
  * To keep a read-only export read-only, host memory from shim_mem_alloc() is
  * sealed: the caller can still write to it, but cannot export it for writing
- * again.
+ * again. An export that then fails, such as for a quota, leaves the seal.
  *
  * Return: 0, or a negative errno:
  * - EPERM: importers would get more bytes or rights than asked, and neither
@@ -141,7 +141,7 @@ int shim_export_mem(struct shim_context *ctx, const void *ptr, size_t len,
  * @opts: or NULL
  * @exp: gets the export
  *
- * A memfd is sealed against shrinking.
+ * A memfd is sealed against shrinking, even if the call then fails.
  *
  * Return: 0, or a negative errno as from shim_export_mem(), or:
  * - EINVAL: @fd is another kind of file, or a memfd that cannot be sealed
@@ -403,7 +403,7 @@ int shim_import_release(struct shim_import *imp);
  * Return: from getting, the sync_file, which the caller closes; from adding, 0;
  * or a negative errno:
  * - EMEDIUMTYPE: the buffer is no dma-buf
- * - EACCES: the import was not made for this access
+ * - EACCES: the import, or an enforced export, was not made for this access
  * - EINVAL: @sync_file is no sync_file
  * - ESTALE: the export has ended
  * - EKEYREVOKED: the import's export is enforced, and was revoked
