@@ -2,8 +2,6 @@
 /* The provider's attributes, checked against hints and fitted to them. */
 #include "info.h"
 
-#define MSG_MODIFIERS (FI_SEND | FI_RECV)
-#define RMA_MODIFIERS (FI_READ | FI_WRITE | REMOTE_ACCESS)
 #define TX_CAPS (MSG_CAPS | RMA_CAPS | FI_HMEM | FI_SEND | FI_READ | FI_WRITE)
 #define RX_CAPS                                                    \
 	(MSG_CAPS | RMA_CAPS | FI_HMEM | FI_RECV | REMOTE_ACCESS | \

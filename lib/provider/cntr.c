@@ -71,8 +71,7 @@ uint64_t cntr_bound_for(const struct ep *ep)
 
 int cntr_bind(struct cntr *cntr, struct ep *ep, uint64_t flags)
 {
-	if (!flags ||
-	    flags & ~(FI_SEND | FI_RECV | FI_READ | FI_WRITE | REMOTE_ACCESS))
+	if (!flags || flags & ~(MSG_MODIFIERS | RMA_MODIFIERS))
 		return -FI_EBADFLAGS;
 	if (cntr->waiter.domain != ep->domain)
 		return -FI_EDOMAIN;

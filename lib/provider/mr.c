@@ -6,10 +6,9 @@
 
 #include "eq.h"
 
-#define ALL_ACCESS \
-	(FI_SEND | FI_RECV | FI_READ | FI_WRITE | REMOTE_ACCESS | FI_COLLECTIVE)
 /* Some programs repeat their capabilities among the rights. */
-#define KNOWN_ACCESS (ALL_ACCESS | MSG_CAPS | RMA_CAPS)
+#define KNOWN_ACCESS \
+	(MSG_MODIFIERS | RMA_MODIFIERS | FI_COLLECTIVE | MSG_CAPS | RMA_CAPS)
 #define KNOWN_FLAGS \
 	(MR_DMABUF | FI_RMA_EVENT | FI_HMEM_DEVICE_ONLY | FI_HMEM_HOST_ALLOC)
 
