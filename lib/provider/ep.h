@@ -6,9 +6,9 @@
 #include <rdma/fi_atomic.h>
 #include <rdma/fi_tagged.h>
 
-#include "iface.h"
 #include "info.h"
 #include "peers.h"
+#include "place.h"
 #include "spin.h"
 #include "waiter.h"
 

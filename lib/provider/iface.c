@@ -1,9 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "iface.h"
 
-#include <arpa/inet.h>
 #include <ifaddrs.h>
-#include <netdb.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -14,104 +12,6 @@
 #define MERIT_PER_MBIT 4
 #define MERIT_DEFAULT_ROUTE 2
 #define MERIT_NOT_LOOPBACK 1
-
-static size_t sockaddr_size(sa_family_t family)
-{
-	if (family == AF_INET)
-		return sizeof(struct sockaddr_in);
-	return family == AF_INET6 ? sizeof(struct sockaddr_in6) : 0;
-}
-
-bool place_read(union place *place, const void *addr, size_t len)
-{
-	size_t used;
-
-	memset(place, 0, sizeof(*place));
-	if (!addr || len > sizeof(struct sockaddr_storage))
-		return false;
-	memcpy(place, addr, len < sizeof(*place) ? len : sizeof(*place));
-	used = sockaddr_size(place->any.sa_family);
-	for (size_t i = used; i < sizeof(*place); i++)
-		if (place->padded.bytes[i])
-			return false;
-	return used && used <= len;
-}
-
-int place_resolve(union place *place, const char *node, const char *service,
-		  uint64_t flags)
-{
-	const struct addrinfo hints = {
-		.ai_flags = AI_PASSIVE |
-			    (flags & FI_NUMERICHOST ? AI_NUMERICHOST : 0),
-		.ai_socktype = SOCK_STREAM,
-	};
-	struct addrinfo *found, *best;
-	int err;
-
-	/* getaddrinfo() would wrap it around. */
-	if (service && strtoull(service, NULL, 10) > UINT16_MAX)
-		return refuse(FI_ENODATA, "the service is not a port\n");
-	err = getaddrinfo(node, service, &hints, &found);
-	if (err)
-		return refuse(FI_ENODATA,
-			      "cannot resolve the node and service: %s\n",
-			      gai_strerror(err));
-	for (best = found; best->ai_family != AF_INET && best->ai_next;)
-		best = best->ai_next;
-	if (best->ai_family != AF_INET)
-		best = found;
-	err = place_read(place, best->ai_addr, best->ai_addrlen) ? 0 :
-								   -FI_ENODATA;
-	freeaddrinfo(found);
-	return err;
-}
-
-int place_route(union place *local, const union place *remote)
-{
-	const sa_family_t family = remote->any.sa_family;
-	const int sock = socket(family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-	socklen_t len = sizeof(*local);
-	int err = 0;
-
-	memset(local, 0, sizeof(*local));
-	if (sock < 0 || connect(sock, &remote->any, sockaddr_size(family)) ||
-	    getsockname(sock, &local->any, &len))
-		err = refuse(FI_ENODATA, "no route to the node: %m\n");
-	if (sock >= 0)
-		close(sock);
-	place_set_port(local, 0);
-	return err;
-}
-
-bool place_is_wildcard(const union place *place)
-{
-	if (place->any.sa_family == AF_INET)
-		return place->in.sin_addr.s_addr == htonl(INADDR_ANY);
-	return IN6_IS_ADDR_UNSPECIFIED(&place->in6.sin6_addr);
-}
-
-_Static_assert(offsetof(union place, in.sin_port) ==
-		       offsetof(union place, in6.sin6_port),
-	       "both families keep the port in one place");
-
-uint16_t place_port(const union place *place)
-{
-	return ntohs(place->in.sin_port);
-}
-
-void place_set_port(union place *place, uint16_t port)
-{
-	place->in.sin_port = htons(port);
-}
-
-static bool same_ip(const union place *a, const union place *b)
-{
-	if (a->any.sa_family != b->any.sa_family)
-		return false;
-	if (a->any.sa_family == AF_INET)
-		return a->in.sin_addr.s_addr == b->in.sin_addr.s_addr;
-	return IN6_ARE_ADDR_EQUAL(&a->in6.sin6_addr, &b->in6.sin6_addr);
-}
 
 static bool has_default_route(const char *name)
 {
@@ -186,30 +86,13 @@ static bool read_usable(const struct ifaddrs *entry, union place *place)
 	       !IN6_IS_ADDR_LINKLOCAL(&place->in6.sin6_addr);
 }
 
-/* Takes an IP address, which may stand in brackets. */
-static bool place_parse(union place *place, const char *setting)
-{
-	const int len = (int)strlen(setting);
-	const int bracket = *setting == '[' && setting[len - 1] == ']';
-	char text[SETTING_SIZE];
-
-	snprintf(text, sizeof(text), "%.*s", len - 2 * bracket,
-		 setting + bracket);
-	memset(place, 0, sizeof(*place));
-	if (inet_pton(AF_INET, text, &place->in.sin_addr) == 1)
-		place->any.sa_family = AF_INET;
-	else if (inet_pton(AF_INET6, text, &place->in6.sin6_addr) == 1)
-		place->any.sa_family = AF_INET6;
-	return place->any.sa_family;
-}
-
 static bool fits_setting(const char *setting, const char *name,
 			 const union place *place)
 {
 	union place named;
 
 	return !strcmp(setting, name) ||
-	       (place_parse(&named, setting) && same_ip(&named, place));
+	       (place_parse(&named, setting) && place_same_ip(&named, place));
 }
 
 /* Where a sandbox forbids the listing, an IP address is taken on trust. */
@@ -265,7 +148,7 @@ int ifaces_list(const char *setting, const union place *wanted,
 		union place place;
 
 		if (read_usable(entry, &place) &&
-		    (!wanted || same_ip(wanted, &place)) &&
+		    (!wanted || place_same_ip(wanted, &place)) &&
 		    (!setting ||
 		     fits_setting(setting, entry->ifa_name, &place)))
 			count = add_iface(*list, count, entry, &place);
