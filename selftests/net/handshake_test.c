@@ -395,21 +395,10 @@ TEST(strangers_cost_little_and_keep_nobody_out)
 	node_close(&friend);
 }
 
-static void send_when_told(int sock, void *address)
-{
-	struct node node = node_open_tcp(NULL);
-
-	node_add(&node, address);
-	MUST(test_await(sock));
-	node_send_pattern(&node, 100, 1);
-	node_close(&node);
-}
-
 TEST(a_listener_without_descriptors_sleeps_and_recovers)
 {
 	struct node node = node_open_tcp(NULL);
-	struct test_child child = test_child_start(send_when_told,
-						   (void *)node_address(&node));
+	struct test_child child = node_start_caller(&node, SHIM_PATH_TCP);
 	struct pollfd wake = { shim_endpoint_fd(node.ep), POLLIN, 0 };
 	const uint64_t end = deadline_in(700);
 	int turns = 0;
@@ -435,8 +424,7 @@ TEST(strangers_give_up_the_last_descriptors)
 	struct node node = node_open_tcp(NULL);
 	struct crowd crowd = { &node, 4 };
 	struct test_child strangers = test_child_start(call_and_stay, &crowd);
-	struct test_child child = test_child_start(send_when_told,
-						   (void *)node_address(&node));
+	struct test_child child = node_start_caller(&node, SHIM_PATH_TCP);
 
 	ASSERT_TRUE(test_await(strangers.sock));
 	test_fd_limit(64);

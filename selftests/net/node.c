@@ -192,6 +192,30 @@ void node_transfer(struct node *from, struct node *to, size_t len)
 	finish_receive(&receiver, bytes, len, len);
 }
 
+struct call {
+	const struct shim_address *address;
+	uint32_t paths;
+};
+
+static void send_when_told(int sock, void *arg)
+{
+	const struct call *call = arg;
+	struct node node =
+		node_open((struct shim_endpoint_opts){ .paths = call->paths });
+
+	node_add(&node, call->address);
+	MUST(test_await(sock));
+	node_send_pattern(&node, 100, 1);
+	node_close(&node);
+}
+
+struct test_child node_start_caller(const struct node *node, uint32_t paths)
+{
+	struct call call = { node_address(node), paths };
+
+	return test_child_start(send_when_told, &call);
+}
+
 uint64_t ms_since(uint64_t start_ns)
 {
 	return (clock_ns() - start_ns) / NS_PER_MS;

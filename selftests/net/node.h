@@ -58,6 +58,12 @@ void node_recv_pattern(struct node *node, size_t len, uint64_t tag);
 /* Sends to @from's last peer, which is @to, and checks what arrives. */
 void node_transfer(struct node *from, struct node *to, size_t len);
 
+/*
+ * Starts a process that, once notified, sends @node a pattern of 100 bytes with
+ * tag 1. It may use @paths; 0 means all.
+ */
+struct test_child node_start_caller(const struct node *node, uint32_t paths);
+
 uint64_t ms_since(uint64_t start_ns);
 size_t heap_in_use(void);
 

@@ -161,22 +161,11 @@ TEST_F(door, a_flood_does_not_push_out_a_caller_with_the_secret)
 	EXPECT_EQ(0, test_child_wait(&crowd));
 }
 
-static void send_when_told(int sock, void *address)
-{
-	struct node node = node_open((struct shim_endpoint_opts){});
-
-	node_add(&node, address);
-	MUST(test_await(sock));
-	node_send_pattern(&node, 100, 1);
-	node_close(&node);
-}
-
 static void serve_with_few_descriptors(const struct path_ops *ops,
 				       struct node *node, int spare)
 {
 	struct test_child crowd = crowd_start(ops, node);
-	struct test_child caller = test_child_start(send_when_told,
-						    (void *)node_address(node));
+	struct test_child caller = node_start_caller(node, 0);
 
 	crowd_grow(&crowd, node, 4);
 	test_use_up_fds(spare);
