@@ -4,6 +4,7 @@
 #include <sys/param.h>
 
 #include "buffer.h"
+#include "clock.h"
 #include "output.h"
 #include "progress.h"
 #include "report.h"

@@ -11,7 +11,7 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
-#include "progress.h"
+#include "clock.h"
 #include "report.h"
 #include "signals.h"
 

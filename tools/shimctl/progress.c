@@ -7,9 +7,9 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
-#include <time.h>
 #include <unistd.h>
 
+#include "clock.h"
 #include "report.h"
 
 #define FIRST_DRAW_MS 500
@@ -23,14 +23,6 @@ static struct {
 	uint64_t start_ms;
 	uint64_t due_ms;
 } progress;
-
-uint64_t now_ms(void)
-{
-	struct timespec now;
-
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	return (uint64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
-}
 
 void progress_start(const char *verb, uint64_t total)
 {

@@ -7,8 +7,6 @@
 
 #define SIZE_UNKNOWN UINT64_MAX
 
-uint64_t now_ms(void);
-
 void progress_start(const char *verb, uint64_t total);
 void progress_update(uint64_t done);
 

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "clock.h"
 #include "progress.h"
 #include "report.h"
 #include "signals.h"
