@@ -72,7 +72,4 @@ int parse_args(const struct command *command, int argc, char **argv,
 
 void print_command_help(const struct command *command);
 
-/* libshim refuses only near misses, as other software has SHIM_* names too. */
-void warn_of_unknown_settings(void);
-
 #endif

@@ -2,11 +2,10 @@
 /* shimctl info: what works here; for the rest, why not and the remedy. */
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "command.h"
 #include "escape.h"
-#include "report.h"
+#include "settings.h"
 
 #define TEXT_COLUMN 16
 
@@ -57,32 +56,6 @@ static const struct group groups[] = {
 	{ "Paths, which carry messages", "paths", path_name, probe_path },
 	{ "Memory kinds", "memory", kind_name, probe_kind },
 };
-
-static const char *const settings[] = {
-	"SHIM_ROUTE",	  "SHIM_PATH", "SHIM_RUNTIME_DIR",
-	"SHIM_TCP_IFACE", "SHIM_LOG",
-};
-
-static bool is_setting(const char *name, size_t len)
-{
-	for (size_t i = 0; i < ARRAY_SIZE(settings); i++)
-		if (strlen(settings[i]) == len &&
-		    !strncmp(settings[i], name, len))
-			return true;
-	return false;
-}
-
-void warn_of_unknown_settings(void)
-{
-	for (char **entry = environ; *entry; entry++) {
-		const size_t len = strcspn(*entry, "=");
-
-		if (!strncasecmp(*entry, "SHIM_", strlen("SHIM_")) &&
-		    !is_setting(*entry, len))
-			report("%.*s is not a setting and has no effect; see shimctl --help",
-			       (int)len, *entry);
-	}
-}
 
 static const char *lost_without(const char *name)
 {
@@ -150,12 +123,13 @@ static void print_text(struct shim_context *ctx)
 	const char *title = "\nSettings\n";
 
 	printf("libshim %s\n", shim_version());
-	for (size_t i = 0; i < ARRAY_SIZE(settings); i++) {
-		const char *value = getenv(settings[i]);
+	for (const struct setting *setting = settings; setting->name;
+	     setting++) {
+		const char *value = getenv(setting->name);
 
 		if (!value)
 			continue;
-		printf("%s  %s=", title, settings[i]);
+		printf("%s  %s=", title, setting->name);
 		put_escaped(stdout, value);
 		putchar('\n');
 		title = "";
@@ -198,12 +172,13 @@ static void begin_json(void)
 
 	print_json_member("{\n  ", "version", shim_version());
 	printf(",\n  \"settings\": {");
-	for (size_t i = 0; i < ARRAY_SIZE(settings); i++) {
-		const char *value = getenv(settings[i]);
+	for (const struct setting *setting = settings; setting->name;
+	     setting++) {
+		const char *value = getenv(setting->name);
 
 		if (!value)
 			continue;
-		print_json_member(separator, settings[i], value);
+		print_json_member(separator, setting->name, value);
 		separator = ", ";
 	}
 	putchar('}');

@@ -8,6 +8,7 @@
 #include "../bench/bench.h"
 #include "command.h"
 #include "report.h"
+#include "settings.h"
 #include "signals.h"
 
 static const struct command bench_command = {
@@ -34,13 +35,11 @@ static void print_help(FILE *out)
 			commands[i]->summary);
 	fputs("  help   explain a command: shimctl help COMMAND\n"
 	      "\n"
-	      "Settings, from the environment:\n"
-	      "  SHIM_ROUTE        routes that may be used: module,pidfd,socket\n"
-	      "  SHIM_PATH         paths that may be used: shm,tcp,verbs\n"
-	      "  SHIM_RUNTIME_DIR  a folder for sockets, which containers can share\n"
-	      "  SHIM_TCP_IFACE    the network interface to listen on\n"
-	      "  SHIM_LOG          off, error, warn, info or debug\n"
-	      "\n"
+	      "Settings, from the environment:\n",
+	      out);
+	for (const struct setting *setting = settings; setting->name; setting++)
+		fprintf(out, "  %-18s%s\n", setting->name, setting->help);
+	fputs("\n"
 	      "shimctl --version prints the version.\n"
 	      "Exit status: 0 done, 1 failed, 2 wrong usage.\n",
 	      out);
