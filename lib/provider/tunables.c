@@ -48,7 +48,10 @@ void tunables_define(void)
 				"%s", settings[i].help);
 }
 
-/* The length of the blank, invisible mark or quote at @text, or 0. */
+/*
+ * The length of the blank, invisible mark or quote at @text, or 0. libshim keeps
+ * its own list private; selftests/pasted holds both to the same wrappings.
+ */
 static size_t padding_at(const char *text)
 {
 	static const char *const marks[] = {

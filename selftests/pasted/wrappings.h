@@ -22,6 +22,8 @@ static const char *const wrappings[][2] = {
 	{ "\u2018", "\u2019" },
 	{ "\u200e", "\u200b" },
 	{ "\u202f", "\u3000" },
+	{ "\u200f", "\u2060" },
+	{ "\u00ad", "\u00ad" },
 };
 
 /* Valid until the next call. */

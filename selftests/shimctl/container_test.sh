@@ -74,6 +74,16 @@ named_temporary_file_is_removed() {
 	expect_equal file "$(ls -A to)"
 }
 
+available_memory_is_read_as_the_library_does() {
+	# shellcheck disable=SC2016 # for the inner shell
+	local short=("${APART[@]}" sh -c 'mount --bind meminfo /proc/meminfo && exec "$@"' -)
+
+	need_namespaces
+	sed 's/^MemAvailable:.*/MemAvailable:       1024 kB/' /proc/meminfo >meminfo
+	refuses 1 'but 1.0 MiB of memory is available' "${short[@]}" shimctl share file
+	refuses 1 "has $MIB bytes of memory available" "${short[@]}" shimctl recv -o new --memory dmabuf
+}
+
 check shared_folder_is_enough
 check without_a_folder_the_error_names_it
 if [[ ${HMEM_SHIM_KO-} ]]; then
@@ -81,4 +91,5 @@ if [[ ${HMEM_SHIM_KO-} ]]; then
 else
 	check named_temporary_file_is_removed
 fi
+check available_memory_is_read_as_the_library_does
 tap_end

@@ -6,6 +6,8 @@
 # shellcheck source=selftests/shimctl/lib.sh
 . selftests/shimctl/lib.sh
 
+readonly LIBRARY_SETTINGS=$PWD/lib/base/settings.c
+
 help_names_every_command() {
 	local command list
 
@@ -18,6 +20,12 @@ help_names_every_command() {
 		expect_equal "$out" "$(shimctl $command --help)"
 		expect_equal '' "$(awk 'length > 80' <<<"$list"$'\n'"$out")"
 	done
+}
+
+help_names_the_settings_of_the_library() {
+	run 0 shimctl --help
+	expect_equal "$(grep -oP '\{ "\KSHIM_\w+' "$LIBRARY_SETTINGS" | sort)" \
+		"$(grep -oP '^  \KSHIM_\w+' .out | sort)"
 }
 
 version_is_printed() {
@@ -58,6 +66,22 @@ options_go_before_or_after_operands() {
 file_names_are_escaped() {
 	refuses 1 . shimctl share $'a\e[2J\n\xff\xc2\x9b\xe2\x80\xaeé'
 	expect_match '^shimctl: cannot open a\\x1b\[2J\\x0a\\xff\\xc2\\x9b\\xe2\\x80\\xaeé: No such' "$err"
+}
+
+# Each of the two warns of an unknown setting, and quotes its name.
+text_is_escaped_as_the_library_does() {
+	local bytes
+
+	# Both sides of each limit: controls, marks, overlong and cut-off forms.
+	for bytes in '\x1f\x20\x7e\x7f\x80\xbf\xff' '\xc1\xbf\xc2\x80\xc2\x9f\xc2\xa0\xdf\xbf' \
+		'\xe2\x80\xa7\xe2\x80\xa8\xe2\x80\xae\xe2\x80\xaf' \
+		'\xe2\x81\xa5\xe2\x81\xa6\xe2\x81\xa9\xe2\x81\xaa' \
+		'\xe0\x9f\xbf\xe0\xa0\x80\xed\x9f\xbf\xed\xa0\x80\xed\xbf\xbf\xee\x80\x80' \
+		'\xf0\x8f\xbf\xbf\xf0\x90\x80\x80\xf4\x8f\xbf\xbf\xf4\x90\x80\x80\xf5\x80\x80\x80' \
+		'\xc3z\xe2\x82z\xf0\x9f\x98'; do
+		run 0 env SHIM_LOG=warn "SHIM_OTHER$(printf %b "$bytes")=1" shimctl info
+		expect_equal 2 "$(grep -o 'SHIM_OTHER.* is not' .err | uniq -c | awk '{ print $1 }')"
+	done
 }
 
 lost_output_is_noticed() {
@@ -121,10 +145,12 @@ ls_without_the_module_names_the_remedy() {
 }
 
 check help_names_every_command
+check help_names_the_settings_of_the_library
 check version_is_printed
 check wrong_usage_gives_status_2
 check options_go_before_or_after_operands
 check file_names_are_escaped
+check text_is_escaped_as_the_library_does
 check lost_output_is_noticed
 check info_covers_everything
 check info_explains_all_that_does_not_work

@@ -1,4 +1,8 @@
 // SPDX-License-Identifier: MIT
+/*
+ * The library escapes its own messages alike, but offers no function for it.
+ * usage_test.sh compares the two.
+ */
 #include "escape.h"
 
 #include <stdbool.h>

@@ -16,6 +16,10 @@
 /* The buffer for a file that is empty, or does not tell its size. */
 #define FIRST_GUESS 4096
 
+/*
+ * The library applies this limit only to dma-bufs, as it cannot know that we
+ * will touch every page. container_test.sh checks that both read it alike.
+ */
 static uint64_t available_memory(void)
 {
 	FILE *meminfo = fopen("/proc/meminfo", "re");
