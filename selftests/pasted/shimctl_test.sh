@@ -52,6 +52,8 @@ no_name_is_passed_over_in_silence() {
 	SHIM_TCP_IFACE=l0 refuses 1 '"l0"; set SHIM_TCP_IFACE to one of' shimctl recv -o new
 	SHIM_TIMEOUT=5 run 0 shimctl info
 	expect_match '^shimctl: SHIM_TIMEOUT is not a setting and has no effect' "$err"
+	# The missing interface ends it before anything is measured.
+	SHIM_TIMEOUT=5 SHIM_PATH=tcp SHIM_TCP_IFACE=l0 refuses 1 'SHIM_TIMEOUT is not a setting' shimctl bench
 	SHIM_PATH=shm run 0 shimctl info
 	expect_equal '' "$err"
 }

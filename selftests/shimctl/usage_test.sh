@@ -53,6 +53,9 @@ wrong_usage_gives_status_2() {
 	refuses 2 'not a number from 0 to 1023' shimctl share a --device -1
 	refuses 2 'not a number of seconds' shimctl recv -o a --timeout 5m
 	refuses 2 'not a number of seconds' shimctl recv -o a --timeout nan
+	refuses 2 'bench has no option --fast' shimctl bench --fast
+	refuses 2 '--sweep takes no value' shimctl bench --sweep=1
+	refuses 2 '"100" is not a whole number from 1 to 99' shimctl bench --rounds 1 --rounds 100
 }
 
 options_go_before_or_after_operands() {

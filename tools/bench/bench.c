@@ -1,16 +1,13 @@
 // SPDX-License-Identifier: MIT
-/* shimctl bench: what is measured, and the rounds that measure it in turn. */
+/* What is measured, and the rounds that measure it in turn. */
 #include "bench.h"
 
-#include <getopt.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
 #include "figure.h"
 
-#define EXIT_USAGE 2
 #define DEFAULT_ROUNDS 9
 #define SAMPLE_SECONDS 0.03
 
@@ -51,22 +48,6 @@ static struct figure standard[] = {
 };
 
 /* clang-format on */
-
-static const char usage[] =
-	"Usage: shimctl bench [--sweep] [--rounds N] [--json]\n";
-
-static const char help[] =
-	"\n"
-	"Measures libshim between two pinned processes, in turn with bare loops that\n"
-	"show what this machine can do. \"Fresh\" messages are rewritten by the sender\n"
-	"and read by the receiver, in malloc'ed memory unless it says otherwise.\n"
-	"SHIM_PATH chooses the path, and taskset the CPUs. Use an idle machine.\n"
-	"\n"
-	"Options:\n"
-	"  --sweep      latency and bandwidth at each size from 1 byte to 64 MiB\n"
-	"  --rounds N   take the median of N rounds, 1 to 99; the default is 9\n"
-	"  --json       print JSON\n"
-	"  -h, --help   print this help\n";
 
 static double now(void)
 {
@@ -146,56 +127,18 @@ static void measure(struct run *run)
 	pair_finish(&pair);
 }
 
-static int refuse(const char *cause)
+void bench_run(const struct bench_opts *opts)
 {
-	fprintf(stderr, "shimctl: bench: %s\n%s", cause, usage);
-	return EXIT_USAGE;
-}
-
-static bool parse_rounds(const char *text, unsigned int *rounds)
-{
-	char *end;
-	long value = strtol(text, &end, 10);
-
-	*rounds = value;
-	return !*end && value >= 1 && value <= ROUNDS_MAX;
-}
-
-int bench_main(int argc, char **argv)
-{
-	static const struct option options[] = {
-		{ "sweep", no_argument, NULL, 's' },
-		{ "rounds", required_argument, NULL, 'r' },
-		{ "json", no_argument, NULL, 'j' },
-		{ "help", no_argument, NULL, 'h' },
-		{},
-	};
 	struct run run = { .figures = standard,
 			   .count = ARRAY_SIZE(standard),
 			   .versus_what = "bare",
-			   .rounds = DEFAULT_ROUNDS };
-	void (*print)(const struct run *run) = print_table;
-	int option;
+			   .rounds = opts->rounds ?: DEFAULT_ROUNDS };
 
-	while ((option = getopt_long(argc, argv, ":h", options, NULL)) != -1) {
-		if (option == 'h') {
-			printf("%s%s", usage, help);
-			return EXIT_SUCCESS;
-		}
-		if (option == '?')
-			return refuse("unknown option");
-		if (option == 's')
-			plan_sweep(&run);
-		else if (option == 'j')
-			print = print_json;
-		else if (option == ':' || !parse_rounds(optarg, &run.rounds))
-			return refuse(
-				"--rounds takes a whole number from 1 to 99");
-	}
-	if (optind < argc)
-		return refuse("it takes no operand");
-
+	if (opts->sweep)
+		plan_sweep(&run);
 	measure(&run);
-	print(&run);
-	return EXIT_SUCCESS;
+	if (opts->json)
+		print_json(&run);
+	else
+		print_table(&run);
 }

@@ -3,9 +3,8 @@
 #ifndef BENCH_FIGURE_H
 #define BENCH_FIGURE_H
 
+#include "bench.h"
 #include "loops.h"
-
-#define ROUNDS_MAX 99
 
 #define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
 

@@ -166,10 +166,6 @@ static void export_small_buffer(struct pair *pair)
 void pair_start(struct pair *pair)
 {
 	*pair = (struct pair){};
-	/* A bad setting is then reported once, not by each process. */
-	must(shim_context_open(NULL, &pair->ctx), "start");
-	must(shim_context_close(pair->ctx), "start");
-
 	choose_cpus(pair->cpus);
 	pair->lines = map_shared(sizeof(*pair->lines) * 2 * LINE_PAIRS);
 	pair->mapped = map_shared(BUFFER_SIZE);

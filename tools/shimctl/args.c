@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: MIT
-/* The options that commands share: parsing them, and their help. */
+/* The options: parsing them, and their help. */
 #include <ctype.h>
 #include <getopt.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "../bench/bench.h"
 #include "command.h"
 #include "report.h"
 
@@ -61,6 +62,19 @@ static int parse_timeout(struct args *args, const char *value)
 	return 0;
 }
 
+static int parse_rounds(struct args *args, const char *value)
+{
+	char *end;
+	long number = strtol(value, &end, 10);
+
+	if (*end || number < 1 || number > ROUNDS_MAX)
+		return fail(
+			"--rounds: \"%s\" is not a whole number from 1 to %d",
+			value, ROUNDS_MAX);
+	args->rounds = number;
+	return 0;
+}
+
 static const struct option_row {
 	enum option_bit bit;
 	char letter;
@@ -81,6 +95,10 @@ static const struct option_row {
 	  "cut off all readers on exit; needs the module" },
 	{ OPTION_ONCE, 0, "once", NULL, NULL,
 	  "allow one import, and exit after it; needs the module" },
+	{ OPTION_SWEEP, 0, "sweep", NULL, NULL,
+	  "latency and bandwidth at each size from 1 B to 64 MiB" },
+	{ OPTION_ROUNDS, 0, "rounds", "N", parse_rounds,
+	  "take the median of N rounds, 1 to 99 (default 9)" },
 	{ OPTION_JSON, 0, "json", NULL, NULL, "print one JSON object" },
 	{ OPTION_HELP, 'h', "help", NULL, NULL, "show this help" },
 };
@@ -144,7 +162,8 @@ static int take_option(const struct command *command, struct args *args,
 	if (refused)
 		return fail("--%s %s", row->name,
 			    row->value ? "needs a value" : "takes no value");
-	if (row->value && args->given & row->bit)
+	/* The last --rounds wins, since no choice of it can do harm. */
+	if (row->value && args->given & row->bit & ~OPTION_ROUNDS)
 		return fail("--%s is given twice", row->name);
 	args->given |= row->bit;
 	return row->parse ? row->parse(args, optarg) : 0;

@@ -17,8 +17,10 @@ enum option_bit {
 	OPTION_TIMEOUT = 1 << 3,
 	OPTION_ENFORCE = 1 << 4,
 	OPTION_ONCE = 1 << 5,
-	OPTION_JSON = 1 << 6,
-	OPTION_HELP = 1 << 7,
+	OPTION_SWEEP = 1 << 6,
+	OPTION_ROUNDS = 1 << 7,
+	OPTION_JSON = 1 << 8,
+	OPTION_HELP = 1 << 9,
 };
 
 /**
@@ -29,6 +31,7 @@ enum option_bit {
  * @kind: of --memory
  * @device: of --device
  * @timeout_ms: of --timeout, or 0
+ * @rounds: of --rounds, or 0
  */
 struct args {
 	const char *operands[OPERANDS_MAX];
@@ -37,6 +40,7 @@ struct args {
 	enum shim_mem_kind kind;
 	uint32_t device;
 	uint32_t timeout_ms;
+	unsigned int rounds;
 };
 
 /**
@@ -48,8 +52,8 @@ struct args {
  * @operands: their names
  * @options: the OPTION_* that it takes; it cannot do without OPTION_OUTPUT
  * @run: does the job
+ * @run_alone: instead of @run, with no context open and no signal caught
  * @refused: if set, reports instead of main() that no context could be opened
- * @main: for a command that parses its own arguments, instead of all from @help
  */
 struct command {
 	const char *name;
@@ -59,12 +63,12 @@ struct command {
 	const char *operands[OPERANDS_MAX];
 	unsigned int options;
 	int (*run)(struct shim_context *ctx, const struct args *args);
+	void (*run_alone)(const struct args *args);
 	void (*refused)(const struct args *args, const char *reason);
-	int (*main)(int argc, char **argv);
 };
 
 extern const struct command info_command, share_command, get_command,
-	send_command, recv_command, ls_command;
+	send_command, recv_command, ls_command, bench_command;
 
 /* @argv starts with the command's name. */
 int parse_args(const struct command *command, int argc, char **argv,

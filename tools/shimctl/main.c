@@ -5,17 +5,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "../bench/bench.h"
 #include "command.h"
 #include "report.h"
 #include "settings.h"
 #include "signals.h"
-
-static const struct command bench_command = {
-	.name = "bench",
-	.summary = "measure speed on this machine",
-	.main = bench_main,
-};
 
 static const struct command *const commands[] = {
 	&info_command, &share_command, &get_command,   &recv_command,
@@ -55,6 +48,31 @@ static const struct command *find_command(const char *name)
 	return NULL;
 }
 
+/* This is also what checks the settings. */
+static int open_context(const struct command *command, const struct args *args,
+			struct shim_context **ctx)
+{
+	if (shim_context_open(NULL, ctx)) {
+		report("%s", shim_last_error());
+		if (command->refused)
+			command->refused(args, last_report());
+		return -1;
+	}
+	warn_of_unknown_settings();
+	return 0;
+}
+
+static int run_alone(const struct command *command, const struct args *args)
+{
+	struct shim_context *ctx;
+
+	if (open_context(command, args, &ctx))
+		return EXIT_FAILURE;
+	shim_context_close(ctx);
+	command->run_alone(args);
+	return EXIT_SUCCESS;
+}
+
 static int run_with_context(const struct command *command,
 			    const struct args *args)
 {
@@ -62,13 +80,8 @@ static int run_with_context(const struct command *command,
 	int ret;
 
 	signals_init();
-	if (shim_context_open(NULL, &ctx)) {
-		report("%s", shim_last_error());
-		if (command->refused)
-			command->refused(args, last_report());
+	if (open_context(command, args, &ctx))
 		return EXIT_FAILURE;
-	}
-	warn_of_unknown_settings();
 	ret = command->run(ctx, args);
 	if (shim_context_close(ctx))
 		ret = fail_library("cannot clean up");
@@ -84,8 +97,6 @@ static int run_command(int argc, char **argv)
 
 	if (!command)
 		return EXIT_USAGE;
-	if (command->main)
-		return command->main(argc, argv);
 	if (parse_args(command, argc, argv, &args)) {
 		fprintf(stderr, "Usage: shimctl %s %s\n", command->name,
 			command->usage);
@@ -95,6 +106,8 @@ static int run_command(int argc, char **argv)
 		print_command_help(command);
 		return EXIT_SUCCESS;
 	}
+	if (command->run_alone)
+		return run_alone(command, &args);
 	return run_with_context(command, &args);
 }
 
