@@ -75,6 +75,8 @@ streams_are_written_directly() {
 	echo first >log
 	shimctl get @share.out -o /dev/stdout >>log
 	cat - file <<<first | cmp log -
+	shimctl get @share.out -o /dev/fd/4 4>>log
+	cat - file file <<<first | cmp log -
 	shimctl get @share.out -o /dev/fd/4 4<>log
 	cmp file log
 

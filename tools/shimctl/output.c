@@ -6,6 +6,7 @@
 #include <linux/magic.h>
 #include <poll.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
@@ -41,27 +42,39 @@ static int open_stdout(struct output *out)
 	return out->fd < 0 ? fail_write(out) : 0;
 }
 
-static bool same_as_stdout(const struct stat *st)
+static bool is_open_as(int fd, const struct stat *st)
 {
 	struct stat ours;
 
-	return !fstat(STDOUT_FILENO, &ours) && ours.st_dev == st->st_dev &&
+	return !fstat(fd, &ours) && ours.st_dev == st->st_dev &&
 	       ours.st_ino == st->st_ino;
+}
+
+/* Opening /dev/fd/N anew would lose the meaning of the shell's N>>FILE. */
+static bool names_appending_fd(const struct output *out, const struct stat *st)
+{
+	char *end;
+	int fd = (int)strtol(out->base, &end, 10);
+
+	return end != out->base && !*end && is_open_as(fd, st) &&
+	       fcntl(fd, F_GETFL) & O_APPEND;
 }
 
 static int open_direct(struct output *out, const struct stat *st)
 {
 	bool fifo = S_ISFIFO(st->st_mode);
+	bool append = names_appending_fd(out, st);
 
 	close_fd(&out->dir);
-	if (!S_ISCHR(st->st_mode) && same_as_stdout(st))
+	if (!S_ISCHR(st->st_mode) && is_open_as(STDOUT_FILENO, st))
 		return open_stdout(out);
 
-	out->fd = open(out->name, DIRECT_FLAGS | (fifo ? O_NONBLOCK : 0));
+	out->fd = open(out->name, DIRECT_FLAGS | (fifo ? O_NONBLOCK : 0) |
+					  (append ? O_APPEND : 0));
 	/* ENXIO: we may write to the FIFO, once it has a reader. */
 	if (out->fd < 0 && !(fifo && errno == ENXIO))
 		return fail_write(out);
-	out->truncate = S_ISREG(st->st_mode);
+	out->truncate = S_ISREG(st->st_mode) && !append;
 	return 0;
 }
 
