@@ -48,9 +48,23 @@ address_is_read_however_it_was_saved() {
 }
 
 address_and_file_may_share_a_pipe() {
-	serve recv shimctl recv -o received
-	cat recv.out - <<<text | shimctl send @- -
-	expect_equal text "$(<received)"
+	local form
+
+	echo text >file
+	for form in crlf {,marked-}utf-16{le,be}; do
+		serve recv shimctl recv -o "$form"
+		saved_as "$form" "$(<recv.out)" | cat - file | shimctl send @- -
+		finish recv 0
+		cmp file "$form"
+	done
+}
+
+file_may_be_named_from_home() {
+	share_text
+	mkdir home
+	cp share.out home/handle
+	expect_equal text "$(HOME=$PWD/home shimctl get @~/handle -o -)"
+	HOME=$PWD/home refuses 1 "cannot open $PWD/home/missing" shimctl get @~/missing -o -
 }
 
 handle_can_be_captured_while_share_runs() {
@@ -111,6 +125,7 @@ secrets_are_never_echoed() {
 check handle_is_read_however_it_was_saved
 check address_is_read_however_it_was_saved
 check address_and_file_may_share_a_pipe
+check file_may_be_named_from_home
 check handle_can_be_captured_while_share_runs
 check bad_files_are_refused
 check secrets_are_never_echoed

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MIT
 #include "secret.h"
 
+#include <limits.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -52,6 +54,12 @@ static bool decode(const uint8_t *bytes, size_t len, char *text)
 	return strlen(text) == (size_t)(end - text);
 }
 
+/* Judged after decoding: in UTF-16LE, a line ends one byte after its '\n'. */
+static bool ends_line(const char *text)
+{
+	return *text && text[strlen(text) - 1] == '\n';
+}
+
 static int parse_input(struct input *in, const char *what, parse_fn *parse,
 		       void *result)
 {
@@ -71,8 +79,8 @@ static int parse_input(struct input *in, const char *what, parse_fn *parse,
 			return fail(
 				"%s is over %d bytes long; it should hold only the %s",
 				in->name, SECRET_FILE_MAX, what);
-		if (!in->regular && got && bytes[len - 1] == '\n' &&
-		    decode(bytes, len, text) && !parse(text, result))
+		if (!in->regular && got && decode(bytes, len, text) &&
+		    ends_line(text) && !parse(text, result))
 			return 0;
 	}
 	if (!len)
@@ -84,9 +92,21 @@ static int parse_input(struct input *in, const char *what, parse_fn *parse,
 	return parse(text, result) ? fail_library(in->name) : 0;
 }
 
+/* A shell expands ~ only at the start of a word, and so not after the @. */
+static int open_named(struct input *in, const char *name, char path[PATH_MAX])
+{
+	const char *home = getenv("HOME");
+
+	if (home && !strncmp(name, "~/", 2) &&
+	    snprintf(path, PATH_MAX, "%s%s", home, name + 1) < PATH_MAX)
+		name = path;
+	return input_open(in, name);
+}
+
 static int read_secret(const char *operand, const char *what, parse_fn *parse,
 		       void *result)
 {
+	char path[PATH_MAX];
 	struct input in;
 	int ret;
 
@@ -101,7 +121,7 @@ static int read_secret(const char *operand, const char *what, parse_fn *parse,
 	if (!operand[1])
 		return fail("the name of the %s's file must follow the @",
 			    what);
-	if (input_open(&in, operand + 1))
+	if (open_named(&in, operand + 1, path))
 		return -1;
 	ret = parse_input(&in, what, parse, result);
 	input_close(&in);
