@@ -20,7 +20,7 @@ INSTALLER = $(foreach name,CC $(FOLDERS),$(name)='$(subst ','\'',$($(name)))') \
 # sudo drops the variables and the cache that the build was made with. Building
 # again would leave files to root, and backends out.
 install: $(if $(and $(SUDO_UID),$(wildcard $(O)/bin/shimctl)),,all)
-	$(Q)$(INSTALLER) $(LINK) $(SHIMCTL_OBJS) $(O)/lib/libshim.so -lm -ldl $(LDLIBS)
+	$(Q)$(INSTALLER) $(LINK) $(SHIMCTL_OBJS) $(O)/lib/libshim.so -ldl $(LDLIBS)
 
 uninstall install-dkms uninstall-dkms:
 	$(Q)$(INSTALLER)

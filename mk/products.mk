@@ -40,6 +40,5 @@ $(INTERNAL_LIB): $(LIB_OBJS) $(SOURCES_STAMP)
 	$(archive)
 
 $(O)/bin/%: private LINK_FLAGS += -Wl,-rpath,'$$ORIGIN/../lib'
-$(O)/bin/shimctl: private LINK_LIBS += -lm
 $(O)/bin/shimctl: $(SHIMCTL_OBJS) $(O)/lib/libshim.so $(SOURCES_STAMP)
 	$(link)

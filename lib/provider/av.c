@@ -96,8 +96,8 @@ static void remove_one(struct av *av, fi_addr_t at)
 	struct ep *ep;
 
 	LIST_FOREACH(ep, &av->domain->eps, link)
-	if (ep->av == av)
-		peers_remove(&ep->peers, ep->shim, at);
+		if (ep->av == av)
+			peers_remove(&ep->peers, ep->shim, at);
 	av->slots[at] = (struct av_slot){};
 	if (at < av->first_free)
 		av->first_free = at;
@@ -114,8 +114,8 @@ static int insert_one(struct av *av, const struct shim_address *address,
 		return err;
 	av->slots[at] = (struct av_slot){ true, *address };
 	LIST_FOREACH(ep, &av->domain->eps, link)
-	if (!err && ep->av == av)
-		err = peers_add(&ep->peers, ep->shim, at, address);
+		if (!err && ep->av == av)
+			err = peers_add(&ep->peers, ep->shim, at, address);
 	if (err)
 		remove_one(av, at);
 	else

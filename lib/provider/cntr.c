@@ -92,9 +92,9 @@ static struct tally value_of(const struct cntr *cntr)
 	struct ep *ep;
 
 	LIST_FOREACH(ep, &cntr->waiter.domain->eps, link)
-	for (int i = 0; i < COUNTER_SLOTS; i++)
-		if (ep->cntrs[i] == cntr)
-			tally_add(&value, count_slot(ep, i));
+		for (int i = 0; i < COUNTER_SLOTS; i++)
+			if (ep->cntrs[i] == cntr)
+				tally_add(&value, count_slot(ep, i));
 	return value;
 }
 
@@ -103,8 +103,8 @@ static struct tally progress(struct cntr *cntr)
 	struct ep *ep;
 
 	LIST_FOREACH(ep, &cntr->waiter.domain->eps, link)
-	if (ep_feeds(ep, &cntr->waiter))
-		cq_collect(ep);
+		if (ep_feeds(ep, &cntr->waiter))
+			cq_collect(ep);
 	return value_of(cntr);
 }
 

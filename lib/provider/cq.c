@@ -169,8 +169,8 @@ static void collect_all(struct cq *cq, uint32_t wanted)
 		return;
 	}
 	LIST_FOREACH(ep, &cq->waiter.domain->eps, link)
-	while (feeds(ep, cq) && collect_for(cq, ep, wanted))
-		;
+		while (feeds(ep, cq) && collect_for(cq, ep, wanted))
+			;
 }
 
 bool cq_poll(struct cq *cq)
@@ -184,8 +184,7 @@ void cq_find_feeders(struct cq *cq)
 	struct ep *ep, *last = NULL;
 	size_t count = 0;
 
-	LIST_FOREACH(ep, &cq->waiter.domain->eps, link)
-	{
+	LIST_FOREACH(ep, &cq->waiter.domain->eps, link) {
 		if (feeds(ep, cq)) {
 			last = ep;
 			count++;

@@ -27,8 +27,7 @@ static void disown_domains(void)
 {
 	struct domain *domain;
 
-	LIST_FOREACH(domain, &domains, link)
-	{
+	LIST_FOREACH(domain, &domains, link) {
 		domain->inherited = true;
 		domain->locks = false;
 	}

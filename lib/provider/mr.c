@@ -109,7 +109,7 @@ int mrs_attach(struct ep *ep)
 	int err = 0;
 
 	LIST_FOREACH(mr, &ep->domain->mrs, link)
-	err = err ?: open_on(mr, ep);
+		err = err ?: open_on(mr, ep);
 	return err;
 }
 
@@ -118,7 +118,7 @@ void mrs_detach(struct ep *ep)
 	struct mr *mr;
 
 	LIST_FOREACH(mr, &ep->domain->mrs, link)
-	close_on(mr, ep);
+		close_on(mr, ep);
 }
 
 static void withdraw(struct mr *mr)
@@ -152,7 +152,7 @@ static int publish(struct mr *mr)
 
 	LIST_INSERT_HEAD(&domain->mrs, mr, link);
 	LIST_FOREACH(ep, &domain->eps, link)
-	err = err ?: open_on(mr, ep);
+		err = err ?: open_on(mr, ep);
 	if (err)
 		withdraw(mr);
 	return err;

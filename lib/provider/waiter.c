@@ -150,8 +150,8 @@ static bool feeds_armed(struct ep *ep)
 	struct waiter *waiter;
 
 	LIST_FOREACH(waiter, &ep->domain->armed, link)
-	if (ep_feeds(ep, waiter))
-		return true;
+		if (ep_feeds(ep, waiter))
+			return true;
 	return false;
 }
 
@@ -173,7 +173,7 @@ void waiters_settle(struct domain *domain)
 
 	/* Arming makes progress, so nothing is judged until all are armed. */
 	LIST_FOREACH(ep, &domain->eps, link)
-	busy |= feeds_armed(ep) && !arm_endpoint(ep);
+		busy |= feeds_armed(ep) && !arm_endpoint(ep);
 	for (waiter = LIST_FIRST(&domain->armed); waiter; waiter = next) {
 		next = LIST_NEXT(waiter, link);
 		if (busy || waiter->ready(waiter))
