@@ -37,6 +37,20 @@ TEST(a_large_message_is_written_in_place)
 	pair_close(&a, &b);
 }
 
+TEST(windows_that_are_only_claimed_are_done_without)
+{
+	struct side a, b;
+	void *sink;
+
+	spy.refuse_windows = true;
+	pair_open(&a, &b);
+	sink = side_alloc(&b, SHIM_MEM_HOST, LEN);
+	must_move(&a, map_anonymous(NULL, LEN), sink, LEN);
+	EXPECT_EQ(LEN, direct_bytes(&b));
+	EXPECT_EQ(0, shim_mem_free(b.ctx, sink));
+	pair_close(&a, &b);
+}
+
 TEST(reads_and_writes_of_a_region_use_rdma)
 {
 	static char here[LEN], there[LEN + 2];

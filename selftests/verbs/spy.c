@@ -81,7 +81,14 @@ static int spy_post_send(struct ibv_qp *qp, struct ibv_send_wr *work,
 static struct ibv_mw *spy_alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
 {
 	MUST(!spy.hide_windows);
-	return must_fail() ? NULL : made(real.ops.alloc_mw(pd, type));
+	if (spy.refuse_windows) {
+		errno = EOPNOTSUPP;
+		return NULL;
+	}
+	/* Opening tries one, and does not fail for lack of it. */
+	if (spy.queue_pairs && must_fail())
+		return NULL;
+	return made(real.ops.alloc_mw(pd, type));
 }
 
 static int spy_dealloc_mw(struct ibv_mw *mw)

@@ -29,6 +29,8 @@ struct spy {
 	/* Queue pairs are connected to ones that do not exist. */
 	bool misroute;
 	bool hide_windows;
+	/* The device claims to have windows, but makes none. */
+	bool refuse_windows;
 	/* Takes invalidation out: windows and remote keys all stay valid. */
 	bool keep_keys;
 	/*

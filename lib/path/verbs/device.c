@@ -170,6 +170,17 @@ static int choose_port(const struct verbs_library *ibv,
 	return best->context ? 0 : explain_no_port(iface, opened, open_error);
 }
 
+/* A driver may claim windows, and yet give a process none. */
+static bool windows_work(struct ibv_pd *pd, const struct ibv_device_attr *attr)
+{
+	struct ibv_mw *mw = NULL;
+
+	if (attr->device_cap_flags &
+	    (IBV_DEVICE_MEM_WINDOW_TYPE_2A | IBV_DEVICE_MEM_WINDOW_TYPE_2B))
+		mw = ibv_alloc_mw(pd, IBV_MW_TYPE_2);
+	return mw && !ibv_dealloc_mw(mw);
+}
+
 int verbs_device_open(struct verbs_device *device,
 		      const struct inet_iface *iface)
 {
@@ -200,9 +211,7 @@ int verbs_device_open(struct verbs_device *device,
 		return fail(ENODEV, "cannot use the RDMA device: %s",
 			    error_name(errno));
 	device->cq_size_max = attr.max_cqe;
-	device->has_windows = attr.device_cap_flags &
-			      (IBV_DEVICE_MEM_WINDOW_TYPE_2A |
-			       IBV_DEVICE_MEM_WINDOW_TYPE_2B);
+	device->has_windows = windows_work(device->pd, &attr);
 	return 0;
 }
 
