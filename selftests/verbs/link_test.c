@@ -4,6 +4,9 @@
 #include <signal.h>
 #include <sys/wait.h>
 
+#include "path/verbs/layout.h"
+#include "path/verbs/verbs.h"
+
 #include "harness.h"
 
 #define BURST 3000
@@ -332,6 +335,83 @@ TEST(a_fabric_that_does_not_reach_the_peer_is_passed_over)
 	EXPECT_EQ(SHIM_PATH_TCP, side_info(&a).path);
 	EXPECT_NE(NULL, strstr(side_info(&a).reason, "fabric does not reach"));
 	pair_close(&a, &b);
+}
+
+/* The Nth note from now has the byte at @offset set to @value. */
+static struct spoilt_note {
+	int countdown;
+	size_t offset;
+	uint8_t value;
+} spoilt;
+
+/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl*): the linker's names */
+int __real_inet_send(int sock, const void *record, size_t size);
+
+int __wrap_inet_send(int sock, const void *record, size_t size)
+{
+	uint8_t note[sizeof(struct verbs_note)];
+
+	if (size != sizeof(note) || !spoilt.countdown || --spoilt.countdown)
+		return __real_inet_send(sock, record, size);
+	memcpy(note, record, size);
+	note[spoilt.offset] = spoilt.value;
+	return __real_inet_send(sock, note, size);
+}
+
+/* NOLINTEND(bugprone-reserved-identifier,cert-dcl*) */
+
+/* The second note is the listener's. */
+TEST(a_link_that_is_described_wrongly_is_refused)
+{
+	static const struct spoilt_note defects[] = {
+		{ 2, offsetof(struct verbs_note, type), 99 },
+		{ 2, offsetof(struct verbs_note, ring_size), 1 },
+		{ 2, offsetof(struct verbs_note, port.mtu), 0 },
+	};
+	struct side a, b;
+
+	for (size_t i = 0; i < ARRAY_SIZE(defects); i++) {
+		pair_open(&a, &b);
+		spoilt = defects[i];
+		ASSERT_EQ(0, shim_send(a.ep, a.peer, "", 1, NULL));
+		EXPECT_EQ(EPROTO, side_next(&a).error);
+		pair_close(&a, &b);
+	}
+}
+
+/* A later version may say more there. */
+TEST(the_spare_bytes_of_a_note_are_ignored)
+{
+	struct side a, b;
+
+	pair_open(&a, &b);
+	spoilt = (struct spoilt_note){ 1, sizeof(struct verbs_note) - 1, 1 };
+	must_exchange(&a, 1);
+	EXPECT_EQ(0, spoilt.countdown);
+	pair_close(&a, &b);
+}
+
+TEST(wrong_immediate_data_ends_the_link)
+{
+	/* A cut frame, then too many frames, too much room and too many credits. */
+	static const unsigned int defects[] = {
+		1,
+		0xf00,
+		0x800 << IMM_ROOM_SHIFT,
+		0xc0u << IMM_CREDITS_SHIFT,
+	};
+	static char bytes[KIB];
+	struct side a, b;
+
+	for (size_t i = 0; i < ARRAY_SIZE(defects); i++) {
+		pair_open(&a, &b);
+		must_exchange(&a, 1);
+		spy.spoil_immediate = defects[i];
+		ASSERT_EQ(0, shim_recv(b.ep, b.peer, bytes, KIB, NULL));
+		ASSERT_EQ(0, shim_send(a.ep, a.peer, bytes, KIB, NULL));
+		EXPECT_EQ(EPROTO, side_next(&b).error);
+		pair_close(&a, &b);
+	}
 }
 
 static void set_interface(const char *state)

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 #include "spy.h"
 
+#include <endian.h>
 #include <errno.h>
 #include <infiniband/verbs.h>
 #include <signal.h>
@@ -65,6 +66,11 @@ static int spy_post_send(struct ibv_qp *qp, struct ibv_send_wr *work,
 		/* It completes in the same place, and does nothing. */
 		changed.opcode = IBV_WR_RDMA_WRITE;
 		changed.num_sge = 0;
+	}
+	if (work->opcode == IBV_WR_RDMA_WRITE_WITH_IMM &&
+	    work->sg_list->length >= KIB) {
+		changed.imm_data ^= htobe32(spy.spoil_immediate);
+		spy.spoil_immediate = 0;
 	}
 	if (work->opcode == IBV_WR_RDMA_WRITE) {
 		spy.writes++;

@@ -12,6 +12,7 @@ guest-tests: $(VERBS_PROGRAMS) $(VERBS_SUITE)
 
 $(VERBS_PROGRAMS): $(call objects,selftests/verbs/pair.c selftests/verbs/spy.c)
 $(VERBS_PROGRAMS): private LINK_FLAGS += -Wl,--wrap=dlsym
+$(O)/selftests/verbs/link_test: private LINK_FLAGS += -Wl,--wrap=inet_send
 
 $(O)/obj/selftests/verbs/msg_%.o: selftests/msg/%.c $(FLAGS_STAMP) | $(HARNESS)
 	$(call show,CC)

@@ -124,7 +124,9 @@ static int on_link_note(struct verbs_link *link, const struct verbs_note *note)
 	const size_t size = note->ring_size;
 	int err = 0;
 
-	if (link->link.piece_max || size < VERBS_RING_MIN || size & (size - 1))
+	/* Not every driver checks the MTU that it is given. */
+	if (link->link.piece_max || size < VERBS_RING_MIN ||
+	    size & (size - 1) || note->port.mtu < IBV_MTU_256)
 		return fail(EPROTO, "the peer described its link wrongly");
 	if (note->takes_bulk && link->path->memory.piece)
 		link->link.bulk = &verbs_bulk_ops;

@@ -25,7 +25,10 @@ enum verbs_note_type {
 	NOTE_LANE_SOURCE_LEFT,
 };
 
-/* What crosses the socket after the handshake. */
+/*
+ * What crosses the socket after the handshake. Unused bytes are sent as zero
+ * and ignored, so a later version can offer more in them.
+ */
 struct verbs_note {
 	uint32_t type;
 	/* A positive errno, or a lane's generation. */
