@@ -252,15 +252,20 @@ int verbs_queue_connect(struct verbs_queue *queue,
 		.retry_cnt = RETRIES,
 		.rnr_retry = 0,
 	};
+	int err;
 
 	if (port->link_layer != device->port.link_layer)
 		return fail(EHOSTUNREACH,
 			    "one end is on InfiniBand and the other on RoCE");
-	return modify(queue, &receiving, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER) ?:
-		       modify(queue, &sending,
-			      IBV_QP_SQ_PSN | IBV_QP_TIMEOUT |
-				      IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
-				      IBV_QP_MAX_QP_RD_ATOMIC);
+	err = modify(queue, &receiving,
+		     IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
+			     IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC |
+			     IBV_QP_MIN_RNR_TIMER);
+	if (err)
+		return err;
+	return modify(queue, &sending,
+		      IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
+			      IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC);
 }
 
 void verbs_queue_close(struct verbs_queue *queue)
