@@ -17,8 +17,10 @@
  *           grant->lock, space->lock
  *             client->lock, hshim_buffers_lock
  *
- * Revoke takes only grant->access and the spinlocks. Nothing that an importer
- * can stall (a page fault, a fence, an allocation) happens under those.
+ * To cut access, revoke takes only grant->access, the spinlocks and the locks of
+ * unmap_mapping_range(). Nothing that an importer can stall (a page fault, a
+ * fence, an allocation) happens under the first two. Afterwards it drops the
+ * buffer, and the last reference takes the reservation lock or page locks.
  */
 #ifndef HSHIM_PRIVATE_H
 #define HSHIM_PRIVATE_H

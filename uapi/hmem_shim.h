@@ -434,8 +434,9 @@ struct hmem_shim_batch {
  * cooperative grant. For an enforced one, no access succeeds once this
  * returns: windows give SIGBUS, in forked children too, calls on its imports
  * give EKEYREVOKED, and the grant lets go of the buffer. It never waits for an
- * importer to run or for its page faults, and needs no memory. The id stays,
- * for HMEM_SHIM_EVENT_IDLE, until released. Revoking twice is harmless.
+ * importer to run or for its page faults, and needs no memory. Like any unmap,
+ * it does wait for drivers that mirror the mapping. The id stays, for
+ * HMEM_SHIM_EVENT_IDLE, until released. Revoking twice is harmless.
  */
 struct hmem_shim_revoke {
 	__u32 size;
@@ -577,6 +578,7 @@ enum hmem_shim_copy_flags {
  * fatal signal, or a memfd that shrank (ERANGE) or was sealed (EACCES) can stop
  * it midway. Under an enforced grant, CPU access ends and begins again around a
  * fault in the caller's memory, so a new fence can too (EAGAIN, EINTR).
+ * After a read that stopped, the rest of the segments' memory is unspecified.
  * EMEDIUMTYPE for a buffer that could not be exported as enforced.
  */
 struct hmem_shim_copy {
