@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* What two processes must agree on, and no saved conversation shows. */
+/* What two processes must agree on, checked also where no tape can be played. */
 #include "path/shm/layout.h"
 #include "path/tcp/header.h"
 #include "proto/wire.h"

@@ -15,8 +15,10 @@
 #define GROUP 8
 #define GROUPS_PER_LINE 4
 
-static const char *const kind_names[] = { "caller", "listener", "memfd", "pipe",
-					  "socket" };
+static const char *const kind_names[] = { "caller", "listener", "memfd",
+					  "pipe",   "socket",	"sent",
+					  "took",   "segment",	"knock",
+					  "note",   "joined",	"wrote" };
 
 void turn_extend(struct turn *turn, const void *bytes, size_t len)
 {

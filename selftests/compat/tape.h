@@ -17,6 +17,17 @@ enum turn_kind {
 	TURN_PIPE,
 	/* Only the first turn: the listener's struct sockaddr. */
 	TURN_SOCKET,
+	/* The rest is only in scenes: what the side named before it did. */
+	TURN_SENT,
+	/* The type and flags of a frame that it decoded. */
+	TURN_TOOK,
+	/* A 64-bit offset in shm's shared memory, and the line now there. */
+	TURN_SEGMENT,
+	TURN_KNOCK,
+	/* On verbs. The last two are described in nic.c. */
+	TURN_NOTE,
+	TURN_JOINED,
+	TURN_WROTE,
 };
 
 struct turn {
@@ -30,7 +41,7 @@ struct turn {
 struct tape {
 	/* The text form of the listener's address or handle. */
 	char invitation[SHIM_HANDLE_TEXT_MAX];
-	struct turn turns[128];
+	struct turn turns[512];
 	size_t count;
 };
 

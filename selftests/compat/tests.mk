@@ -3,10 +3,10 @@
 SAVED := selftests/compat/saved
 COMPAT := $(O)/selftests/compat
 
-NATIVE_TESTS += compat/saved_test compat/version_test
+NATIVE_TESTS += compat/saved_test compat/scenes_test compat/version_test
 GUEST_TESTS += compat/guest_version_test.sh
 guest-tests: $(COMPAT)/guest_version
-TEST_DEPS += $(COMPAT)/record
+TEST_DEPS += $(COMPAT)/record $(COMPAT)/record_scenes
 
 # The sanitizers add symbols of their own.
 ifneq ($(SANITIZE),1)
@@ -17,6 +17,17 @@ $(COMPAT)/saved_test $(COMPAT)/record: private LINK_FLAGS += -Wl,--wrap=random_f
 $(COMPAT)/saved_test $(COMPAT)/record: $(call objects,selftests/net/hosts.c \
 	$(addprefix selftests/compat/,tape.c player.c scripts.c shared_layout.c))
 $(COMPAT)/record: $(call objects,selftests/compat/record.c) $(COMMON_LIB) $(INTERNAL_LIB)
+	$(link)
+
+STAGE_WRAPS := clock_gettime random_fill send recv unix_send share_borrow tcp_owe_ack \
+	mmap64 verbs_library_load verbs_device_open verbs_device_close \
+	verbs_memlock_limit verbs_memory_init
+$(COMPAT)/scenes_test $(COMPAT)/record_scenes: private LINK_FLAGS += \
+	$(foreach name,$(STAGE_WRAPS),-Xlinker --wrap=$(name))
+$(COMPAT)/scenes_test $(COMPAT)/record_scenes: $(call objects,selftests/net/hosts.c \
+	$(addprefix selftests/compat/,tape.c stage.c scenes.c nic.c))
+$(COMPAT)/record_scenes: $(call objects,selftests/compat/record_scenes.c) $(COMMON_LIB) \
+		$(INTERNAL_LIB)
 	$(link)
 
 $(COMPAT)/version_test $(COMPAT)/guest_version: private LINK_FLAGS += \
@@ -30,8 +41,9 @@ $(O)/obj/selftests/compat/guest_version.o: selftests/compat/version_test.c $(FLA
 	$(Q)$(COMPILE) -DIN_GUEST -MMD -MP -c -o $@ $<
 
 .PHONY: abi-baseline recordings
-recordings: $(COMPAT)/record
+recordings: $(COMPAT)/record $(COMPAT)/record_scenes fake-drivers
 	$(Q)mkdir -p $(O)/recordings && $< $(O)/recordings
+	$(Q)BUILD_DIR=$(O) $(COMPAT)/record_scenes $(O)/recordings
 
 abi-baseline:
 	$(Q)selftests/compat/describe calls >$(SAVED)/libshim.abi
