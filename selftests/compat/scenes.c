@@ -7,6 +7,9 @@
 #include "endpoint/endpoint.h"
 #include "path/shm/shm.h"
 #include "proto/channel.h"
+#ifdef HAVE_VERBS
+#include "path/verbs/verbs.h"
+#endif
 
 #define TAG UINT64_C(0x1122334455667788)
 #define DATA UINT64_C(0xa1a2a3a4a5a6a7a8)
@@ -263,6 +266,10 @@ static void verbs_bulk(void)
 	nic_faults.connect = true;
 	must_arrive(TURN_CALLER, LARGE);
 	MUST(taken_directly(TURN_LISTENER) == LARGE);
+#ifdef HAVE_VERBS
+	/* No byte shows that the source has understood the last note. */
+	MUST(!verbs_link_of(stage_channel(TURN_CALLER)->link)->outbound);
+#endif
 }
 
 /* Frames cannot fill device memory that was exposed in place. */
