@@ -7,6 +7,7 @@
 #include "endpoint/endpoint.h"
 #include "path/shm/shm.h"
 #include "proto/channel.h"
+#include "verbs/spy.h"
 #ifdef HAVE_VERBS
 #include "path/verbs/verbs.h"
 #endif
@@ -256,14 +257,14 @@ static void verbs_bulk(void)
 	MUST(taken_directly(TURN_LISTENER) == LARGE);
 
 	/* Frames carry the bytes if the source leaves the lane, or the sink. */
-	nic_faults.write = true;
+	spy.spoil_write = 1;
 	pass_text(LARGE);
 
 	post_receive(TURN_LISTENER, NULL, LARGE);
 	post_send(TURN_CALLER, text, LARGE, 0);
 	stage_turn(TURN_LISTENER);
 	stage_turn(TURN_CALLER);
-	nic_faults.connect = true;
+	tap_refuses_to_connect = true;
 	must_arrive(TURN_CALLER, LARGE);
 	MUST(taken_directly(TURN_LISTENER) == LARGE);
 #ifdef HAVE_VERBS
@@ -277,7 +278,7 @@ static void verbs_rewind(void)
 {
 	char *device = allocate(TURN_LISTENER, SHIM_MEM_CUDA, 1);
 
-	nic_faults.write = true;
+	spy.spoil_write = 1;
 	post_receive(TURN_LISTENER, device, LARGE);
 	post_send(TURN_CALLER, text_of(LARGE), LARGE, 0);
 	must_arrive(TURN_CALLER, LARGE);
@@ -286,7 +287,7 @@ static void verbs_rewind(void)
 
 static void verbs_refusal(void)
 {
-	nic_faults.connect = true;
+	tap_refuses_to_connect = true;
 	post_send(TURN_CALLER, text_of(8), 8, 0);
 	stage_settle();
 	MUST(completion(TURN_CALLER).error == EHOSTUNREACH);

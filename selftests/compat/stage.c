@@ -3,6 +3,7 @@
 
 #include <endian.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 
 #include "base/clock.h"
 #include "common/process.h"
@@ -20,7 +21,6 @@
 #define BUDGET (128 * KIB)
 #define HUGE_PAGE (2 * MIB)
 #define LINE 64
-#define NOTE_SIZE 128
 
 struct stage stage;
 
@@ -74,26 +74,6 @@ void stage_log(enum turn_kind kind, const void *head, size_t head_len,
 static void log_frame(uint8_t type, uint8_t flags)
 {
 	stage_log(TURN_TOOK, &type, 1, &flags, 1);
-}
-
-/* Takes out an address and the wording of an error, which are not kept. */
-static void log_note(const void *bytes)
-{
-	struct {
-		uint32_t type, number;
-		uint64_t ring;
-		char rest[NOTE_SIZE - 16];
-	} note;
-	char *cause = (char *)&note + 8;
-
-	memcpy(&note, bytes, sizeof(note));
-	if (note.type == 1)
-		note.ring = nic_offset_of(note.ring);
-	if (note.type == 2) {
-		MUST(!strncmp(cause, shim_last_error(), NOTE_SIZE - 9));
-		memset(cause, 0, NOTE_SIZE - 8);
-	}
-	stage_log(TURN_NOTE, &note, sizeof(note), NULL, 0);
 }
 
 /* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl*): the linker's names */
@@ -163,8 +143,8 @@ int __wrap_unix_send(int sock, const void *bytes, size_t len, const int *fds,
 
 ssize_t __wrap_send(int sock, const void *bytes, size_t len, int flags)
 {
-	if (self.path == SHIM_PATH_VERBS && len == NOTE_SIZE)
-		log_note(bytes);
+	if (self.path == SHIM_PATH_VERBS && len == STAGE_NOTE_SIZE)
+		tap_log_note(bytes);
 	else
 		stage_log(TURN_SENT, bytes, len, NULL, 0);
 	stage.actors[!stage.side].awaited += len;
@@ -291,13 +271,21 @@ const char *stage_prepare(const struct scene *scene)
 {
 	if (BYTE_ORDER != LITTLE_ENDIAN)
 		return "the recordings are little-endian";
-#ifndef HAVE_VERBS
-	if (scene->path == SHIM_PATH_VERBS)
-		return "the verbs path is not built";
-#endif
-	if (!host_isolate())
-		return NO_NAMESPACES;
-	if (scene->path != SHIM_PATH_SHM)
+	if (scene->path == SHIM_PATH_VERBS) {
+		const struct rlimit unlimited = { RLIM_INFINITY,
+						  RLIM_INFINITY };
+
+		/* The recordings have its address and its packet size. */
+		if (!getenv("TEST_SOFT_ROCE"))
+			return "needs the Soft-RoCE of a guest";
+		/* The limit would choose the sizes of rings and keys. */
+		MUST(!setrlimit(RLIMIT_MEMLOCK, &unlimited));
+	} else {
+		if (!host_isolate())
+			return NO_NAMESPACES;
+		unsetenv("SHIM_TCP_IFACE");
+	}
+	if (scene->path == SHIM_PATH_TCP)
 		host_run("ip link set lo up");
 	if (scene->needs_gpu)
 		stage.gpu = fake_gpu_load(SHIM_MEM_CUDA);

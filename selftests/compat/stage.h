@@ -14,6 +14,7 @@
 #include "fake/fake.h"
 
 #define STAGE_PORT 4711
+#define STAGE_NOTE_SIZE 128
 
 struct scene {
 	const char *name;
@@ -64,12 +65,8 @@ struct channel *stage_channel(enum turn_kind side);
 void stage_log(enum turn_kind kind, const void *head, size_t head_len,
 	       const void *body, size_t body_len);
 
-/* nic.c. Each fault strikes once. */
-extern struct nic_faults {
-	bool connect, write;
-} nic_faults;
-
-/* Where @address lies in the registration that has it. */
-uint64_t nic_offset_of(uint64_t address);
+/* tap.c. The refusal strikes once. */
+extern bool tap_refuses_to_connect;
+void tap_log_note(const void *bytes);
 
 #endif

@@ -24,7 +24,7 @@ enum turn_kind {
 	/* A 64-bit offset in shm's shared memory, and the line now there. */
 	TURN_SEGMENT,
 	TURN_KNOCK,
-	/* On verbs. The last two are described in nic.c. */
+	/* On verbs. The last two are described in tap.c. */
 	TURN_NOTE,
 	TURN_JOINED,
 	TURN_WROTE,

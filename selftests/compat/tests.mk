@@ -4,8 +4,8 @@ SAVED := selftests/compat/saved
 COMPAT := $(O)/selftests/compat
 
 NATIVE_TESTS += compat/saved_test compat/scenes_test compat/version_test
-GUEST_TESTS += compat/guest_version_test.sh
-guest-tests: $(COMPAT)/guest_version
+GUEST_TESTS += compat/guest_version_test.sh compat/verbs_scenes_test.sh
+guest-tests: $(COMPAT)/guest_version $(COMPAT)/verbs_scenes_test
 TEST_DEPS += $(COMPAT)/record $(COMPAT)/record_scenes
 
 # The sanitizers add symbols of their own.
@@ -19,13 +19,12 @@ $(COMPAT)/saved_test $(COMPAT)/record: $(call objects,selftests/net/hosts.c \
 $(COMPAT)/record: $(call objects,selftests/compat/record.c) $(COMMON_LIB) $(INTERNAL_LIB)
 	$(link)
 
+STAGED := $(addprefix $(COMPAT)/,scenes_test verbs_scenes_test record_scenes)
 STAGE_WRAPS := clock_gettime random_fill send recv unix_send share_borrow tcp_owe_ack \
-	mmap64 verbs_library_load verbs_device_open verbs_device_close \
-	verbs_memlock_limit verbs_memory_init
-$(COMPAT)/scenes_test $(COMPAT)/record_scenes: private LINK_FLAGS += \
-	$(foreach name,$(STAGE_WRAPS),-Xlinker --wrap=$(name))
-$(COMPAT)/scenes_test $(COMPAT)/record_scenes: $(call objects,selftests/net/hosts.c \
-	$(addprefix selftests/compat/,tape.c stage.c scenes.c nic.c))
+	mmap64 dlsym verbs_device_open
+$(STAGED): private LINK_FLAGS += $(foreach name,$(STAGE_WRAPS),-Xlinker --wrap=$(name))
+$(STAGED): $(call objects,selftests/net/hosts.c selftests/verbs/spy.c \
+	$(addprefix selftests/compat/,tape.c stage.c scenes.c tap.c))
 $(COMPAT)/record_scenes: $(call objects,selftests/compat/record_scenes.c) $(COMMON_LIB) \
 		$(INTERNAL_LIB)
 	$(link)
@@ -43,7 +42,8 @@ $(O)/obj/selftests/compat/guest_version.o: selftests/compat/version_test.c $(FLA
 .PHONY: abi-baseline recordings
 recordings: $(COMPAT)/record $(COMPAT)/record_scenes fake-drivers
 	$(Q)mkdir -p $(O)/recordings && $< $(O)/recordings
-	$(Q)BUILD_DIR=$(O) $(COMPAT)/record_scenes $(O)/recordings
+	$(Q)tools/vm/run -- env BUILD_DIR=$(O) selftests/verbs/with-soft-roce \
+		$(COMPAT)/record_scenes $(O)/recordings
 
 abi-baseline:
 	$(Q)selftests/compat/describe calls >$(SAVED)/libshim.abi
