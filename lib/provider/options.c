@@ -82,22 +82,6 @@ static int permit_cuda(struct ep *ep, bool permitted)
 	return 0;
 }
 
-static int permit_shared_memory(struct ep *ep, bool permitted)
-{
-	struct tunables tunables;
-	uint32_t paths = ep->opts.paths & ~SHIM_PATH_SHM;
-
-	if (tunables_read(&tunables))
-		return -FI_EINVAL;
-	if (permitted)
-		paths |= tunables.endpoint.paths & SHIM_PATH_SHM;
-	if (!paths)
-		return refuse(FI_EOPNOTSUPP,
-			      "shared memory is the only path there is\n");
-	ep->opts.paths = paths;
-	return 0;
-}
-
 static int set(struct ep *ep, int name, const void *value, size_t len)
 {
 	switch (name) {
@@ -120,7 +104,10 @@ static int set(struct ep *ep, int name, const void *value, size_t len)
 		if (ep->shim)
 			return refuse(FI_EOPBADSTATE,
 				      "the endpoint has its address already\n");
-		return permit_shared_memory(ep, *(const bool *)value);
+		ep->opts.paths &= ~SHIM_PATH_SHM;
+		if (*(const bool *)value)
+			ep->opts.paths |= SHIM_PATH_SHM;
+		return 0;
 	default:
 		if (!limit_of(name))
 			return -FI_ENOPROTOOPT;

@@ -18,7 +18,6 @@
 
 enum setting {
 	TCP_IFACE,
-	PATH,
 	/* libshim has no settings with the names from here on. */
 	CONNECT_TIMEOUT,
 	UNEXPECTED_BYTES,
@@ -31,8 +30,6 @@ static const struct {
 } settings[SETTINGS] = {
 	[TCP_IFACE] = { "tcp_iface", PREFIX "TCP_IFACE",
 			"The network interface to use, by name or IP address (default: SHIM_TCP_IFACE, or else the best one)" },
-	[PATH] = { "path", PREFIX "PATH",
-		   "The paths that may be used, from shm,tcp,verbs; SHIM_PATH narrows them further (default: all)" },
 	[CONNECT_TIMEOUT] = { "connect_timeout", PREFIX "CONNECT_TIMEOUT",
 			      "Seconds that a peer may take to answer a first connection (default: 86400)" },
 	[UNEXPECTED_BYTES] = { "unexpected_bytes", PREFIX "UNEXPECTED_BYTES",
@@ -126,40 +123,6 @@ static int get_number(enum setting setting, uint64_t min, uint64_t max,
 		      (unsigned long long)max);
 }
 
-static uint32_t path_named(const char *word, size_t len)
-{
-	const char *name;
-
-	for (uint32_t path = 1; (name = shim_path_name(path)); path <<= 1)
-		if (strlen(name) == len && !strncasecmp(name, word, len))
-			return path;
-	return 0;
-}
-
-static int get_paths(uint32_t *paths)
-{
-	char text[SETTING_SIZE];
-	const int err = get_text(PATH, text);
-	const char *word = text + (err ? 0 : strspn(text, ", "));
-
-	if (err || !*text)
-		return err;
-	*paths = 0;
-	do {
-		const size_t len = strcspn(word, ", ");
-		const uint32_t path = path_named(word, len);
-
-		if (!path)
-			return refuse(
-				FI_EINVAL,
-				"%s: \"%.*s\" is not one of shm, tcp, verbs\n",
-				settings[PATH].variable, (int)len, word);
-		*paths |= path;
-		word += len + strspn(word + len, ", ");
-	} while (*word);
-	return 0;
-}
-
 /* Whether @name is a setting's, but with @prefix in place of the right one. */
 static bool has_wrong_prefix(const char *name, const char *prefix,
 			     enum setting first)
@@ -193,7 +156,7 @@ static int check_name(const char *entry)
 	return refuse(
 		FI_EINVAL,
 		"%s%s is not a setting; fi_info -e lists those that start with " PREFIX
-		"\n",
+		", and fi_shim(7) the others\n",
 		name,
 		strlen(name) < len ? " with blanks or marks around it" : "");
 }
@@ -201,12 +164,11 @@ static int check_name(const char *entry)
 int tunables_read(struct tunables *tunables)
 {
 	uint64_t timeout = CONNECT_TIMEOUT_S, unexpected = 0, may_map = 0;
-	uint32_t paths = SHIM_PATH_SHM | SHIM_PATH_TCP | SHIM_PATH_VERBS;
 
 	for (char **entry = environ; entry && *entry; entry++)
 		if (check_name(*entry))
 			return -FI_EINVAL;
-	if (get_text(TCP_IFACE, tunables->iface) || get_paths(&paths) ||
+	if (get_text(TCP_IFACE, tunables->iface) ||
 	    get_number(CONNECT_TIMEOUT, 1, CONNECT_TIMEOUT_MAX_S, &timeout) ||
 	    get_number(UNEXPECTED_BYTES, 1, SHIM_MSG_LEN_MAX, &unexpected) ||
 	    get_number(PEERS_MAY_MAP, 0, 1, &may_map))
@@ -218,7 +180,7 @@ int tunables_read(struct tunables *tunables)
 	tunables->endpoint = (struct shim_endpoint_opts){
 		.struct_size = sizeof(tunables->endpoint),
 		.flags = may_map ? SHIM_ENDPOINT_PEERS_MAY_MAP : 0,
-		.paths = paths,
+		.paths = SHIM_PATH_SHM | SHIM_PATH_TCP | SHIM_PATH_VERBS,
 		.connect_timeout_ms = timeout * 1000,
 		.unexpected_bytes = unexpected,
 	};

@@ -290,7 +290,7 @@ TEST(the_names_of_other_programs_stop_nothing)
 		{ "SHIM_DATA", "x" },
 		{ "SHM_PATH", "/dev/shm" },
 		{ "SIM_LOG", "debug" },
-		{ "FI_SHIM_PATH", "tcp" },
+		{ "FI_SHIM_TCP_IFACE", "lo" },
 		{ "HMEM_SHIM_KO", "x" },
 		{ "", "" },
 		{ "SHIM", "" },

@@ -73,13 +73,12 @@ TEST(every_setting_is_read_in_any_wrapping)
 
 	for (size_t i = 0; i < WRAPPINGS; i++) {
 		setenv("FI_SHIM_TCP_IFACE", wrapped(i, ifaces[i % 3]), 1);
-		setenv("FI_SHIM_PATH", wrapped(i, i & 1 ? "TCP," : "tcp, shm"),
-		       1);
 		setenv("FI_SHIM_CONNECT_TIMEOUT", wrapped(i, "60"), 1);
 		setenv("FI_SHIM_UNEXPECTED_BYTES", wrapped(i, "1048576"), 1);
 		setenv("FI_SHIM_PEERS_MAY_MAP", wrapped(i, "1"), 1);
 		divert_log();
-		rig_open(&rig, "shm,tcp", &(struct setup){});
+		rig_open(&rig, wrapped(i, i & 1 ? "TCP," : "tcp, shm"),
+			 &(struct setup){});
 		restore_log();
 		rig_connect(&rig);
 		EXPECT_STREQ("lo", rig.a.info->domain_attr->name);
@@ -103,10 +102,8 @@ TEST(the_interface_of_libshim_is_read_in_any_wrapping)
 TEST(a_wrong_value_is_refused_with_the_cause)
 {
 	static const char *const cases[][3] = {
-		{ "FI_SHIM_PATH", "shm,tpc",
-		  "FI_SHIM_PATH: \"tpc\" is not one of" },
-		{ "FI_SHIM_PATH", ",", "is not one of shm, tcp, verbs" },
-		{ "FI_SHIM_PATH", "\033[1mshm", "\"?[1mshm\" is not one of" },
+		{ "FI_SHIM_PEERS_MAY_MAP", "\033[1m1",
+		  "\"?[1m1\" is not a whole" },
 		{ "FI_SHIM_CONNECT_TIMEOUT", "1.5",
 		  "FI_SHIM_CONNECT_TIMEOUT: \"1.5\" is not a whole number" },
 		{ "FI_SHIM_CONNECT_TIMEOUT", "0", "from 1 to 4294967" },
@@ -131,10 +128,18 @@ TEST(a_wrong_value_is_refused_with_the_cause)
 TEST(a_wrong_name_is_refused)
 {
 	static const char *const names[] = {
-		"FI_SHIM_PATHS", "FI_SHIM_IFACE",      "FI_SHIM_TIMEOUT",
-		"FI_SHIM_ROUTE", "fi_shim_path",       "FI_SHIMPATH",
-		"FISHIM_PATH",	 "FI_SHM_TCP_IFACE",   "\ufeffFI_SHIM_PATH",
-		"FI_SHIM_PATH ", "SHIM_PEERS_MAY_MAP", "SHIM_IFACE",
+		"FI_SHIM_PATH",
+		"FI_SHIM_IFACE",
+		"FI_SHIM_TIMEOUT",
+		"FI_SHIM_ROUTE",
+		"fi_shim_tcp_iface",
+		"FI_SHIMTCP_IFACE",
+		"FISHIM_TCP_IFACE",
+		"FI_SHM_TCP_IFACE",
+		"\ufeffFI_SHIM_TCP_IFACE",
+		"FI_SHIM_TCP_IFACE ",
+		"SHIM_PEERS_MAY_MAP",
+		"SHIM_IFACE",
 	};
 	struct fi_info *info;
 

@@ -219,7 +219,7 @@ TEST_F(info, takes_an_address_as_the_node)
 TEST_F(info, offers_nothing_under_a_bad_setting)
 {
 	static const char *const settings[][2] = {
-		{ "FI_SHIM_PATH", "shm,carrier-pigeon" },
+		{ "SHIM_PATH", "shm,carrier-pigeon" },
 		{ "FI_SHIM_CONNECT_TIMEOUT", "10s" },
 		{ "FI_SHIM_UNEXPECTED_BYTES", "-1" },
 		{ "FI_SHIM_PEERS_MAY_MAP", "2" },

@@ -33,7 +33,7 @@ domains() {
 }
 
 settings_show_in_fi_info() {
-	expect_equal 'CONNECT_TIMEOUT PATH PEERS_MAY_MAP TCP_IFACE UNEXPECTED_BYTES' \
+	expect_equal 'CONNECT_TIMEOUT PEERS_MAY_MAP TCP_IFACE UNEXPECTED_BYTES' \
 		"$(fi_info -e | grep -aoP '^# FI_SHIM_\K\w+' | sort | xargs)"
 }
 

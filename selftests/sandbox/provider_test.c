@@ -47,7 +47,7 @@ static bool open_node(struct node *node, struct outcome *outcome)
 
 	capture_log();
 	if (!access("/dev/infiniband", F_OK))
-		setenv("FI_SHIM_PATH", "shm,tcp", 1);
+		setenv("SHIM_PATH", "shm,tcp", 1);
 	node_open_domain(node, &setup);
 	node->ep = node_new_ep(node, &setup);
 	outcome_start(outcome);
@@ -165,7 +165,7 @@ static void require_tcp(int sock, void *arg)
 
 	(void)sock;
 	(void)arg;
-	setenv("FI_SHIM_PATH", "tcp", 1);
+	setenv("SHIM_PATH", "tcp", 1);
 	MUST(!open_node(&node, &outcome));
 	MUST(strstr(outcome.text, "no network interface is up"));
 }
