@@ -231,6 +231,36 @@ TEST_F(pair, a_burst_shares_its_system_calls)
 		ASSERT_EQ(i, got[i]);
 }
 
+TEST_F(pair, so_does_a_burst_of_messages_that_take_two_frames)
+{
+	enum {
+		COUNT = 60,
+		LEN = 20 * KIB
+	};
+	struct node *a = &self->a, *b = &self->b;
+	char *sent[COUNT], *got[COUNT];
+
+	/* This earns the credit. */
+	node_transfer(a, b, 40 * KIB);
+	for (int i = 0; i < COUNT; i++) {
+		sent[i] = pattern_new(LEN, i);
+		got[i] = calloc(1, LEN);
+		ASSERT_EQ(0, shim_recv(b->ep, b->peer, got[i], LEN, NULL));
+	}
+	tap.writes = 0;
+	for (int i = 0; i < COUNT; i++)
+		ASSERT_EQ(0, shim_send(a->ep, a->peer, sent[i], LEN, NULL));
+	await_successes(a, COUNT);
+	EXPECT_LT(tap.writes, COUNT);
+
+	await_successes(b, COUNT);
+	for (int i = 0; i < COUNT; i++) {
+		EXPECT_TRUE(pattern_matches(got[i], LEN, i));
+		free(sent[i]);
+		free(got[i]);
+	}
+}
+
 static bool inject_burst(struct node *node, uint64_t count)
 {
 	uint64_t i = 0;

@@ -17,7 +17,13 @@
 #include "base/copy.h"
 #include "path/tcp/tcp.h"
 
-#define QUEUE_SIZE (64 * KIB)
+#define QUEUE_SIZE (160 * KIB)
+/* In a burst, copying this much costs less than a write of its own. */
+#define HOLD_MAX (48 * KIB)
+/* Up to here, the queue has room for any frame that is copied. */
+#define QUEUE_FULL (QUEUE_SIZE - TCP_HEADER_MAX - HOLD_MAX)
+/* Where the socket will not tell its room. */
+#define BLIND_PIECE_MAX (64 * KIB)
 
 /* The most that a write takes of the send buffer, with the kernel's overhead. */
 static inline uint64_t write_cost(size_t len)
@@ -54,7 +60,7 @@ bool tcp_measure_room(struct tcp_link *link)
 	if (getsockopt(tcp_socket(link), SOL_SOCKET, SO_MEMINFO, memory,
 		       &len)) {
 		link->tx.room = UINT32_MAX;
-		link->link.piece_max = QUEUE_SIZE;
+		link->link.piece_max = BLIND_PIECE_MAX;
 		return true;
 	}
 	size = memory[SK_MEMINFO_SNDBUF];
@@ -211,7 +217,7 @@ static __noinline bool make_room(struct tcp_link *link, size_t size)
 {
 	struct tcp_sender *tx = &link->tx;
 
-	if (tx->end > QUEUE_SIZE - TCP_PARTIAL_MAX)
+	if (tx->end > QUEUE_FULL)
 		write_queue(link);
 	if (tx->blocked || tx->error ||
 	    (!tx->queue && !grow_queue(link, QUEUE_SIZE)))
@@ -230,6 +236,7 @@ int tcp_send(struct link *base, const struct frame *frame, const void *payload)
 	struct tcp_sender *tx = &link->tx;
 	const size_t size = TCP_HEADER_MAX + frame->len;
 	size_t left = frame->len, sent;
+	bool hold;
 
 	if (frame->injected &&
 	    burst_refuses_injection(&tx->burst, link->path->polls)) {
@@ -237,22 +244,23 @@ int tcp_send(struct link *base, const struct frame *frame, const void *payload)
 		return -EAGAIN;
 	}
 	if (unlikely(tx->blocked || tx->error || !tx->queue ||
-		     tx->end > QUEUE_SIZE - TCP_PARTIAL_MAX ||
+		     tx->end > QUEUE_FULL ||
 		     write_cost(tx->end + size) > tx->room) &&
 	    !make_room(link, size))
 		return -EAGAIN;
 
 	tx->end += tcp_header_write(tx->queue + tx->end, frame);
+	hold = left <= HOLD_MAX &&
+	       (frame->more || frame->injected ||
+		burst_holds_frame(&tx->burst, link->path->polls)) &&
+	       write_cost(tx->end + left) <= tx->room;
 	/* For so few bytes, a copy costs less than a second iovec. */
-	if (left <= TCP_MESSAGE_MAX) {
+	if (hold || left <= TCP_MESSAGE_MAX) {
 		copy_bytes(tx->queue + tx->end, payload, left);
 		tx->end += left;
 		left = 0;
 	}
-	if (!left &&
-	    (frame->more || frame->injected ||
-	     burst_holds_frame(&tx->burst, link->path->polls)) &&
-	    write_cost(tx->end) <= tx->room) {
+	if (hold) {
 		if (list_empty(&tx->unflushed))
 			list_add_tail(&tx->unflushed, &link->path->unflushed);
 		base->host->unflushed = true;
