@@ -35,13 +35,27 @@ cache_entry() {
 	) 9>"$entry.lock"
 }
 
+apt_options=(-qq -o APT::Sandbox::User="$(id -un)")
+
+# use_private_apt SOURCE...
+# Points apt_options at these lines of a sources.list, with lists in ./apt that
+# the caller removes. The machine's sources and packages stay as they are.
+use_private_apt() {
+	mkdir -p apt/lists/partial
+	printf '%s\n' "$@" >apt/sources.list
+	apt_options+=(-o Dir::Cache="$PWD/apt" -o Dir::State::Lists="$PWD/apt/lists"
+		-o Dir::Etc::SourceList="$PWD/apt/sources.list" -o Dir::Etc::SourceParts=-)
+	apt-get "${apt_options[@]}" --error-on=any update ||
+		die "cannot read the package lists of \"$*\": check the network"
+}
+
 # unpack_debs PACKAGE...
 # Unpacks Debian packages into the current folder, without installing them.
 unpack_debs() {
 	local deb
 
 	say "downloading $* into $cache"
-	apt-get -qq -o APT::Sandbox::User="$(id -un)" download "$@" ||
+	apt-get "${apt_options[@]}" download "$@" ||
 		die "cannot download $*: run 'apt-get update' as root, and check the network"
 	for deb in ./*.deb; do
 		dpkg -x "$deb" .
