@@ -4,6 +4,7 @@
 #include <arpa/inet.h>
 #include <netdb.h>
 #include <stdio.h>
+#include <strings.h>
 #include <unistd.h>
 
 size_t sockaddr_size(sa_family_t family)
@@ -42,6 +43,9 @@ int place_resolve(union place *place, const char *node, const char *service,
 	/* getaddrinfo() would wrap it around. */
 	if (service && strtoull(service, NULL, 10) > UINT16_MAX)
 		return refuse(FI_ENODATA, "the service is not a port\n");
+	/* A small root may have no /etc/hosts, and DNS is not to be asked this. */
+	if (node && !(flags & FI_NUMERICHOST) && !strcasecmp(node, "localhost"))
+		node = "127.0.0.1";
 	err = getaddrinfo(node, service, &hints, &found);
 	if (err)
 		return refuse(FI_ENODATA,

@@ -195,6 +195,7 @@ TEST_F(info, honours_node_and_service)
 	EXPECT_STREQ("lo", self->found->domain_attr->name);
 	EXPECT_EQ(0, port_of(self->found->src_addr));
 	EXPECT_EQ(4713, port_of(self->found->dest_addr));
+	EXPECT_EQ(0, ask_at(self, "LocalHost", NULL, 0));
 
 	EXPECT_EQ(-FI_ENODATA, ask_at(self, "localhost", NULL, FI_NUMERICHOST));
 	EXPECT_EQ(-FI_ENODATA, ask_at(self, "127.9.9.9", NULL, FI_SOURCE));
