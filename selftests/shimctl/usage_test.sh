@@ -55,7 +55,8 @@ wrong_usage_gives_status_2() {
 	refuses 2 'not a number of seconds' shimctl recv -o a --timeout nan
 	refuses 2 'bench has no option --fast' shimctl bench --fast
 	refuses 2 '--sweep takes no value' shimctl bench --sweep=1
-	refuses 2 '"100" is not a whole number from 1 to 99' shimctl bench --rounds 1 --rounds 100
+	refuses 2 '"100" is not a whole number from 1 to 99' shimctl bench --rounds 100
+	refuses 2 '--rounds is given twice' shimctl bench --rounds 1 --rounds 2
 }
 
 options_go_before_or_after_operands() {

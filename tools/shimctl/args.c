@@ -162,8 +162,7 @@ static int take_option(const struct command *command, struct args *args,
 	if (refused)
 		return fail("--%s %s", row->name,
 			    row->value ? "needs a value" : "takes no value");
-	/* The last --rounds wins, since no choice of it can do harm. */
-	if (row->value && args->given & row->bit & ~OPTION_ROUNDS)
+	if (row->value && args->given & row->bit)
 		return fail("--%s is given twice", row->name);
 	args->given |= row->bit;
 	return row->parse ? row->parse(args, optarg) : 0;
