@@ -51,7 +51,7 @@ static __always_inline bool send_at_once(struct shim_endpoint *ep,
 		     (only.iov_len > SHIM_INJECT_MAX &&
 		      msg.flags & SHIM_MSG_INJECT) ||
 		     channel_send_message(channel, msg.flags, msg.tag, msg.data,
-					  only.iov_base, only.iov_len)))
+					  only.iov_base, only.iov_len, true)))
 		return false;
 	cq_take_room(&ep->cq);
 	complete_send(ep, &msg, only.iov_base, only.iov_len);

@@ -25,9 +25,14 @@ struct frame {
 	uint8_t type;
 	uint8_t flags;
 	/* Not sent: a hint that another frame follows at once. */
-	bool more;
+	bool more : 1;
 	/* Not sent: hand_over() follows, or else the user gets -EAGAIN. */
-	bool injected;
+	bool injected : 1;
+	/*
+	 * Not sent: the user is told of its success at once, so the path must
+	 * refuse it unless it will be safe; see struct link.
+	 */
+	bool must_be_safe : 1;
 	/* Bytes of payload. */
 	uint32_t len;
 	uint64_t arg[3];
@@ -42,6 +47,14 @@ struct link {
 	/* Most payload for a message in one frame, and for a piece of one. */
 	uint32_t message_max;
 	uint32_t piece_max;
+	/*
+	 * Positions in the stream, in any unit: the end of what send() has taken,
+	 * and how far frames are safe. A safe frame, once flushed, arrives however
+	 * this process ends and however long the peer is busy. Both stay 0 on a
+	 * path whose frames are all safe.
+	 */
+	uint64_t taken;
+	uint64_t safe;
 	/*
 	 * LINK_LEASES words each way that both ends can reach, or NULL if the
 	 * path has no shared memory.
@@ -129,7 +142,7 @@ struct path_ops {
 	/* Starts to connect. -EAGAIN asks for another try. */
 	int (*connect)(struct path *path, const struct address *address,
 		       struct link **link);
-	/* Frees a link at any stage. What was sent still arrives. */
+	/* Frees a link at any stage. Its safe frames still arrive. */
 	void (*disconnect)(struct link *link);
 
 	/* Copies the whole frame, or gives -EAGAIN until there is room. */
@@ -146,6 +159,8 @@ struct path_ops {
 	 * They must arrive with no further call, but may still be joined.
 	 */
 	void (*hand_over)(struct path *path);
+	/* Brings @link->safe up to date, without waiting. Also on a lost link. */
+	void (*update_safe)(struct link *link);
 
 	/* Delivers a bounded batch, and returns whether there was any. */
 	bool (*poll)(struct path *path);

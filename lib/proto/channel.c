@@ -27,6 +27,7 @@ int channel_create(struct proto *proto, struct peer_slot *slot)
 	list_init(&channel->controls);
 	list_init(&channel->unstarted);
 	list_init(&channel->streams);
+	list_init(&channel->in_flight);
 	list_init(&channel->transfers);
 	list_init(&channel->connecting);
 	list_init(&channel->departed);
@@ -126,6 +127,7 @@ void channel_lose(struct channel *channel, int err)
 	channel->credit_given = 0;
 	credit_refill(channel);
 
+	sources_end_safe(channel);
 	/* Leases lie in the link's memory, so it goes last. */
 	end_transfers(channel);
 	while (channel->control_count)
@@ -227,12 +229,15 @@ bool channel_push(struct channel *channel)
 	worked = push_controls(channel);
 	worked |= !channel->control_count && push_unstarted(channel);
 	worked |= push_streams(channel);
+	worked |= sources_end_safe(channel);
 	if (channel->error)
 		return true;
 
 	channel->clear = list_empty(&channel->unstarted) &&
 			 !channel->control_count;
-	if (channel->clear && list_empty(&channel->streams))
+	if (!list_empty(&channel->in_flight))
+		channel->proto->waits_on_link = true;
+	else if (channel->clear && list_empty(&channel->streams))
 		list_del_init(&channel->backlog);
 	return worked;
 }

@@ -66,6 +66,8 @@ struct channel {
 	struct list unstarted;
 	struct list streams;
 	uint32_t control_count;
+	/* Sends that the link has taken whole, but that are not safe yet. */
+	struct list in_flight;
 
 	/* All its transfers, and how many the peer initiated. */
 	struct list transfers;
@@ -199,15 +201,20 @@ void extra_free(struct proto *proto, void *bytes, size_t len);
 void *held_alloc(struct proto *proto, shim_peer_t id, size_t len);
 void held_free(struct proto *proto, shim_peer_t id, void *bytes, size_t len);
 
-/* Sends a whole message in one frame, if the link has room and credit. */
+/*
+ * Sends a whole message in one frame, if the link has room and credit. Set
+ * @must_be_safe if there is no transfer that could wait for that.
+ */
 static inline int channel_send_message(struct channel *channel, uint32_t flags,
 				       uint64_t tag, uint64_t data,
-				       const void *bytes, size_t len)
+				       const void *bytes, size_t len,
+				       bool must_be_safe)
 {
 	const struct frame frame = {
 		.type = FRAME_MESSAGE,
 		.flags = flags & WIRE_ENVELOPE_FLAGS,
 		.injected = flags & SHIM_MSG_INJECT,
+		.must_be_safe = must_be_safe,
 		.len = len,
 		.arg = { tag, data },
 	};

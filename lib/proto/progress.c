@@ -20,6 +20,8 @@
 /* A sleeper looks at device copies and fences this often, backing off. */
 #define NAP_MIN_NS (20 * NS_PER_US)
 #define NAP_MAX_NS (2 * NS_PER_MS)
+/* A send may wait for hours to become safe, if its receiver is stopped. */
+#define LINK_NAP_MAX_NS (50 * NS_PER_MS)
 
 static bool run_loop(struct proto *proto)
 {
@@ -126,9 +128,11 @@ bool proto_progress_rest(struct proto *proto)
 /* How long the endpoint may sleep with no event; 0 for ever. */
 static uint64_t sleep_limit(struct proto *proto, bool housekeeping)
 {
-	if (proto->waits_on_memory) {
+	if (proto->waits_on_memory || proto->waits_on_link) {
 		proto->nap_ns = min_u64(max_u64(2 * proto->nap_ns, NAP_MIN_NS),
-					NAP_MAX_NS);
+					proto->waits_on_memory ?
+						NAP_MAX_NS :
+						LINK_NAP_MAX_NS);
 		return proto->nap_ns;
 	}
 	if (!list_empty(&proto->connecting))
@@ -148,6 +152,7 @@ int proto_arm(struct proto *proto)
 
 	/* Whatever came before the paths were armed woke nobody. */
 	proto->waits_on_memory = false;
+	proto->waits_on_link = false;
 	if (proto_progress(proto) || !proto->host.armed)
 		return -EAGAIN;
 

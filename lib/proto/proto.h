@@ -59,6 +59,7 @@ struct proto {
 	struct list connecting;
 	/* The last progress left something waiting that no event announces. */
 	bool waits_on_memory;
+	bool waits_on_link;
 	bool worked_since_tick;
 	bool may_have_slept;
 	int polls_to_clock;

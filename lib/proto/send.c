@@ -139,12 +139,12 @@ static int send_whole(struct transfer *t)
 	}
 	err = channel_send_message(t->channel, t->envelope.flags,
 				   t->envelope.tag, t->start.data, bytes,
-				   t->buf.len);
+				   t->buf.len, false);
 	if (err)
 		return err;
 	/* Its bytes are counted already. */
 	t->want = 0;
-	transfer_end(t, 0);
+	source_end_when_safe(t);
 	return 0;
 }
 
@@ -253,5 +253,5 @@ int proto_inject(struct proto *proto, const struct shim_msg *msg, size_t *len)
 		return -EAGAIN;
 	return iov_load(&proto->memory, msg->iov, msg->iov_count, msg->kind, bytes) ?:
 		       channel_send_message(channel, msg->flags, msg->tag,
-					    msg->data, bytes, *len);
+					    msg->data, bytes, *len, true);
 }

@@ -95,6 +95,38 @@ static int send_granted(struct transfer *t)
 	return !result && t->moved < t->granted ? STEP_AGAIN : result;
 }
 
+void source_end_when_safe(struct transfer *t)
+{
+	struct channel *channel = t->channel;
+
+	if (channel->link->taken <= channel->link->safe) {
+		transfer_end(t, 0);
+		return;
+	}
+	t->safe_at = channel->link->taken;
+	list_move_tail(&t->sending, &channel->in_flight);
+	channel_schedule(channel);
+}
+
+bool sources_end_safe(struct channel *channel)
+{
+	bool any = false;
+
+	if (list_empty(&channel->in_flight))
+		return false;
+	channel->link->ops->update_safe(channel->link);
+	list_for_each_safe(pos, &channel->in_flight) {
+		struct transfer *t = container_of(pos, struct transfer,
+						  sending);
+
+		if (t->safe_at > channel->link->safe)
+			break;
+		transfer_end(t, 0);
+		any = true;
+	}
+	return any;
+}
+
 int source_push(struct transfer *t)
 {
 	int result = send_granted(t);
@@ -102,8 +134,10 @@ int source_push(struct transfer *t)
 	if (result > 0)
 		return result;
 	list_del_init(&t->sending);
-	if (result || (t->moved == t->want && !t->awaits_end))
+	if (result)
 		transfer_end(t, result);
+	else if (t->moved == t->want && !t->awaits_end)
+		source_end_when_safe(t);
 	return 0;
 }
 

@@ -54,8 +54,10 @@ struct transfer {
 	/* Negative errno, once ending or once a cancel has had to wait. */
 	int error;
 
-	/* In channel->unstarted or channel->streams. */
+	/* In channel->unstarted, ->streams or ->in_flight. */
 	struct list sending;
+	/* In the last of those: where its last frame ends in the link's stream. */
+	uint64_t safe_at;
 	/* In proto->busy, where progress calls @step. */
 	struct list busy;
 	int (*step)(struct transfer *t);
@@ -140,6 +142,10 @@ int operation_set_extra(struct transfer *t, size_t len);
 void source_grant(struct transfer *t, uint64_t limit);
 /* Sends some of what was granted. Gives 0, after which @t may be freed. */
 int source_push(struct transfer *t);
+/* Call once the link has taken the last byte of a send. May free @t. */
+void source_end_when_safe(struct transfer *t);
+/* Ends the sends that have become safe. Returns whether there were any. */
+bool sources_end_safe(struct channel *channel);
 /* Starts device copies ahead. Gives 0 and the chunk once @offset is in one. */
 int source_stage(struct transfer *t, uint64_t offset, struct chunk **chunk);
 int source_on_pull(struct channel *channel, const struct frame *frame);
