@@ -3,6 +3,9 @@
 #
 # TAP for shell tests: call tap_case for each case, then tap_end.
 
+# shellcheck source=selftests/common/environment.sh
+. "${BASH_SOURCE[0]%/*}/environment.sh"
+
 tap_count=0
 tap_failed=0
 readonly TAP_SKIPPED=4

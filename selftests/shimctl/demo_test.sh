@@ -16,7 +16,8 @@ demo_needs_no_root_or_set_up() {
 	((EUID != 0)) || user=(setpriv --reuid=65534 --regid=65534 --clear-groups)
 
 	# Without optimisation it builds in a fraction of the time.
-	run 0 "${user[@]}" env -i PATH=/usr/bin:/bin HOME=/nonexistent make -j2 CFLAGS=-O0 demo
+	run 0 "${user[@]}" env -i PATH=/usr/bin:/bin HOME=/nonexistent SHIM_PATH=tcp \
+		SHIM_ROUTE=pigeon make -j2 CFLAGS=-O0 demo
 	expect_equal '' "$err"
 	expect_match 'shared 32 MiB by route (module|pidfd|socket): no copy, verified' "$out"
 	expect_match 'by path shm: [0-9.]+ us one way, verified' "$out"

@@ -7,7 +7,6 @@
 . selftests/common/tap.sh
 
 export LC_ALL=C
-unset "${!SHIM_@}"
 
 # shellcheck disable=SC2034
 readonly PATIENCE=60 MIB=1048576
