@@ -1,54 +1,101 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Today's library talks to the first release, of which it has recordings. */
-#include <endian.h>
-#include <kselftest_harness.h>
+/* What the first release wrote, or its programs pass, is still understood. */
 #include <shim/shim.h>
 
 #include "base/memfd.h"
 #include "common/process.h"
-#include "compat/player.h"
-#include "net/hosts.h"
+#include "path/address.h"
+#include "share/handle.h"
 
-FIXTURE(saved)
-{
-	struct tape tape;
+/* Last, since it redefines macros of the library's headers. */
+#include <kselftest_harness.h>
+
+#define HOLDS(field, bytes)                    \
+	(sizeof(field) == sizeof(bytes) - 1 && \
+	 !memcmp(field, bytes, sizeof(field)))
+
+#define EXPORTER \
+	"\xfc\x06\x4f\x96\x60\xf4\x19\x1d\xfc\x29\x64\x36\xbd\xe6\xf6\xfa"
+#define TOKEN "\xd6\x66\x8d\x5c\xac\x00\x18\xa4\xcb\x2a\x8f\xf8\x07\xce\xdc\x3b"
+#define HOST "\x0f\x4b\x2e\xa5\xe9\xd4\x4d\x89"
+#define BOOT_ID HOST "\x8c\x8a\xad\x03\x16\x43\x06\xe8"
+#define LOOPBACK \
+	"\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\xff\xff\x7f\x00\x00\x01"
+#define SECRET \
+	"\xfb\x45\xce\xec\x1e\xbb\xe6\x4f\xae\x47\x6a\x8f\x37\x41\x20\x9f"
+
+/* Six bytes at offset 64 of an allocation, exported by root as PID 30715. */
+static const struct shim_handle saved_handle = {
+	"SHIM\x01\x00\x01\x03\x00\x00\x10\x00\x00\x00\x00\x00" EXPORTER TOKEN
+	"\x40\x00\x00\x00\x00\x00\x00\x00\x06\x00\x00\x00\x00\x00\x00\x00"
+	"\x06\x00\x00\x00\x00\x00\x01\x00\xfb\x77\x00\x00\x00\x00\x00\x00"
+	"\x04\x00\x00\x00\x05\x00\x00\x00\xfc\xff\xff\xef\x00\x00\x00\x00"
+	"\xf9\xff\xff\xef\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00" BOOT_ID
 };
 
-FIXTURE_VARIANT(saved)
-{
-	const struct script *script;
+static const char saved_handle_text[] =
+	"shim-handle-kneestibaaaqgaaacaaaaaaaad6amt4wmd2bshp4ffsdnppg635nmzunlswaagfezmvi76ahz3odwqaaaaaaaaaaaadaaaaaaaaaaaagaaaaaaaaaeapw5yaaaaaaaaaaqaaaaafaaaab7h777xqaaaaad47777paaaaaaaaaaaaaaaaaaaa6szouxu5itmjrsfk2aywimdoqaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaag3b3yn";
+
+/* An endpoint with shm, and with tcp on 127.0.0.1:24711. */
+static const struct shim_address saved_address = {
+	"\x01\x03\x60\x87\x00\x00\xf9\xff\xff\xef\x00\x00\x00\x00\x00\x00"
+	"\x4f\x2f\x78\xdf\xff\x29\xbf\x34" HOST LOOPBACK SECRET
 };
 
-FIXTURE_VARIANT_ADD(saved, tcp){ &tcp_script };
-FIXTURE_VARIANT_ADD(saved, shm){ &shm_script };
-FIXTURE_VARIANT_ADD(saved, socket_route){ &socket_route_script };
+static const char saved_address_text[] =
+	"shim-address-aebwbbyaad47777paaaaaaaaabhs66g774u36napjmxkl2oujweqaaaaaaaaaaaaaaap7737aaaad62fz3wb5o7gj6xeo2upg5asbh6vhf5bw";
 
-FIXTURE_SETUP(saved)
+TEST(a_saved_handle_parses)
 {
-	char path[64];
+	char text[SHIM_HANDLE_TEXT_MAX];
+	struct shim_handle bytes;
+	struct handle handle;
 
-	if (BYTE_ORDER != LITTLE_ENDIAN)
-		SKIP(return, "the recordings are little-endian");
-	if (!host_isolate())
-		SKIP(return, NO_NAMESPACES);
-	snprintf(path, sizeof(path), "selftests/compat/saved/v1/%s.txt",
-		 variant->script->name);
-	tape_load(&self->tape, path);
+	ASSERT_EQ(0, shim_handle_parse(saved_handle_text, &bytes));
+	EXPECT_EQ(0, memcmp(&saved_handle, &bytes, sizeof(bytes)));
+	ASSERT_EQ(0, shim_handle_format(&saved_handle, text, sizeof(text)));
+	EXPECT_STREQ(saved_handle_text, text);
+
+	ASSERT_EQ(0, handle_decode(&saved_handle, &handle));
+	EXPECT_EQ(SHIM_MEM_HOST, handle.key.kind);
+	EXPECT_EQ(SHIM_ACCESS_READ | SHIM_ACCESS_WRITE, handle.key.access);
+	EXPECT_EQ(0x100000, handle.key.generation);
+	EXPECT_TRUE(HOLDS(handle.key.exporter, EXPORTER));
+	EXPECT_TRUE(HOLDS(handle.key.token, TOKEN));
+	EXPECT_EQ(64, handle.offset);
+	EXPECT_EQ(6, handle.len);
+	EXPECT_EQ(SHIM_ROUTE_PIDFD | SHIM_ROUTE_SOCKET, handle.routes);
+	EXPECT_EQ(0, handle.flags);
+	EXPECT_EQ(FORM_FILE, handle.form);
+	EXPECT_EQ(30715, handle.pid);
+	EXPECT_EQ(0, handle.uid);
+	EXPECT_EQ(4, handle.file_fd);
+	EXPECT_EQ(5, handle.table_fd);
+	EXPECT_EQ(0xeffffffc, handle.pid_ns);
+	EXPECT_EQ(0xeffffff9, handle.net_ns);
+	EXPECT_TRUE(HOLDS(handle.boot_id, BOOT_ID));
 }
 
-FIXTURE_TEARDOWN(saved)
+TEST(a_saved_address_parses)
 {
-	tape_free(&self->tape);
-}
+	char text[SHIM_ADDRESS_TEXT_MAX];
+	struct shim_address bytes;
+	struct address address;
 
-TEST_F(saved, caller_is_served)
-{
-	script_replay(variant->script, &self->tape, TURN_LISTENER);
-}
+	ASSERT_EQ(0, shim_address_parse(saved_address_text, &bytes));
+	EXPECT_EQ(0, memcmp(&saved_address, &bytes, sizeof(bytes)));
+	ASSERT_EQ(0, shim_address_format(&saved_address, text, sizeof(text)));
+	EXPECT_STREQ(saved_address_text, text);
 
-TEST_F(saved, listener_is_understood)
-{
-	script_replay(variant->script, &self->tape, TURN_CALLER);
+	ASSERT_EQ(0, address_decode(&saved_address, &address));
+	EXPECT_EQ(SHIM_PATH_SHM | SHIM_PATH_TCP, address.paths);
+	EXPECT_EQ(24711, address.tcp_port[0] << 8 | address.tcp_port[1]);
+	EXPECT_TRUE(HOLDS(address.verbs_port, "\x00\x00"));
+	EXPECT_TRUE(HOLDS(address.network, "\xf9\xff\xff\xef"));
+	EXPECT_EQ(0x34bf29ffdf782f4f, address_id(&address));
+	EXPECT_TRUE(HOLDS(address.host, HOST));
+	EXPECT_TRUE(HOLDS(address.ip, LOOPBACK));
+	EXPECT_TRUE(HOLDS(address.secret, SECRET));
 }
 
 TEST(a_saved_ipc_handle_opens)

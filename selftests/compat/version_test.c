@@ -13,6 +13,9 @@
 
 /* The version that the other end seems to have, or -1 for its own. */
 static _Atomic int theirs = -1;
+/* What a listener made of that version, and the one that its caller was sent. */
+static int listener_error, answered_version;
+static char listener_cause[256];
 
 int __real_handshake_receive(struct handshake *shake,
 			     const struct greeting *greeting,
@@ -22,10 +25,19 @@ int __wrap_handshake_receive(struct handshake *shake,
 			     struct greeting *reply)
 {
 	struct greeting changed = *greeting;
+	int err;
 
 	if (theirs >= 0)
 		changed.version = theirs;
-	return __real_handshake_receive(shake, &changed, reply);
+	err = __real_handshake_receive(shake, &changed, reply);
+	if (greeting->step == GREETING_HELLO) {
+		listener_error = -err;
+		snprintf(listener_cause, sizeof(listener_cause), "%s",
+			 shim_last_error());
+	} else {
+		answered_version = greeting->version;
+	}
+	return err;
 }
 
 int __real_unix_send(int sock, const void *data, size_t len, const int *fds,
@@ -167,8 +179,12 @@ static void refuse_and_recover(enum shim_path path, int step)
 	info = node_query(&a, a.peer);
 	MUST(says(info.reason, "version %d, and this libshim version %d",
 		  theirs, WIRE_VERSION));
+	MUST(answered_version == WIRE_VERSION);
+	MUST(listener_error == EPROTONOSUPPORT);
+	MUST(says(listener_cause, "version %d, and this libshim version %d",
+		  theirs, WIRE_VERSION));
 
-	/* A caller that knows the listener's version can call again in that. */
+	/* The listener still serves callers of its own version. */
 	theirs = -1;
 	node_add(&a, node_address(&b));
 	node_transfer(&a, &b, 100);

@@ -1,3 +1,0 @@
-#!/bin/bash
-# SPDX-License-Identifier: GPL-2.0
-exec selftests/verbs/with-soft-roce "$BUILD_DIR/selftests/compat/verbs_scenes_test"
