@@ -7,7 +7,6 @@
 #include <unistd.h>
 
 #include "base/error.h"
-#include "base/settings.h"
 
 const char *const log_level_names[] = { "off",	"error", "warn",
 					"info", "debug", NULL };
@@ -28,17 +27,16 @@ static void print_without_sigpipe(const char *level, const char *line)
 	pthread_sigmask(SIG_SETMASK, &saved, NULL);
 }
 
-void log_line(const struct settings *settings, enum log_level level,
-	      const char *format, ...)
+void log_write(enum log_level level, const char *format, ...)
 {
 	char text[2 * SHIM_ERROR_TEXT_MAX], line[sizeof(text)];
+	const int error = errno;
 	va_list args;
 
-	if (level > settings->log_level)
-		return;
 	va_start(args, format);
 	vsnprintf(text, sizeof(text), format, args);
 	va_end(args);
 	error_escape(line, sizeof(line), text);
 	print_without_sigpipe(log_level_names[level], line);
+	errno = error;
 }

@@ -5,8 +5,6 @@
 
 #include "base/util.h"
 
-struct settings;
-
 enum log_level {
 	LOG_OFF,
 	LOG_ERROR,
@@ -18,8 +16,17 @@ enum log_level {
 /* Indexed by enum log_level, and ended by NULL. */
 extern __hidden const char *const log_level_names[];
 
-/* Writes one line to standard error. Never pass a handle or an address. */
-__printf(3, 4) void log_line(const struct settings *settings,
-			     enum log_level level, const char *format, ...);
+__cold __printf(2, 3) void log_write(enum log_level level, const char *format,
+				     ...);
+
+/*
+ * Writes one line to standard error, and keeps errno. The arguments are only
+ * evaluated if it does. Never pass a handle or an address.
+ */
+#define log_line(settings, level, ...)                          \
+	do {                                                    \
+		if (unlikely((level) <= (settings)->log_level)) \
+			log_write(level, __VA_ARGS__);          \
+	} while (0)
 
 #endif

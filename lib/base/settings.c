@@ -3,15 +3,17 @@
 
 #include <shim/endpoint.h>
 #include <shim/share.h>
+#include <shim/value.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/auxv.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include "base/error.h"
-#include "base/spelling.h"
+#include "base/text.h"
+
+#define NAMES_SIZE 64
 
 /* A name's index is its bit in a mask. */
 static const char *const route_names[] = { "module", "pidfd", "socket", NULL };
@@ -35,20 +37,29 @@ const char *shim_path_name(enum shim_path path)
 	return name_of_bit(path_names, path);
 }
 
-static int find_name(const char *const *names, struct span word)
+static const char *list_names(const char *const *names, uint32_t mask,
+			      char list[NAMES_SIZE])
 {
-	char choices[64] = "";
 	size_t used = 0;
 
-	for (int i = 0; names[i]; i++) {
-		if (strlen(names[i]) == word.len &&
-		    !strncasecmp(names[i], word.start, word.len))
+	*list = '\0';
+	for (int i = 0; names[i]; i++)
+		if (mask & 1u << i)
+			used += snprintf(list + used, NAMES_SIZE - used, "%s%s",
+					 used ? ", " : "", names[i]);
+	return list;
+}
+
+static int find_name(const char *const *names, struct span word)
+{
+	char choices[NAMES_SIZE];
+
+	for (int i = 0; names[i]; i++)
+		if (text_is(word, names[i]))
 			return i;
-		used += snprintf(choices + used, sizeof(choices) - used, "%s%s",
-				 i ? ", " : "", names[i]);
-	}
 	return fail(EINVAL, "\"%.*s\" is not one of %s",
-		    (int)min_u64(word.len, 64), word.start, choices);
+		    (int)min_u64(word.len, 64), word.start,
+		    list_names(names, UINT32_MAX, choices));
 }
 
 static int parse_mask(const char *const *names, struct span list,
@@ -86,22 +97,29 @@ static int parse_paths(struct settings *settings, struct span value)
 	return parse_mask(path_names, value, &settings->paths);
 }
 
-static int parse_log_level(struct settings *settings, struct span value)
-{
-	int index = find_name(log_level_names, value);
-
-	if (index < 0)
-		return index;
-	settings->log_level = index;
-	return 0;
-}
-
 static int copy_value(char *out, size_t size, struct span value)
 {
 	if (value.len >= size)
 		return fail(EINVAL, "longer than %zu bytes", size - 1);
 	memcpy(out, value.start, value.len);
 	out[value.len] = '\0';
+	return 0;
+}
+
+static int parse_log_level(struct settings *settings, struct span value)
+{
+	char word[NAMES_SIZE];
+	uint64_t off;
+	int index;
+
+	/* "No" can only mean off, but "yes" names no level. */
+	if (!copy_value(word, sizeof(word), value) &&
+	    !shim_value_parse(SHIM_VALUE_BOOL, word, 0, 0, &off))
+		return 0;
+	index = find_name(log_level_names, value);
+	if (index < 0)
+		return index;
+	settings->log_level = index;
 	return 0;
 }
 
@@ -136,98 +154,20 @@ static int parse_runtime_dir(struct settings *settings, struct span value)
  * @name: in the environment
  * @parse: takes a value that is not empty
  * @only_narrows: so that even a set-uid program may take it from its caller
- * @guesses: the spellings, after SHIM, that can only mean this setting
  */
 struct variable {
 	const char *name;
 	int (*parse)(struct settings *settings, struct span value);
 	bool only_narrows;
-	const char *guesses[6];
 };
 
 static const struct variable variables[] = {
-	{ "SHIM_ROUTE", parse_routes, true, { "ROUTE" } },
-	{ "SHIM_PATH", parse_paths, true, { "PATH" } },
-	{ "SHIM_LOG", parse_log_level, false, { "LOG", "LOGGING", "LOGLEVEL" } },
-	{ "SHIM_TCP_IFACE",
-	  parse_tcp_iface,
-	  false,
-	  { "TCPIFACE", "TCPINTERFACE", "TCPIF", "IFACE", "INTERFACE" } },
-	{ "SHIM_RUNTIME_DIR",
-	  parse_runtime_dir,
-	  false,
-	  { "RUNTIMEDIR", "RUNTIMEDIRECTORY", "RUNTIMEPATH", "RUNTIME",
-	    "RUNDIR" } },
+	{ "SHIM_ROUTE", parse_routes, true },
+	{ "SHIM_PATH", parse_paths, true },
+	{ "SHIM_LOG", parse_log_level, false },
+	{ "SHIM_TCP_IFACE", parse_tcp_iface, false },
+	{ "SHIM_RUNTIME_DIR", parse_runtime_dir, false },
 };
-
-static const char *without(const char *prefix, const char *text)
-{
-	return strncmp(text, prefix, strlen(prefix)) ? text :
-						       text + strlen(prefix);
-}
-
-static bool is_guess_at(const struct variable *variable, const char *typed)
-{
-	const char *rest = without("SHIM", typed);
-
-	for (const char *const *guess = variable->guesses;
-	     rest != typed && *guess; guess++)
-		if (spelled_within(rest, *guess, strlen(*guess) > 6 ? 2 : 1))
-			return true;
-	return false;
-}
-
-/*
- * SHM_PATH may well be another program's, so its value must suit us too. Every
- * program's log levels would.
- */
-static bool has_slip_in_prefix(const struct variable *variable,
-			       const char *typed, const char *text)
-{
-	const struct span name = { variable->name, strlen(variable->name) };
-	struct settings scratch;
-	struct span value;
-
-	if (variable->parse == parse_log_level ||
-	    !spelled_within(typed, spelling_of(name).text, 1))
-		return false;
-	value = text_trim(text, strlen(text));
-	return value.len && !variable->parse(&scratch, value);
-}
-
-/*
- * Other software also has variables that start with SHIM_, so only a near
- * miss of one of ours is an error.
- */
-static int check_name(const struct settings *settings, const char *entry)
-{
-	const struct span name = { entry, strcspn(entry, "=") };
-	const char *text = entry + name.len + !!entry[name.len];
-	const struct spelling spelling = spelling_of(name);
-	const char *typed =
-		without("HMEM",
-			without("LIB", without("EXPORT", spelling.text)));
-
-	for (size_t i = 0; i < ARRAY_SIZE(variables); i++)
-		if (strlen(variables[i].name) == name.len &&
-		    !strncmp(entry, variables[i].name, name.len))
-			return 0;
-	for (size_t i = 0; i < ARRAY_SIZE(variables); i++)
-		if (is_guess_at(&variables[i], typed) ||
-		    has_slip_in_prefix(&variables[i], typed, text))
-			return fail(EINVAL,
-				    "%.*s%s is not a setting; did you mean %s?",
-				    (int)min_u64(name.len, 64), entry,
-				    text_trim(entry, name.len).len < name.len ?
-					    " with blanks or marks around it" :
-					    "",
-				    variables[i].name);
-	if (!strncasecmp(entry, "SHIM_", strlen("SHIM_")))
-		log_line(settings, LOG_WARN,
-			 "%.*s is not a setting and has no effect",
-			 (int)min_u64(name.len, 64), entry);
-	return 0;
-}
 
 static int read_variable(struct settings *settings,
 			 const struct variable *variable)
@@ -250,6 +190,18 @@ static int read_variable(struct settings *settings,
 	return 0;
 }
 
+static void log_settings(const struct settings *settings)
+{
+	char routes[NAMES_SIZE], paths[NAMES_SIZE];
+
+	log_line(settings, LOG_DEBUG,
+		 "settings: routes %s; paths %s; interface %s; socket folder %s",
+		 list_names(route_names, settings->routes, routes),
+		 list_names(path_names, settings->paths, paths),
+		 *settings->tcp_iface ? settings->tcp_iface : "not set",
+		 *settings->runtime_dir ? settings->runtime_dir : "not set");
+}
+
 int settings_read(struct settings *settings)
 {
 	int err = 0;
@@ -261,7 +213,7 @@ int settings_read(struct settings *settings)
 	};
 	for (size_t i = 0; i < ARRAY_SIZE(variables) && !err; i++)
 		err = read_variable(settings, &variables[i]);
-	for (char **entry = environ; entry && *entry && !err; entry++)
-		err = check_name(settings, *entry);
+	if (!err)
+		log_settings(settings);
 	return err;
 }

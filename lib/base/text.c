@@ -61,6 +61,21 @@ struct span text_trim(const char *start, size_t len)
 	return text;
 }
 
+static char lower(char c)
+{
+	return (char)(c >= 'A' && c <= 'Z' ? c | 0x20 : c);
+}
+
+bool text_is(struct span text, const char *word)
+{
+	if (strlen(word) != text.len)
+		return false;
+	for (size_t i = 0; i < text.len; i++)
+		if (lower(text.start[i]) != word[i])
+			return false;
+	return true;
+}
+
 static uint32_t crc32_le(const uint8_t *bytes, size_t len)
 {
 	uint32_t crc = UINT32_MAX;
@@ -112,10 +127,9 @@ static void squeeze(char *out, struct span text)
 {
 	while (text.len) {
 		size_t skip = edge_in(blanks, text, false);
-		char c = *text.start;
 
 		if (!skip)
-			*out++ = (char)(c >= 'A' && c <= 'Z' ? c | 0x20 : c);
+			*out++ = lower(*text.start);
 		text = drop(text, skip ?: 1, 0);
 	}
 	*out = '\0';

@@ -7,6 +7,7 @@
 #ifndef SHIM_BASE_TEXT_H
 #define SHIM_BASE_TEXT_H
 
+#include <stdbool.h>
 #include <stddef.h>
 
 #define TEXT_BYTES_MAX 256
@@ -18,6 +19,9 @@ struct span {
 
 /* Drops the blanks, invisible marks and quotes that pasting puts around text. */
 struct span text_trim(const char *start, size_t len);
+
+/* Whether @text is the lower-case @word, in either case and in any locale. */
+bool text_is(struct span text, const char *word);
 
 /* @type is "handle" or "address". */
 int text_format(const char *type, const void *bytes, size_t len, char *text,

@@ -3,22 +3,19 @@
  * The settings that "fi_info -e" shows. All are declared as text, since
  * libfabric takes a mistyped number for zero.
  */
-#include <ctype.h>
-#include <stdio.h>
-#include <strings.h>
-#include <unistd.h>
+#include <shim/value.h>
 
 #include "provider.h"
 
 #define PREFIX "FI_SHIM_"
 
 /* A rank may compute for hours before it answers its first connection. */
-#define CONNECT_TIMEOUT_S 86400
-#define CONNECT_TIMEOUT_MAX_S (UINT32_MAX / 1000)
+#define CONNECT_TIMEOUT_MS 86400000
+#define CONNECT_TIMEOUT_MIN_MS 1000
+#define CONNECT_TIMEOUT_MAX_MS (UINT32_MAX / 1000 * 1000)
 
 enum setting {
 	TCP_IFACE,
-	/* libshim has no settings with the names from here on. */
 	CONNECT_TIMEOUT,
 	UNEXPECTED_BYTES,
 	PEERS_MAY_MAP,
@@ -31,11 +28,11 @@ static const struct {
 	[TCP_IFACE] = { "tcp_iface", PREFIX "TCP_IFACE",
 			"The network interface to use, by name or IP address (default: SHIM_TCP_IFACE, or else the best one)" },
 	[CONNECT_TIMEOUT] = { "connect_timeout", PREFIX "CONNECT_TIMEOUT",
-			      "Seconds that a peer may take to answer a first connection (default: 86400)" },
+			      "How long a peer may take to answer a first connection, such as 30s or 5m (default: 24h)" },
 	[UNEXPECTED_BYTES] = { "unexpected_bytes", PREFIX "UNEXPECTED_BYTES",
-			       "Bytes that an endpoint keeps of messages that arrive before their receive (default: 33554432)" },
+			       "How much an endpoint keeps of messages that arrive before their receive (default: 32M)" },
 	[PEERS_MAY_MAP] = { "peers_may_map", PREFIX "PEERS_MAY_MAP",
-			    "1 lets a peer on this host read the whole of any GPU allocation or dma-buf that it is sent part of, which saves a copy (default: 0)" },
+			    "Whether a peer on this host may read the whole of any GPU allocation or dma-buf that it is sent part of, which saves a copy (default: no)" },
 };
 
 void tunables_define(void)
@@ -45,135 +42,57 @@ void tunables_define(void)
 				"%s", settings[i].help);
 }
 
-/*
- * The length of the blank, invisible mark or quote at @text, or 0. libshim keeps
- * its own list private; selftests/pasted holds both to the same wrappings.
- */
-static size_t padding_at(const char *text)
-{
-	static const char *const marks[] = {
-		"\u00a0", "\u00ad", "\u200b", "\u200e", "\u200f",
-		"\u2018", "\u2019", "\u201c", "\u201d", "\u202f",
-		"\u2060", "\u3000", "\ufeff",
-	};
-
-	for (size_t i = 0; i < count_of(marks); i++)
-		if (!strncmp(text, marks[i], strlen(marks[i])))
-			return strlen(marks[i]);
-	return *text && strchr(" \t\r\n\"'`", *text);
-}
-
-static const char *skip_padding(const char *text)
-{
-	while (padding_at(text))
-		text += padding_at(text);
-	return text;
-}
-
-/*
- * Copies @text without what pasting puts around it. No valid value has other
- * than printable ASCII, so the rest becomes '?' and the copy is safe to log.
- * Returns whether it fitted.
- */
-static bool copy_clean(char clean[SETTING_SIZE], const char *text)
-{
-	size_t len = 0;
-
-	text = skip_padding(text);
-	for (; *skip_padding(text) && len < SETTING_SIZE - 1; text++)
-		clean[len++] = (char)(*text >= ' ' && *text <= '~' ? *text :
-								     '?');
-	clean[len] = '\0';
-	return !*skip_padding(text);
-}
-
-static int copy_value(char value[SETTING_SIZE], const char *variable,
-		      const char *text)
-{
-	if (copy_clean(value, text ?: ""))
-		return 0;
-	return refuse(FI_EINVAL, "%s is over %d bytes long\n", variable,
-		      SETTING_SIZE - 1);
-}
-
-/* Leaves @value empty if it is unset. */
-static int get_text(enum setting setting, char value[SETTING_SIZE])
+static const char *get_text(enum setting setting)
 {
 	char *text = NULL;
 
 	fi_param_get_str(&provider, settings[setting].param, &text);
-	return copy_value(value, settings[setting].variable, text);
+	return text;
 }
 
-static int get_number(enum setting setting, uint64_t min, uint64_t max,
-		      uint64_t *value)
+/* Leaves @value alone if the setting is unset or empty. */
+static int get_value(enum setting setting, enum shim_value_type type,
+		     uint64_t min, uint64_t max, uint64_t *value)
 {
-	char text[SETTING_SIZE], *end;
-	const int err = get_text(setting, text);
+	const int err = shim_value_parse(type, get_text(setting), min, max,
+					 value);
 
-	if (err || !*text)
-		return err;
-	*value = strtoull(text, &end, 10);
-	if (isdigit((unsigned char)*text) && !*end && *value >= min &&
-	    *value <= max)
+	if (!err || err == -ENODATA)
 		return 0;
-	return refuse(FI_EINVAL,
-		      "%s: \"%s\" is not a whole number from %llu to %llu\n",
-		      settings[setting].variable, text, (unsigned long long)min,
-		      (unsigned long long)max);
+	return refuse(FI_EINVAL, "%s: %s\n", settings[setting].variable,
+		      shim_last_error());
 }
 
-/* Whether @name is a setting's, but with @prefix in place of the right one. */
-static bool has_wrong_prefix(const char *name, const char *prefix,
-			     enum setting first)
+/* The name goes into libfabric's log, so what is not printable ASCII becomes '?'. */
+static int copy_iface(char iface[SETTING_SIZE], const char *variable,
+		      const char *text)
 {
-	const size_t len = strlen(prefix);
+	size_t len;
 
-	for (int i = first; i < SETTINGS; i++)
-		if (!strncasecmp(name, prefix, len) &&
-		    !strcasecmp(name + len, settings[i].param))
-			return true;
-	return false;
-}
-
-/* libfabric ignores names that it does not know. */
-static int check_name(const char *entry)
-{
-	const size_t len = strcspn(entry, "=");
-	char typed[SETTING_SIZE], name[SETTING_SIZE];
-
-	snprintf(typed, sizeof(typed), "%.*s", (int)len, entry);
-	for (int i = 0; i < SETTINGS; i++)
-		if (!strcmp(typed, settings[i].variable))
-			return 0;
-
-	copy_clean(name, typed);
-	if (strncasecmp(name, "FI_SHIM", strlen("FI_SHIM")) != 0 &&
-	    !has_wrong_prefix(name, "FISHIM_", TCP_IFACE) &&
-	    !has_wrong_prefix(name, "FI_SHM_", TCP_IFACE) &&
-	    !has_wrong_prefix(name, "SHIM_", CONNECT_TIMEOUT))
-		return 0;
-	return refuse(
-		FI_EINVAL,
-		"%s%s is not a setting; fi_info -e lists those that start with " PREFIX
-		", and fi_shim(7) the others\n",
-		name,
-		strlen(name) < len ? " with blanks or marks around it" : "");
+	text = shim_value_trim(text, &len);
+	if (len >= SETTING_SIZE)
+		return refuse(FI_EINVAL, "%s is over %d bytes long\n", variable,
+			      SETTING_SIZE - 1);
+	for (size_t i = 0; i < len; i++)
+		iface[i] = (char)(text[i] >= ' ' && text[i] <= '~' ? text[i] :
+								     '?');
+	iface[len] = '\0';
+	return 0;
 }
 
 int tunables_read(struct tunables *tunables)
 {
-	uint64_t timeout = CONNECT_TIMEOUT_S, unexpected = 0, may_map = 0;
+	uint64_t timeout = CONNECT_TIMEOUT_MS, unexpected = 0, may_map = 0;
 
-	for (char **entry = environ; entry && *entry; entry++)
-		if (check_name(*entry))
-			return -FI_EINVAL;
-	if (get_text(TCP_IFACE, tunables->iface) ||
-	    get_number(CONNECT_TIMEOUT, 1, CONNECT_TIMEOUT_MAX_S, &timeout) ||
-	    get_number(UNEXPECTED_BYTES, 1, SHIM_MSG_LEN_MAX, &unexpected) ||
-	    get_number(PEERS_MAY_MAP, 0, 1, &may_map))
+	if (copy_iface(tunables->iface, settings[TCP_IFACE].variable,
+		       get_text(TCP_IFACE)) ||
+	    get_value(CONNECT_TIMEOUT, SHIM_VALUE_TIME, CONNECT_TIMEOUT_MIN_MS,
+		      CONNECT_TIMEOUT_MAX_MS, &timeout) ||
+	    get_value(UNEXPECTED_BYTES, SHIM_VALUE_SIZE, 1, SHIM_MSG_LEN_MAX,
+		      &unexpected) ||
+	    get_value(PEERS_MAY_MAP, SHIM_VALUE_BOOL, 0, 1, &may_map))
 		return -FI_EINVAL;
-	if (!*tunables->iface && copy_value(tunables->iface, "SHIM_TCP_IFACE",
+	if (!*tunables->iface && copy_iface(tunables->iface, "SHIM_TCP_IFACE",
 					    secure_getenv("SHIM_TCP_IFACE")))
 		return -FI_EINVAL;
 
@@ -181,7 +100,7 @@ int tunables_read(struct tunables *tunables)
 		.struct_size = sizeof(tunables->endpoint),
 		.flags = may_map ? SHIM_ENDPOINT_PEERS_MAY_MAP : 0,
 		.paths = SHIM_PATH_SHM | SHIM_PATH_TCP | SHIM_PATH_VERBS,
-		.connect_timeout_ms = timeout * 1000,
+		.connect_timeout_ms = timeout,
 		.unexpected_bytes = unexpected,
 	};
 	return 0;

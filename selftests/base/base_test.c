@@ -139,10 +139,6 @@ TEST(a_mistyped_setting_is_reported)
 	EXPECT_STREQ("SHIM_PATH: \"tpc\" is not one of shm, tcp, verbs",
 		     shim_last_error());
 	EXPECT_EQ(-EINVAL, read_with("SHIM_ROUTE", ",", &settings));
-	EXPECT_EQ(-EINVAL, read_with("SHIM_ROUTES", "pidfd", &settings));
-	EXPECT_ERROR_HAS("did you mean SHIM_ROUTE?");
-	EXPECT_EQ(-EINVAL, read_with("shim_path", "shm", &settings));
-	EXPECT_ERROR_HAS("did you mean SHIM_PATH?");
 	EXPECT_EQ(-EINVAL,
 		  read_with("SHIM_RUNTIME_DIR", "/dev/null", &settings));
 	EXPECT_ERROR_HAS("not a folder");

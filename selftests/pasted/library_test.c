@@ -207,99 +207,53 @@ TEST(a_wrong_value_is_refused_with_the_cause)
 	}
 }
 
-static const char *const valid[][2] = {
-	{ "SHIM_ROUTE", "socket" },	{ "SHIM_PATH", "tcp" },
-	{ "SHIM_LOG", "error" },	{ "SHIM_TCP_IFACE", "lo" },
-	{ "SHIM_RUNTIME_DIR", "/dev" },
-};
-
-static bool is_taken_for(const char *typed, const char *const setting[2])
+TEST(any_word_for_no_turns_the_log_off)
 {
-	struct settings settings;
-	char question[64];
+	static const char *const words[] = { "off", "0", "No", "FALSE" };
 
-	snprintf(question, sizeof(question), "did you mean %s?", setting[0]);
-	if (open_with(typed, setting[1], &settings) == -EINVAL &&
-	    strstr(shim_last_error(), question))
-		return true;
-	dprintf(STDERR_FILENO, "# %s is not taken for %s\n", typed, setting[0]);
-	return false;
+	for (size_t i = 0; i < ARRAY_SIZE(words); i++)
+		EXPECT_EQ(LOG_OFF,
+			  settings_from("SHIM_LOG", words[i]).log_level);
 }
 
-TEST(any_slip_of_a_key_in_a_name_is_refused)
+static void expect_defaults(struct __test_metadata *_metadata, const char *name,
+			    const char *value)
 {
-	for (size_t i = 0; i < ARRAY_SIZE(valid); i++) {
-		const char *name = valid[i][0];
-		/* SIM_LOG=error may well be another program's. */
-		int at = strcmp(name, "SHIM_LOG") ? 0 : (int)strlen("SHIM");
-		char typed[64];
+	struct settings got;
 
-		for (; name[at]; at++) {
-			snprintf(typed, sizeof(typed), "%.*s%s", at, name,
-				 name + at + 1);
-			EXPECT_TRUE(is_taken_for(typed, valid[i]));
-			snprintf(typed, sizeof(typed), "%.*s%s", at + 1, name,
-				 name + at);
-			EXPECT_TRUE(is_taken_for(typed, valid[i]));
-			snprintf(typed, sizeof(typed), "%.*sQ%s", at, name,
-				 name + at + 1);
-			EXPECT_TRUE(is_taken_for(typed, valid[i]));
-			if (!name[at + 1])
-				continue;
-			snprintf(typed, sizeof(typed), "%.*s%c%c%s", at, name,
-				 name[at + 1], name[at], name + at + 2);
-			EXPECT_TRUE(is_taken_for(typed, valid[i]));
-		}
-	}
+	ASSERT_EQ(0, open_with(name, value, &got))
+	TH_LOG("%s=%s: %s", name, value, shim_last_error());
+	EXPECT_EQ(SHIM_ROUTE_MODULE | SHIM_ROUTE_PIDFD | SHIM_ROUTE_SOCKET,
+		  got.routes);
+	EXPECT_EQ(SHIM_PATH_SHM | SHIM_PATH_TCP | SHIM_PATH_VERBS, got.paths);
+	EXPECT_EQ(LOG_OFF, got.log_level);
+	EXPECT_STREQ("", got.tcp_iface);
+	EXPECT_STREQ("", got.runtime_dir);
 }
 
-TEST(a_name_from_memory_or_from_a_careless_file_is_refused)
+TEST(an_empty_setting_is_unset)
 {
-	static const struct {
-		const char *typed;
-		int meant;
-	} cases[] = {
-		{ "\ufeffSHIM_ROUTE", 0 },
-		{ "SHIM_ROUTE ", 0 },
-		{ "export SHIM_ROUTE", 0 },
-		{ "shim_route", 0 },
-		{ "LIBSHIM_PATH", 1 },
-		{ "HMEM_SHIM_PATH", 1 },
-		{ "shim-path", 1 },
-		{ "SHIM_LOG_LEVEL", 2 },
-		{ "SHIM_LOGGING", 2 },
-		{ "SHIM_IFACE", 3 },
-		{ "SHIM_TCP_INTERFACE", 3 },
-		{ "SHIM_TCP_IFNAME", 3 },
-		{ "SHIM_RUNTIME", 4 },
-		{ "SHIM_RUN_DIR", 4 },
-		{ "SHIM_RUNTIME_DIRECTORY", 4 },
-	};
+	static const char *const names[] = { "SHIM_ROUTE", "SHIM_PATH",
+					     "SHIM_LOG", "SHIM_TCP_IFACE",
+					     "SHIM_RUNTIME_DIR" };
 
-	for (size_t i = 0; i < ARRAY_SIZE(cases); i++)
-		EXPECT_TRUE(
-			is_taken_for(cases[i].typed, valid[cases[i].meant]));
+	for (size_t i = 0; i < ARRAY_SIZE(names); i++)
+		for (size_t how = 0; how < WRAPPINGS; how++)
+			expect_defaults(_metadata, names[i], wrapped(how, ""));
 }
 
-TEST(the_names_of_other_programs_stop_nothing)
+TEST(the_names_of_other_programs_change_nothing)
 {
 	static const char *const cases[][2] = {
-		{ "SHIM_DEBUG", "1" },
-		{ "SHIM_SOCKET_DIR", "/dev" },
-		{ "SHIM_ROOT", "/" },
-		{ "SHIM_DATA", "x" },
-		{ "SHM_PATH", "/dev/shm" },
-		{ "SIM_LOG", "debug" },
-		{ "FI_SHIM_TCP_IFACE", "lo" },
-		{ "HMEM_SHIM_KO", "x" },
-		{ "", "" },
-		{ "SHIM", "" },
+		{ "SHIM_RUNTIME", "runc" },    { "SHIM_RUNTIME", "" },
+		{ "SHIM_PATCH", "3" },	       { "SHIM_PATHS", "tcp" },
+		{ "SHIM_LOG_LEVEL", "debug" }, { "SHIM_IFACE", "lo" },
+		{ "SHM_PATH", "shm" },	       { "shim_route", "socket" },
+		{ "FI_SHIM_TCP_IFACE", "lo" }, { "", "" },
 	};
-	struct settings settings;
 
 	for (size_t i = 0; i < ARRAY_SIZE(cases); i++)
-		EXPECT_EQ(0, open_with(cases[i][0], cases[i][1], &settings))
-	TH_LOG("%s", shim_last_error());
+		expect_defaults(_metadata, cases[i][0], cases[i][1]);
 }
 
 /* The next case runs this program again, as if it were set-uid. */

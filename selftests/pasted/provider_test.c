@@ -5,7 +5,7 @@
 #include "pasted/wrappings.h"
 #include "provider/rig.h"
 
-__attribute__((constructor(101))) static void ask_for_warnings(void)
+__attribute__((constructor(102))) static void ask_for_warnings(void)
 {
 	setenv("FI_LOG_LEVEL", "warn", 1);
 	setenv("FI_LOG_PROV", "shim", 1);
@@ -73,9 +73,12 @@ TEST(every_setting_is_read_in_any_wrapping)
 
 	for (size_t i = 0; i < WRAPPINGS; i++) {
 		setenv("FI_SHIM_TCP_IFACE", wrapped(i, ifaces[i % 3]), 1);
-		setenv("FI_SHIM_CONNECT_TIMEOUT", wrapped(i, "60"), 1);
-		setenv("FI_SHIM_UNEXPECTED_BYTES", wrapped(i, "1048576"), 1);
-		setenv("FI_SHIM_PEERS_MAY_MAP", wrapped(i, "1"), 1);
+		setenv("FI_SHIM_CONNECT_TIMEOUT",
+		       wrapped(i, i & 1 ? "60" : "5m"), 1);
+		setenv("FI_SHIM_UNEXPECTED_BYTES",
+		       wrapped(i, i & 1 ? "1048576" : "64M"), 1);
+		setenv("FI_SHIM_PEERS_MAY_MAP",
+		       wrapped(i, i & 1 ? "1" : "true"), 1);
 		divert_log();
 		rig_open(&rig, wrapped(i, i & 1 ? "TCP," : "tcp, shm"),
 			 &(struct setup){});
@@ -103,16 +106,16 @@ TEST(a_wrong_value_is_refused_with_the_cause)
 {
 	static const char *const cases[][3] = {
 		{ "FI_SHIM_PEERS_MAY_MAP", "\033[1m1",
-		  "\"?[1m1\" is not a whole" },
-		{ "FI_SHIM_CONNECT_TIMEOUT", "1.5",
-		  "FI_SHIM_CONNECT_TIMEOUT: \"1.5\" is not a whole number" },
-		{ "FI_SHIM_CONNECT_TIMEOUT", "0", "from 1 to 4294967" },
-		{ "FI_SHIM_UNEXPECTED_BYTES", "32M",
-		  "\"32M\" is not a whole number" },
-		{ "FI_SHIM_UNEXPECTED_BYTES", "1 000", "not a whole number" },
+		  "\"\\x1b[1m1\" is not yes or no" },
+		{ "FI_SHIM_CONNECT_TIMEOUT", "1,5",
+		  "FI_SHIM_CONNECT_TIMEOUT: \"1,5\" is ambiguous" },
+		{ "FI_SHIM_CONNECT_TIMEOUT", "0", "from 1 to 4294967 s" },
+		{ "FI_SHIM_CONNECT_TIMEOUT", "50d", "from 1 to 4294967 s" },
+		{ "FI_SHIM_UNEXPECTED_BYTES", "30s", "\"30s\" is not a size" },
+		{ "FI_SHIM_UNEXPECTED_BYTES", "1 000", "is ambiguous" },
 		{ "FI_SHIM_UNEXPECTED_BYTES", "18446744073709551617",
-		  "not a whole number" },
-		{ "FI_SHIM_PEERS_MAY_MAP", "yes", "from 0 to 1" },
+		  "is not from 1 to" },
+		{ "FI_SHIM_TCP_IFACE", "\033[1mlo", "fits \"?[1mlo\"" },
 		{ "FI_SHIM_TCP_IFACE", "lo eth0", "fits \"lo eth0\"" },
 		{ "FI_SHIM_TCP_IFACE", "127.1", "fits \"127.1\"" },
 		{ "FI_SHIM_TCP_IFACE",
@@ -125,31 +128,30 @@ TEST(a_wrong_value_is_refused_with_the_cause)
 		EXPECT_TRUE(is_refused(cases[i][0], cases[i][1], cases[i][2]));
 }
 
-TEST(a_wrong_name_is_refused)
+TEST(other_names_and_empty_values_change_nothing)
 {
-	static const char *const names[] = {
-		"FI_SHIM_PATH",
-		"FI_SHIM_IFACE",
-		"FI_SHIM_TIMEOUT",
-		"FI_SHIM_ROUTE",
-		"fi_shim_tcp_iface",
-		"FI_SHIMTCP_IFACE",
-		"FISHIM_TCP_IFACE",
-		"FI_SHM_TCP_IFACE",
-		"\ufeffFI_SHIM_TCP_IFACE",
-		"FI_SHIM_TCP_IFACE ",
-		"SHIM_PEERS_MAY_MAP",
-		"SHIM_IFACE",
+	static const char *const others[] = {
+		"FI_SHIM_PATH",	    "FI_SHIM_TIMEOUT", "fi_shim_tcp_iface",
+		"FI_SHM_TCP_IFACE", "FI_SHIMMER",      "SHIM_PEERS_MAY_MAP",
+		"SHIM_RUNTIME",
 	};
+	static const char *const ours[] = { "FI_SHIM_TCP_IFACE",
+					    "FI_SHIM_CONNECT_TIMEOUT",
+					    "FI_SHIM_UNEXPECTED_BYTES",
+					    "FI_SHIM_PEERS_MAY_MAP" };
 	struct fi_info *info;
 
-	for (size_t i = 0; i < ARRAY_SIZE(names); i++)
-		EXPECT_TRUE(is_refused(names[i], "1", "is not a setting"));
-
-	/* That is one of libfabric's own. */
-	setenv("FI_SHM_SAR_THRESHOLD", "1", 1);
-	ASSERT_EQ(0, ask(NULL, &info));
-	fi_freeinfo(info);
+	setenv("SHIM_TCP_IFACE", "lo", 1);
+	for (size_t i = 0; i < ARRAY_SIZE(others); i++)
+		setenv(others[i], "runc", 1);
+	for (size_t how = 0; how < WRAPPINGS; how++) {
+		for (size_t i = 0; i < ARRAY_SIZE(ours); i++)
+			setenv(ours[i], wrapped(how, ""), 1);
+		ASSERT_EQ(0, ask(NULL, &info));
+		EXPECT_STREQ("lo", info->domain_attr->name);
+		EXPECT_EQ(NULL, strstr(log_text, "SHIM"));
+		fi_freeinfo(info);
+	}
 }
 
 TEST(an_address_is_read_in_any_wrapping)

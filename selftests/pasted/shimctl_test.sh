@@ -47,19 +47,45 @@ settings_from_a_windows_file_take_effect() {
 	expect_match 'by path tcp' "$err"
 }
 
-no_name_is_passed_over_in_silence() {
-	SHIM_IFACE=lo refuses 1 'did you mean SHIM_TCP_IFACE' shimctl recv -o new
-	SHIM_TCP_IFACE=l0 refuses 1 '"l0"; set SHIM_TCP_IFACE to one of' shimctl recv -o new
-	SHIM_TIMEOUT=5 run 0 shimctl info
-	expect_match '^shimctl: SHIM_TIMEOUT is not a setting and has no effect' "$err"
-	# The missing interface ends it before anything is measured.
-	SHIM_TIMEOUT=5 SHIM_PATH=tcp SHIM_TCP_IFACE=l0 refuses 1 'SHIM_TIMEOUT is not a setting' shimctl bench
-	SHIM_PATH=shm run 0 shimctl info
+other_names_and_empty_values_change_nothing() {
+	local plain
+
+	plain=$(shimctl info --json)
+	export SHIM_RUNTIME=runc SHIM_PATCH=3 SHIM_IFACE=lo SHIM_PATH='' SHIM_ROUTE=$'\r' SHIM_LOG='""'
+	run 0 shimctl info --json
+	expect_equal "$plain" "$out"
 	expect_equal '' "$err"
+}
+
+options_are_read_in_any_wrapping() {
+	local i
+
+	echo text >file
+	for i in "${!BEFORE[@]}"; do
+		crosses_by_get file --memory "${BEFORE[i]}Host${AFTER[i]}" \
+			--device "${BEFORE[i]}0${AFTER[i]}"
+	done
+}
+
+a_timeout_has_its_unit() {
+	local time
+
+	echo text >file
+	serve share shimctl share file
+	for time in 30 1.5 30s '5 min' 24h $'1500ms\r'; do
+		run 0 shimctl get @share.out -o - --timeout "$time"
+		expect_equal text "$out"
+	done
+	refuses 2 '--timeout: "25h" is not from 1 to 86400 s' shimctl get @share.out -o - --timeout 25h
+	refuses 2 '"999ms" is not from 1 to' shimctl get @share.out -o - --timeout 999ms
+	refuses 2 '"1,500" is ambiguous' shimctl get @share.out -o - --timeout 1,500
+	refuses 2 '--timeout: the value is empty' shimctl get @share.out -o - --timeout ''
 }
 
 check arguments_are_read_in_any_wrapping
 check files_with_more_in_them_are_refused_with_the_cause
 check settings_from_a_windows_file_take_effect
-check no_name_is_passed_over_in_silence
+check other_names_and_empty_values_change_nothing
+check options_are_read_in_any_wrapping
+check a_timeout_has_its_unit
 tap_end

@@ -221,7 +221,7 @@ TEST_F(info, offers_nothing_under_a_bad_setting)
 {
 	static const char *const settings[][2] = {
 		{ "SHIM_PATH", "shm,carrier-pigeon" },
-		{ "FI_SHIM_CONNECT_TIMEOUT", "10s" },
+		{ "FI_SHIM_CONNECT_TIMEOUT", "soon" },
 		{ "FI_SHIM_UNEXPECTED_BYTES", "-1" },
 		{ "FI_SHIM_PEERS_MAY_MAP", "2" },
 		{ "FI_SHIM_TCP_IFACE", "no-such-if" },

@@ -50,12 +50,12 @@ wrong_usage_gives_status_2() {
 	refuses 2 'output file is empty' shimctl recv -o ''
 	refuses 2 '--output is given twice' shimctl recv -o a -o b
 	refuses 2 '"gpu" is not one of host, dmabuf, cuda, ze, rocr' shimctl share a --memory gpu
-	refuses 2 'not a number from 0 to 1023' shimctl share a --device -1
-	refuses 2 'not a number of seconds' shimctl recv -o a --timeout 5m
-	refuses 2 'not a number of seconds' shimctl recv -o a --timeout nan
+	refuses 2 'not from 0 to 1023' shimctl share a --device -1
+	refuses 2 'not a time' shimctl recv -o a --timeout 5x
+	refuses 2 'not a time' shimctl recv -o a --timeout nan
 	refuses 2 'bench has no option --fast' shimctl bench --fast
 	refuses 2 '--sweep takes no value' shimctl bench --sweep=1
-	refuses 2 '"100" is not a whole number from 1 to 99' shimctl bench --rounds 100
+	refuses 2 '"100" is not from 1 to 99' shimctl bench --rounds 100
 	refuses 2 '--rounds is given twice' shimctl bench --rounds 1 --rounds 2
 }
 
@@ -72,9 +72,9 @@ file_names_are_escaped() {
 	expect_match '^shimctl: cannot open a\\x1b\[2J\\x0a\\xff\\xc2\\x9b\\xe2\\x80\\xaeé: No such' "$err"
 }
 
-# Each of the two warns of an unknown setting, and quotes its name.
+# The library quotes a bad value in its message, and shimctl a missing file.
 text_is_escaped_as_the_library_does() {
-	local bytes
+	local bytes quoted
 
 	# Both sides of each limit: controls, marks, overlong and cut-off forms.
 	for bytes in '\x1f\x20\x7e\x7f\x80\xbf\xff' '\xc1\xbf\xc2\x80\xc2\x9f\xc2\xa0\xdf\xbf' \
@@ -83,8 +83,10 @@ text_is_escaped_as_the_library_does() {
 		'\xe0\x9f\xbf\xe0\xa0\x80\xed\x9f\xbf\xed\xa0\x80\xed\xbf\xbf\xee\x80\x80' \
 		'\xf0\x8f\xbf\xbf\xf0\x90\x80\x80\xf4\x8f\xbf\xbf\xf4\x90\x80\x80\xf5\x80\x80\x80' \
 		'\xc3z\xe2\x82z\xf0\x9f\x98'; do
-		run 0 env SHIM_LOG=warn "SHIM_OTHER$(printf %b "$bytes")=1" shimctl info
-		expect_equal 2 "$(grep -o 'SHIM_OTHER.* is not' .err | uniq -c | awk '{ print $1 }')"
+		SHIM_LOG="<$(printf %b "$bytes")>" refuses 1 'is not one of' shimctl info
+		quoted=$(grep -o '<.*>' .err)
+		refuses 1 'cannot open' shimctl share "<$(printf %b "$bytes")>"
+		expect_equal "$quoted" "$(grep -o '<.*>' .err)"
 	done
 }
 
@@ -129,7 +131,7 @@ info_explains_all_that_does_not_work() {
 
 bad_settings_are_reported() {
 	SHIM_ROUTE=pigeon refuses 1 'SHIM_ROUTE.*"pigeon" is not one of module' shimctl info
-	SHIM_RUOTE=socket refuses 1 'did you mean SHIM_ROUTE' shimctl info
+	SHIM_TCP_IFACE=l0 refuses 1 '"l0"; set SHIM_TCP_IFACE to one of' shimctl recv -o file
 	SHIM_PATH=pigeon refuses 1 SHIM_PATH shimctl recv -o file
 	SHIM_RUNTIME_DIR=/nowhere refuses 1 SHIM_RUNTIME_DIR shimctl info
 	SHIM_LOG=loud run 1 shimctl info --json

@@ -1,15 +1,15 @@
 // SPDX-License-Identifier: MIT
 /* The options: parsing them, and their help. */
-#include <ctype.h>
 #include <getopt.h>
-#include <stdlib.h>
+#include <shim/value.h>
 #include <string.h>
 
 #include "../bench/bench.h"
 #include "command.h"
 #include "report.h"
 
-#define TIMEOUT_MAX_SECONDS 86400
+#define TIMEOUT_MIN_MS 1000
+#define TIMEOUT_MAX_MS 86400000
 #define DEVICE_MAX 1023
 /* getopt_long() returns this plus its row for a long option. */
 #define FIRST_ROW 256
@@ -24,11 +24,12 @@ static int parse_memory(struct args *args, const char *value)
 {
 	char names[64] = "";
 	const char *name;
-	size_t used = 0;
+	size_t used = 0, len;
+	const char *word = shim_value_trim(value, &len);
 
 	for (args->kind = SHIM_MEM_HOST;
 	     (name = shim_mem_kind_name(args->kind)); args->kind++) {
-		if (!strcasecmp(name, value))
+		if (strlen(name) == len && !strncasecmp(name, word, len))
 			return 0;
 		if (used < sizeof(names))
 			used += snprintf(names + used, sizeof(names) - used,
@@ -37,42 +38,34 @@ static int parse_memory(struct args *args, const char *value)
 	return fail("--memory: \"%s\" is not one of %s", value, names);
 }
 
+static int parse_number(const char *option, enum shim_value_type type,
+			const char *text, uint32_t min, uint32_t max,
+			uint32_t *number)
+{
+	uint64_t value;
+
+	if (shim_value_parse(type, text, min, max, &value))
+		return fail_library(option);
+	*number = value;
+	return 0;
+}
+
 static int parse_device(struct args *args, const char *value)
 {
-	char *end;
-	unsigned long number = strtoul(value, &end, 10);
-
-	if (!isdigit((unsigned char)*value) || *end || number > DEVICE_MAX)
-		return fail("--device: \"%s\" is not a number from 0 to %d",
-			    value, DEVICE_MAX);
-	args->device = number;
-	return 0;
+	return parse_number("--device", SHIM_VALUE_COUNT, value, 0, DEVICE_MAX,
+			    &args->device);
 }
 
 static int parse_timeout(struct args *args, const char *value)
 {
-	char *end;
-	double seconds = strtod(value, &end);
-
-	if (*end || !(seconds >= 1 && seconds <= TIMEOUT_MAX_SECONDS))
-		return fail(
-			"--timeout: \"%s\" is not a number of seconds from 1 to %d",
-			value, TIMEOUT_MAX_SECONDS);
-	args->timeout_ms = (uint32_t)(seconds * 1000);
-	return 0;
+	return parse_number("--timeout", SHIM_VALUE_TIME, value, TIMEOUT_MIN_MS,
+			    TIMEOUT_MAX_MS, &args->timeout_ms);
 }
 
 static int parse_rounds(struct args *args, const char *value)
 {
-	char *end;
-	long number = strtol(value, &end, 10);
-
-	if (*end || number < 1 || number > ROUNDS_MAX)
-		return fail(
-			"--rounds: \"%s\" is not a whole number from 1 to %d",
-			value, ROUNDS_MAX);
-	args->rounds = number;
-	return 0;
+	return parse_number("--rounds", SHIM_VALUE_COUNT, value, 1, ROUNDS_MAX,
+			    &args->rounds);
 }
 
 static const struct option_row {
@@ -89,8 +82,8 @@ static const struct option_row {
 	  "host (the default), dmabuf, cuda, ze or rocr" },
 	{ OPTION_DEVICE, 0, "device", "N", parse_device,
 	  "which device of that kind (default 0)" },
-	{ OPTION_TIMEOUT, 0, "timeout", "SECONDS", parse_timeout,
-	  "how long the other side may stay silent" },
+	{ OPTION_TIMEOUT, 0, "timeout", "TIME", parse_timeout,
+	  "how long the other side may stay silent: 30s, 5m, 1h" },
 	{ OPTION_ENFORCE, 0, "enforce", NULL, NULL,
 	  "cut off all readers on exit; needs the module" },
 	{ OPTION_ONCE, 0, "once", NULL, NULL,

@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: MIT
 /* shimctl info: what works here; for the rest, why not and the remedy. */
-#include <stdlib.h>
 #include <string.h>
 
 #include "command.h"
@@ -125,7 +124,7 @@ static void print_text(struct shim_context *ctx)
 	printf("libshim %s\n", shim_version());
 	for (const struct setting *setting = settings; setting->name;
 	     setting++) {
-		const char *value = getenv(setting->name);
+		const char *value = setting_value(setting);
 
 		if (!value)
 			continue;
@@ -174,7 +173,7 @@ static void begin_json(void)
 	printf(",\n  \"settings\": {");
 	for (const struct setting *setting = settings; setting->name;
 	     setting++) {
-		const char *value = getenv(setting->name);
+		const char *value = setting_value(setting);
 
 		if (!value)
 			continue;

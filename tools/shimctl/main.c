@@ -58,7 +58,6 @@ static int open_context(const struct command *command, const struct args *args,
 			command->refused(args, last_report());
 		return -1;
 	}
-	warn_of_unknown_settings();
 	return 0;
 }
 

@@ -1,11 +1,8 @@
 // SPDX-License-Identifier: MIT
 #include "settings.h"
 
-#include <stdbool.h>
-#include <string.h>
-#include <unistd.h>
-
-#include "report.h"
+#include <shim/value.h>
+#include <stdlib.h>
 
 /* The library does not publish its list. usage_test.sh compares the two. */
 const struct setting settings[] = {
@@ -18,23 +15,11 @@ const struct setting settings[] = {
 	{},
 };
 
-static bool is_setting(const char *name, size_t len)
+const char *setting_value(const struct setting *setting)
 {
-	for (const struct setting *setting = settings; setting->name; setting++)
-		if (strlen(setting->name) == len &&
-		    !strncmp(setting->name, name, len))
-			return true;
-	return false;
-}
+	const char *value = getenv(setting->name);
+	size_t len;
 
-void warn_of_unknown_settings(void)
-{
-	for (char **entry = environ; *entry; entry++) {
-		const size_t len = strcspn(*entry, "=");
-
-		if (!strncasecmp(*entry, "SHIM_", strlen("SHIM_")) &&
-		    !is_setting(*entry, len))
-			report("%.*s is not a setting and has no effect; see shimctl --help",
-			       (int)len, *entry);
-	}
+	shim_value_trim(value, &len);
+	return len ? value : NULL;
 }

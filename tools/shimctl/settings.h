@@ -11,7 +11,7 @@ struct setting {
 /* The last has no name. */
 extern const struct setting settings[];
 
-/* libshim refuses only near misses, as other software has SHIM_* names too. */
-void warn_of_unknown_settings(void);
+/* As it was typed; NULL if it is unset or empty. */
+const char *setting_value(const struct setting *setting);
 
 #endif

@@ -37,8 +37,8 @@ struct shim_context_opts {
  * Reads the settings from the environment. One context is enough for a process.
  *
  * Return: 0, or a negative errno:
- * - EINVAL: a setting is bad or misspelt, or SHIM_ROUTE leaves out every route
- *   in @opts
+ * - EINVAL: a setting has a bad value, or SHIM_ROUTE leaves out every route in
+ *   @opts
  */
 int shim_context_open(const struct shim_context_opts *opts,
 		      struct shim_context **ctx);

@@ -15,5 +15,6 @@
 #include <shim/owner.h>
 #include <shim/rma.h>
 #include <shim/share.h>
+#include <shim/value.h>
 
 #endif
