@@ -13,8 +13,6 @@
 #include "base/error.h"
 #include "base/text.h"
 
-#define NAMES_SIZE 64
-
 /* A name's index is its bit in a mask. */
 static const char *const route_names[] = { "module", "pidfd", "socket", NULL };
 static const char *const path_names[] = { "shm", "tcp", "verbs", NULL };
@@ -48,6 +46,11 @@ static const char *list_names(const char *const *names, uint32_t mask,
 			used += snprintf(list + used, NAMES_SIZE - used, "%s%s",
 					 used ? ", " : "", names[i]);
 	return list;
+}
+
+const char *route_list(uint32_t routes, char list[NAMES_SIZE])
+{
+	return list_names(route_names, routes, list);
 }
 
 static int find_name(const char *const *names, struct span word)
@@ -196,7 +199,7 @@ static void log_settings(const struct settings *settings)
 
 	log_line(settings, LOG_DEBUG,
 		 "settings: routes %s; paths %s; interface %s; socket folder %s",
-		 list_names(route_names, settings->routes, routes),
+		 route_list(settings->routes, routes),
 		 list_names(path_names, settings->paths, paths),
 		 *settings->tcp_iface ? settings->tcp_iface : "not set",
 		 *settings->runtime_dir ? settings->runtime_dir : "not set");

@@ -19,4 +19,9 @@ struct settings {
 
 int settings_read(struct settings *settings);
 
+#define NAMES_SIZE 64
+
+/* Writes the names of the SHIM_ROUTE_* in @routes to @list, and returns it. */
+const char *route_list(uint32_t routes, char list[NAMES_SIZE]);
+
 #endif

@@ -74,6 +74,12 @@ static int publish(struct hmem_region *region, int err, void **ptr)
 	if (err)
 		return err;
 	hmem->held++;
+	log_line(&hmem->ctx->settings, LOG_DEBUG,
+		 "%s %zu bytes of %s memory: device %u, flags %#x",
+		 region->own ? "allocated" : "mapped",
+		 (size_t)region->range.len,
+		 shim_mem_kind_name(region->info.kind), region->info.device,
+		 region->info.flags);
 	*ptr = base;
 	return 0;
 }

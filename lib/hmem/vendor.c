@@ -53,8 +53,25 @@ static int load(struct hmem_backend *backend)
 		return err;
 	}
 	backend->state = state;
+	log_line(&backend->hmem->ctx->settings, LOG_DEBUG, "loaded %s",
+		 vendor->library);
 	set_active(backend, true);
 	return 0;
+}
+
+static void log_start(const struct hmem_backend *backend)
+{
+	const struct settings *settings = &backend->hmem->ctx->settings;
+	const char *kind = shim_mem_kind_name(backend->kind);
+
+	if (backend->started)
+		log_line(settings, LOG_DEBUG,
+			 "started the %s back end; devices: %u", kind,
+			 backend->device_count);
+	else
+		log_line(settings, LOG_DEBUG,
+			 "the %s back end did not start: %s", kind,
+			 shim_last_error());
 }
 
 int hmem_vendor_start(struct hmem_backend *backend)
@@ -68,6 +85,7 @@ int hmem_vendor_start(struct hmem_backend *backend)
 	if (!backend->started) {
 		err = load(backend) ?: backend->ops->vendor->start(backend);
 		backend->started = !err;
+		log_start(backend);
 		/* A library without a device owns no pointer. */
 		if (!err || err == -ENODEV || err == -ELIBBAD)
 			set_active(backend, !err);

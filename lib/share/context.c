@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* Opening and closing a context. */
+#include <inttypes.h>
 #include <shim/context.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
@@ -146,6 +147,12 @@ int shim_context_open(const struct shim_context_opts *user_opts,
 	if (err)
 		goto close_hmem;
 	hmem_watch_frees(ctx, allocation_freed);
+	log_line(&ctx->settings, LOG_DEBUG,
+		 "opened a context of libshim " SHIM_VERSION
+		 ": flags %#x; it caches up to %zu imports of %" PRIu64
+		 " bytes in all",
+		 opts.flags, (size_t)ctx->share->idle_entries_max,
+		 ctx->share->idle_bytes_max);
 	*out = ctx;
 	return 0;
 
@@ -192,6 +199,7 @@ int shim_context_close(struct shim_context *ctx)
 	if (err)
 		return err;
 
+	log_line(&ctx->settings, LOG_DEBUG, "closing a context");
 	share = ctx->share;
 	hmem_watch_frees(ctx, NULL);
 	server_stop(share);

@@ -2,6 +2,7 @@
 /* The life of an export. */
 #include "share/export.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -323,6 +324,21 @@ static struct shim_export *export_new(struct share *share,
 	return exp;
 }
 
+static void log_export(const struct shim_export *exp)
+{
+	const struct description *description = &exp->description;
+	char names[NAMES_SIZE];
+
+	log_line(&exp->share->ctx->settings, LOG_DEBUG,
+		 "export %#" PRIx64 ": %" PRIu64
+		 " bytes of %s memory, %s; routes %s",
+		 description->generation, description->len,
+		 shim_mem_kind_name(description->wire.kind) ?: "no",
+		 description->access & SHIM_ACCESS_WRITE ? "writable" :
+							   "read-only",
+		 route_list(exp->routes, names));
+}
+
 int export_create(struct share *share, const struct source *source,
 		  const struct shim_export_opts *user_opts,
 		  struct shim_export **out)
@@ -348,6 +364,8 @@ int export_create(struct share *share, const struct source *source,
 
 	share_lock(share);
 	err = err ?: publish(exp, shared_pin);
+	if (!err)
+		log_export(exp);
 	if (err) {
 		export_destroy(exp);
 	} else if (source->loan) {

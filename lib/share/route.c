@@ -2,6 +2,7 @@
 /* Choosing a route, and saying why none worked. */
 #include "share/route.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -71,21 +72,6 @@ static bool from_other_boot(const struct entry *entry)
 	       memcmp(theirs, ours, BOOT_ID_SIZE);
 }
 
-#define NAMES_SIZE 32
-
-static const char *list_routes(uint32_t routes, char names[NAMES_SIZE])
-{
-	size_t used = 0;
-
-	*names = '\0';
-	for (size_t i = 0; i < ARRAY_SIZE(all_routes); i++)
-		if (routes & all_routes[i]->id)
-			used += snprintf(names + used, NAMES_SIZE - used,
-					 "%s%s", used ? "," : "",
-					 shim_route_name(all_routes[i]->id));
-	return names;
-}
-
 static int fail_none_allowed(uint32_t offered)
 {
 	char names[NAMES_SIZE];
@@ -93,7 +79,7 @@ static int fail_none_allowed(uint32_t offered)
 	return fail(
 		EOPNOTSUPP,
 		"SHIM_ROUTE or the context leaves out every route that the exporter offers (%s); allow the same route on both sides",
-		list_routes(offered, names));
+		route_list(offered, names));
 }
 
 /* The remedy may lie with the exporter, which offers what it can. */
@@ -106,7 +92,7 @@ static int fail_all_tried(int error, const char *causes, uint32_t offered)
 	return fail(
 		error,
 		"%s. The exporter offers only %s; SHIM_LOG=info there tells if another route failed",
-		causes, list_routes(offered, names));
+		causes, route_list(offered, names));
 }
 
 int route_fetch(struct entry *entry, uint32_t routes, struct fetched *fetched,
@@ -125,6 +111,15 @@ int route_fetch(struct entry *entry, uint32_t routes, struct fetched *fetched,
 			continue;
 		err = try_route(route, entry, fetched);
 		if (!err) {
+			log_line(settings, LOG_DEBUG,
+				 "importing export %#" PRIx64
+				 " of process %u by the %s route: %" PRIu64
+				 " bytes of %s memory",
+				 entry->handle.key.generation,
+				 entry->handle.pid, shim_route_name(route->id),
+				 entry->handle.len,
+				 shim_mem_kind_name(entry->handle.key.kind) ?:
+					 "no");
 			*used = route->id;
 			return 0;
 		}

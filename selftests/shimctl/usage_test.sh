@@ -129,6 +129,27 @@ info_explains_all_that_does_not_work() {
 			(.remedy == "" and .errno != 95))' .out)"
 }
 
+the_debug_log_follows_a_buffer_and_holds_no_handle() {
+	local number
+
+	echo text >file
+	export SHIM_ROUTE=socket SHIM_LOG=debug
+	serve share shimctl share file
+	run 0 shimctl get @share.out -o -
+	expect_match 'debug: settings: routes socket; paths shm, tcp, verbs; interface not set' "$err"
+	expect_match 'debug: opened a context of libshim .*debug: closing a context' "$err"
+	expect_match 'debug: allocated [0-9]+ bytes of host memory' "$(<share.err)"
+	expect_match 'debug: export (0x[0-9a-f]+): 5 bytes of host memory, read-only; routes socket' "$(<share.err)"
+	number=${BASH_REMATCH[1]}
+	expect_match "debug: importing export $number of process ${pid[share]} by the socket route: 5 bytes" "$err"
+	expect_equal '' "$(grep -h libshim .err share.err | grep shim-)"
+
+	SHIM_LOG=info run 0 shimctl get @share.out -o -
+	expect_equal '' "$(grep debug .err)"
+	run 0 shimctl info
+	expect_match 'debug: (started )?the cuda back end' "$err"
+}
+
 bad_settings_are_reported() {
 	SHIM_ROUTE=pigeon refuses 1 'SHIM_ROUTE.*"pigeon" is not one of module' shimctl info
 	SHIM_TCP_IFACE=l0 refuses 1 '"l0"; set SHIM_TCP_IFACE to one of' shimctl recv -o file
@@ -160,6 +181,7 @@ check text_is_escaped_as_the_library_does
 check lost_output_is_noticed
 check info_covers_everything
 check info_explains_all_that_does_not_work
+check the_debug_log_follows_a_buffer_and_holds_no_handle
 check bad_settings_are_reported
 check json_is_valid_whatever_the_text
 check ls_without_the_module_names_the_remedy
