@@ -21,6 +21,8 @@ HARNESS := $(HARNESS_DIR)/kselftest_harness.h
 TEST_CPPFLAGS := $(LIB_CPPFLAGS) -Iselftests -isystem $(HARNESS_DIR) -Wno-missing-prototypes
 LEAK_CHECK := -include selftests/runner/leak_check.h
 COMMON_SRCS := $(wildcard selftests/common/*.c)
+# Nothing calls into it, so the linker would leave it in the archive.
+ENVIRONMENT := $(call objects,selftests/common/environment.c)
 COMMON_LIB := $(O)/selftests/libcommon.a
 
 # $(call chosen,TESTS): those that T selects
@@ -51,10 +53,10 @@ endif
 $(COMMON_LIB): $(call objects,$(COMMON_SRCS)) $(call stamp,common,$(COMMON_SRCS))
 	$(archive)
 
-$(HARNESS_TESTS:%=$(O)/%): $(O)/%: $(O)/obj/%.o $(COMMON_LIB) $(INTERNAL_LIB)
+$(HARNESS_TESTS:%=$(O)/%): $(O)/%: $(O)/obj/%.o $(ENVIRONMENT) $(COMMON_LIB) $(INTERNAL_LIB)
 	$(link)
 
-$(O)/selftests/%_test: $(O)/obj/selftests/%_test.o $(INTERNAL_LIB)
+$(O)/selftests/%_test: $(O)/obj/selftests/%_test.o $(ENVIRONMENT) $(INTERNAL_LIB)
 	$(link)
 
 .PHONY: tests native-tests guest-tests debug-tests gpu-tests vm-tests

@@ -6,6 +6,14 @@
 # shellcheck source=selftests/common/environment.sh
 . "${BASH_SOURCE[0]%/*}/environment.sh"
 
+# The runner sets both, but a script may be run by hand.
+export BUILD_DIR=${BUILD_DIR:-$PWD/build}
+tap_scratch=''
+if [[ ! ${TMPDIR-} ]]; then
+	tap_scratch=$(mktemp -d) && chmod 1777 "$tap_scratch" || exit
+	export TMPDIR=$tap_scratch
+fi
+
 tap_count=0
 tap_failed=0
 readonly TAP_SKIPPED=4
@@ -41,6 +49,7 @@ tap_case() {
 
 # Must be the last command: its status is the script's.
 tap_end() {
+	[[ ! $tap_scratch ]] || rm -rf "$tap_scratch"
 	echo "1..$tap_count"
 	return $tap_failed
 }

@@ -9,7 +9,8 @@ CHAOS_OBJS := $(call objects,$(wildcard selftests/faults/chaos/*.c) \
 	selftests/faults/usage.c selftests/net/hosts.c)
 
 $(FAULTS)/chaos_test $(FAULTS)/restart_test: $(CHAOS_OBJS)
-$(FAULTS)/soak: $(call objects,selftests/faults/soak.c) $(CHAOS_OBJS) $(COMMON_LIB) $(INTERNAL_LIB)
+$(FAULTS)/soak: $(call objects,selftests/faults/soak.c) $(CHAOS_OBJS) $(ENVIRONMENT) \
+	$(COMMON_LIB) $(INTERNAL_LIB)
 	$(link)
 
 SOAK_SECONDS ?= 600

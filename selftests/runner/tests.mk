@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: GPL-2.0
 
-NATIVE_TESTS += runner/verdict_test.sh
+NATIVE_TESTS += runner/verdict_test.sh runner/environment_test
 
 ifeq ($(SANITIZE),1)
 NATIVE_TESTS += runner/sanitizer_test.sh

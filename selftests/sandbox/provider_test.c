@@ -17,7 +17,7 @@ struct report {
 };
 
 /* A call that is refused gives its cause only to libfabric's log. */
-__attribute__((constructor(101))) static void ask_for_warnings(void)
+__attribute__((constructor(102))) static void ask_for_warnings(void)
 {
 	setenv("FI_LOG_LEVEL", "warn", 1);
 	setenv("FI_LOG_PROV", "shim", 1);
