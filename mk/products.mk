@@ -17,7 +17,8 @@ all: $(if $(SHIMCTL_SRCS),$(O)/bin/shimctl)
 
 $(O)/obj/lib/%.o: private OBJ_FLAGS += $(LIB_CPPFLAGS) $(LIB_CFLAGS)
 
-$(O)/lib/libshim.so.1: private LINK_FLAGS += -shared -Wl,-soname,libshim.so.1 \
+# Its threads run until their contexts close, so dlclose() must not unmap it.
+$(O)/lib/libshim.so.1: private LINK_FLAGS += -shared -Wl,-soname,libshim.so.1 -Wl,-z,nodelete \
 	$(if $(SANITIZE),,-Wl,-z,defs) $(LIB_MAP:%=-Wl,--version-script=%)
 $(O)/lib/libshim.so.1: $(LIB_OBJS) $(LIB_MAP) $(SOURCES_STAMP)
 	$(link)

@@ -39,6 +39,11 @@ does_no_more_at_load_time_than_an_empty_library() {
 	expect_equal "$(hooks "$TMPDIR/empty.so")" "$(hooks "$BUILD_DIR/lib/$1")"
 }
 
+# Its threads and fork handlers would outlive its code.
+is_never_unloaded() {
+	expect_match NODELETE "$(readelf -dW "$BUILD_DIR/lib/$1")"
+}
+
 # So it replaces neither malloc nor mmap.
 libshim_defines_only_its_own_versioned_names() {
 	local names
@@ -77,6 +82,7 @@ options_and_reports_start_with_their_size() {
 for library in libshim.so.1 libshim-fi.so; do
 	tap_case calls_nothing_that_takes_over_the_process $library
 	tap_case does_no_more_at_load_time_than_an_empty_library $library
+	tap_case is_never_unloaded $library
 done
 tap_case libshim_defines_only_its_own_versioned_names
 tap_case provider_defines_only_its_entry_point

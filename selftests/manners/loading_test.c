@@ -169,12 +169,44 @@ TEST(nothing_is_changed_or_left_behind)
 		end_use(&use);
 		state_expect_restored(&before);
 		ASSERT_EQ(0, dlclose(library));
-		ASSERT_EQ(0, test_mapping_count("libshim.so"));
 		state_expect_restored(&before);
 	}
-	/* A fork handler that stayed would now be gone from under the call. */
+	/* The fork handlers must not have gone from under the call. */
 	child = test_child_start(do_nothing, NULL);
 	EXPECT_EQ(0, test_child_wait(&child));
+}
+
+TEST(unloading_leaves_a_live_export_working)
+{
+	const struct shim_context_opts by_socket = {
+		sizeof(by_socket), .routes = SHIM_ROUTE_SOCKET
+	};
+	const struct shim_import_opts patient = { sizeof(patient),
+						  .timeout_ms = 20000 };
+	struct shim_context *owner, *visitor;
+	struct shim_handle handle;
+	struct shim_import *imp;
+	struct shim_export *exp;
+	char *buffer;
+
+	load();
+	ASSERT_EQ(0, CALL(context_open, NULL, &owner));
+	ASSERT_EQ(0, CALL(mem_alloc, owner, 1, NULL, (void **)&buffer));
+	ASSERT_EQ(0, CALL(export_mem, owner, buffer, 1, NULL, &exp));
+	handle = *CALL(export_handle, exp);
+	*buffer = 'x';
+	ASSERT_EQ(0, dlclose(library));
+
+	/* This test's own copy of the library wakes the other's thread. */
+	ASSERT_EQ(0, shim_context_open(&by_socket, &visitor));
+	ASSERT_EQ(0, shim_import_open(visitor, &handle, &patient, &imp));
+	EXPECT_EQ('x', *(char *)shim_import_ptr(imp));
+	EXPECT_EQ(0, shim_import_release(imp) ?: shim_context_close(visitor));
+
+	load();
+	EXPECT_EQ(0, CALL(export_release, exp));
+	EXPECT_EQ(0, CALL(mem_free, owner, buffer));
+	EXPECT_EQ(0, CALL(context_close, owner));
 }
 
 TEST(without_the_socket_route_no_thread_starts)
