@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* Allocating and freeing memory of any kind. */
+#include <fcntl.h>
+
 #include "base/sized.h"
 #include "hmem/file.h"
 
@@ -129,6 +131,7 @@ int shim_mem_map_fd(struct shim_context *ctx, int fd,
 	struct hmem_region *region;
 	struct shim_mem_opts opts;
 	enum shim_mem_kind kind;
+	void *base = NULL;
 	uint64_t size;
 	int err;
 
@@ -143,8 +146,15 @@ int shim_mem_map_fd(struct shim_context *ctx, int fd,
 			fd, shim_mem_kind_name(kind));
 	opts.kind = kind;
 	opts.device = 0;
-	return new_allocation(ctx->hmem, &opts, size, &region) ?:
-		       publish(region, map_whole(region, fd), ptr);
+	err = new_allocation(ctx->hmem, &opts, size, &region);
+	err = err ?: publish(region, map_whole(region, fd), &base);
+	if (!err && kind == SHIM_MEM_HOST)
+		err = hmem_file_seal(fd, F_SEAL_SHRINK, size);
+	if (err)
+		shim_mem_free(ctx, base);
+	else
+		*ptr = base;
+	return err;
 }
 
 int shim_mem_free(struct shim_context *ctx, void *ptr)

@@ -26,29 +26,52 @@ int hmem_dup(int fd)
 			  copy;
 }
 
-static int memfd_inspect(int fd, bool seal, uint64_t *size)
+static int memfd_size(int fd, uint64_t *size)
 {
-	int seals = fcntl(fd, F_GET_SEALS);
 	struct stat status;
 
-	if (seal && seals >= 0 && !(seals & F_SEAL_SHRINK)) {
-		if (!fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK))
-			seals |= F_SEAL_SHRINK;
-		else if (errno == ENOMEM)
-			return fail_no_memory();
-	}
-	if (seals < 0 || !(seals & F_SEAL_SHRINK))
-		return fail(
-			EINVAL,
-			"the file could be truncated under its readers; use a memfd made with MFD_ALLOW_SEALING, and add F_SEAL_SHRINK");
-	/* Only now is the size final. */
 	if (fstat(fd, &status))
 		return fail_errno("cannot get the size of descriptor %d", fd);
 	*size = status.st_size;
 	return 0;
 }
 
-int hmem_file_inspect(int fd, bool seal, enum shim_mem_kind *kind,
+bool hmem_file_takes_seals(int fd, int seals)
+{
+	return !(seals & F_SEAL_SEAL) &&
+	       (fcntl(fd, F_GETFL) & O_ACCMODE) != O_RDONLY;
+}
+
+int hmem_file_seal(int fd, int seals, uint64_t size)
+{
+	const int present = fcntl(fd, F_GET_SEALS);
+	uint64_t now = 0;
+	int err;
+
+	if (present < 0 || (seals & ~present && fcntl(fd, F_ADD_SEALS, seals)))
+		return fail_errno("cannot seal the memfd");
+	if (present & F_SEAL_SHRINK)
+		return 0;
+	/* Only now is the size final. */
+	err = memfd_size(fd, &now);
+	if (!err && now < size)
+		return fail(ERANGE, "the memfd was truncated during the call");
+	return err;
+}
+
+static int memfd_inspect(int fd, bool will_seal, uint64_t *size)
+{
+	const int seals = fcntl(fd, F_GET_SEALS);
+
+	if (seals < 0 || !(seals & F_SEAL_SHRINK ||
+			   (will_seal && hmem_file_takes_seals(fd, seals))))
+		return fail(
+			EINVAL,
+			"the file could be truncated under its readers; use a memfd made with MFD_ALLOW_SEALING, and add F_SEAL_SHRINK");
+	return memfd_size(fd, size);
+}
+
+int hmem_file_inspect(int fd, bool will_seal, enum shim_mem_kind *kind,
 		      uint64_t *size)
 {
 	struct statfs filesystem;
@@ -58,7 +81,7 @@ int hmem_file_inspect(int fd, bool seal, enum shim_mem_kind *kind,
 		return fail_errno("cannot use descriptor %d", fd);
 	if (filesystem.f_type == TMPFS_MAGIC) {
 		*kind = SHIM_MEM_HOST;
-		return memfd_inspect(fd, seal, size);
+		return memfd_inspect(fd, will_seal, size);
 	}
 	/* That includes a hugetlb memfd, which may have no pages to give. */
 	if (filesystem.f_type != DMA_BUF_MAGIC)

@@ -26,9 +26,9 @@ int hmem_dup(int fd);
 
 /*
  * Tells a dma-buf from a memfd that cannot shrink, and refuses anything else.
- * With @seal, it stops a memfd from shrinking if it can.
+ * With @will_seal, it also accepts a memfd that hmem_file_seal() can make so.
  */
-int hmem_file_inspect(int fd, bool seal, enum shim_mem_kind *kind,
+int hmem_file_inspect(int fd, bool will_seal, enum shim_mem_kind *kind,
 		      uint64_t *size);
 
 /* Refuses more than the machine has or, if @at_once, has to spare. */

@@ -87,8 +87,19 @@ int hmem_get_backing(struct shim_context *ctx, const struct shim_mem_info *info,
 		     struct hmem_backing *backing);
 void hmem_put_backing(struct shim_context *ctx, struct hmem_backing *backing);
 
-/* Fills @backing for a caller's dma-buf or memfd. Needs no put. */
+/*
+ * Fills @backing for a caller's dma-buf or memfd. Needs no put. A memfd may yet
+ * need F_SEAL_SHRINK.
+ */
 int hmem_backing_of_fd(int fd, struct hmem_backing *backing);
+
+/* Whether a memfd that has @seals can be given more through @fd. */
+bool hmem_file_takes_seals(int fd, int seals);
+/*
+ * Adds the @seals that a memfd lacks, and checks that it still has @size bytes.
+ * This cannot be undone, so it comes after all else that may fail.
+ */
+int hmem_file_seal(int fd, int seals, uint64_t size);
 
 /*
  * A mapped import holds no fd, but bracketing CPU access to a dma-buf needs

@@ -83,7 +83,6 @@ static int prepare(struct shim_export *exp, const struct source *source,
 			exp,
 			"only the module can enforce, restrict or count an export");
 	else if (exp->routes == SHIM_ROUTE_MODULE)
-		/* Found out now, since planning may seal the memory for good. */
 		err = require_module(exp, "no other route is offered");
 	else if (!exp->routes)
 		err = fail(
@@ -114,11 +113,11 @@ static int prepare(struct shim_export *exp, const struct source *source,
 
 /*
  * Stops offering a route that has failed with @err, unless it is the last or
- * the failure may pass.
+ * the failure may pass. Once the file is sealed, any route is better than none.
  */
 static int settle_route(struct shim_export *exp, enum shim_route route, int err)
 {
-	if (!err || is_shortage(err) || exp->routes == route)
+	if (!err || (is_shortage(err) && !exp->sealed) || exp->routes == route)
 		return err;
 	log_line(&exp->share->ctx->settings, LOG_INFO,
 		 "not offering the %s route: %s", shim_route_name(route),
@@ -170,6 +169,42 @@ static int offer_fd_routes(struct shim_export *exp)
 	return err;
 }
 
+static int offer_routes(struct shim_export *exp,
+			const struct shim_export_opts *opts, bool *shared_pin)
+{
+	int err = 0;
+
+	if (exp->routes & SHIM_ROUTE_MODULE)
+		err = settle_route(exp, SHIM_ROUTE_MODULE,
+				   offer_module(exp, opts, shared_pin));
+	if (!err && !exp->grant && !exp->sealed)
+		err = random_fill(exp->token, SECRET_SIZE);
+	if (err || !(exp->routes & FD_ROUTES))
+		return err;
+	share_lock(exp->share);
+	err = offer_fd_routes(exp);
+	share_unlock(exp->share);
+	return err;
+}
+
+/* A seal is for good, so it waits until the routes have taken the export. */
+static int seal(struct shim_export *exp, const struct shim_export_opts *opts)
+{
+	const bool stand_in = exp->grant && grant_awaits_seals(exp);
+	const struct hmem_backing *backing = &exp->file->backing;
+	int err = hmem_file_seal(backing->fd, exp->seals_due,
+				 backing->wire.size);
+	bool shared_pin;
+
+	if (err || !stand_in)
+		return err;
+	exp->seals_due = 0;
+	exp->sealed = true;
+	module_release(exp->share->ctx, exp->grant);
+	exp->grant = 0;
+	return offer_routes(exp, opts, &shared_pin);
+}
+
 static void write_handle(struct shim_export *exp)
 {
 	const struct description *description = &exp->description;
@@ -215,10 +250,7 @@ static bool grants_writing(const struct shim_export *exp)
 static int publish(struct shim_export *exp, bool shared_pin)
 {
 	struct allocation *allocation = exp->allocation;
-	int err = exp->routes & FD_ROUTES ? offer_fd_routes(exp) : 0;
 
-	if (err)
-		return err;
 	if (allocation && allocation->freed)
 		return fail(ESTALE, "the memory was freed during its export");
 
@@ -356,11 +388,9 @@ int export_create(struct share *share, const struct source *source,
 	exp->lent = source->loan;
 
 	err = prepare(exp, source, &opts);
-	if (!err && (exp->routes & SHIM_ROUTE_MODULE))
-		err = settle_route(exp, SHIM_ROUTE_MODULE,
-				   offer_module(exp, &opts, &shared_pin));
-	if (!err && !exp->grant)
-		err = random_fill(exp->token, SECRET_SIZE);
+	err = err ?: offer_routes(exp, &opts, &shared_pin);
+	if (!err && exp->seals_due)
+		err = seal(exp, &opts);
 
 	share_lock(share);
 	err = err ?: publish(exp, shared_pin);

@@ -62,6 +62,10 @@ struct shim_export {
 	struct allocation *allocation;
 	struct list allocation_link;
 	struct pin pin;
+	/* The F_SEAL_* that @file has yet to get. */
+	int seals_due;
+	/* It has got them, and the routes are offered again; see seal(). */
+	bool sealed;
 
 	struct event_node event;
 	void *user_data;
@@ -150,14 +154,24 @@ void lend_shrink(struct share *share, size_t count);
 
 /*
  * Decide @exp's form, rights and exposure, or refuse. The first takes the lock
- * and may seal the file.
+ * and sets @exp->seals_due.
  */
 int plan_file(struct shim_export *exp, const struct source *source,
 	      const struct shim_export_opts *opts);
 int plan_pages(struct shim_export *exp, const struct source *source,
 	       const struct shim_export_opts *opts);
 
-/* Makes the module's grant, and sets the token. Takes the lock. */
+/* The module grants only reading of a memfd once that has its seals. */
+static inline bool grant_awaits_seals(const struct shim_export *exp)
+{
+	return exp->seals_due && exp->exposed_access == SHIM_ACCESS_READ &&
+	       exp->description.form == FORM_FILE;
+}
+
+/*
+ * Makes the module's grant, and sets the token. Takes the lock. One that awaits
+ * seals is a stand-in, which only shows that the module has room for it.
+ */
 int grant_create(struct shim_export *exp, const struct shim_export_opts *opts,
 		 bool *shared_pin);
 

@@ -158,6 +158,10 @@ int grant_create(struct shim_export *exp, const struct shim_export_opts *opts,
 	struct share *share = exp->share;
 	int err;
 
+	/* An enforced grant hands out no file, so it needs no seal. */
+	if (grant_awaits_seals(exp))
+		grant.flags |= HMEM_SHIM_EXPORT_ENFORCED;
+
 	share_lock(share);
 	err = table_open_grant(&share->table, share->ctx);
 	if (!err && (opts->flags & SHIM_EXPORT_NOTIFY_IDLE))

@@ -62,15 +62,14 @@ static bool may_seal(struct shim_export *exp, bool own)
 }
 
 /* Importers get the memfd itself, and a write seal lets them enlarge it. */
-static int seal_growth(int fd)
+static int plan_no_growth(struct shim_export *exp, int seals)
 {
-	int seals = fcntl(fd, F_GET_SEALS);
-
-	if (seals < 0 || (seals & F_SEAL_GROW) ||
-	    !fcntl(fd, F_ADD_SEALS, F_SEAL_GROW))
+	if (seals < 0 || (seals & F_SEAL_GROW))
 		return 0;
-	if (errno == ENOMEM)
-		return fail_no_memory();
+	if (hmem_file_takes_seals(exp->file->backing.fd, seals)) {
+		exp->seals_due |= F_SEAL_GROW;
+		return 0;
+	}
 	return fail(
 		EPERM,
 		"importers of this read-only export could enlarge the memfd; give it F_SEAL_GROW, or ask for SHIM_EXPORT_ENFORCED");
@@ -82,10 +81,15 @@ static int plan_access(struct shim_export *exp, const struct source *source,
 	const struct hmem_backing *backing = &exp->file->backing;
 	bool own = backing->own || source->own_fd;
 	bool writable = true, protected = false;
+	int seals = -1;
 
+	if (backing->wire.kind == SHIM_MEM_HOST) {
+		seals = fcntl(backing->fd, F_GET_SEALS);
+		if (seals < 0)
+			return fail_errno("cannot read the memfd's seals");
+		exp->seals_due = F_SEAL_SHRINK & ~seals;
+	}
 	if (backing->module_ok) {
-		int seals = fcntl(backing->fd, F_GET_SEALS);
-
 		writable = (fcntl(backing->fd, F_GETFL) & O_ACCMODE) == O_RDWR;
 		/* Unlike a dma-buf, a memfd can be reopened through /proc. */
 		protected = seals < 0 ? !writable : seals & WRITE_SEALS;
@@ -109,17 +113,14 @@ static int plan_access(struct shim_export *exp, const struct source *source,
 	if (exp->description.form == FORM_COPY)
 		return 0;
 	if (protected)
-		return seal_growth(backing->fd);
+		return plan_no_growth(exp, seals);
 	if (opts->flags & SHIM_EXPORT_WIDEN_ACCESS) {
 		exp->exposed_access = ALL_ACCESS;
 		return 0;
 	}
-	if (may_seal(exp, own)) {
-		if (!fcntl(backing->fd, F_ADD_SEALS,
-			   F_SEAL_FUTURE_WRITE | F_SEAL_GROW))
-			return 0;
-		if (errno == ENOMEM)
-			return fail_no_memory();
+	if (may_seal(exp, own) && hmem_file_takes_seals(backing->fd, seals)) {
+		exp->seals_due |= F_SEAL_FUTURE_WRITE;
+		return 0;
 	}
 	return fail(
 		EPERM,

@@ -6,6 +6,8 @@
 
 #include "common/syscalls.h"
 
+#include "hmem/hmem.h"
+
 #include "routes.h"
 
 TEST_F(route, both_sides_see_the_same_pages)
@@ -252,6 +254,65 @@ static void export_without_the_node(int sock, void *unused)
 			     &exp) < 0);
 	MUST(!shim_ipc_get(ctx, ptr, PAGE, &handle, &fd));
 	MUST(!(fcntl(fd, F_GET_SEALS) & F_SEAL_FUTURE_WRITE));
+}
+
+TEST_F(route, a_refused_memfd_gets_no_seal)
+{
+	const struct shim_mem_opts dmabuf = { sizeof(dmabuf),
+					      .kind = SHIM_MEM_DMABUF };
+	int fd = memfd_create("refused", MFD_ALLOW_SEALING);
+	struct shim_export *exp;
+	void *ptr;
+
+	ASSERT_EQ(0, ftruncate(fd, 2 * PAGE));
+	EXPECT_EQ(-ERANGE,
+		  shim_export_fd(self->ctx, fd, 0, 3 * PAGE, NULL, &exp));
+	EXPECT_EQ(-EPERM, shim_export_fd(self->ctx, fd, 0, PAGE, NULL, &exp));
+	EXPECT_EQ(-EPERM,
+		  shim_export_fd(self->ctx, fd, 0, 0,
+				 EXPORT_OPTS(.access = SHIM_ACCESS_READ),
+				 &exp));
+	EXPECT_EQ(-EINVAL, shim_mem_map_fd(self->ctx, fd, &dmabuf, &ptr));
+	EXPECT_EQ(0, fcntl(fd, F_GET_SEALS));
+
+	ASSERT_EQ(0, fcntl(fd, F_ADD_SEALS, F_SEAL_WRITE));
+	ASSERT_EQ(0, shim_export_fd(self->ctx, fd, 0, 0, NULL, &exp));
+	EXPECT_EQ(F_SEAL_WRITE | F_SEAL_SHRINK | F_SEAL_GROW,
+		  fcntl(fd, F_GET_SEALS));
+	EXPECT_EQ(0, try_import(self->ctx, shim_export_handle(exp)));
+	shim_export_release(exp);
+	close(fd);
+}
+
+TEST_F(route, an_export_that_its_route_refuses_seals_nothing)
+{
+	const struct shim_export_opts *read_only =
+		EXPORT_OPTS(.access = SHIM_ACCESS_READ);
+	void *ptr = alloc_filled(self->ctx, SHIM_MEM_HOST, PAGE, 1);
+	int fds[65], count = 0, err;
+	struct shim_export *exp;
+
+	test_fd_limit(64);
+	while ((fds[count] = dup(STDERR_FILENO)) >= 0)
+		count++;
+	/* Each try gets further, and the allocation's descriptor tells. */
+	while ((err = shim_export_mem(self->ctx, ptr, PAGE, read_only, &exp))) {
+		struct shim_mem_info info = { .struct_size = sizeof(info) };
+		struct hmem_backing backing;
+
+		ASSERT_EQ(-EMFILE, err);
+		ASSERT_EQ(0, shim_mem_query(self->ctx, ptr, &info));
+		ASSERT_EQ(0, hmem_get_backing(self->ctx, &info, &backing));
+		EXPECT_EQ(F_SEAL_SHRINK | F_SEAL_GROW,
+			  fcntl(backing.fd, F_GET_SEALS));
+		hmem_put_backing(self->ctx, &backing);
+		close(fds[--count]);
+	}
+	while (count)
+		close(fds[--count]);
+	shim_export_release(exp);
+	EXPECT_EQ(-EACCES, shim_export_mem(self->ctx, ptr, PAGE, NULL, &exp));
+	shim_mem_free(self->ctx, ptr);
 }
 
 TEST(an_export_that_lacks_the_module_seals_nothing)

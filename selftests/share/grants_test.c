@@ -268,7 +268,7 @@ TEST_F(module, a_full_quota_is_named_or_passed_by)
 		EXPORT_OPTS(.routes = SHIM_ROUTE_MODULE);
 	struct shim_export *exps[3] = {};
 	long grants, imports;
-	void *ptr;
+	void *ptr, *unsealed;
 	int err;
 
 	/* The table takes one grant. */
@@ -283,6 +283,15 @@ TEST_F(module, a_full_quota_is_named_or_passed_by)
 	EXPECT_EQ(-EDQUOT, shim_export_mem(self->ours, ptr, PAGE, module_only,
 					   &exps[1]));
 	EXPECT_TRUE(error_says("max_grants (2)"));
+	/* Had this left a seal, the allocation could not be exported as below. */
+	unsealed = alloc_filled(self->ours, SHIM_MEM_HOST, PAGE, 1);
+	EXPECT_EQ(-EDQUOT,
+		  shim_export_mem(self->ours, unsealed, PAGE,
+				  EXPORT_OPTS(.routes = SHIM_ROUTE_MODULE,
+					      .access = SHIM_ACCESS_READ),
+				  &exps[1]));
+	EXPECT_EQ(0,
+		  shim_export_mem(self->ours, unsealed, PAGE, NULL, &exps[1]));
 	err = shim_export_mem(self->ours, ptr, PAGE, NULL, &exps[2]);
 
 	MUST(!seteuid(0));
@@ -293,6 +302,7 @@ TEST_F(module, a_full_quota_is_named_or_passed_by)
 		  export_info(exps[2]).routes);
 	EXPECT_EQ(0, try_import(self->ours, shim_export_handle(exps[0])));
 	shim_export_release_batch(exps, 3);
+	shim_mem_free(self->ours, unsealed);
 	shim_mem_free(self->ours, ptr);
 }
 

@@ -131,7 +131,7 @@ int shim_mem_alloc(struct shim_context *ctx, size_t size,
  * @opts: or NULL; a kind in it must be the file's, and the device is ignored
  * @ptr: gets the mapping, which is read-only if the file is
  *
- * A memfd is sealed against shrinking, even if the call then fails.
+ * A memfd is sealed against shrinking if the call succeeds.
  *
  * Return: 0, or a negative errno:
  * - EINVAL: @fd is another kind of file, or a memfd that cannot be sealed

@@ -110,7 +110,7 @@ struct shim_export_opts {
  *
  * To keep a read-only export read-only, host memory from shim_mem_alloc() is
  * sealed: the caller can still write to it, but cannot export it for writing
- * again. An export that then fails, such as for a quota, leaves the seal.
+ * again. An export that is refused adds no seal.
  *
  * Return: 0, or a negative errno:
  * - EPERM: importers would get more bytes or rights than asked, and neither
@@ -141,7 +141,7 @@ int shim_export_mem(struct shim_context *ctx, const void *ptr, size_t len,
  * @opts: or NULL
  * @exp: gets the export
  *
- * A memfd is sealed against shrinking, even if the call then fails.
+ * A memfd is sealed against shrinking if the call succeeds.
  *
  * Return: 0, or a negative errno as from shim_export_mem(), or:
  * - EINVAL: @fd is another kind of file, or a memfd that cannot be sealed
