@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MIT
 #include "base/fork.h"
 
+#include <fcntl.h>
+#include <poll.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <unistd.h>
@@ -22,15 +24,82 @@ static atomic_uint blockers;
 static pthread_mutex_t fork_lock = PTHREAD_MUTEX_INITIALIZER;
 static atomic_int watch_error;
 
-void fork_block(void)
+/* Under the lock: who needs the placeholders, and a bit for each of those. */
+static unsigned int stdio_users, placeholders;
+
+static bool stdio_is_open(void)
+{
+	struct pollfd streams[FD_MIN] = { { .fd = 0 },
+					  { .fd = 1 },
+					  { .fd = 2 } };
+
+	return poll(streams, FD_MIN, 0) >= 0 &&
+	       !((streams[0].revents | streams[1].revents |
+		  streams[2].revents) &
+		 POLLNVAL);
+}
+
+/* Reading or writing an O_PATH descriptor gives EBADF, as a closed one does. */
+static void open_placeholders(void)
+{
+	int fd;
+
+	while ((fd = open("/", O_PATH | O_CLOEXEC)) >= 0 && fd < FD_MIN)
+		placeholders |= 1u << fd;
+	if (fd >= 0)
+		close(fd);
+}
+
+static void close_placeholders(void)
+{
+	for (; placeholders; placeholders &= placeholders - 1) {
+		const int fd = __builtin_ctz(placeholders);
+
+		/* The program may have put a file of its own there since. */
+		if (fcntl(fd, F_GETFL) == O_PATH)
+			close(fd);
+	}
+}
+
+void stdio_reserve(void)
+{
+	const int saved = errno;
+
+	pthread_mutex_lock(&fork_lock);
+	stdio_users++;
+	if (!stdio_is_open())
+		open_placeholders();
+	pthread_mutex_unlock(&fork_lock);
+	errno = saved;
+}
+
+void stdio_release(void)
+{
+	const int saved = errno;
+
+	pthread_mutex_lock(&fork_lock);
+	if (stdio_users && !--stdio_users)
+		close_placeholders();
+	pthread_mutex_unlock(&fork_lock);
+	errno = saved;
+}
+
+static void add_blocker(void)
 {
 	pthread_mutex_lock(&fork_lock);
 	blockers++;
 	pthread_mutex_unlock(&fork_lock);
 }
 
+void fork_block(void)
+{
+	add_blocker();
+	stdio_reserve();
+}
+
 void fork_unblock(void)
 {
+	stdio_release();
 	blockers--;
 }
 
@@ -55,6 +124,8 @@ static void before_fork(void)
 static void after_fork_in_child(void)
 {
 	fork_epoch++;
+	stdio_users = 0;
+	close_placeholders();
 	for (int word = 0; word < (int)ARRAY_SIZE(tracked); word++) {
 		unsigned int bits = atomic_load(&tracked[word]);
 
@@ -96,6 +167,20 @@ int fd_track(int fd)
 	return fd;
 }
 
+int fd_adopt(int fd)
+{
+	const int low = fd;
+
+	/* A sandbox refused the placeholder, or the stream was closed just now. */
+	if (low >= 0 && low < FD_MIN) {
+		fd = fcntl(low, F_DUPFD_CLOEXEC, FD_MIN);
+		fd_close(low);
+		if (fd < 0)
+			errno = EMFILE;
+	}
+	return fd_track(fd);
+}
+
 void fd_untrack(int fd)
 {
 	if (fd >= 0 && fd < TRACKED_MAX)
@@ -109,9 +194,9 @@ void fd_close(int fd)
 
 	if (fd < 0)
 		return;
-	fork_block();
+	add_blocker();
 	fd_untrack(fd);
 	close(fd);
-	fork_unblock();
+	blockers--;
 	errno = saved;
 }

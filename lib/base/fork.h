@@ -3,7 +3,7 @@
  * Keeping a forked child out of its parent's business. The child's copies of
  * the library's descriptors are closed at once, so that it neither hides the
  * parent's death nor keeps its buffers alive, and inherited objects refuse to
- * work.
+ * work. The same calls keep those descriptors off the standard streams' numbers.
  */
 #ifndef SHIM_BASE_FORK_H
 #define SHIM_BASE_FORK_H
@@ -25,9 +25,20 @@ static inline int fork_check(unsigned int epoch)
 		"this object was inherited through fork; open a new context in the child");
 }
 
+/* What a program prints to a closed stream must not reach a file of ours. */
+#define FD_MIN 3
+
 /*
- * Keeps fork() out between making a descriptor and fd_track(). Calls may
- * nest. Do not block, allocate or take another lock in between.
+ * No descriptor that is made between these is below FD_MIN. They are for calls
+ * into libraries that open files. Calls may nest, and may block in between.
+ * Both keep errno.
+ */
+void stdio_reserve(void);
+void stdio_release(void);
+
+/*
+ * The same, and keeps fork() out between making a descriptor and tracking it.
+ * Calls may nest. Do not block, allocate or take another lock in between.
  */
 void fork_block(void);
 void fork_unblock(void);
@@ -38,6 +49,13 @@ void fork_unblock(void);
  */
 int fd_track(int fd);
 
+/*
+ * Tracks a descriptor that no other library knows, and returns its number,
+ * which changes if it was below FD_MIN. If that fails, closes it, sets errno
+ * and returns -1. A negative @fd passes through.
+ */
+int fd_adopt(int fd);
+
 /* For a tracked descriptor that another library is about to close. */
 void fd_untrack(int fd);
 
@@ -47,7 +65,7 @@ void fd_untrack(int fd);
 		int fd_new_result;              \
                                                 \
 		fork_block();                   \
-		fd_new_result = fd_track(call); \
+		fd_new_result = fd_adopt(call); \
 		fork_unblock();                 \
 		fd_new_result;                  \
 	})

@@ -212,7 +212,7 @@ int module_call(struct shim_context *ctx, unsigned long command, void *arg)
 }
 
 int module_call_fd(struct shim_context *ctx, unsigned long command, void *arg,
-		   const int32_t *fd)
+		   int32_t *fd)
 {
 	/* Opening takes a lock, so it must come before fork_block(). */
 	int err = module_fd(ctx);
@@ -221,8 +221,10 @@ int module_call_fd(struct shim_context *ctx, unsigned long command, void *arg,
 		return err;
 	fork_block();
 	err = module_call(ctx, command, arg);
-	if (!err)
-		fd_track(*fd);
+	if (!err && *fd >= 0) {
+		*fd = fd_adopt(*fd);
+		err = *fd < 0 ? -errno : 0;
+	}
 	fork_unblock();
 	return err;
 }
@@ -371,10 +373,16 @@ int module_pin_dmabuf(struct shim_context *ctx, const void *ptr, size_t len)
 			getpagesize());
 
 	/* Pinning can take long, so fork() is not held off meanwhile. */
+	stdio_reserve();
 	err = module_call(ctx, HMEM_SHIM_PIN_DMABUF, &pin);
 	if (err == -EFAULT) {
 		pin.rights = HMEM_SHIM_READ;
 		err = module_call(ctx, HMEM_SHIM_PIN_DMABUF, &pin);
 	}
-	return err ? module_fail_pin(ctx, err, len) : fd_track(pin.out_fd);
+	stdio_release();
+	if (err)
+		return module_fail_pin(ctx, err, len);
+	pin.out_fd = fd_adopt(pin.out_fd);
+	return pin.out_fd < 0 ? fail_errno("cannot keep the dma-buf") :
+				pin.out_fd;
 }

@@ -31,7 +31,7 @@ int module_call(struct shim_context *ctx, unsigned long command, void *arg);
 
 /* The same for an ioctl that writes a new descriptor to @fd, and tracks it. */
 int module_call_fd(struct shim_context *ctx, unsigned long command, void *arg,
-		   const int32_t *fd);
+		   int32_t *fd);
 
 /* Explains the negative @err of an ioctl, after "cannot @action", and returns it. */
 int module_fail(struct shim_context *ctx, int err, const char *action);

@@ -8,20 +8,20 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/error.h"
+#include "base/fork.h"
 
 /* For sandboxes that forbid getrandom(). Keeps errno. */
 static bool read_urandom(void *bytes, size_t len)
 {
 	const int saved = errno;
-	const int fd = open("/dev/urandom", O_RDONLY | O_CLOEXEC);
+	const int fd = fd_new(open("/dev/urandom", O_RDONLY | O_CLOEXEC));
 	struct stat status;
 	bool filled = false;
 
 	if (fd >= 0) {
 		filled = !fstat(fd, &status) && S_ISCHR(status.st_mode) &&
 			 read(fd, bytes, len) == (ssize_t)len;
-		close(fd);
+		fd_close(fd);
 	}
 	errno = saved;
 	return filled;

@@ -62,7 +62,7 @@ static struct unix_address address_of(const char *dir, int dir_fd,
 
 static int open_dir(const char *dir)
 {
-	int fd = open(dir, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	int fd = fd_new(open(dir, O_PATH | O_DIRECTORY | O_CLOEXEC));
 
 	return fd < 0 ? fail_errno("SHIM_RUNTIME_DIR: %.256s", dir) : fd;
 }
@@ -80,10 +80,13 @@ static int new_socket(int type)
  */
 static void remove_dead_sockets(const char *dir, int dir_fd)
 {
-	DIR *listing = opendir(dir);
 	const struct dirent *entry;
+	DIR *listing;
 	int probe;
 
+	stdio_reserve();
+	listing = opendir(dir);
+	stdio_release();
 	if (!listing)
 		return;
 	probe = new_socket(SOCK_DGRAM);
@@ -172,7 +175,7 @@ static int listen_in_dir(const char *dir, const char *name)
 		open_to_all(dir_fd, name);
 	else if (sock != -EADDRINUSE)
 		unlinkat(dir_fd, name, 0);
-	close(dir_fd);
+	fd_close(dir_fd);
 	return sock;
 }
 
@@ -260,7 +263,7 @@ static int connect_in_dir(const char *dir, const char *name)
 	if (dir_fd < 0)
 		return dir_fd;
 	sock = connect_to(dir, dir_fd, name);
-	close(dir_fd);
+	fd_close(dir_fd);
 	return sock;
 }
 
@@ -327,8 +330,11 @@ static ssize_t receive_tracked(int sock, struct msghdr *msg, int *fds,
 		*count = (header->cmsg_len - CMSG_LEN(0)) / sizeof(int);
 		memcpy(fds, CMSG_DATA(header), *count * sizeof(int));
 	}
-	for (unsigned int i = 0; i < *count; i++)
-		fd_track(fds[i]);
+	for (unsigned int i = 0; i < *count; i++) {
+		fds[i] = fd_adopt(fds[i]);
+		if (fds[i] < 0)
+			len = -1;
+	}
 	fork_unblock();
 	return len;
 }

@@ -140,7 +140,7 @@ static int trust_wish(const struct wish *wish, struct inet_iface *iface)
 	return 0;
 }
 
-int inet_iface_find(const char *wanted, struct inet_iface *iface)
+static int find(const char *wanted, struct inet_iface *iface)
 {
 	const char *best_name = NULL;
 	struct ifaddrs *all;
@@ -170,5 +170,16 @@ int inet_iface_find(const char *wanted, struct inet_iface *iface)
 	else
 		err = refuse(wanted, all);
 	freeifaddrs(all);
+	return err;
+}
+
+int inet_iface_find(const char *wanted, struct inet_iface *iface)
+{
+	int err;
+
+	/* libc asks the kernel through sockets of its own. */
+	stdio_reserve();
+	err = find(wanted, iface);
+	stdio_release();
 	return err;
 }

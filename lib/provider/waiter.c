@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "waiter.h"
 
+#include <fcntl.h>
 #include <sched.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
@@ -45,12 +46,26 @@ void waiter_unwatch(struct waiter *waiter, int fd)
 		epoll_ctl(waiter->epoll_fd, EPOLL_CTL_DEL, fd, NULL);
 }
 
+/* What a program prints to a closed standard stream must not come here. */
+static int above_stdio(int fd)
+{
+	int moved;
+
+	if (fd < 0 || fd > STDERR_FILENO)
+		return fd;
+	moved = fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+	close(fd);
+	if (moved < 0)
+		errno = EMFILE;
+	return moved;
+}
+
 static int open_descriptors(struct waiter *waiter)
 {
-	waiter->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+	waiter->epoll_fd = above_stdio(epoll_create1(EPOLL_CLOEXEC));
 	if (waiter->epoll_fd < 0)
 		return -errno;
-	waiter->event_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	waiter->event_fd = above_stdio(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
 	if (waiter->event_fd < 0)
 		return -errno;
 	return waiter_watch(waiter, waiter->event_fd);

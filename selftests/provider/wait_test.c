@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Blocking reads, wait objects and wait sets. */
+#include <fcntl.h>
 #include <kselftest_harness.h>
 #include <time.h>
 
@@ -235,6 +236,15 @@ TEST_F(wait, a_wait_set_wakes_for_any_member)
 	b->rx = b->tx;
 	EXPECT_EQ(0, fi_close(&cntr->fid));
 	EXPECT_EQ(0, fi_close(&set->fid));
+}
+
+TEST_F(wait, objects_leave_a_closed_standard_stream_closed)
+{
+	close(STDIN_FILENO);
+	OPEN_RIG(.wait = FI_WAIT_FD, .counters = true);
+
+	rig_connect(rig);
+	EXPECT_EQ(-1, fcntl(STDIN_FILENO, F_GETFD));
 }
 
 TEST_HARNESS_MAIN
