@@ -47,20 +47,48 @@ static void prove(struct handshake *shake, enum greeting_step step,
 		   proof);
 }
 
+/* The first greeting on a socket, from the caller's nonce. */
+static void introduce(struct handshake *shake, enum greeting_step step,
+		      struct greeting *greeting)
+{
+	*greeting = greeting_of(step);
+	greeting->id = shake->transcript.caller_id;
+	memcpy(greeting->nonce, shake->transcript.caller_nonce, SECRET_SIZE);
+	prove(shake, step, greeting->proof);
+}
+
 int handshake_call(struct handshake *shake, struct link *link,
 		   const struct address *listener, struct greeting *hello)
 {
 	int err;
 
 	start(shake, link, listener, GREETING_CHALLENGE);
-	*hello = greeting_of(GREETING_HELLO);
-	hello->id = address_id(&link->host->address);
-	err = random_fill(hello->nonce, SECRET_SIZE);
-
-	shake->transcript.caller_id = hello->id;
-	memcpy(shake->transcript.caller_nonce, hello->nonce, SECRET_SIZE);
-	prove(shake, GREETING_HELLO, hello->proof);
+	shake->transcript.caller_id = address_id(&link->host->address);
+	err = random_fill(shake->transcript.caller_nonce, SECRET_SIZE);
+	introduce(shake, GREETING_HELLO, hello);
 	return err;
+}
+
+void handshake_pair(struct handshake *shake, struct greeting *pair)
+{
+	memcpy(shake->transcript.caller_nonce, shake->transcript.listener_nonce,
+	       SECRET_SIZE);
+	memset(shake->transcript.listener_nonce, 0, SECRET_SIZE);
+	introduce(shake, GREETING_PAIR, pair);
+	shake->expect = GREETING_PAIRED;
+}
+
+bool handshake_pairs_with(struct handshake *second,
+			  const struct handshake *first,
+			  struct greeting *paired)
+{
+	if (second->transcript.caller_id != first->transcript.caller_id ||
+	    !secret_equal(second->transcript.caller_nonce,
+			  first->transcript.listener_nonce))
+		return false;
+	*paired = greeting_of(GREETING_PAIRED);
+	prove(second, GREETING_PAIRED, paired->proof);
+	return true;
 }
 
 static struct handshake *oldest_stranger(struct path_host *host)
@@ -148,7 +176,7 @@ void handshake_preview(struct handshake *shake, const struct greeting *hello)
 
 	shake->transcript.caller_id = hello->id;
 	memcpy(shake->transcript.caller_nonce, hello->nonce, SECRET_SIZE);
-	prove(shake, GREETING_HELLO, proof);
+	prove(shake, hello->step, proof);
 	shake->vouched = secret_equal(proof, hello->proof);
 }
 
@@ -187,6 +215,16 @@ static int on_challenge(struct handshake *shake,
 	return 0;
 }
 
+/* Both PAIR and PAIRED are the last greeting that their reader gets. */
+static int on_pairing(struct handshake *shake, const struct greeting *greeting)
+{
+	int err = check_proof(shake, greeting);
+
+	if (!err)
+		shake->expect = 0;
+	return err;
+}
+
 static int on_verdict(struct handshake *shake, const struct greeting *verdict)
 {
 	int error = verdict->error > ERRNO_MAX ? EPROTO : (int)verdict->error;
@@ -215,6 +253,12 @@ int handshake_receive(struct handshake *shake, const struct greeting *greeting,
 			"the peer speaks wire version %u, and this libshim version %u; upgrade the older",
 			greeting->version, WIRE_VERSION);
 	}
+	if (greeting->step == GREETING_PAIR &&
+	    shake->expect == GREETING_HELLO &&
+	    shake->transcript.path == SHIM_PATH_TCP) {
+		handshake_preview(shake, greeting);
+		return on_pairing(shake, greeting);
+	}
 	if (greeting->step != shake->expect)
 		return fail(EPROTO,
 			    "the peer broke the order of the handshake");
@@ -226,6 +270,8 @@ int handshake_receive(struct handshake *shake, const struct greeting *greeting,
 		return on_challenge(shake, greeting, reply);
 	case GREETING_RESPONSE:
 		return check_proof(shake, greeting);
+	case GREETING_PAIRED:
+		return on_pairing(shake, greeting);
 	default:
 		return on_verdict(shake, greeting);
 	}

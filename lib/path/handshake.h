@@ -12,6 +12,12 @@
  * A HELLO can be replayed, so its proof admits nobody. It only keeps a flood of
  * strangers from pushing the caller out.
  *
+ * On tcp the caller then adds a second socket. Its nonce is the listener's from
+ * above, so it names the link and is of no use for another:
+ *
+ *	PAIR (id, nonce, proof)	->
+ *				<-	PAIRED (proof)
+ *
  * The path carries the greetings; this file makes and checks them.
  */
 #ifndef SHIM_PATH_HANDSHAKE_H
@@ -20,13 +26,15 @@
 #include "path/path.h"
 
 /* Covers the greetings, the rings and the frames. */
-#define WIRE_VERSION 1
+#define WIRE_VERSION 2
 
 enum greeting_step {
 	GREETING_HELLO = 1,
 	GREETING_CHALLENGE,
 	GREETING_RESPONSE,
 	GREETING_VERDICT,
+	GREETING_PAIR,
+	GREETING_PAIRED,
 };
 
 /* In the sender's byte order, which @magic shows. */
@@ -74,13 +82,21 @@ void handshake_preview(struct handshake *shake, const struct greeting *hello);
 
 /*
  * Checks the next greeting. Send @reply if its step is set, also on failure.
- * A good RESPONSE leaves the reply to handshake_admit().
+ * A good RESPONSE leaves the reply to handshake_admit(), and a good PAIR to
+ * handshake_pairs_with().
  */
 int handshake_receive(struct handshake *shake, const struct greeting *greeting,
 		      struct greeting *reply);
 
 /* Offers the link to the protocol, unless the path failed with @err. */
 int handshake_admit(struct handshake *shake, int err, struct greeting *verdict);
+
+/* Carries on a caller's handshake that has passed, and makes its PAIR. */
+void handshake_pair(struct handshake *shake, struct greeting *pair);
+/* Whether @second got the PAIR of the admitted @first. Makes the reply if so. */
+bool handshake_pairs_with(struct handshake *second,
+			  const struct handshake *first,
+			  struct greeting *paired);
 
 /* Call before freeing a link whose handshake was started. */
 void handshake_end(struct handshake *shake);

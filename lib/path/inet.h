@@ -112,6 +112,12 @@ int inet_conn_accept(struct inet_conn *conn, struct link *link, int sock);
  */
 int inet_conn_greet(struct inet_conn *conn);
 
+/*
+ * For a caller whose handshake has passed: moves its socket, unwatched, to
+ * @first, and dials the second.
+ */
+int inet_conn_dial_pair(struct inet_conn *conn,
+			const struct inet_listener *ours, int *first);
 void inet_conn_close(struct inet_conn *conn, struct path_host *host);
 
 #endif

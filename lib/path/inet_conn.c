@@ -1,23 +1,29 @@
 // SPDX-License-Identifier: MIT
 /* Carrying the handshake's greetings on a stream. */
+#include <poll.h>
 #include <string.h>
 #include <sys/socket.h>
 
 #include "path/inet.h"
 
+static int dial(struct inet_conn *conn, const struct inet_listener *ours)
+{
+	conn->watch.fd = inet_dial(ours, &conn->callee, conn->port);
+	if (conn->watch.fd < 0)
+		return conn->watch.fd;
+	conn->dialling = true;
+	return loop_add(&ours->host->loop, &conn->watch, EPOLLOUT);
+}
+
 int inet_conn_dial(struct inet_conn *conn, struct link *link,
 		   const struct inet_listener *ours,
 		   const struct address *address, const uint8_t port[2])
 {
-	conn->watch.fd = inet_dial(ours, address, port);
-	if (conn->watch.fd < 0)
-		return conn->watch.fd;
-
-	conn->dialling = true;
 	conn->callee = *address;
 	memcpy(conn->port, port, sizeof(conn->port));
-	return handshake_call(&conn->handshake, link, address, &conn->greeting) ?:
-		       loop_add(&link->host->loop, &conn->watch, EPOLLOUT);
+	return dial(conn, ours) ?:
+				  handshake_call(&conn->handshake, link, address,
+						 &conn->greeting);
 }
 
 int inet_conn_accept(struct inet_conn *conn, struct link *link, int sock)
@@ -49,6 +55,21 @@ static int say_hello(struct inet_conn *conn)
 	if (!err)
 		err = inet_send(sock, &conn->greeting, sizeof(conn->greeting));
 	return err ?: loop_modify(loop, &conn->watch, EPOLLIN);
+}
+
+int inet_conn_dial_pair(struct inet_conn *conn,
+			const struct inet_listener *ours, int *first)
+{
+	struct pollfd connected = { .events = POLLOUT };
+	int err;
+
+	loop_remove(&ours->host->loop, &conn->watch);
+	*first = conn->watch.fd;
+	handshake_pair(&conn->handshake, &conn->greeting);
+	err = dial(conn, ours);
+	connected.fd = conn->watch.fd;
+	/* Until the PAIR comes, a flood of callers could push the socket out. */
+	return err || poll(&connected, 1, 0) != 1 ? err : inet_conn_greet(conn);
 }
 
 static int answer(struct inet_conn *conn)

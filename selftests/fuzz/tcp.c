@@ -10,15 +10,15 @@ static void reset_on_close(struct link *link)
 {
 	const struct linger linger = { .l_onoff = 1 };
 
-	REQUIRE(!setsockopt(tcp_socket(tcp_link_of(link)), SOL_SOCKET,
+	REQUIRE(!setsockopt(tcp_tx_socket(tcp_link_of(link)), SOL_SOCKET,
 			    SO_LINGER, &linger, sizeof(linger)));
 }
 
 static bool write_all(struct link *link, const char *bytes, size_t len)
 {
 	while (len) {
-		const ssize_t sent = send(tcp_socket(tcp_link_of(link)), bytes,
-					  len, MSG_NOSIGNAL);
+		const ssize_t sent = send(tcp_tx_socket(tcp_link_of(link)),
+					  bytes, len, MSG_NOSIGNAL);
 
 		if (sent >= 0) {
 			bytes += sent;

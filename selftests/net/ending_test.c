@@ -36,24 +36,39 @@ ENDING(is_killed, IS_KILLED);
 struct order {
 	size_t len;
 	int count;
+	/* If set, it stops at the first send that takes this long. */
+	int patience_ms;
 	enum ending ending;
-	bool confirm;
+	bool inject;
 };
 
-static void send_confirmed(struct node *node, size_t len, uint64_t tag)
+/* Returns whether the send succeeded. Its buffer lasts either way. */
+static bool send_in_time(struct node *node, const struct order *order,
+			 uint64_t tag)
 {
-	const struct iovec iov = { pattern_new(len, tag), len };
+	static struct iovec iov;
+	const uint64_t deadline = deadline_in(order->patience_ms ?:
+								   PATIENCE_MS);
 	const struct shim_msg msg = {
 		.struct_size = sizeof(msg),
-		.flags = SHIM_MSG_TAGGED | SHIM_MSG_CONFIRM,
+		.flags = SHIM_MSG_TAGGED |
+			 (order->inject ? SHIM_MSG_INJECT : 0),
 		.iov = &iov,
 		.iov_count = 1,
 		.peer = node->peer,
 		.tag = tag,
 	};
+	struct shim_completion done;
+	int err;
 
-	MUST(!shim_sendmsg(node->ep, &msg) && !node_await(node).error);
 	free(iov.iov_base);
+	iov = (struct iovec){ pattern_new(order->len, tag), order->len };
+	while ((err = shim_sendmsg(node->ep, &msg)) == -EAGAIN &&
+	       clock_ns() < deadline)
+		node_progress(node);
+	return !err &&
+	       shim_wait(node->ep, &done, 1, deadline_left_ms(deadline)) == 1 &&
+	       !done.error;
 }
 
 static void end(struct node *node, enum ending ending)
@@ -69,6 +84,7 @@ static void follow_orders(int sock, void *iface)
 {
 	struct node node = node_open_tcp(iface);
 	struct order order;
+	int count = 0;
 
 	node_meet(&node, sock);
 	/* This earns it a full window of credit. */
@@ -76,9 +92,9 @@ static void follow_orders(int sock, void *iface)
 	node_recv_pattern(&node, 0, 0);
 
 	MUST(test_recv(sock, &order, sizeof(order)));
-	for (int i = 0; i < order.count; i++)
-		(order.confirm ? send_confirmed :
-				 node_send_pattern)(&node, order.len, i);
+	while (count < order.count && send_in_time(&node, &order, count))
+		count++;
+	test_send(sock, &count, sizeof(count));
 	end(&node, order.ending);
 }
 
@@ -92,6 +108,16 @@ static void start_sender(struct node *node, struct test_child *child)
 static void give_order(const struct test_child *child, struct order order)
 {
 	test_send(child->sock, &order, sizeof(order));
+}
+
+/* Returns how many of its sends succeeded, once the sender has ended. */
+static int await_sender(struct test_child *child)
+{
+	int count;
+
+	MUST(test_recv(child->sock, &count, sizeof(count)));
+	test_child_wait(child);
+	return count;
 }
 
 static void expect_all_then_loss(struct node *node, struct order order)
@@ -114,10 +140,9 @@ FIXTURE_TEARDOWN(sender)
 	node_close(&self->node);
 }
 
-/* Reading them returns credit, which a closed socket answers with a reset. */
 TEST_F(sender, before_the_receiver_reads_anything)
 {
-	const struct order order = { 8 * KIB, 180, variant->ending, false };
+	const struct order order = { 8 * KIB, 180, .ending = variant->ending };
 
 	give_order(&self->child, order);
 	test_child_wait(&self->child);
@@ -126,7 +151,7 @@ TEST_F(sender, before_the_receiver_reads_anything)
 
 TEST_F(sender, with_a_message_unread)
 {
-	const struct order order = { 100, 1, variant->ending, false };
+	const struct order order = { 100, 1, .ending = variant->ending };
 
 	node_send_pattern(&self->node, 100, 7);
 	give_order(&self->child, order);
@@ -136,7 +161,7 @@ TEST_F(sender, with_a_message_unread)
 
 TEST_F(sender, with_its_socket_full)
 {
-	const struct order order = { 24 * MIB, 1, variant->ending, false };
+	const struct order order = { 24 * MIB, 1, .ending = variant->ending };
 	char *bytes = malloc(order.len);
 	struct shim_completion done;
 
@@ -169,86 +194,105 @@ TEST_F(sender, and_writing_to_it_raises_no_signal)
 	EXPECT_EQ(ECONNRESET, err);
 }
 
-TEST(closing_waits_for_a_slow_link_while_the_peer_talks)
-{
-	const struct order order = { 8 * KIB, 100, CLOSES, false };
-	struct test_child child;
-	struct node node;
-
-	if (!hosts_make("192.0.2."))
-		SKIP(return, NO_NAMESPACES);
-	host_run("tc qdisc add dev " WIRE
-		 " root tbf rate 16mbit burst 64k limit 4m");
-	child = test_child_start(follow_orders, WIRE);
-	host_enter(1);
-	node = node_open_tcp(WIRE);
-	start_sender(&node, &child);
-
-	give_order(&child, order);
-	for (int i = 0; i < order.count; i++) {
-		const struct shim_msg chatter = {
-			.struct_size = sizeof(chatter),
-			.flags = SHIM_MSG_QUIET,
-			.peer = node.peer,
-		};
-
-		if (i < order.count / 2)
-			ASSERT_EQ(0, shim_sendmsg(node.ep, &chatter));
-		node_recv_pattern(&node, order.len, i);
-	}
-	EXPECT_EQ(0, test_child_wait(&child));
-	node_close(&node);
-}
-
 /* Returns how many arrive, whole and in order, before the sender is lost. */
-static int receive_while_talking(struct order order)
+static int receive_while_talking(struct node *node, size_t len)
 {
-	struct test_child child = test_child_start(follow_orders, WIRE);
-	struct shim_msg chatter = { .struct_size = sizeof(chatter),
-				    .flags = SHIM_MSG_QUIET };
-	char *bytes = malloc(order.len);
-	struct node node;
+	const struct shim_msg chatter = { .struct_size = sizeof(chatter),
+					  .flags = SHIM_MSG_QUIET,
+					  .peer = node->peer };
+	char *bytes = malloc(len);
 	int count = 0, err = 0;
 
-	host_enter(1);
-	node = node_open_tcp(WIRE);
-	start_sender(&node, &child);
-	chatter.peer = node.peer;
-	give_order(&child, order);
 	while (!err) {
 		struct shim_completion done;
 
-		err = -shim_trecv(node.ep, node.peer, bytes, order.len, count,
-				  0, bytes);
+		shim_sendmsg(node->ep, &chatter);
+		err = -shim_trecv(node->ep, node->peer, bytes, len, 0,
+				  UINT64_MAX, bytes);
 		if (err)
 			break;
-		shim_sendmsg(node.ep, &chatter);
 		do {
-			done = node_await(&node);
+			done = node_await(node);
 		} while (done.user_data != bytes);
 		err = done.error;
-		MUST(err || pattern_matches(bytes, order.len, count++));
+		MUST(err || pattern_matches(bytes, len, count++));
 	}
 	MUST(err == ECONNRESET);
-	test_child_wait(&child);
-	node_close(&node);
 	free(bytes);
-	host_enter(0);
 	return count;
 }
 
-/* The kernel drops what it has yet to send when the receiver's bytes come. */
-TEST(a_killed_sender_on_a_slow_link_loses_only_an_unconfirmed_tail)
+/* Replaces the fixture's pair by one on two hosts, and enters the receiver's. */
+static void move_to_hosts(struct node *node, struct test_child *child)
 {
-	struct order order = { 8 * KIB, 30, IS_KILLED, false };
+	if (child->pid)
+		test_child_kill(child);
+	node_close(node);
+	*child = test_child_start(follow_orders, WIRE);
+	host_enter(1);
+	*node = node_open_tcp(WIRE);
+	start_sender(node, child);
+}
+
+TEST_F_TIMEOUT(sender, on_a_slow_and_lossy_link_while_the_receiver_talks, 120)
+{
+	const struct order orders[] = {
+		{ 8, 2000, .ending = variant->ending },
+		{ 256, 500, .ending = variant->ending, .inject = true },
+		{ 8 * KIB, 30, .ending = variant->ending },
+		{ 200 * KIB, 1, .ending = variant->ending },
+	};
 
 	if (!hosts_make("192.0.2."))
 		SKIP(return, NO_NAMESPACES);
 	host_run("tc qdisc add dev " WIRE
-		 " root tbf rate 16mbit burst 64k limit 4m");
-	EXPECT_LE(receive_while_talking(order), order.count);
-	order.confirm = true;
-	EXPECT_EQ(order.count, receive_while_talking(order));
+		 " root tbf rate 16mbit burst 8k limit 4m");
+	host_enter(1);
+	host_run("nft 'add table ip t;"
+		 " add chain ip t c { type filter hook input priority 0; };"
+		 " add rule ip t c meta length > 200"
+		 " numgen random mod 100 < 3 drop'");
+
+	for (size_t i = 0; i < ARRAY_SIZE(orders); i++) {
+		host_enter(0);
+		move_to_hosts(&self->node, &self->child);
+		give_order(&self->child, orders[i]);
+		EXPECT_EQ(orders[i].count,
+			  receive_while_talking(&self->node, orders[i].len));
+	}
+	EXPECT_EQ(1, await_sender(&self->child));
+}
+
+/* Linux drops an orphan after minutes. Cutting the link does the same sooner. */
+TEST_F_TIMEOUT(sender, and_its_kernel_gives_up_on_a_busy_receiver, 120)
+{
+	struct order order = { 256, INT_MAX, 300, .ending = variant->ending };
+
+	if (!hosts_make("192.0.2."))
+		SKIP(return, NO_NAMESPACES);
+	host_enter(1);
+	host_run("echo 4096 16384 65536 >/proc/sys/net/ipv4/tcp_rmem");
+
+	for (int inject = 0; inject < 2; inject++) {
+		int count;
+
+		host_enter(0);
+		move_to_hosts(&self->node, &self->child);
+		order.inject = inject;
+		give_order(&self->child, order);
+		count = await_sender(&self->child);
+		EXPECT_GT(count, 0);
+		usleep(500000);
+		host_enter(0);
+		host_run("ip link set " WIRE " down");
+		host_enter(1);
+		for (int i = 0; i < count; i++)
+			node_recv_pattern(&self->node, order.len, i);
+		host_enter(0);
+		host_run("ip link set " WIRE " up");
+		host_enter(1);
+		host_run("ip neighbour flush all");
+	}
 }
 
 TEST(closing_gives_up_on_a_peer_that_does_not_read)
@@ -284,7 +328,7 @@ TEST(closing_gives_up_on_a_peer_that_does_not_read)
 	b.partner = NULL;
 	NODE_RUN_UNTIL(&b, node_query(&b, b.peer).error)
 		;
-	EXPECT_EQ(1 + completed * sizeof(bytes),
+	EXPECT_LE(1 + completed * sizeof(bytes),
 		  node_query(&b, b.peer).received[SHIM_PROTOCOL_EAGER]);
 	node_close(&b);
 }

@@ -207,6 +207,54 @@ TEST(a_recorded_handshake_cannot_be_replayed)
 	node_close(&node);
 }
 
+/* Returns whether the endpoint answers @pair on a new socket. */
+static bool is_paired(struct node *node, const struct greeting *pair)
+{
+	const int sock = raw_dial(node);
+	struct greeting reply;
+	bool answered;
+
+	test_send(sock, pair, sizeof(*pair));
+	NODE_RUN_UNTIL(node, raw_readable(sock))
+		;
+	answered = read(sock, &reply, sizeof(reply)) == sizeof(reply);
+	close(sock);
+	return answered;
+}
+
+TEST(a_second_socket_needs_a_proof_of_its_own_link)
+{
+	struct node node = node_open_tcp(NULL);
+	struct greeting forged;
+	struct raw raw, other;
+
+	raw_be_admitted(&raw, &node);
+	raw_be_admitted(&other, &node);
+	forged = raw.next;
+	forged.proof[0] ^= 1;
+	EXPECT_FALSE(is_paired(&node, &forged));
+	forged = raw.next;
+	forged.id = other.next.id;
+	EXPECT_FALSE(is_paired(&node, &forged));
+
+	EXPECT_TRUE(is_paired(&node, &raw.next));
+	EXPECT_FALSE(is_paired(&node, &raw.next));
+	EXPECT_TRUE(is_paired(&node, &other.next));
+	node_close(&node);
+}
+
+TEST(a_caller_that_brings_no_second_socket_times_out)
+{
+	struct node node = open_impatient();
+	const int fds = test_fd_count(0);
+	struct raw raw;
+
+	raw_be_admitted(&raw, &node);
+	raw_await_end(&raw);
+	EXPECT_EQ(fds, test_fd_count(0));
+	node_close(&node);
+}
+
 TEST(another_wire_version_is_refused_by_number)
 {
 	struct node node = node_open_tcp(NULL), other = node_open_tcp(NULL);
@@ -270,22 +318,27 @@ TEST(no_secret_crosses_the_wire)
 {
 	struct node a = node_open_tcp(NULL), b = node_open_tcp(NULL);
 	struct address detour = address_of(node_address(&b));
-	const int listener = raw_listen(&detour), to_b = raw_dial(&b);
+	const int listener = raw_listen(&detour);
 	struct recording seen[2] = {};
 	struct shim_completion done;
+	int to_a[2], to_b[2], count = 0;
 	char byte = 0;
-	int to_a;
 
 	ASSERT_EQ(0, shim_recv(b.ep, SHIM_PEER_ANY, &byte, 1, NULL));
 	send_to(&a, &detour);
-	to_a = accept(listener, NULL, NULL);
 	NODE_RUN_UNTIL(&a, shim_poll(b.ep, &done, 1)) {
-		relay(to_a, to_b, &seen[0]);
-		relay(to_b, to_a, &seen[1]);
+		if (count < 2 && raw_readable(listener)) {
+			to_a[count] = accept(listener, NULL, NULL);
+			to_b[count++] = raw_dial(&b);
+		}
+		for (int i = 0; i < count; i++) {
+			relay(to_a[i], to_b[i], &seen[0]);
+			relay(to_b[i], to_a[i], &seen[1]);
+		}
 	}
 	EXPECT_EQ('x', byte);
 	for (int i = 0; i < 2; i++) {
-		EXPECT_GE(seen[i].len, 2 * sizeof(struct greeting));
+		EXPECT_GE(seen[i].len, 3 * sizeof(struct greeting));
 		EXPECT_FALSE(shows_part_of(&seen[i], &a));
 		EXPECT_FALSE(shows_part_of(&seen[i], &b));
 	}
@@ -316,7 +369,7 @@ TEST(simultaneous_calls_leave_one_connection)
 		for (int i = 0; i < 4; i++)
 			EXPECT_EQ(0, node_await(&nodes[i % 2]).error);
 		EXPECT_EQ(0, memcmp(got, "ba", 2));
-		NODE_RUN_UNTIL(&nodes[0], test_fd_count(0) == fds + 2)
+		NODE_RUN_UNTIL(&nodes[0], test_fd_count(0) == fds + 4)
 			;
 		node_close(&nodes[0]);
 		node_close(&nodes[1]);
@@ -385,7 +438,8 @@ TEST(strangers_cost_little_and_keep_nobody_out)
 
 	node_transfer(&friend, &node, 100);
 	expect_reachable(&node);
-	EXPECT_LE(test_fd_count(0), fds + STRANGERS_KEPT);
+	/* The last caller's two sockets may still be closing. */
+	EXPECT_LE(test_fd_count(0), fds + STRANGERS_KEPT + 2);
 	EXPECT_LT(heap_in_use(), heap + STRANGERS_KEPT * KIB);
 
 	EXPECT_EQ(0, test_child_wait(&child));

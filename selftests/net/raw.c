@@ -135,13 +135,27 @@ void raw_hear(struct raw *raw)
 		MUST(!handshake_admit(&raw->shake, 0, &raw->next));
 }
 
-void raw_join(struct raw *raw, struct node *node)
+void raw_be_admitted(struct raw *raw, struct node *node)
 {
 	raw_call(raw, node);
 	while (raw->shake.expect) {
 		raw_say(raw);
 		raw_hear(raw);
 	}
+	handshake_pair(&raw->shake, &raw->next);
+}
+
+void raw_join(struct raw *raw, struct node *node)
+{
+	int first;
+
+	raw_be_admitted(raw, node);
+	first = raw->sock;
+	raw->sock = raw_dial(node);
+	raw_say(raw);
+	raw_hear(raw);
+	raw->back = raw->sock;
+	raw->sock = first;
 }
 
 void raw_await_end(struct raw *raw)
@@ -153,4 +167,6 @@ void raw_await_end(struct raw *raw)
 			       read(raw->sock, bytes, sizeof(bytes)) <= 0)
 		;
 	close(raw->sock);
+	if (raw->back)
+		close(raw->back);
 }

@@ -8,6 +8,8 @@
 
 struct raw {
 	int sock;
+	/* After raw_join(): the second socket, which the endpoint writes. */
+	int back;
 	/* The endpoint under test, which makes progress while this waits. */
 	struct node *node;
 	struct path_host host;
@@ -33,11 +35,13 @@ void raw_answer(struct raw *raw, struct node *node, int listener,
 void raw_say(struct raw *raw);
 /* Reads and checks a greeting, and prepares the next. */
 void raw_hear(struct raw *raw);
+/* Calls, and goes as far as the PAIR, which it leaves in @raw->next. */
+void raw_be_admitted(struct raw *raw, struct node *node);
 /* Calls, and goes through the whole handshake. */
 void raw_join(struct raw *raw, struct node *node);
 
 void raw_read(struct raw *raw, void *bytes, size_t len);
-/* Waits until the endpoint has hung up, and closes the socket. */
+/* Waits until the endpoint has hung up, and closes the sockets. */
 void raw_await_end(struct raw *raw);
 
 #endif

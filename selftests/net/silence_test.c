@@ -144,7 +144,7 @@ TEST_F_TIMEOUT(peers, behind_a_cut_link_are_lost_in_time, 120)
 
 		EXPECT_SAYS("the link is cut", info.reason);
 	}
-	EXPECT_EQ(fds - ROLES, test_fd_count(0));
+	EXPECT_EQ(fds - 2 * ROLES, test_fd_count(0));
 
 	host_run("ip link set " WIRE " up");
 	later = node_open_tcp(WIRE);

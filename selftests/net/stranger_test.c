@@ -118,6 +118,7 @@ TEST_F(door, a_crowd_costs_little_and_leaves_nothing)
 	struct test_child crowd = crowd_start(variant->ops, &self->node);
 	const size_t heap = heap_in_use();
 	const int fds = test_fd_count(0);
+	const int sockets = variant->ops == &tcp_path_ops ? 2 : 1;
 
 	crowd_grow(&crowd, &self->node, 3 * CROWD);
 	EXPECT_EQ(fds + STRANGERS_KEPT, test_fd_count(0));
@@ -127,7 +128,7 @@ TEST_F(door, a_crowd_costs_little_and_leaves_nothing)
 
 	EXPECT_EQ(0, test_child_wait(&crowd));
 	/* The friend's two ends have come, and the crowd's channel has gone. */
-	NODE_RUN_UNTIL(&self->node, test_fd_count(0) == fds + 1)
+	NODE_RUN_UNTIL(&self->node, test_fd_count(0) == fds + 2 * sockets - 1)
 		;
 }
 

@@ -102,10 +102,11 @@ FIXTURE_TEARDOWN(connected)
 }
 
 /* What the endpoint keeps for all its peers together is counted against them. */
-TEST_F_TIMEOUT(connected, an_idle_peer_costs_64_kib_and_one_descriptor, 300)
+TEST_F_TIMEOUT(connected, an_idle_peer_costs_64_kib_and_only_its_sockets, 300)
 {
 	struct crowd crowd = { .path = variant->path, .count = PEERS };
 	struct test_child child = test_child_start(run_members, &crowd);
+	const int sockets = variant->path == SHIM_PATH_TCP ? 2 : 1;
 	size_t before, fresh, busy, idle;
 	uint64_t deadline;
 	int fds;
@@ -116,7 +117,7 @@ TEST_F_TIMEOUT(connected, an_idle_peer_costs_64_kib_and_one_descriptor, 300)
 	crowd_gather(&crowd, child.sock);
 	fresh = cost_each(before, PEERS);
 	EXPECT_LE(fresh, IDLE_PEER_MAX);
-	EXPECT_EQ(fds + PEERS, test_fd_count(0));
+	EXPECT_EQ(fds + PEERS * sockets, test_fd_count(0));
 
 	for (size_t kind = 0; kind < ARRAY_SIZE(traffic); kind++)
 		exchange_with_all(&crowd, child.sock, kind);
@@ -129,7 +130,7 @@ TEST_F_TIMEOUT(connected, an_idle_peer_costs_64_kib_and_one_descriptor, 300)
 	TH_LOG("KiB each: %.1f new, %.1f busy, %.1f idle again", fresh / 1024.0,
 	       busy / 1024.0, idle / 1024.0);
 	EXPECT_LE(idle, IDLE_PEER_MAX);
-	EXPECT_EQ(fds + PEERS, test_fd_count(0));
+	EXPECT_EQ(fds + PEERS * sockets, test_fd_count(0));
 	test_child_kill(&child);
 }
 

@@ -14,9 +14,6 @@
 #define TCP_MESSAGE_MAX (16 * KIB)
 #define TCP_PIECE_MAX MIB
 
-/* The path's own frame, with no payload; see join.c. */
-#define TCP_FRAME_ASK_ACK 0xff
-
 #define TCP_ARGS 3
 #define TCP_HEADER_MAX (sizeof(struct tcp_header) + TCP_ARGS * sizeof(uint64_t))
 

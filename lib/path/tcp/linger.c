@@ -1,15 +1,12 @@
 // SPDX-License-Identifier: MIT
 /*
- * Ending a link without losing what was sent on it.
+ * Ending a link.
  *
- * A closed socket that has unread bytes, or gets more, resets the connection
- * and drops what it has yet to send. So a link stays open, and throws away what
- * arrives, until the peer's host has acknowledged everything. If that takes too
- * long, the kernel is left to deliver the rest.
+ * The kernel delivers what a closed socket still holds, but only while its
+ * network lasts, and a container's goes with its last process. So a link stays
+ * until the peer's host has acknowledged everything, unless that takes too long.
  */
-#include <linux/sockios.h>
 #include <poll.h>
-#include <sys/ioctl.h>
 #include <sys/socket.h>
 
 #include "base/clock.h"
@@ -18,30 +15,22 @@
 /* How long to wait for the peer to take any byte, and to take them all. */
 #define STALL_NS NS_PER_S
 #define LINGER_NS (10 * NS_PER_S)
-#define DISCARD_BATCH 128
-
-/* Returns whether the peer's end is still open. */
-static bool discard_input(struct tcp_link *link)
-{
-	for (int i = 0; i < DISCARD_BATCH; i++) {
-		const ssize_t len = recv(tcp_socket(link), link->path->input,
-					 sizeof(link->path->input), MSG_TRUNC);
-
-		if (!len || (len < 0 && errno != EINTR))
-			return len && errno == EAGAIN;
-	}
-	return true;
-}
 
 static uint64_t bytes_owed(const struct tcp_link *link)
 {
-	int in_socket = 0;
+	const uint64_t in_socket = tcp_unacknowledged(link);
 
-	ioctl(tcp_socket(link), SIOCOUTQ, &in_socket);
 	if (link->tx.end)
-		return (uint64_t)in_socket + link->tx.end - link->tx.start;
+		return in_socket + link->tx.end - link->tx.start;
 	/* The end of the file counts as a byte, but needs no waiting for. */
 	return in_socket - !!in_socket;
+}
+
+static bool was_reset(const struct tcp_link *link)
+{
+	struct pollfd event = { .fd = tcp_tx_socket(link) };
+
+	return poll(&event, 1, 0) == 1 && event.revents & (POLLERR | POLLHUP);
 }
 
 void tcp_linger_step(struct tcp_link *link)
@@ -52,8 +41,8 @@ void tcp_linger_step(struct tcp_link *link)
 	tcp_on_writable(link);
 	/* The peer learns of the end right after the last byte. */
 	if (!link->tx.end)
-		shutdown(tcp_socket(link), SHUT_WR);
-	if (discard_input(link) && !link->tx.error)
+		shutdown(tcp_tx_socket(link), SHUT_WR);
+	if (!link->tx.error && !was_reset(link))
 		owed = bytes_owed(link);
 	if (owed < link->owed) {
 		link->owed = owed;
@@ -67,7 +56,8 @@ void tcp_linger_start(struct tcp_link *link)
 {
 	link->state = TCP_LINK_CLOSING;
 	link->link.user = NULL;
-	link->unwatched = false;
+	list_del_init(&link->rx.owing_ack);
+	inet_conn_close(&link->conn, link->link.host);
 	link->owed = UINT64_MAX;
 	link->close_deadline = clock_ns() + LINGER_NS;
 	list_move_tail(&link->node, &link->path->closing);

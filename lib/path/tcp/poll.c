@@ -28,8 +28,8 @@ static bool watch_favourite(struct tcp_path *path)
 
 	if (!link || !link->unwatched)
 		return true;
-	link->unwatched = false;
-	link->unwatched = tcp_link_watch(link) != 0;
+	link->unwatched = loop_add(&link->link.host->loop, &link->conn.watch,
+				   EPOLLIN) != 0;
 	return !link->unwatched;
 }
 
@@ -37,6 +37,7 @@ void tcp_note_arrival(struct tcp_link *link)
 {
 	struct tcp_path *path = link->path;
 
+	tcp_owe_ack(link);
 	path->used_since_tick = true;
 	path->skip_mask = 0;
 	if (path->recent == link) {
@@ -78,10 +79,10 @@ bool tcp_arm(struct path *base)
 	if (!watch_favourite(path))
 		base->host->armed = false;
 	/* No event of the socket tells a sleeper that it may inject again. */
-	if (path->owes_wake &&
-	    loop_wake_by(&base->host->loop, clock_ns() + TCP_IDLE_NS))
+	if (path->retry_ns &&
+	    loop_wake_by(&base->host->loop, clock_ns() + path->retry_ns))
 		base->host->armed = false;
-	path->owes_wake = false;
+	path->retry_ns = 0;
 	return path->listener.paused || !list_empty(&path->in_use) ||
 	       !list_empty(&path->closing);
 }
@@ -95,7 +96,7 @@ void tcp_review_polling(struct tcp_path *path)
 
 	if (link && spinning && !link->unwatched) {
 		link->unwatched = true;
-		link->unwatched = !tcp_link_watch(link);
+		loop_remove(&link->link.host->loop, &link->conn.watch);
 	}
 	/* Quiet links should not put a system call into each turn of shm. */
 	path->skip_mask = spinning && !path->used_since_tick ?

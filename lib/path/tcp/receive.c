@@ -52,10 +52,6 @@ static inline int take_frame(struct tcp_link *link, const char *bytes,
 
 	if (header <= 0)
 		return header;
-	if (frame.type == TCP_FRAME_ASK_ACK && !frame.len) {
-		tcp_owe_ack(link);
-		return header;
-	}
 	if (likely(frame.len <= min_u64(len - header, TCP_MESSAGE_MAX)))
 		return link->link.host->up->deliver(&link->link, &frame, bytes + header) ?:
 			       header + (int)frame.len;
@@ -102,7 +98,7 @@ static inline int read_frames(struct tcp_link *link)
 {
 	struct tcp_receiver *rx = &link->rx;
 	char *fresh = link->path->input + TCP_PARTIAL_MAX;
-	const ssize_t len = recv(tcp_socket(link), fresh, TCP_READ_SIZE, 0);
+	const ssize_t len = recv(tcp_rx_socket(link), fresh, TCP_READ_SIZE, 0);
 	const size_t kept = rx->partial_len;
 
 	if (len <= 0)
@@ -130,7 +126,7 @@ static int read_rest(struct tcp_link *link)
 
 	/* If the frame goes on, its next bytes have a place too. */
 	msg.msg_iovlen = iov->iov_len < link->rx.rest.len ? 1 : 2;
-	len = recvmsg(tcp_socket(link), &msg, 0);
+	len = recvmsg(tcp_rx_socket(link), &msg, 0);
 	if (len <= 0)
 		return read_failure(link, len);
 	placed = min_u64(len, iov->iov_len);

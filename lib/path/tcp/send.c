@@ -6,11 +6,15 @@
  * a payload goes from the user's buffer to the kernel in one call, and a send
  * that has completed needs nothing more from this process. If the kernel takes
  * less all the same, the link copies the rest and accepts no more until that
- * is written.
+ * is written. That rest is not safe, unless it was promised: then we wait.
  *
- * The rest of a burst waits in the link's queue, and shares one write.
+ * The rest of a burst waits in the link's queue, and shares one write. Injected
+ * frames may not wait for our next call, so for a burst of those Nagle's
+ * algorithm is on, and the kernel holds them until our next poll or the
+ * receiver's next acknowledgement.
  */
-#include <linux/sock_diag.h>
+#include <netinet/tcp.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 
@@ -22,13 +26,29 @@
 #define HOLD_MAX (48 * KIB)
 /* Up to here, the queue has room for any frame that is copied. */
 #define QUEUE_FULL (QUEUE_SIZE - TCP_HEADER_MAX - HOLD_MAX)
-/* Where the socket will not tell its room. */
-#define BLIND_PIECE_MAX (64 * KIB)
+/* How soon a sleeper tries again to inject, while the peer's window is full. */
+#define WINDOW_RETRY_NS (5 * NS_PER_MS)
 
 /* The most that a write takes of the send buffer, with the kernel's overhead. */
 static inline uint64_t write_cost(size_t len)
 {
 	return len + len / 8 + 2 * KIB;
+}
+
+/* Returns 0 or a negative errno. */
+static int set_blocked(struct tcp_link *link, bool blocked)
+{
+	struct loop *loop = &link->link.host->loop;
+
+	if (blocked == link->tx.blocked)
+		return 0;
+	link->path->blocked_count += blocked - link->tx.blocked;
+	link->path->skip_mask = 0;
+	link->tx.blocked = blocked;
+	if (blocked)
+		return loop_add(loop, &link->tx.watch, EPOLLOUT);
+	loop_remove(loop, &link->tx.watch);
+	return 0;
 }
 
 /* The reading side reports it, after delivering what has arrived. */
@@ -37,40 +57,20 @@ static __cold void stop_sending(struct tcp_link *link, int error)
 	link->tx.error = link->tx.error ?: error;
 	link->tx.start = 0;
 	link->tx.end = 0;
-	shutdown(tcp_socket(link), SHUT_RDWR);
+	link->link.safe = min_u64(link->link.safe, link->tx.written);
+	set_blocked(link, false);
+	/* The last frames of a peer that has ended may still be on their way. */
+	if (error != EPIPE && error != ECONNRESET)
+		shutdown(tcp_rx_socket(link), SHUT_RD);
 }
 
-static void set_blocked(struct tcp_link *link, bool blocked)
+static void block(struct tcp_link *link)
 {
-	int err;
+	const int err = set_blocked(link, true);
 
-	link->path->blocked_count += blocked - link->tx.blocked;
-	link->path->skip_mask = 0;
-	link->tx.blocked = blocked;
-	err = tcp_link_watch(link);
+	link->link.safe = min_u64(link->link.safe, link->tx.written);
 	if (err)
 		stop_sending(link, -err);
-}
-
-bool tcp_measure_room(struct tcp_link *link)
-{
-	uint32_t memory[SK_MEMINFO_WMEM_QUEUED + 1], size, queued;
-	socklen_t len = sizeof(memory);
-
-	if (getsockopt(tcp_socket(link), SOL_SOCKET, SO_MEMINFO, memory,
-		       &len)) {
-		link->tx.room = UINT32_MAX;
-		link->link.piece_max = BLIND_PIECE_MAX;
-		return true;
-	}
-	size = memory[SK_MEMINFO_SNDBUF];
-	queued = memory[SK_MEMINFO_WMEM_QUEUED];
-	link->tx.room = size - min_u64(queued, size);
-	/* A writable socket has a third of its buffer free. */
-	link->link.piece_max =
-		min_u64(max_u64(align_down(size / 4, 4 * KIB), TCP_MESSAGE_MAX),
-			TCP_PIECE_MAX);
-	return link->tx.room >= queued / 2;
 }
 
 static bool may_pass(int error)
@@ -78,10 +78,36 @@ static bool may_pass(int error)
 	return error == EAGAIN || error == ENOBUFS || error == ENOMEM;
 }
 
+/*
+ * Call when the kernel refuses a write. Returns whether to try again. Promised
+ * bytes fit the peer's window, so they wait only for this host's memory.
+ */
+static __cold bool on_refusal(struct tcp_link *link, uint64_t *deadline)
+{
+	struct pollfd event = { .fd = tcp_tx_socket(link), .events = POLLOUT };
+
+	if (!may_pass(errno)) {
+		stop_sending(link, errno);
+		return false;
+	}
+	if (link->tx.written >= link->tx.promised) {
+		block(link);
+		return false;
+	}
+	*deadline = *deadline ?: clock_ns() + INET_SILENCE_S * NS_PER_S;
+	if (clock_ns() > *deadline) {
+		stop_sending(link, ENOBUFS);
+		return false;
+	}
+	poll(&event, 1, 1);
+	return true;
+}
+
 /* Writes the queue and then @payload. Returns how much of the latter went. */
 static size_t transmit(struct tcp_link *link, const char *payload, size_t len)
 {
 	struct tcp_sender *tx = &link->tx;
+	uint64_t deadline = 0;
 	size_t done = 0;
 
 	while (tx->start < tx->end || done < len) {
@@ -91,20 +117,17 @@ static size_t transmit(struct tcp_link *link, const char *payload, size_t len)
 			{ len ? (char *)payload + done : NULL, len - done },
 		};
 		const struct msghdr msg = { .msg_iov = iov, .msg_iovlen = 2 };
-		const ssize_t sent = len ? sendmsg(tcp_socket(link), &msg,
-						   MSG_NOSIGNAL) :
-					   send(tcp_socket(link), iov->iov_base,
-						queued, MSG_NOSIGNAL);
+		const ssize_t sent =
+			len ? sendmsg(tcp_tx_socket(link), &msg, MSG_NOSIGNAL) :
+			      send(tcp_tx_socket(link), iov->iov_base, queued,
+				   MSG_NOSIGNAL);
 
 		if (unlikely(sent < 0)) {
-			if (errno == EINTR)
+			if (errno == EINTR || on_refusal(link, &deadline))
 				continue;
-			if (may_pass(errno))
-				set_blocked(link, true);
-			else
-				stop_sending(link, errno);
 			break;
 		}
+		tx->written += sent;
 		tx->room -= min_u64(tx->room, write_cost(sent));
 		tx->start += min_u64(sent, queued);
 		done += sent - min_u64(sent, queued);
@@ -119,12 +142,20 @@ static size_t transmit(struct tcp_link *link, const char *payload, size_t len)
 	return done;
 }
 
+static int set_no_delay(struct tcp_link *link, int on)
+{
+	return setsockopt(tcp_tx_socket(link), IPPROTO_TCP, TCP_NODELAY, &on,
+			  sizeof(on));
+}
+
+/* Also sends what the kernel held. */
 static void stop_joining(struct tcp_link *link)
 {
-	const int error = tcp_stop_joining(link);
-
-	if (unlikely(error))
-		stop_sending(link, error);
+	if (likely(list_empty(&link->tx.joining)))
+		return;
+	list_del_init(&link->tx.joining);
+	if (set_no_delay(link, true))
+		stop_sending(link, errno);
 }
 
 /* Writes as much of the link's queue as the socket takes. */
@@ -153,7 +184,6 @@ void tcp_flush(struct path *base)
 
 static void write_for_joining(struct tcp_link *link)
 {
-	static const struct frame ask_ack = { .type = TCP_FRAME_ASK_ACK };
 	struct tcp_sender *tx = &link->tx;
 
 	if (!tx->end || tx->end > TCP_MESSAGE_MAX || tx->blocked ||
@@ -162,10 +192,9 @@ static void write_for_joining(struct tcp_link *link)
 		write_queue(link);
 		return;
 	}
-	tx->end += tcp_header_write(tx->queue + tx->end, &ask_ack);
-	/* The first goes out by itself: no write before it has asked. */
 	transmit(link, NULL, 0);
-	tcp_start_joining(link);
+	if (list_empty(&tx->joining) && !set_no_delay(link, false))
+		list_add_tail(&tx->joining, &link->path->joining);
 }
 
 void tcp_hand_over(struct path *base)
@@ -226,8 +255,26 @@ static __noinline bool make_room(struct tcp_link *link, size_t size)
 	    write_cost(tx->end + size) <= tx->room)
 		return true;
 	tcp_note_use(link);
-	set_blocked(link, true);
+	block(link);
 	return false;
+}
+
+/* Returns whether a frame of @size bytes would be safe. */
+static inline bool fits_window(struct link *link, size_t size)
+{
+	if (unlikely(link->taken + size > link->safe))
+		tcp_update_safe(link);
+	return link->taken + size <= link->safe;
+}
+
+static int refuse(struct tcp_link *link, const struct frame *frame,
+		  uint64_t retry_ns)
+{
+	uint64_t *soonest = &link->path->retry_ns;
+
+	if (frame->injected)
+		*soonest = min_u64(*soonest ?: retry_ns, retry_ns);
+	return -EAGAIN;
 }
 
 int tcp_send(struct link *base, const struct frame *frame, const void *payload)
@@ -235,25 +282,31 @@ int tcp_send(struct link *base, const struct frame *frame, const void *payload)
 	struct tcp_link *link = tcp_link_of(base);
 	struct tcp_sender *tx = &link->tx;
 	const size_t size = TCP_HEADER_MAX + frame->len;
-	size_t left = frame->len, sent;
-	bool hold;
+	size_t left = frame->len, header, sent;
+	bool safe, hold;
 
 	if (frame->injected &&
-	    burst_refuses_injection(&tx->burst, link->path->polls)) {
-		link->path->owes_wake = true;
-		return -EAGAIN;
-	}
+	    burst_refuses_injection(&tx->burst, link->path->polls))
+		return refuse(link, frame, TCP_IDLE_NS);
 	if (unlikely(tx->blocked || tx->error || !tx->queue ||
 		     tx->end > QUEUE_FULL ||
 		     write_cost(tx->end + size) > tx->room) &&
 	    !make_room(link, size))
 		return -EAGAIN;
 
-	tx->end += tcp_header_write(tx->queue + tx->end, frame);
-	hold = left <= HOLD_MAX &&
+	safe = left <= HOLD_MAX && fits_window(base, size);
+	if (unlikely(!safe && frame->must_be_safe))
+		return refuse(link, frame, WINDOW_RETRY_NS);
+
+	header = tcp_header_write(tx->queue + tx->end, frame);
+	tx->end += header;
+	base->taken += header + left;
+	hold = safe &&
 	       (frame->more || frame->injected ||
 		burst_holds_frame(&tx->burst, link->path->polls)) &&
 	       write_cost(tx->end + left) <= tx->room;
+	if (hold || frame->must_be_safe)
+		tx->promised = base->taken;
 	/* For so few bytes, a copy costs less than a second iovec. */
 	if (hold || left <= TCP_MESSAGE_MAX) {
 		copy_bytes(tx->queue + tx->end, payload, left);

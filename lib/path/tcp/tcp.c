@@ -24,6 +24,7 @@ static int tcp_path_open(struct path_host *host, struct path **out)
 	list_init(&path->unflushed);
 	list_init(&path->joining);
 	list_init(&path->owing_ack);
+	list_init(&path->unpaired);
 	list_init(&path->in_use);
 	list_init(&path->closing);
 
@@ -60,20 +61,14 @@ static void give_back_buffers(struct tcp_link *link)
 	}
 }
 
-static void review_link(struct tcp_link *link, uint64_t now)
+static void review_link(struct tcp_link *link)
 {
-	const int in_flight = inet_check_pulse(tcp_socket(link), &link->pulse,
-					       now);
-
-	if (in_flight < 0) {
-		tcp_link_fail(link, in_flight);
-	} else if (link->used_since_review) {
+	if (link->used_since_review) {
 		link->used_since_review = false;
-	} else {
-		give_back_buffers(link);
-		if (!in_flight)
-			list_del_init(&link->node);
+		return;
 	}
+	give_back_buffers(link);
+	list_del_init(&link->node);
 }
 
 static void tcp_tick(struct path *base, uint64_t now)
@@ -88,12 +83,12 @@ static void tcp_tick(struct path *base, uint64_t now)
 	path->review_at = now + REVIEW_NS;
 	tcp_linger_step_all(path);
 	list_for_each_safe(pos, &path->in_use)
-		review_link(container_of(pos, struct tcp_link, node), now);
+		review_link(container_of(pos, struct tcp_link, node));
 }
 
 const struct path_ops tcp_path_ops = {
 	.id = SHIM_PATH_TCP,
-	.summary = "one TCP connection to each peer",
+	.summary = "a TCP connection to and from each peer",
 	.open = tcp_path_open,
 	.close = tcp_path_close,
 	.connect = tcp_connect,
@@ -101,6 +96,7 @@ const struct path_ops tcp_path_ops = {
 	.send = tcp_send,
 	.flush = tcp_flush,
 	.hand_over = tcp_hand_over,
+	.update_safe = tcp_update_safe,
 	.poll = tcp_poll,
 	.arm = tcp_arm,
 	.tick = tcp_tick,

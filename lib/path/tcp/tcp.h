@@ -1,5 +1,11 @@
 /* SPDX-License-Identifier: MIT */
-/* The tcp path. A pair of endpoints has one socket, which carries everything. */
+/*
+ * The tcp path. A pair of endpoints has one socket for each direction.
+ *
+ * When a process ends, its kernel goes on sending what it had written, but
+ * resets the connection instead if the socket has unread bytes or gets any. So
+ * nobody writes to a socket that the other end sends on.
+ */
 #ifndef SHIM_PATH_TCP_TCP_H
 #define SHIM_PATH_TCP_TCP_H
 
@@ -13,6 +19,8 @@
 
 enum tcp_state {
 	TCP_LINK_GREETING,
+	/* Admitted, but the caller has yet to bring the second socket. */
+	TCP_LINK_UNPAIRED,
 	/* The endpoint's link to itself, until its socket has connected. */
 	TCP_LINK_LOOPING,
 	TCP_LINK_OPEN,
@@ -21,6 +29,11 @@ enum tcp_state {
 };
 
 struct tcp_sender {
+	/* The socket that we write. It is in the loop only while @blocked. */
+	struct watch watch;
+	/* Positions as in struct link: in the kernel, and reported as sent. */
+	uint64_t written;
+	uint64_t promised;
 	/* Frames held back to be joined, or what a write left over. */
 	char *queue;
 	uint32_t size;
@@ -45,8 +58,9 @@ struct tcp_receiver {
 	/* The start of any other frame. */
 	char *partial;
 	uint32_t partial_len;
-	/* In path->owing_ack. */
+	/* In path->owing_ack, and the reads since the last acknowledgement. */
 	struct list owing_ack;
+	unsigned int reads;
 };
 
 struct tcp_link {
@@ -55,24 +69,22 @@ struct tcp_link {
 	enum tcp_state state;
 	struct tcp_sender tx;
 	struct tcp_receiver rx;
-	/* What the loop watches the socket for; 0 if it is not in the loop. */
-	uint32_t events;
 	/* Only poll() looks for its frames. */
 	bool unwatched;
 	bool to_self;
 
 	/*
-	 * In path->in_use while it holds buffers or has bytes in flight, and in
-	 * path->closing at its end.
+	 * In path->unpaired while it awaits its second socket, in path->in_use
+	 * while it holds buffers, and in path->closing at its end.
 	 */
 	struct list node;
 	bool used_since_review;
-	struct inet_pulse pulse;
 	/* While closing: bytes that are not acknowledged, and when to give up. */
 	uint64_t owed;
 	uint64_t stall_deadline;
 	uint64_t close_deadline;
 
+	/* Once the link is open, this has the socket that we read. */
 	struct inet_conn conn;
 };
 
@@ -88,8 +100,8 @@ struct tcp_path {
 	unsigned int skip_mask;
 	bool used_since_tick;
 	bool armed_since_tick;
-	/* An injection was refused since the last arming. */
-	bool owes_wake;
+	/* If an injection was refused since the last arming, when to try again. */
+	uint64_t retry_ns;
 	uint64_t polls_at_tick;
 	uint64_t review_at;
 
@@ -98,6 +110,7 @@ struct tcp_path {
 	/* Links whose peer waits for an acknowledgement, and when it is due. */
 	struct list owing_ack;
 	uint64_t ack_at;
+	struct list unpaired;
 	struct list in_use;
 	struct list closing;
 	struct inet_listener listener;
@@ -115,12 +128,17 @@ static inline struct tcp_link *tcp_link_of(struct link *link)
 	return container_of(link, struct tcp_link, link);
 }
 
-static inline int tcp_socket(const struct tcp_link *link)
+static inline int tcp_rx_socket(const struct tcp_link *link)
 {
 	return link->conn.watch.fd;
 }
 
-/* Has tick() look after the link's buffers and its bytes in flight. */
+static inline int tcp_tx_socket(const struct tcp_link *link)
+{
+	return link->tx.watch.fd;
+}
+
+/* Has tick() look after the link's buffers. */
 static inline void tcp_note_use(struct tcp_link *link)
 {
 	link->used_since_review = true;
@@ -128,28 +146,38 @@ static inline void tcp_note_use(struct tcp_link *link)
 		list_add_tail(&link->node, &link->path->in_use);
 }
 
-/* link.c */
+/* connect.c */
 int tcp_connect(struct path *path, const struct address *address,
 		struct link **link);
 int tcp_accept(struct inet_listener *listener, int sock);
+/* Call on each event of a link that is not open yet. It may free the link. */
+void tcp_continue_opening(struct tcp_link *link);
+
+/* link.c */
+struct tcp_link *tcp_link_new(struct tcp_path *path);
+/* Call once the link has both its sockets. */
+int tcp_link_open(struct tcp_link *link);
 void tcp_disconnect(struct link *link);
 /* Reports the link as lost, which frees it. */
 void tcp_link_fail(struct tcp_link *link, int err);
 void tcp_link_free(struct tcp_link *link);
-/* Has the loop watch for what the link now waits for. */
-int tcp_link_watch(struct tcp_link *link);
 
 /* send.c */
 int tcp_send(struct link *link, const struct frame *frame, const void *payload);
 void tcp_flush(struct path *path);
 void tcp_hand_over(struct path *path);
 void tcp_on_writable(struct tcp_link *link);
+
+/* window.c */
 /* Returns whether the kernel counts the socket as writable. */
 bool tcp_measure_room(struct tcp_link *link);
+void tcp_update_safe(struct link *link);
+/* Bytes in the socket that the peer's host has yet to acknowledge. */
+uint64_t tcp_unacknowledged(const struct tcp_link *link);
 
-/* join.c. Stopping also sends what the kernel held; it returns an errno or 0. */
-void tcp_start_joining(struct tcp_link *link);
-int tcp_stop_joining(struct tcp_link *link);
+/* ack.c */
+void tcp_delay_acks(struct tcp_link *link);
+/* Call after each read that brought bytes. */
 void tcp_owe_ack(struct tcp_link *link);
 /* Sends the acknowledgements that are owed, if they are due by @time. */
 void tcp_send_acks(struct tcp_path *path, uint64_t time);

@@ -1,0 +1,134 @@
+// SPDX-License-Identifier: MIT
+/*
+ * Getting a link its two sockets. The caller dials both, since it may not be
+ * reachable itself. It writes the first and reads the second.
+ */
+#include <fcntl.h>
+
+#include "path/tcp/tcp.h"
+
+static int open_to_self(struct tcp_link *link)
+{
+	struct path_host *host = link->link.host;
+	const int sock = tcp_rx_socket(link);
+	int err = inet_dial_result(sock, &host->address,
+				   host->address.tcp_port);
+
+	if (err)
+		return err;
+	link->tx.watch.fd = fd_new(fcntl(sock, F_DUPFD_CLOEXEC, 0));
+	if (link->tx.watch.fd < 0)
+		return fail_errno("cannot connect the endpoint to itself");
+	return loop_modify(&host->loop, &link->conn.watch, EPOLLIN) ?:
+		       tcp_link_open(link);
+}
+
+/* Gives the socket of @second to the link that its PAIR names, if that waits. */
+static void pair_up(struct tcp_link *second)
+{
+	list_for_each(pos, &second->path->unpaired) {
+		struct tcp_link *link = container_of(pos, struct tcp_link,
+						     node);
+		struct greeting paired;
+		int err;
+
+		if (!handshake_pairs_with(&second->conn.handshake,
+					  &link->conn.handshake, &paired))
+			continue;
+		loop_remove(&link->link.host->loop, &second->conn.watch);
+		link->tx.watch.fd = second->conn.watch.fd;
+		second->conn.watch.fd = -1;
+		list_del_init(&link->node);
+		err = inet_send(tcp_tx_socket(link), &paired, sizeof(paired)) ?:
+			      tcp_link_open(link);
+		if (err)
+			tcp_link_fail(link, err);
+		return;
+	}
+}
+
+static int on_last_greeting(struct tcp_link *link)
+{
+	switch (link->conn.greeting.step) {
+	case GREETING_RESPONSE:
+		link->state = TCP_LINK_UNPAIRED;
+		list_add_tail(&link->node, &link->path->unpaired);
+		return 0;
+	case GREETING_VERDICT:
+		return inet_conn_dial_pair(&link->conn, &link->path->listener,
+					   &link->tx.watch.fd);
+	case GREETING_PAIR:
+		pair_up(link);
+		tcp_link_free(link);
+		return 0;
+	default:
+		return tcp_link_open(link);
+	}
+}
+
+void tcp_continue_opening(struct tcp_link *link)
+{
+	int err;
+
+	if (link->state == TCP_LINK_LOOPING) {
+		err = open_to_self(link);
+	} else if (link->state == TCP_LINK_UNPAIRED) {
+		/* A caller writes nothing before its PAIRED, so this is the end. */
+		err = fail(EAGAIN, "the peer hung up while connecting");
+	} else {
+		err = inet_conn_greet(&link->conn);
+		if (!err && !link->conn.handshake.expect)
+			err = on_last_greeting(link);
+	}
+	if (err)
+		tcp_link_fail(link, err);
+}
+
+static int connect_to_self(struct tcp_link *link)
+{
+	struct watch *watch = &link->conn.watch;
+
+	link->state = TCP_LINK_LOOPING;
+	link->to_self = true;
+	watch->fd = inet_dial_self(&link->path->listener);
+	if (watch->fd < 0)
+		return watch->fd;
+	return loop_add(&link->link.host->loop, watch, EPOLLOUT);
+}
+
+int tcp_connect(struct path *base, const struct address *address,
+		struct link **out)
+{
+	struct tcp_path *path = tcp_path_of(base);
+	struct tcp_link *link = tcp_link_new(path);
+	int err;
+
+	if (!link)
+		return fail_no_memory();
+	if (address_id(address) == address_id(&base->host->address))
+		err = connect_to_self(link);
+	else
+		err = inet_conn_dial(&link->conn, &link->link, &path->listener,
+				     address, address->tcp_port);
+	if (err)
+		tcp_link_free(link);
+	else
+		*out = &link->link;
+	return err;
+}
+
+int tcp_accept(struct inet_listener *listener, int sock)
+{
+	struct tcp_link *link =
+		tcp_link_new(container_of(listener, struct tcp_path, listener));
+	int err;
+
+	if (!link) {
+		fd_close(sock);
+		return fail_no_memory();
+	}
+	err = inet_conn_accept(&link->conn, &link->link, sock);
+	if (err)
+		tcp_link_free(link);
+	return err;
+}
