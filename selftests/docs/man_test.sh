@@ -118,8 +118,13 @@ man_can_index_every_page() {
 }
 
 no_markup_is_left_in_a_page() {
-	expect_equal '' "$(text "${pages[@]}" | grep -E '`|\]\(|\*\*[A-Z]|(^| )@[a-z_]+ [a-z]|^ *\| ' |
+	# A header's page is its source.
+	expect_equal '' "$(printf '%s\n' "${pages[@]}" | grep -v '\.h\.3$' | { mapfile -t && text "${MAPFILE[@]}"; } | grep -E '`|\]\(|\*\*[A-Z]|(^| )@[a-z_]+ [a-z]|^ *\| ' |
 		grep -v ' shimctl ')"
+}
+
+names_in_prose_keep_their_underscores() {
+	expect_match 'failure. +shim_last_error\(\) then has' "$(text "$MANPATH/man7/libshim.7")"
 }
 
 references_between_man_pages_resolve() {
@@ -127,20 +132,18 @@ references_between_man_pages_resolve() {
 		sed 's,\(.*\)(\(.\)),man\2/\1.\2,' | (cd "$MANPATH" && xargs ls >/dev/null)
 }
 
-a_function_without_a_summary_is_refused() {
+kernel_doc_finds_that_comments_match_their_declarations() {
+	expect_equal '' "$(docs/man/build "$TMPDIR/man" 2>&1)"
+
 	mkdir "$TMPDIR/tree"
-	cp -r --parents README.md docs lib/include uapi "$TMPDIR/tree"
+	cp -r --parents README.md docs lib/include tools/version uapi "$TMPDIR/tree"
 	cd "$TMPDIR/tree"
-	printf '\n/* Does something. */\nint shim_new(void);\n' >>lib/include/shim/mem.h
-	docs/man/build man 2>errors && fail 'it was accepted'
-	expect_match 'shim_new.*lacks' "$(<errors)"
+	printf '\n/**\n * shim_new() - do something\n */\nint shim_new(int secret);\n' >>lib/include/shim/mem.h
+	expect_match "'secret' not described in 'shim_new'" "$(docs/man/build man 2>&1)"
 }
 
-the_pages_are_the_same_from_another_awk() {
-	printf '#!/bin/sh\nexec busybox awk "$@"\n' >"$TMPDIR/awk"
-	chmod +x "$TMPDIR/awk"
-	AWK=$TMPDIR/awk docs/man/build "$TMPDIR/man"
-	diff -r -I '^\.TH ' "$MANPATH" "$TMPDIR/man"
+a_shared_page_has_the_arguments_of_all_its_functions() {
+	expect_match 'shim_trecv\(.*ARGUMENTS.* ignore +the bits of tag' "$(text "$(man -w 3 shim_send)")"
 }
 
 tap_case the_functions_with_a_page_are_those_exported
@@ -156,7 +159,8 @@ tap_case mandoc_has_no_complaint
 tap_case groff_has_no_warning
 tap_case man_can_index_every_page
 tap_case no_markup_is_left_in_a_page
+tap_case names_in_prose_keep_their_underscores
 tap_case references_between_man_pages_resolve
-tap_case a_function_without_a_summary_is_refused
-tap_case the_pages_are_the_same_from_another_awk
+tap_case kernel_doc_finds_that_comments_match_their_declarations
+tap_case a_shared_page_has_the_arguments_of_all_its_functions
 tap_end

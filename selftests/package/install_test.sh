@@ -75,9 +75,17 @@ libfabric_loads_the_installed_provider() {
 }
 
 uninstall_takes_only_its_own_files() {
-	touch "$prefix/include/shim/mine.h" "$prefix/lib64/libshim-other.so"
-	run_make uninstall PREFIX="$prefix" LIBDIR="$prefix/lib64"
-	expect_equal $'./include/shim/mine.h\n./lib64/libshim-other.so' "$(files_in "$prefix")"
+	touch "$prefix/include/shim/mine.h" "$prefix/lib64/libshim-other.so" "$prefix/share/man/man3/shim_mine.3"
+	KERNEL_DOC=/nonexistent run_make uninstall PREFIX="$prefix" LIBDIR="$prefix/lib64"
+	expect_equal $'./include/shim/mine.h\n./lib64/libshim-other.so\n./share/man/man3/shim_mine.3' \
+		"$(files_in "$prefix")"
+}
+
+installing_needs_no_kernel_doc() {
+	expect_match 'man pages need /nonexistent.*installing without the man pages' \
+		"$(KERNEL_DOC=/nonexistent run_make install PREFIX="$TMPDIR/bare" 2>&1)"
+	"$TMPDIR/bare/bin/shimctl" --version
+	[[ ! -e $TMPDIR/bare/share/man ]]
 }
 
 a_staged_tree_suits_the_system() {
@@ -114,6 +122,7 @@ tap_case pkg_config_links_the_shared_library
 tap_case pkg_config_links_the_static_library
 tap_case libfabric_loads_the_installed_provider
 tap_case uninstall_takes_only_its_own_files
+tap_case installing_needs_no_kernel_doc
 tap_case a_staged_tree_suits_the_system
 tap_case a_relative_folder_is_refused
 tap_end
