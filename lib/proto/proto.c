@@ -4,14 +4,6 @@
 
 #include "base/clock.h"
 #include "proto/transfer.h"
-#include "share/lend.h"
-
-static void share_ready(struct watch *watch, uint32_t events)
-{
-	(void)events;
-	share_progress(
-		container_of(watch, struct proto, share_watch)->host.ctx);
-}
 
 static void init_state(struct proto *proto, struct shim_context *ctx,
 		       const struct shim_endpoint_opts *opts)
@@ -26,7 +18,6 @@ static void init_state(struct proto *proto, struct shim_context *ctx,
 	proto->host.ctx = ctx;
 	proto->host.up = &channel_upcalls;
 	proto->host.connect_timeout_ns = opts->connect_timeout_ms * NS_PER_MS;
-	proto->share_watch.ready = share_ready;
 
 	list_init(&proto->host.strangers);
 	proto->copiers[1].read_from_memory = true;
@@ -48,9 +39,6 @@ int proto_open(struct proto *proto, struct shim_context *ctx,
 
 	*proto = (struct proto){ .up = up };
 	init_state(proto, ctx, opts);
-	proto->share_watch.fd = share_progress_fd(ctx);
-	if (proto->share_watch.fd < 0)
-		return proto->share_watch.fd;
 	err = loop_open(&proto->host.loop);
 	if (err)
 		return err;
@@ -59,8 +47,6 @@ int proto_open(struct proto *proto, struct shim_context *ctx,
 	if (!err)
 		err = hash_init(&proto->transfers) ?:
 						     hash_init(&proto->regions);
-	if (!err)
-		err = loop_add(&proto->host.loop, &proto->share_watch, EPOLLIN);
 	if (!err)
 		err = address_create(&proto->host.address);
 	if (!err)

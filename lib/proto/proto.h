@@ -98,7 +98,6 @@ struct proto {
 	bool shut_down;
 	/* Best first, up to one without ops. */
 	struct path_choice choices[PATHS_MAX + 1];
-	struct watch share_watch;
 	struct path_host host;
 };
 

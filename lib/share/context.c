@@ -47,6 +47,7 @@ static void share_free(struct share *share)
 	hash_destroy(&share->peers);
 	hash_destroy(&share->files);
 	hash_destroy(&share->pins);
+	pthread_mutex_destroy(&share->reaper.pass_lock);
 	pthread_mutex_destroy(&share->lock);
 	free(share);
 }
@@ -62,6 +63,7 @@ static int share_open(struct shim_context *ctx,
 	*share = (struct share){
 		.lock = PTHREAD_MUTEX_INITIALIZER,
 		.ctx = ctx,
+		.reaper.pass_lock = PTHREAD_MUTEX_INITIALIZER,
 		.idle_entries_max = opts->cache_entries ?: CACHE_ENTRIES,
 		.idle_bytes_max = opts->cache_bytes ?: CACHE_BYTES,
 		.idle_peers_max = share_of_fds(16, 256),
@@ -72,10 +74,8 @@ static int share_open(struct shim_context *ctx,
 		.pid_ns = namespace_id("pid"),
 		.pid = getpid(),
 	};
-	if (opts->flags & SHIM_CONTEXT_NO_IMPORT_CACHE) {
+	if (opts->flags & SHIM_CONTEXT_NO_IMPORT_CACHE)
 		share->idle_entries_max = 0;
-		share->idle_peers_max = 0;
-	}
 	pool_init(&share->import_groups, sizeof(struct import_group));
 	list_init(&share->lru);
 	list_init(&share->device_files);
@@ -203,6 +203,7 @@ int shim_context_close(struct shim_context *ctx)
 	share = ctx->share;
 	hmem_watch_frees(ctx, NULL);
 	server_stop(share);
+	reaper_stop(share);
 	share_lock(share);
 	lend_shrink(share, 0);
 	cache_empty(share);

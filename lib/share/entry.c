@@ -127,6 +127,7 @@ static int map_or_evict(struct entry *entry)
 	else
 		peer_evict_idle(entry->peer);
 	share_unlock(entry->share);
+	reaper_sync(entry->share);
 	return map(entry);
 }
 

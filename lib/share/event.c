@@ -10,7 +10,6 @@
 #include "base/sized.h"
 #include "share/export.h"
 #include "share/import.h"
-#include "share/lend.h"
 
 /* Bounds the work of one call. What is left keeps the descriptor readable. */
 #define WAKE_UPS_MAX 256
@@ -125,18 +124,6 @@ void event_progress(struct share *share)
 	}
 }
 
-int share_progress_fd(struct shim_context *ctx)
-{
-	return ctx->share->progress_fd;
-}
-
-void share_progress(struct shim_context *ctx)
-{
-	share_lock(ctx->share);
-	event_progress(ctx->share);
-	share_unlock(ctx->share);
-}
-
 static int open_event_fd(struct share *share)
 {
 	int queued_fd, epoll_fd, err;
@@ -231,5 +218,7 @@ int shim_event_read(struct shim_context *ctx, struct shim_event *event,
 		if (!err)
 			poll(&wake, 1, deadline_left_ms(deadline));
 	}
+	if (err == -EAGAIN)
+		reaper_sync(ctx->share);
 	return err;
 }

@@ -163,7 +163,7 @@ static int offer_fd_routes(struct shim_export *exp)
 
 	if (!err && (exp->routes & SHIM_ROUTE_SOCKET))
 		err = settle_route(exp, SHIM_ROUTE_SOCKET,
-				   server_start(exp->share));
+				   server_listen(exp->share));
 	if (!err && (exp->routes & SHIM_ROUTE_PIDFD))
 		err = settle_route(exp, SHIM_ROUTE_PIDFD, offer_pidfd(exp));
 	return err;
@@ -254,6 +254,11 @@ static int publish(struct shim_export *exp, bool shared_pin)
 	if (allocation && allocation->freed)
 		return fail(ESTALE, "the memory was freed during its export");
 
+	/* Importers cache only while the exporter's thread holds the sentinel. */
+	if (exp->share->idle_entries_max && server_start(exp->share))
+		log_line(&exp->share->ctx->settings, LOG_INFO,
+			 "importers will not cache an export: %s",
+			 shim_last_error());
 	write_handle(exp);
 	if (!(exp->routes & FD_ROUTES))
 		drop_file(exp);

@@ -279,9 +279,12 @@ static int publish(struct entry *entry, void *user_data, bool silent,
 
 	first->ptr = entry->ptr;
 	first->bytes = min_u64(entry->bytes, BYTES_IN_ENTRY);
+	/* Without a sentinel, a hit could not tell that the exporter is dead. */
 	first->reusable = !own_blob &&
+			  sentinel_is_posted(&entry->peer->table->sentinel) &&
 			  !(handle->flags & SHIM_EXPORT_SINGLE_USE);
-	first->cacheable = first->reusable && entry->fd < 0 &&
+	first->cacheable = reaper_start(entry->share) && first->reusable &&
+			   entry->fd < 0 &&
 			   entry->bytes <= entry->share->idle_bytes_max;
 	cache_add(entry);
 	*imp = use(entry->share, first, user_data, silent);

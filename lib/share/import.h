@@ -302,6 +302,16 @@ void entry_end(struct entry *entry, enum shim_event_type why);
 /* Lets go of an entry that nobody can find, and destroys it later. */
 void entry_doom(struct entry *entry);
 
+/*
+ * Needs the lock. Returns whether the reaper runs. If not, nothing may be kept
+ * of an exporter that is not in use.
+ */
+bool reaper_start(struct share *share);
+/* Waits until what the reaper has evicted is unmapped. Needs the lock free. */
+void reaper_sync(struct share *share);
+/* Joins it, if there is one. Needs the lock to be free. */
+void reaper_stop(struct share *share);
+
 /* Entries. These take the lock themselves. */
 
 /* Fetches and maps a new entry, whose peer is held. */

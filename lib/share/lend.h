@@ -25,11 +25,4 @@ int share_borrow(struct shim_context *ctx, const struct shim_handle *handle,
 		 bool vendor_calls, unsigned int timeout_ms,
 		 struct shim_import **imp);
 
-/*
- * The descriptor is readable when share_progress() has work, such as dropping
- * the cached imports of a dead exporter. Unread user events do not count.
- */
-int share_progress_fd(struct shim_context *ctx);
-void share_progress(struct shim_context *ctx);
-
 #endif

@@ -90,7 +90,8 @@ void peer_drop_dead(struct share *share)
 /* Even with no cache, the last exporter's table stays if it takes no descriptor. */
 static size_t peers_to_keep(const struct share *share, const struct peer *last)
 {
-	return share->idle_peers_max ?: last->lifeline < 0 && last->pidfd < 0;
+	return share->reaper.running ? share->idle_peers_max :
+				       last->lifeline < 0 && last->pidfd < 0;
 }
 
 void peer_settle(struct share *share, struct peer *peer)
@@ -99,7 +100,8 @@ void peer_settle(struct share *share, struct peer *peer)
 		peer_free(share, peer);
 	} else if (peer->lifeline >= 0 || list_empty(&peer->entries)) {
 		list_add_tail(&peer->idle_link, &share->idle_peers);
-		if (unlikely(++share->idle_peer_count > share->idle_peers_max))
+		if (unlikely(++share->idle_peer_count > share->idle_peers_max ||
+			     !share->reaper.running))
 			peer_shrink(share, peers_to_keep(share, peer));
 	}
 }

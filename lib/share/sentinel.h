@@ -24,7 +24,7 @@ struct sentinel {
 
 /*
  * Only for a thread of the library's own: this replaces libc's list of the
- * robust mutexes that it holds. If it fails, the word is never marked.
+ * robust mutexes that it holds. If it fails, the word stays 0.
  */
 static inline void sentinel_post(struct sentinel *sentinel,
 				 _Atomic uint32_t *word)
@@ -39,8 +39,14 @@ static inline void sentinel_post(struct sentinel *sentinel,
 		.futex_offset =
 			(long)((uintptr_t)word - (uintptr_t)&sentinel->entry),
 	};
-	*word = thread;
-	syscall(SYS_set_robust_list, &sentinel->head, sizeof(sentinel->head));
+	if (!syscall(SYS_set_robust_list, &sentinel->head,
+		     sizeof(sentinel->head)))
+		*word = thread;
+}
+
+static inline bool sentinel_is_posted(const _Atomic uint32_t *word)
+{
+	return atomic_load_explicit(word, memory_order_relaxed);
 }
 
 static inline bool sentinel_has_fallen(const _Atomic uint32_t *word)

@@ -1,13 +1,16 @@
 // SPDX-License-Identifier: MIT
-/* The exporter's side of the socket route. It never waits for one client. */
+/*
+ * The exporter's thread. It holds the sentinel and, once an export offers the
+ * socket route, serves that. It never waits for one client.
+ */
 #include <poll.h>
 #include <semaphore.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
 
 #include "base/clock.h"
+#include "base/thread.h"
 #include "share/export.h"
 #include "share/socket.h"
 
@@ -18,7 +21,7 @@
 #define BACKOFF_MS 20
 
 enum {
-	POLL_STOP,
+	POLL_WAKE,
 	POLL_LISTENERS,
 	POLL_CLIENTS = POLL_LISTENERS + 2
 };
@@ -28,8 +31,12 @@ struct server {
 	pthread_t thread;
 	struct sentinel sentinel;
 	sem_t sentinel_posted;
+	/* Tells the thread that one of the next two has been set. */
+	int wake_fd;
+	atomic_bool stopping;
+	/* Once it is set, the next three never change. */
+	atomic_bool listening;
 	struct unix_listener listener;
-	int stop_fd;
 	uint64_t net_ns;
 	uint64_t runtime_dir;
 
@@ -147,11 +154,12 @@ static void wait_for_work(const struct server *server, struct pollfd *fds)
 {
 	bool paused = server->resume_at > clock_ns();
 	uint64_t deadline = paused ? server->resume_at : NO_DEADLINE;
+	const bool accepts = server->listening && !paused;
 
-	fds[POLL_STOP] = (struct pollfd){ server->stop_fd, POLLIN, 0 };
+	fds[POLL_WAKE] = (struct pollfd){ server->wake_fd, POLLIN, 0 };
 	for (int i = 0; i < 2; i++)
 		fds[POLL_LISTENERS + i] = (struct pollfd){
-			paused ? -1 : server->listener.fds[i], POLLIN, 0
+			accepts ? server->listener.fds[i] : -1, POLLIN, 0
 		};
 	for (unsigned int i = 0; i < server->waiting_count; i++) {
 		fds[POLL_CLIENTS + i] =
@@ -170,10 +178,10 @@ static void *run(void *arg)
 	sentinel_post(&server->sentinel, &server->share->table.page->sentinel);
 	sem_post(&server->sentinel_posted);
 	pthread_setname_np(pthread_self(), "shim-export");
-	for (;;) {
+	while (!server->stopping) {
 		wait_for_work(server, fds);
-		if (fds[POLL_STOP].revents)
-			break;
+		if (fds[POLL_WAKE].revents)
+			eventfd_read(server->wake_fd, &(eventfd_t){ 0 });
 		for (unsigned int i = server->waiting_count; i-- > 0;)
 			if (fds[POLL_CLIENTS + i].revents ?
 				    serve(server->share,
@@ -189,31 +197,25 @@ static void *run(void *arg)
 	return NULL;
 }
 
-/* The thread inherits the mask, so it never takes the program's signals. */
 static int start_thread(struct server *server)
 {
-	sigset_t all, saved;
 	int error;
 
 	sem_init(&server->sentinel_posted, 0, 0);
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &saved);
-	error = pthread_create(&server->thread, NULL, run, server);
-	pthread_sigmask(SIG_SETMASK, &saved, NULL);
+	error = thread_start(&server->thread, run, server);
 	if (!error)
 		TEMP_FAILURE_RETRY(sem_wait(&server->sentinel_posted));
 	if (error == EAGAIN)
 		return fail(
 			ENOMEM,
-			"cannot start the socket route's thread: %s; raise the limit on tasks, or leave that route out",
+			"cannot start the exporter's thread: %s; raise the limit on tasks, or leave the socket route out",
 			error_name(error));
 	errno = error;
-	return error ? fail_errno("cannot start the socket route's thread") : 0;
+	return error ? fail_errno("cannot start the exporter's thread") : 0;
 }
 
 int server_start(struct share *share)
 {
-	const struct settings *settings = &share->ctx->settings;
 	struct server *server;
 	int err;
 
@@ -223,30 +225,35 @@ int server_start(struct share *share)
 	if (!server)
 		return fail_no_memory();
 	server->share = share;
-	server->stop_fd = fd_new(eventfd(0, EFD_CLOEXEC));
-	if (server->stop_fd < 0) {
-		err = fail_errno("eventfd");
-		goto free_server;
+	server->wake_fd = fd_new(eventfd(0, EFD_CLOEXEC));
+	err = server->wake_fd < 0 ? fail_errno("eventfd") :
+				    start_thread(server);
+	if (err) {
+		fd_close(server->wake_fd);
+		free(server);
+		return err;
 	}
+	share->server = server;
+	return 0;
+}
+
+int server_listen(struct share *share)
+{
+	const struct settings *settings = &share->ctx->settings;
+	int err = server_start(share);
+	struct server *server = share->server;
+
+	if (err || server->listening)
+		return err;
 	err = unix_listen(&server->listener, settings, server_name(share->id));
 	if (err)
-		goto close_stop_fd;
+		return err;
 	if (server->listener.fds[0] >= 0)
 		server->net_ns = namespace_id("net");
 	server->runtime_dir = folder_id(settings->runtime_dir);
-	err = start_thread(server);
-	if (err)
-		goto unlisten;
-	share->server = server;
+	server->listening = true;
+	eventfd_write(server->wake_fd, 1);
 	return 0;
-
-unlisten:
-	unix_unlisten(&server->listener, settings);
-close_stop_fd:
-	fd_close(server->stop_fd);
-free_server:
-	free(server);
-	return err;
 }
 
 void server_stop(struct share *share)
@@ -255,10 +262,12 @@ void server_stop(struct share *share)
 
 	if (!server)
 		return;
-	eventfd_write(server->stop_fd, 1);
+	server->stopping = true;
+	eventfd_write(server->wake_fd, 1);
 	pthread_join(server->thread, NULL);
-	unix_unlisten(&server->listener, &share->ctx->settings);
-	fd_close(server->stop_fd);
+	if (server->listening)
+		unix_unlisten(&server->listener, &share->ctx->settings);
+	fd_close(server->wake_fd);
 	free(server);
 	share->server = NULL;
 }

@@ -30,6 +30,14 @@ struct event_node {
 	bool silent;
 };
 
+struct reaper {
+	bool running;
+	pthread_t thread;
+	int stop_fd;
+	/* The thread holds it, outside the share lock, until it has unmapped. */
+	pthread_mutex_t pass_lock;
+};
+
 struct share {
 	pthread_mutex_t lock;
 	struct doomed *doomed;
@@ -50,6 +58,7 @@ struct share {
 	size_t device_files_max;
 	struct list spare_imports;
 	size_t spare_count;
+	struct reaper reaper;
 
 	/* The exporters that this context imports from. */
 	struct hash_table peers;

@@ -53,6 +53,8 @@ struct unix_name server_name(const uint8_t exporter[EXPORTER_ID_SIZE]);
 
 /* Starts the exporter's thread, once. Needs the lock. */
 int server_start(struct share *share);
+/* The same, and has the thread serve the socket route. */
+int server_listen(struct share *share);
 /* Joins it, if there is one. Needs the lock to be free. */
 void server_stop(struct share *share);
 

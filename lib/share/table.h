@@ -31,7 +31,7 @@
  * @records_fd: the exporter's descriptor of the records
  * @lifeline_fd: that of the lifeline's read end
  * @lifeline_inode: tells the lifeline from any other pipe
- * @sentinel: see sentinel.h; 0 unless the socket route's thread runs
+ * @sentinel: see sentinel.h; 0 unless the exporter's thread runs
  * @reserved: zeros, which keep what changes off the line that each hit reads
  * @ended_count: exports ended so far
  * @ended: the last of them, marked as in @slots

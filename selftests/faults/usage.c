@@ -2,6 +2,7 @@
 #include "faults/usage.h"
 
 #include <malloc.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -37,6 +38,21 @@ static size_t heap_bytes(void)
 	return heap.uordblks + heap.hblkhd + pool_mapped_bytes();
 }
 #endif
+
+/*
+ * glibc would keep each ended thread's arena, and its stack with its
+ * thread-local variables. It keeps no stack of over 40 MiB.
+ */
+static void __attribute__((constructor)) keep_nothing_of_threads(void)
+{
+	pthread_attr_t attr;
+
+	mallopt(M_ARENA_MAX, 1);
+	MUST(!pthread_attr_init(&attr) &&
+	     !pthread_attr_setstacksize(&attr, 48 * MIB) &&
+	     !pthread_setattr_default_np(&attr));
+	pthread_attr_destroy(&attr);
+}
 
 static int shared_mappings(void)
 {

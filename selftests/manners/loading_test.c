@@ -164,8 +164,9 @@ TEST(nothing_is_changed_or_left_behind)
 		load();
 		state_expect_restored(&before);
 		begin_use(&use);
-		/* The socket route's. */
-		state_expect_kept(&before, 1);
+		/* The exporter's, and one in each context that has imported. */
+		state_expect_kept(&before, 2 + !!use.imps[0] + !!use.imps[1] +
+						   !!use.imps[2]);
 		end_use(&use);
 		state_expect_restored(&before);
 		ASSERT_EQ(0, dlclose(library));
@@ -209,8 +210,12 @@ TEST(unloading_leaves_a_live_export_working)
 	EXPECT_EQ(0, CALL(context_close, owner));
 }
 
-TEST(without_the_socket_route_no_thread_starts)
+TEST(without_the_socket_route_and_the_cache_no_thread_starts)
 {
+	const struct shim_context_opts opts = {
+		sizeof(opts), .flags = SHIM_CONTEXT_NO_IMPORT_CACHE
+	};
+	struct shim_import *imp = NULL;
 	struct shim_context *ctx;
 	struct shim_export *exp;
 	void *buffer;
@@ -218,10 +223,13 @@ TEST(without_the_socket_route_no_thread_starts)
 	setenv("SHIM_ROUTE", "module,pidfd", 1);
 	state_record(&before);
 	load();
-	ASSERT_EQ(0, CALL(context_open, NULL, &ctx));
+	ASSERT_EQ(0, CALL(context_open, &opts, &ctx));
 	ASSERT_EQ(0, CALL(mem_alloc, ctx, 1, NULL, &buffer));
 	ASSERT_EQ(0, CALL(export_mem, ctx, buffer, 1, NULL, &exp));
+	/* Neither route may be allowed here. */
+	CALL(import_open, ctx, CALL(export_handle, exp), NULL, &imp);
 	state_expect_kept(&before, 0);
+	EXPECT_EQ(0, CALL(import_release, imp));
 	EXPECT_EQ(0, CALL(export_release, exp));
 	EXPECT_EQ(0, CALL(mem_free, ctx, buffer));
 	EXPECT_EQ(0, CALL(context_close, ctx));
@@ -258,7 +266,7 @@ TEST(nothing_is_printed_unasked)
 	unsetenv("SHIM_LOG");
 	setenv("SHIM_OF_ANOTHER_PROGRAM", "1", 1);
 	EXPECT_EQ(0, bytes_printed());
-	setenv("SHIM_LOG", "warn", 1);
+	setenv("SHIM_LOG", "debug", 1);
 	EXPECT_LT(0, bytes_printed());
 }
 

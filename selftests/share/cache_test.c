@@ -44,11 +44,15 @@ static void import_first(void *arg)
 TEST_F(route, a_cached_import_makes_no_system_call_and_no_allocation)
 {
 	struct exporter exporter = exporter_start((struct offer){});
+	struct exporter other = exporter_start((struct offer){});
 	struct hits hits = { self->ctx, .handle = exporter.handle };
 
+	/* The cache's thread must not start under the counter's filter. */
+	EXPECT_EQ(0, try_import(self->ctx, &other.handle));
 	/* This also shows that both counters work. */
 	EXPECT_LT(0, test_count_syscalls(import_first, &hits));
 	EXPECT_EQ(0, test_count_syscalls(import_again, &hits));
+	EXPECT_EQ(0, test_child_wait(&other.child));
 	EXPECT_EQ(0, test_child_wait(&exporter.child));
 }
 
@@ -141,8 +145,8 @@ TEST_F_TIMEOUT(route, thousands_of_mapped_imports_hold_no_descriptor,
 		imps[i] = must_import(self->ctx, items[i].handle);
 	for (size_t i = 0; i < held; i++)
 		ASSERT_EQ(0, memcmp(shim_import_ptr(imps[i]), &i, sizeof(i)));
-	/* The pidfd route keeps a pidfd, and two routes the lifeline. */
-	EXPECT_TRUE(fds_return_to(fds + 1 +
+	/* The thread has one, the pidfd route a pidfd, and two the lifeline. */
+	EXPECT_TRUE(fds_return_to(fds + 2 +
 				  (variant->route == SHIM_ROUTE_PIDFD) +
 				  (variant->route != SHIM_ROUTE_MODULE)));
 
@@ -210,8 +214,8 @@ TEST_F_TIMEOUT(route, idle_exporters_take_a_bounded_number_of_descriptors,
 		EXPECT_EQ(0,
 			  try_import(ctx, &exporters[i % ARRAY_SIZE(exporters)]
 						   .handle));
-	/* Two for each of four exporters, and the module. */
-	EXPECT_GE(fds + 9, test_fd_count(0));
+	/* Two for each of four exporters, the thread and the module. */
+	EXPECT_GE(fds + 10, test_fd_count(0));
 	EXPECT_EQ(0, shim_context_close(ctx));
 	for (size_t i = 0; i < ARRAY_SIZE(exporters); i++)
 		EXPECT_EQ(0, test_child_wait(&exporters[i].child));

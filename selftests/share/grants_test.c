@@ -326,7 +326,7 @@ TEST_F_TIMEOUT(module, a_hundred_thousand_exports_fit_in_64_descriptors,
 					     &exps[i]));
 		close(fd);
 	}
-	EXPECT_EQ(1, test_thread_count(0));
+	EXPECT_EQ(2, test_thread_count(0));
 	for (int i = 0; i < EXPORTS; i += 997) {
 		struct shim_import *imp =
 			must_import(self->theirs, shim_export_handle(exps[i]));

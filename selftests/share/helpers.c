@@ -163,6 +163,16 @@ bool fds_return_to(int count)
 	return false;
 }
 
+bool mappings_return_to(const char *name, int count)
+{
+	for (int i = 0; i < PATIENCE_MS / 10; i++) {
+		if (test_mapping_count(name) == count)
+			return true;
+		usleep(10000);
+	}
+	return false;
+}
+
 struct tally {
 	pid_t pid;
 	enum shim_holder_role role;

@@ -60,6 +60,8 @@ bool error_says(const char *words);
 
 /* Waits for this process to have @count descriptors, as a thread may lag. */
 bool fds_return_to(int count);
+/* The same for the mappings whose name contains @name. */
+bool mappings_return_to(const char *name, int count);
 
 /* Counts what the module lists for @pid, in @role or in any if that is 0. */
 int count_holders(struct shim_context *ctx, pid_t pid,

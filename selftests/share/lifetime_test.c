@@ -136,17 +136,6 @@ TEST_F(route, a_forked_child_hides_neither_exec_nor_death)
 	}
 }
 
-/* The context gets no chance to hear of it before the import. */
-TEST_F(route, a_dead_exporters_cached_handle_never_hits)
-{
-	struct exporter exporter = exporter_start((struct offer){});
-
-	ASSERT_EQ(0, try_import(self->ctx, &exporter.handle));
-	ASSERT_EQ(0, try_import(self->ctx, &exporter.handle));
-	test_child_kill(&exporter.child);
-	EXPECT_EQ(-ESTALE, try_import(self->ctx, &exporter.handle));
-}
-
 /* A raw clone() runs no fork handler, so the child keeps every descriptor. */
 TEST(a_cloned_child_does_not_hide_death_from_a_pidfd)
 {
@@ -299,31 +288,6 @@ TEST_F(route, no_event_is_lost_when_thousands_of_exports_end_unseen)
 	EXPECT_EQ(imp, next_event(self->ctx, PATIENCE_MS).imp);
 	shim_import_release(imp);
 	shim_mem_free(self->ctx, ptr);
-}
-
-TEST_F(route, idle_imports_go_when_their_export_or_exporter_does)
-{
-	struct exporter exporter = exporter_start((struct offer){});
-	int fd = shim_event_fd(self->ctx), fds;
-
-	/* This opens the module, if there is one. */
-	count_holders(self->ctx, 0, 0);
-	fds = test_fd_count(0);
-	for (int dies = 0; dies < 2; dies++) {
-		exporter_order(&exporter, ORDER_EXPORT, 1);
-		EXPECT_EQ(0, try_import(self->ctx, &exporter.handle));
-		EXPECT_EQ(0, next_event(self->ctx, 0).type);
-		EXPECT_EQ(1, test_mapping_count(HOST_MAPPING));
-		if (dies)
-			test_child_kill(&exporter.child);
-		else
-			exporter_order(&exporter, ORDER_RELEASE, 0);
-		EXPECT_TRUE(readable(fd, PATIENCE_MS));
-		EXPECT_EQ(0, next_event(self->ctx, 0).type);
-		EXPECT_EQ(0, test_mapping_count(HOST_MAPPING));
-	}
-	/* The exporter's socket has gone too. */
-	EXPECT_EQ(fds - 1, test_fd_count(0));
 }
 
 #define RACERS 4

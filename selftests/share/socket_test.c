@@ -33,9 +33,10 @@ TEST(the_thread_starts_on_need_takes_no_signal_and_is_joined)
 	struct shim_export *exps[3];
 	sigset_t usr1, now;
 
+	EXPECT_EQ(1, test_thread_count(0));
 	exps[0] = must_export(ctx, NULL, 0,
 			      EXPORT_OPTS(.routes = SHIM_ROUTE_PIDFD));
-	EXPECT_EQ(1, test_thread_count(0));
+	EXPECT_EQ(2, test_thread_count(0));
 	exps[1] = must_export(ctx, NULL, 0,
 			      EXPORT_OPTS(.routes = SHIM_ROUTE_SOCKET));
 	exps[2] = must_export(ctx, NULL, 0, NULL);
@@ -49,6 +50,7 @@ TEST(the_thread_starts_on_need_takes_no_signal_and_is_joined)
 	kill(getpid(), SIGUSR1);
 	/* The thread has run since, and could have taken it. */
 	EXPECT_EQ(0, try_import(ctx, shim_export_handle(exps[1])));
+	EXPECT_EQ(3, test_thread_count(0));
 	EXPECT_EQ(0, handled);
 
 	shim_export_release_batch(exps, 3);

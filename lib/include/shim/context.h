@@ -7,7 +7,10 @@
 
 SHIM_BEGIN_DECLS
 
-/* Keep no released import mapped. */
+/*
+ * Keep no released import mapped, and start no thread for the cache. Exports are
+ * then cached by their importers only if the socket route has been offered.
+ */
 #define SHIM_CONTEXT_NO_IMPORT_CACHE (1u << 0)
 /* Never load or call a GPU vendor's library. */
 #define SHIM_CONTEXT_NO_VENDOR_CALLS (1u << 1)

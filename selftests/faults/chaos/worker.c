@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "faults/usage.h"
+#include "share/share.h"
 
 #define TURN_MS 2
 /* Pools and tables that an open endpoint may keep once its peers are gone. */
@@ -163,6 +164,8 @@ void worker_run(struct board *board, unsigned int life)
 
 	order = work();
 	stop_working();
+	/* The first import may have started a thread, which has a descriptor. */
+	fresh.fds += me.ctx->share->reaper.running;
 	if (order == ORDER_QUIT_LAST)
 		check_nothing_piled_up(&fresh);
 	close_all();
