@@ -17,6 +17,8 @@ struct shim_context {
 	atomic_uint special_memory;
 	/* The same, plus the read-only mappings that the user can name. */
 	atomic_uint special_targets;
+	/* A word that is NULL until the process loads a further library. */
+	void *const *_Atomic next_library;
 	/* Open endpoints, which keep the context from closing. */
 	atomic_uint users;
 	struct settings settings;

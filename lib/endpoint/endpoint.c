@@ -103,7 +103,7 @@ static int prepare_vendors(struct shim_context *ctx, uint32_t flags)
 	if (flags & SHIM_ENDPOINT_LOAD_VENDORS)
 		return hmem_require_vendor(ctx);
 	if (!(flags & SHIM_ENDPOINT_NO_VENDOR_CALLS))
-		hmem_notice_vendors(ctx);
+		hmem_watch_loads(ctx);
 	return 0;
 }
 

@@ -385,7 +385,6 @@ static const struct library_symbol cuda_symbols[] = {
 
 const struct hmem_vendor_ops cuda_vendor_ops = {
 	.library = "libcuda.so.1",
-	.runtime = "libcudart.so",
 	.remedy = REMEDY,
 	.symbols = cuda_symbols,
 	.state_size = sizeof(struct cuda),

@@ -66,7 +66,7 @@ int hmem_open(struct shim_context *ctx, bool vendor_calls)
 			list_init(&backend->idle_copies[device]);
 	}
 	ctx->hmem = hmem;
-	hmem_notice_vendors(ctx);
+	hmem_loads_open(hmem);
 	return 0;
 }
 
@@ -80,6 +80,7 @@ void hmem_close(struct shim_context *ctx)
 	hmem_chunk_pool_drain(hmem);
 	for (int kind = HMEM_FIRST_VENDOR; kind < HMEM_KINDS; kind++)
 		hmem_vendor_stop(&hmem->backends[kind]);
+	hmem_loads_close(hmem);
 	hash_destroy(&hmem->tickets);
 	pthread_mutex_destroy(&hmem->lock);
 	pthread_rwlock_destroy(&hmem->registry_lock);

@@ -20,20 +20,32 @@ bool hmem_in_use(struct shim_context *ctx);
  */
 void hmem_notice_vendors(struct shim_context *ctx);
 
+/* The same, and from now on the next two also fail once a library is loaded. */
+void hmem_watch_loads(struct shim_context *ctx);
+
 /* Loads every vendor's library. Gives -EINVAL if none has a device. */
 int hmem_require_vendor(struct shim_context *ctx);
+
+static inline bool hmem_knows_all_libraries(const struct shim_context *ctx)
+{
+	return !__atomic_load_n(atomic_load_explicit(&ctx->next_library,
+						     memory_order_acquire),
+				__ATOMIC_RELAXED);
+}
 
 /* Whether every pointer is host memory that needs no bracketing. */
 static inline bool hmem_all_plain(const struct shim_context *ctx)
 {
-	return !atomic_load_explicit(&ctx->special_memory,
+	return hmem_knows_all_libraries(ctx) &&
+	       !atomic_load_explicit(&ctx->special_memory,
 				     memory_order_relaxed);
 }
 
 /* The same, and none is known to be read-only. */
 static inline bool hmem_all_plain_targets(const struct shim_context *ctx)
 {
-	return !atomic_load_explicit(&ctx->special_targets,
+	return hmem_knows_all_libraries(ctx) &&
+	       !atomic_load_explicit(&ctx->special_targets,
 				     memory_order_relaxed);
 }
 

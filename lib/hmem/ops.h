@@ -77,7 +77,6 @@ struct hmem_end {
 /**
  * struct hmem_vendor_ops - what a kind with a GPU driver adds
  * @library: its soname
- * @runtime: how the name of a library starts that loads @library late; or NULL
  * @remedy: what to install
  * @symbols: fill the start of backend->state; they end with a NULL name
  * @state_size: of backend->state, which starts as zeros
@@ -97,7 +96,6 @@ struct hmem_end {
  */
 struct hmem_vendor_ops {
 	const char *library;
-	const char *runtime;
 	const char *remedy;
 	const struct library_symbol *symbols;
 	size_t state_size;
@@ -190,11 +188,13 @@ struct hmem {
 	_Atomic uint64_t last_id;
 
 	pthread_mutex_t load_lock;
-	/* Masks by kind: asked about pointers; and likely to be loaded soon. */
+	/* A mask of the kinds that are asked about pointers. */
 	atomic_uint active;
-	unsigned int expected;
 	/* The dynamic linker's count of loads, when last looked at. */
 	atomic_ullong loads_seen;
+	/* An endpoint relies on ctx->next_library; see loads.c. */
+	atomic_bool watching_loads;
+	struct list held_libraries;
 
 	pthread_rwlock_t registry_lock;
 	struct range_tree regions;
@@ -235,6 +235,8 @@ int hmem_backend(struct hmem *hmem, uint32_t kind,
 
 /* vendor.c */
 
+/* Takes up a library that the process has loaded. Needs load_lock. */
+int hmem_vendor_load(struct hmem_backend *backend);
 int hmem_vendor_start(struct hmem_backend *backend);
 void hmem_vendor_stop(struct hmem_backend *backend);
 /* Asks the vendor @kind, or each in use. -ENOENT if none owns @ptr. */
@@ -244,6 +246,11 @@ int hmem_vendor_identify(struct hmem *hmem, enum shim_mem_kind kind,
 int hmem_vendor_describe(struct hmem_backend *backend, char *text, size_t size);
 int hmem_device_of_uuid(const struct hmem_backend *backend, const uint8_t *uuid,
 			uint32_t *device);
+
+/* loads.c */
+
+void hmem_loads_open(struct hmem *hmem);
+void hmem_loads_close(struct hmem *hmem);
 
 /* region.c */
 

@@ -212,6 +212,9 @@ int hmem_identify(struct shim_context *ctx, const void *ptr, size_t len,
 
 	if (unlikely((uint32_t)kind >= HMEM_KINDS))
 		return fail(EINVAL, "%u is not a memory kind", kind);
+	/* This reopens the fast path, whatever the memory turns out to be. */
+	if (unlikely(!hmem_knows_all_libraries(ctx)))
+		hmem_notice_vendors(ctx);
 	return identify(ctx->hmem, ptr, len, kind,
 			vendor_calls && ctx->hmem->vendor_calls, info, &region);
 }

@@ -7,35 +7,25 @@
  * about to fork, or may never use its GPU. Only a call that names a kind loads
  * a library.
  */
-#include <link.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "hmem/ops.h"
 
-/* Either mask takes every pointer off the fast path. Needs load_lock. */
-static void set_masks(struct hmem *hmem, unsigned int active,
-		      unsigned int expected)
-{
-	bool was = hmem->active || hmem->expected, is = active || expected;
-
-	hmem->active = active;
-	hmem->expected = expected;
-	hmem->ctx->special_memory += is - was;
-	hmem->ctx->special_targets += is - was;
-}
-
+/* An active kind takes every pointer off the fast path. Needs load_lock. */
 static void set_active(struct hmem_backend *backend, bool active)
 {
 	struct hmem *hmem = backend->hmem;
-	unsigned int bit = 1u << backend->kind;
+	const unsigned int bit = 1u << backend->kind, was = hmem->active;
+	const unsigned int is = active ? was | bit : was & ~bit;
 
-	set_masks(hmem, active ? hmem->active | bit : hmem->active & ~bit,
-		  hmem->expected & ~bit);
+	hmem->active = is;
+	hmem->ctx->special_memory += !!is - !!was;
+	hmem->ctx->special_targets += !!is - !!was;
 }
 
-static int load(struct hmem_backend *backend)
+int hmem_vendor_load(struct hmem_backend *backend)
 {
 	const struct hmem_vendor_ops *vendor = backend->ops->vendor;
 	void *state;
@@ -83,7 +73,10 @@ int hmem_vendor_start(struct hmem_backend *backend)
 
 	pthread_mutex_lock(&backend->hmem->load_lock);
 	if (!backend->started) {
-		err = load(backend) ?: backend->ops->vendor->start(backend);
+		stdio_reserve();
+		err = hmem_vendor_load(backend) ?:
+			      backend->ops->vendor->start(backend);
+		stdio_release();
 		backend->started = !err;
 		log_start(backend);
 		/* A library without a device owns no pointer. */
@@ -101,70 +94,6 @@ void hmem_vendor_stop(struct hmem_backend *backend)
 		backend->ops->vendor->stop(backend);
 	}
 	free(backend->state);
-}
-
-struct scan {
-	const struct hmem *hmem;
-	unsigned long long loads;
-	unsigned int libraries;
-	unsigned int runtimes;
-};
-
-/* Whether @file is @name with any version after its ".so". */
-static bool same_library(const char *file, const char *name)
-{
-	return name && !strncmp(file, name, strcspn(name, ".") + strlen(".so"));
-}
-
-static int scan_object(struct dl_phdr_info *object, size_t size, void *data)
-{
-	struct scan *scan = data;
-	const char *file;
-
-	(void)size;
-	scan->loads = object->dlpi_adds;
-	if (likely(scan->loads == scan->hmem->loads_seen) &&
-	    !*object->dlpi_name)
-		return 1;
-
-	file = strrchr(object->dlpi_name, '/');
-	file = file ? file + 1 : object->dlpi_name;
-	for (int kind = HMEM_FIRST_VENDOR; kind < HMEM_KINDS; kind++) {
-		const struct hmem_ops *ops = scan->hmem->backends[kind].ops;
-
-		if (ops && same_library(file, ops->vendor->library))
-			scan->libraries |= 1u << kind;
-		if (ops && same_library(file, ops->vendor->runtime))
-			scan->runtimes |= 1u << kind;
-	}
-	return 0;
-}
-
-void hmem_notice_vendors(struct shim_context *ctx)
-{
-	struct hmem *hmem = ctx->hmem;
-	struct scan scan = { .hmem = hmem };
-
-	if (!hmem->vendor_calls || likely(dl_iterate_phdr(scan_object, &scan)))
-		return;
-
-	pthread_mutex_lock(&hmem->load_lock);
-	for (int kind = HMEM_FIRST_VENDOR; kind < HMEM_KINDS; kind++) {
-		struct hmem_backend *backend = &hmem->backends[kind];
-
-		if (backend->state)
-			continue;
-		if (scan.libraries & 1u << kind) {
-			if (load(backend))
-				log_line(&ctx->settings, LOG_WARN, "%s",
-					 shim_last_error());
-		} else if (scan.runtimes & 1u << kind) {
-			set_masks(hmem, hmem->active,
-				  hmem->expected | 1u << kind);
-		}
-	}
-	hmem->loads_seen = scan.loads;
-	pthread_mutex_unlock(&hmem->load_lock);
 }
 
 static int ask(struct hmem_backend *backend, const void *ptr, size_t len,

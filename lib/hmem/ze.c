@@ -466,7 +466,6 @@ static const struct library_symbol ze_symbols[] = { ZE_FUNCTIONS(ZE_SYMBOL){
 
 static const struct hmem_vendor_ops ze_vendor_ops = {
 	.library = "libze_loader.so.1",
-	.runtime = "libsycl.so",
 	.remedy = "install the Level Zero loader (libze1)",
 	.symbols = ze_symbols,
 	.state_size = sizeof(struct ze),

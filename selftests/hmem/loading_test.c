@@ -51,6 +51,41 @@ TEST_F(vendor, a_library_loaded_later_is_noticed)
 	bare->close();
 }
 
+/* A statically linked runtime loads its driver at its first call, unannounced. */
+TEST_F(vendor, a_small_message_notices_it_too)
+{
+	const struct bare_ops *bare = bare_ops(variant->kind);
+	struct shim_completion done[2];
+	struct shim_endpoint *ep;
+	char *ptr, seen[8] = "";
+	shim_peer_t peer;
+
+	ASSERT_EQ(0, shim_endpoint_open(self->ctx, NULL, &ep));
+	ASSERT_EQ(0, shim_peer_add(ep, shim_endpoint_address(ep), &peer));
+	ASSERT_TRUE(hmem_all_plain(self->ctx));
+	ASSERT_NE(NULL, fake_gpu_load(variant->kind));
+	bare->open();
+	ptr = bare->alloc(100);
+
+	for (int back = 0; back < 2; back++) {
+		int err;
+
+		ASSERT_EQ(0, shim_recv(ep, peer, back ? seen : ptr, 8, NULL));
+		while ((err = shim_send(ep, peer, back ? ptr : "message", 8,
+					NULL)) == -EAGAIN)
+			shim_poll(ep, NULL, 0);
+		ASSERT_EQ(0, err);
+		for (int i = 0; i < 2; i++) {
+			ASSERT_EQ(1, shim_wait(ep, &done[i], 1, 20000));
+			EXPECT_EQ(0, done[i].error);
+		}
+	}
+	EXPECT_STREQ("message", seen);
+	EXPECT_EQ(0, shim_endpoint_close(ep));
+	bare->free(ptr);
+	bare->close();
+}
+
 TEST_F(vendor, a_host_pointer_starts_only_level_zero)
 {
 	struct fake_gpu *gpu = fake_gpu_load(variant->kind);
@@ -100,25 +135,36 @@ TEST(vendor_calls_cannot_be_required_without_a_device)
 	EXPECT_EQ(0, shim_context_close(ctx));
 }
 
-static void *load(const char *name)
+static void *load(const char *name, int flags)
 {
 	char path[PATH_MAX];
 
 	snprintf(path, sizeof(path), "%s/selftests/hmem/%s",
 		 getenv("BUILD_DIR") ?: "build", name);
-	return dlopen(path, RTLD_LAZY);
+	return dlopen(path, RTLD_LAZY | flags);
 }
 
-/* CUDA's runtime loads the driver only at its own first call. */
-TEST(a_runtime_keeps_pointers_off_the_fast_path)
+TEST(another_library_costs_the_fast_path_one_look)
 {
+	struct shim_mem_info info;
 	struct shim_context *ctx;
+	void *library;
 
-	ASSERT_NE(NULL, load("libcudart.so.12"));
 	ASSERT_EQ(0, shim_context_open(NULL, &ctx));
+	hmem_watch_loads(ctx);
+	EXPECT_TRUE(hmem_all_plain(ctx));
+	library = load("empty.so", 0);
+	ASSERT_NE(NULL, library);
 	EXPECT_FALSE(hmem_all_plain(ctx));
-	EXPECT_EQ(NULL, dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD));
+	EXPECT_EQ(0, hmem_identify(ctx, &info, 1, SHIM_MEM_AUTO, true, &info));
+	EXPECT_TRUE(hmem_all_plain(ctx));
+
+	/* Closing the library that was last does not hide the next. */
+	EXPECT_EQ(0, dlclose(library));
+	ASSERT_NE(NULL, fake_gpu_load(SHIM_MEM_CUDA));
+	EXPECT_FALSE(hmem_all_plain(ctx));
 	EXPECT_EQ(0, shim_context_close(ctx));
+	EXPECT_EQ(NULL, load("empty.so", RTLD_NOLOAD));
 }
 
 TEST(the_toolkits_stub_is_named)
@@ -127,7 +173,7 @@ TEST(the_toolkits_stub_is_named)
 	struct shim_mem_info info = { .struct_size = sizeof(info) };
 	struct shim_context *ctx;
 
-	ASSERT_NE(NULL, load("stub/libcuda.so.1"));
+	ASSERT_NE(NULL, load("stub/libcuda.so.1", 0));
 	ASSERT_EQ(0, shim_context_open(NULL, &ctx));
 	EXPECT_EQ(0, shim_mem_query(ctx, &info, &info));
 	EXPECT_EQ(SHIM_MEM_HOST, info.kind);

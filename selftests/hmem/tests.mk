@@ -5,7 +5,7 @@ GUEST_TESTS += hmem/conformance_test hmem/dmabuf_test
 GPU_TESTS += hmem/gpu_test
 
 HMEM_TESTS := $(O)/selftests/hmem
-TEST_DEPS += $(addprefix $(HMEM_TESTS)/,gpu_test kinds libcudart.so.12 stub/libcuda.so.1)
+TEST_DEPS += $(addprefix $(HMEM_TESTS)/,gpu_test kinds empty.so stub/libcuda.so.1)
 
 $(HMEM_TESTS)/conformance_test $(HMEM_TESTS)/gpu_test: \
 	$(call objects,$(wildcard selftests/hmem/suite/*.c) selftests/hmem/bare.c)
@@ -14,8 +14,8 @@ $(HMEM_TESTS)/loading_test: $(call objects,selftests/hmem/bare.c)
 $(HMEM_TESTS)/kinds: $(call objects,selftests/hmem/kinds.c) $(INTERNAL_LIB)
 	$(link)
 
-# Only its name matters.
-$(HMEM_TESTS)/libcudart.so.12:
+# It only has to be loaded.
+$(HMEM_TESTS)/empty.so:
 	@mkdir -p $(@D)
 	$(Q)$(CC) -shared -o $@ -x c /dev/null
 
