@@ -81,7 +81,7 @@ sub from_markdown {
 	s/^(\.S[HS])\n/$1 /gm;
 	s/^\.if [nt] \\\n\.sp .*\n//gm;
 	s/^\.LP\n(.*\n)\.IP "" .*\n/.TP\n$1/gm;
-	s/\\f\[?CR?\]?(.*?)(?=\\f)/'\fB' . $1 =~ s{(?<!\\)-}{\\-}gr/ge;
+	s/\\f(?:C|\[CR\])(.*?)(?=\\f)/'\fB' . $1 =~ s{(?<!\\)-}{\\-}gr/ge;
 	s/^\.EX\n(.*?)^\.EE$/".EX\n" . ($1 =~ s{(?<!\\)-}{\\-}gr =~ s{'}{\\(aq}gr) . '.EE'/gmse;
 	return $_;
 }

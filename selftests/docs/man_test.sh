@@ -123,7 +123,9 @@ no_markup_is_left_in_a_page() {
 		grep -v ' shimctl ')"
 }
 
-names_in_prose_keep_their_underscores() {
+names_come_through_markdown_unchanged() {
+	text "$MANPATH/man4/hmem_shim.4" "$MANPATH/man1/shimctl.1" "$MANPATH/man7/fi_shim.7" >"$TMPDIR/text"
+	grep -ohE -- '-?\b[A-Z]+_[A-Z_]+\b' docs/{module,shimctl,mpi}.md | expect_words "$TMPDIR/text"
 	expect_match 'failure. +shim_last_error\(\) then has' "$(text "$MANPATH/man7/libshim.7")"
 }
 
@@ -159,7 +161,7 @@ tap_case mandoc_has_no_complaint
 tap_case groff_has_no_warning
 tap_case man_can_index_every_page
 tap_case no_markup_is_left_in_a_page
-tap_case names_in_prose_keep_their_underscores
+tap_case names_come_through_markdown_unchanged
 tap_case references_between_man_pages_resolve
 tap_case kernel_doc_finds_that_comments_match_their_declarations
 tap_case a_shared_page_has_the_arguments_of_all_its_functions
