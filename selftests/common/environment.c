@@ -9,6 +9,8 @@ static int is_setting(const char *entry)
 	static const char *const prefixes[] = { "SHIM_", "FI_", "FAKE_GPU_",
 						NULL };
 
+	if (!strncmp(entry, "SHIM_TEST_", strlen("SHIM_TEST_")))
+		return 0;
 	for (const char *const *prefix = prefixes; *prefix; prefix++)
 		if (!strncmp(entry, *prefix, strlen(*prefix)))
 			return 1;

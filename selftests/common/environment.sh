@@ -6,7 +6,11 @@
 # what it starts. environment.c does the same for test programs.
 
 if [[ ! ${TEST_KEEP_SETTINGS-} ]]; then
-	unset "${!SHIM_@}" "${!FI_@}" "${!FAKE_GPU_@}" "${!UCX_@}" \
+	# SHIM_TEST_* are the tests' own, and have that prefix to reach a guest.
+	for setting in "${!SHIM_@}"; do
+		[[ $setting == SHIM_TEST_* ]] || unset "$setting"
+	done
+	unset "${!FI_@}" "${!FAKE_GPU_@}" "${!UCX_@}" \
 		"${!OMPI_@}" "${!OPAL_@}" "${!PRTE_@}" "${!PMIX_@}" \
 		"${!MPICH_@}" "${!MPIR_@}" "${!HYDRA_@}" "${!PMI_@}"
 	export TEST_KEEP_SETTINGS=1

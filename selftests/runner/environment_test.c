@@ -5,7 +5,7 @@
 /* The case below runs this program again, to count what reaches it. */
 __attribute__((constructor(102))) static void count_settings(void)
 {
-	if (getenv("TEST_COUNT_SETTINGS"))
+	if (getenv("SHIM_TEST_COUNT"))
 		_exit(!!getenv("SHIM_TCP_IFACE") + !!getenv("FI_PROVIDER") +
 		      !!getenv("FAKE_GPU_DEVICES"));
 }
@@ -14,7 +14,7 @@ static int settings_seen(char *keep)
 {
 	char *env[] = { "SHIM_TCP_IFACE=lo",
 			"FI_PROVIDER=tcp",
-			"TEST_COUNT_SETTINGS=1",
+			"SHIM_TEST_COUNT=1",
 			"FAKE_GPU_DEVICES=1",
 			keep,
 			NULL };
