@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "base/error.h"
 
+#include <iconv.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -20,29 +21,33 @@ const char *shim_last_error(void)
 	return last_error;
 }
 
-/* The length of the printable UTF-8 character at @text, or 0. */
-static size_t printable_length(const unsigned char *text)
+/* Returns the length of the UTF-8 character at @text, or 0 if libc finds none. */
+static size_t decode(const char *text, wchar_t *code)
 {
-	static const uint32_t least[] = { [2] = 0xa0, 0x800, 0x10000 };
-	uint32_t code;
+	const iconv_t utf8 = iconv_open("WCHAR_T", "UTF-8");
+	size_t left = strnlen(text, 4), room = sizeof(*code);
+	char *in = (char *)text, *out = (char *)code;
+
+	if (utf8 == (iconv_t)-1)
+		return 0;
+	iconv(utf8, &in, &left, &out, &room);
+	iconv_close(utf8);
+	return in - text;
+}
+
+/* The length of the printable character at @text, or 0. */
+static size_t printable_length(const char *text)
+{
+	wchar_t code = 0;
 	size_t len;
 
-	if (*text < 0x80)
+	/* Most messages are ASCII, and must not need memory or a descriptor. */
+	if (!(*text & 0x80))
 		return *text >= ' ' && *text != 0x7f;
-	if (*text < 0xc0 || *text > 0xf4)
-		return 0;
-
-	len = 2 + (*text >= 0xe0) + (*text >= 0xf0);
-	code = *text & (0x7f >> len);
-	for (size_t i = 1; i < len; i++) {
-		if ((text[i] & 0xc0) != 0x80)
-			return 0;
-		code = code << 6 | (text[i] & 0x3f);
-	}
-	if (code < least[len] || code > 0x10ffff || code >> 11 == 0xd800 >> 11)
-		return 0;
-	/* These break the line or change its direction. */
-	if ((code >= 0x2028 && code <= 0x202e) ||
+	len = decode(text, &code);
+	/* The last two ranges break the line or change its direction. */
+	if (code < 0xa0 || code > 0x10ffff ||
+	    (code >= 0x2028 && code <= 0x202e) ||
 	    (code >= 0x2066 && code <= 0x2069))
 		return 0;
 	return len;
@@ -50,7 +55,8 @@ static size_t printable_length(const unsigned char *text)
 
 void error_escape(char *out, size_t size, const char *text)
 {
-	const unsigned char *next = (const unsigned char *)text;
+	const char *next = text;
+	const int error = errno;
 	size_t used = 0;
 
 	while (*next && size - used > strlen("\\xff")) {
@@ -62,10 +68,11 @@ void error_escape(char *out, size_t size, const char *text)
 			next += len;
 		} else {
 			used += snprintf(out + used, size - used, "\\x%02x",
-					 *next++);
+					 (unsigned char)*next++);
 		}
 	}
 	out[used] = '\0';
+	errno = error;
 }
 
 void error_set(const char *format, ...)

@@ -10,14 +10,14 @@ __attribute__((constructor(102))) static void count_settings(void)
 		      !!getenv("FAKE_GPU_DEVICES"));
 }
 
-static int settings_seen(char *keep)
+static int settings_seen(const char *keep)
 {
-	char *env[] = { "SHIM_TCP_IFACE=lo",
-			"FI_PROVIDER=tcp",
-			"SHIM_TEST_COUNT=1",
-			"FAKE_GPU_DEVICES=1",
-			keep,
-			NULL };
+	const char *const env[] = { "SHIM_TCP_IFACE=lo",
+				    "FI_PROVIDER=tcp",
+				    "SHIM_TEST_COUNT=1",
+				    "FAKE_GPU_DEVICES=1",
+				    keep,
+				    NULL };
 	const pid_t pid = fork();
 	int status = -1;
 

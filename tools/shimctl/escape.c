@@ -5,32 +5,33 @@
  */
 #include "escape.h"
 
+#include <iconv.h>
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 #define NOT_UTF8 UINT32_MAX
 
 /* Takes one character, or one invalid byte, off @text. */
 static uint32_t take_character(const char **text)
 {
-	static const uint32_t least[] = { 0, 0x80, 0x800, 0x10000 };
-	const unsigned char *bytes = (const unsigned char *)(*text)++;
-	unsigned int tail = 1 + (*bytes >= 0xe0) + (*bytes >= 0xf0);
-	uint32_t code = *bytes & (0x3f >> tail);
+	char *in = (char *)(*text)++;
+	wchar_t code = (unsigned char)*in;
+	size_t left = strnlen(in, 4), room = sizeof(code);
+	char *out = (char *)&code;
+	iconv_t utf8;
 
-	if (*bytes < 0x80)
-		return *bytes;
-	if (*bytes < 0xc0 || *bytes > 0xf4)
+	if (code < 0x80)
+		return code;
+	utf8 = iconv_open("WCHAR_T", "UTF-8");
+	if (utf8 == (iconv_t)-1)
 		return NOT_UTF8;
-	for (unsigned int i = 1; i <= tail; i++) {
-		if (bytes[i] >> 6 != 2)
-			return NOT_UTF8;
-		code = code << 6 | (bytes[i] & 0x3f);
-	}
-	if (code < least[tail] || code > 0x10ffff ||
-	    (code >= 0xd800 && code <= 0xdfff))
+	iconv(utf8, &in, &left, &out, &room);
+	iconv_close(utf8);
+	if (room || code > 0x10ffff)
 		return NOT_UTF8;
-	*text += tail;
+	*text = in;
 	return code;
 }
 

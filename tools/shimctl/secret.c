@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "secret.h"
 
+#include <iconv.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,43 +14,39 @@
 
 typedef int parse_fn(const char *text, void *result);
 
-/* Text is mostly ASCII, so without a byte order mark the zeros tell. */
-static bool is_utf16(const uint8_t *bytes, size_t len, bool big_endian)
+/*
+ * Text starts with a byte order mark or with ASCII. UCS-2 is the part of UTF-16
+ * that it can use, and needs none of glibc's loadable converters.
+ */
+static const char *encoding_of(const uint8_t *bytes, size_t len)
 {
-	uint8_t high, low;
-
-	if (len < 2)
-		return false;
-	high = bytes[!big_endian];
-	low = bytes[big_endian];
-	return (high == 0xfe && low == 0xff) || (!high && low);
-}
-
-/* Surrogates need no pairing: they have no place in the text either way. */
-static char *put_utf8(char *out, unsigned int code)
-{
-	if (code >= 0x800) {
-		*out++ = (char)(0xe0 | code >> 12);
-		*out++ = (char)(0x80 | (code >> 6 & 0x3f));
-	} else if (code >= 0x80) {
-		*out++ = (char)(0xc0 | code >> 6);
-	}
-	*out++ = (char)(code < 0x80 ? code : 0x80 | (code & 0x3f));
-	return out;
+	if (len >= 2 && (bytes[0] == 0xfe || !bytes[0]))
+		return "UCS-2BE";
+	if (len >= 2 && (bytes[0] == 0xff || !bytes[1]))
+		return "UCS-2LE";
+	return NULL;
 }
 
 /* Returns whether @bytes are text. @text needs room for twice as many. */
 static bool decode(const uint8_t *bytes, size_t len, char *text)
 {
-	bool big_endian = is_utf16(bytes, len, true);
-	char *end = text;
+	const char *encoding = encoding_of(bytes, len);
+	char *in = (char *)bytes, *end = text;
+	size_t room = 2 * len;
 
-	if (big_endian || is_utf16(bytes, len, false))
-		for (size_t i = 0; i + 1 < len; i += 2)
-			end = put_utf8(end, bytes[i + !big_endian] << 8 |
-						    bytes[i + big_endian]);
-	else
+	if (encoding) {
+		const iconv_t converter = iconv_open("UTF-8", encoding);
+
+		if (converter == (iconv_t)-1)
+			return false;
+		iconv(converter, &in, &len, &end, &room);
+		iconv_close(converter);
+		/* Half a character may be left: the rest is still in the pipe. */
+		if (len > 1)
+			return false;
+	} else {
 		end = mempcpy(text, bytes, len);
+	}
 	*end = '\0';
 	return strlen(text) == (size_t)(end - text);
 }
