@@ -9,7 +9,7 @@
 
 int hmem_region_dup_fd(struct hmem_region *region)
 {
-	return region->source ? region->source->get(region->source) :
+	return region->source ? region->source->get(region->source, true) :
 				hmem_dup(region->fd);
 }
 
@@ -17,7 +17,7 @@ int hmem_region_dup_fd(struct hmem_region *region)
  * Counts an access, which keeps @region->fd open. That stays -1 for an import
  * whose exporter is gone, and whose data must remain readable all the same.
  */
-static int hold(struct hmem *hmem, struct hmem_region *region)
+static int hold(struct hmem *hmem, struct hmem_region *region, bool wait)
 {
 	bool first;
 	int fd;
@@ -29,7 +29,7 @@ static int hold(struct hmem *hmem, struct hmem_region *region)
 	if (!first)
 		return 0;
 
-	fd = region->source->get(region->source);
+	fd = region->source->get(region->source, wait);
 	if (fd < 0 && fd != -ESTALE)
 		return fd;
 	pthread_mutex_lock(&hmem->lock);
@@ -98,7 +98,7 @@ int hmem_begin_access(struct hmem *hmem, const struct shim_mem_info *info,
 	region = hmem_region_of(hmem, info);
 	if (!region)
 		return fail(ESTALE, "the dma-buf at %p was freed", info->base);
-	err = hold(hmem, region);
+	err = hold(hmem, region, deadline != 0);
 	if (err || region->fd < 0)
 		return err;
 	err = await_fences(region->fd, access, deadline) ?:

@@ -116,11 +116,12 @@ int hmem_file_seal(int fd, int seals, uint64_t size);
 /*
  * A mapped import holds no fd, but bracketing CPU access to a dma-buf needs
  * one. get() returns a descriptor that the caller closes with fd_close(). If
- * it gives -ESTALE, access goes ahead unbracketed. Without a source, the import
- * keeps a descriptor.
+ * it gives -ESTALE, access goes ahead unbracketed. Unless it may @wait for
+ * another process, it may give -EAGAIN. Without a source, the import keeps a
+ * descriptor.
  */
 struct hmem_fd_source {
-	int (*get)(struct hmem_fd_source *source);
+	int (*get)(struct hmem_fd_source *source, bool wait);
 };
 
 /* With an attachment's access: only the library will know its address. */
@@ -152,7 +153,7 @@ void hmem_watch_frees(struct shim_context *ctx,
 		      void (*freed)(struct shim_context *ctx,
 				    const struct shim_mem_info *info));
 
-/* Bracket SHIM_MEM_NEEDS_SYNC memory. -EAGAIN while a fence is pending. */
+/* Bracket SHIM_MEM_NEEDS_SYNC memory. -EAGAIN where it would have to wait. */
 int hmem_try_begin_access(struct shim_context *ctx,
 			  const struct shim_mem_info *info, uint32_t access);
 void hmem_end_access(struct shim_context *ctx, const struct shim_mem_info *info,

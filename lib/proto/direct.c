@@ -16,7 +16,7 @@
 #define DIRECT_MIN IDENTIFY_MIN
 /* Most bytes per progress, so that one large transfer stalls nothing else. */
 #define COPY_BATCH MIB
-/* How long a stopped sender can stall us, and how soon it can again. */
+/* How long a sender has to answer, and how soon one that did not is asked again. */
 #define IMPORT_TIMEOUT_MS 100
 #define IMPORT_RETRY_NS (5 * NS_PER_S)
 
@@ -169,10 +169,10 @@ static int import_offer(struct transfer *t)
 {
 	const struct memory_policy *policy = &t->proto->memory;
 	struct shim_import_info info = { .struct_size = sizeof(info) };
-	int err =
-		share_borrow(policy->ctx, t->extra, policy->vendor_calls, IMPORT_TIMEOUT_MS, &t->import) ?:
-			shim_import_query(t->import, &info);
+	int err = share_borrow(policy->ctx, t->extra, policy->vendor_calls,
+			       IMPORT_TIMEOUT_MS, &t->importing, &t->import);
 
+	err = err ?: shim_import_query(t->import, &info);
 	if (err)
 		return err;
 	/* A mapping that can be revoked would raise SIGBUS under the copy. */
@@ -186,24 +186,42 @@ static int import_offer(struct transfer *t)
 			     policy->vendor_calls, &t->from_mem);
 }
 
-/* Returns whether the sender's memory is at t->from. */
-static bool try_import(struct transfer *t)
+/* Gives 0 once the sender's memory is at t->from, and -EINPROGRESS before. */
+static int try_import(struct transfer *t)
 {
 	struct channel *channel = t->channel;
 	int err;
 
-	if (channel->import_after && clock_coarse_ns() < channel->import_after)
-		return false;
+	if (!t->importing && channel->import_after &&
+	    clock_coarse_ns() < channel->import_after)
+		return -EBUSY;
 	err = import_offer(t);
-	if (!err)
-		return true;
+	if (!err || err == -EINPROGRESS)
+		return err;
 
 	channel_explain(channel, "direct");
 	shim_import_release(t->import);
 	t->import = NULL;
 	if (err != -ESTALE)
 		channel->import_after = clock_coarse_ns() + IMPORT_RETRY_NS;
-	return false;
+	return err;
+}
+
+static int await_import(struct transfer *t)
+{
+	const int err = try_import(t);
+
+	if (err == -EINPROGRESS)
+		return STEP_WAIT;
+	if (err) {
+		t->lease = 0;
+		t->step = sink_pull;
+	} else {
+		t->protocol = SHIM_PROTOCOL_DIRECT;
+		t->owes_end = true;
+		t->step = read_offer;
+	}
+	return t->step(t);
 }
 
 int direct_accept(struct transfer *t)
@@ -218,13 +236,6 @@ int direct_accept(struct transfer *t)
 			&found))
 		return -ECANCELED;
 
-	if (try_import(t)) {
-		t->protocol = SHIM_PROTOCOL_DIRECT;
-		t->owes_end = true;
-		t->step = read_offer;
-	} else {
-		t->lease = 0;
-		t->step = sink_pull;
-	}
+	t->step = await_import;
 	return t->step(t);
 }

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include "proto/bulk.h"
+#include "share/lend.h"
 
 struct transfer *transfer_new(struct proto *proto, struct channel *channel,
 			      const struct transfer_type *type)
@@ -145,6 +146,8 @@ static void finish(struct transfer *t)
 	struct channel *channel = t->channel;
 	int err;
 
+	if (t->importing)
+		share_borrow_cancel(t->importing);
 	if (t->import)
 		shim_import_release(t->import);
 	buffer_release(&t->buf, t->proto->memory.ctx);

@@ -16,7 +16,7 @@
 enum step_result {
 	/* It did some work and has more. */
 	STEP_AGAIN = 1,
-	/* It waits for a device copy or a fence. */
+	/* It waits for a device copy, a fence or an exporter's answer. */
 	STEP_WAIT,
 	/* The link is full. */
 	STEP_FULL,
@@ -89,6 +89,8 @@ struct transfer {
 	void *held;
 	/* A local copy: its source, and the device's part in it. */
 	struct shim_import *import;
+	/* Before that, while share_borrow() is in progress. */
+	struct entry *importing;
 	const char *from;
 	struct shim_mem_info from_mem;
 	struct hmem_copy *copy;

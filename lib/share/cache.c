@@ -15,6 +15,7 @@ static void destroy(struct shim_context *ctx, struct doomed *doomed)
 
 	if (entry->ptr)
 		hmem_detach(ctx, entry->ptr);
+	socket_call_end(&entry->call);
 	fd_close(entry->fd);
 	free(entry->metadata);
 	free(entry);

@@ -19,7 +19,7 @@ static void adopt(struct entry *entry)
 		entry->module_id = args.out_id;
 }
 
-int entry_open_file(struct entry *entry)
+static int open_file(struct entry *entry, struct socket_call *call)
 {
 	struct hmem_shim_get_fd args = { .size = sizeof(args),
 					 .id = entry->module_id };
@@ -47,12 +47,29 @@ int entry_open_file(struct entry *entry)
 	share_unlock(entry->share);
 	if (err)
 		return err;
+	fetched.call = call;
 	return route_fetch(entry, entry->route, &fetched, &route) ?: fetched.fd;
 }
 
-static int get_fd_for_hmem(struct hmem_fd_source *source)
+int entry_open_file(struct entry *entry)
 {
-	return entry_open_file(container_of(source, struct entry, fd_source));
+	return open_file(entry, NULL);
+}
+
+static int get_fd_for_hmem(struct hmem_fd_source *source, bool wait)
+{
+	struct entry *entry = container_of(source, struct entry, fd_source);
+	int fd;
+
+	if (wait || entry->route != SHIM_ROUTE_SOCKET)
+		return entry_open_file(entry);
+	if (atomic_exchange(&entry->call_taken, true))
+		return -EAGAIN;
+	fd = open_file(entry, &entry->call);
+	if (fd != -EINPROGRESS)
+		socket_call_end(&entry->call);
+	entry->call_taken = false;
+	return fd == -EINPROGRESS ? -EAGAIN : fd;
 }
 
 static uint32_t attach_access(const struct entry *entry)
@@ -150,8 +167,10 @@ int entry_load(struct entry *entry)
 	const struct handle *handle = &entry->handle;
 	uint32_t routes = handle->routes & entry->share->ctx->settings.routes;
 	struct fetched fetched;
-	int err = route_fetch(entry, routes, &fetched, &entry->route);
+	int err;
 
+	fetched.call = entry->borrowed ? &entry->call : NULL;
+	err = route_fetch(entry, routes, &fetched, &entry->route);
 	if (err)
 		return err;
 	entry->fd = fetched.fd;

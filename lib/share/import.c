@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/module.h"
 #include "base/sized.h"
 #include "share/lend.h"
@@ -291,10 +292,28 @@ static int publish(struct entry *entry, void *user_data, bool silent,
 	return 0;
 }
 
-static __noinline int import_afresh(struct share *share,
-				    const struct shim_handle *bytes,
-				    const struct shim_import_opts *opts,
-				    bool silent, struct shim_import **imp)
+/* Publishes a loaded entry, or lets go of one that has failed with @err. */
+static int end_miss(struct entry *entry, int err, void *user_data,
+		    struct shim_import **imp)
+{
+	struct share *share = entry->share;
+
+	share_lock(share);
+	err = err ?: publish(entry, user_data, entry->borrowed, imp);
+	if (err)
+		entry_doom(entry);
+	if (entry->peer) {
+		if (entry->borrowed)
+			entry->peer->borrow_deadline = 0;
+		peer_put(share, entry->peer);
+	}
+	share_unlock(share);
+	return err;
+}
+
+/* Makes an entry, for entry_load() and then end_miss(). */
+static int begin_miss(struct share *share, const struct shim_handle *bytes,
+		      const struct shim_import_opts *opts, struct entry **out)
 {
 	struct handle handle;
 	struct entry *entry;
@@ -305,7 +324,6 @@ static __noinline int import_afresh(struct share *share,
 	entry = entry_new(share, bytes, &handle, opts);
 	if (!entry)
 		return fail_no_memory();
-	entry->borrowed = silent;
 
 	share_lock(share);
 	event_progress(share);
@@ -313,42 +331,46 @@ static __noinline int import_afresh(struct share *share,
 	err = err ?: peer_check(entry->peer, handle.key.generation);
 	err = err ?: add_first(entry);
 	share_unlock(share);
-
-	err = err ?: entry_load(entry);
-
-	share_lock(share);
-	err = err ?: publish(entry, opts->user_data, silent, imp);
 	if (err)
-		entry_doom(entry);
-	if (entry->peer)
-		peer_put(share, entry->peer);
-	share_unlock(share);
+		end_miss(entry, err, NULL, NULL);
+	else
+		*out = entry;
 	return err;
 }
 
-static inline int import(struct shim_context *ctx,
-			 const struct shim_handle *handle,
-			 const struct shim_import_opts *opts, bool silent,
-			 struct shim_import **out)
+static __noinline int import_afresh(struct share *share,
+				    const struct shim_handle *bytes,
+				    const struct shim_import_opts *opts,
+				    struct shim_import **imp)
 {
-	struct share *share = ctx->share;
+	struct entry *entry;
+
+	return begin_miss(share, bytes, opts, &entry) ?:
+		       end_miss(entry, entry_load(entry), opts->user_data, imp);
+}
+
+static inline struct shim_import *hit(struct share *share,
+				      const struct shim_handle *handle,
+				      const struct shim_import_opts *opts,
+				      bool silent)
+{
 	struct shim_import *imp;
-	int err = 0;
 
 	share_lock(share);
 	imp = find(share, handle, opts);
 	if (likely(imp))
 		imp = use(share, imp, opts->user_data, silent);
 	share_unlock(share);
+	return imp;
+}
 
-	if (unlikely(!imp))
-		err = import_afresh(share, handle, opts, silent, &imp);
-	if (unlikely(!err && imp->fixed.counted)) {
-		err = module_route_count(imp);
-		if (err)
-			shim_import_release(imp);
-	}
-	if (likely(!err))
+static inline int hand_out(struct shim_import *imp, struct shim_import **out)
+{
+	int err = unlikely(imp->fixed.counted) ? module_route_count(imp) : 0;
+
+	if (unlikely(err))
+		shim_import_release(imp);
+	else
 		*out = imp;
 	return err;
 }
@@ -359,6 +381,7 @@ int shim_import_open(struct shim_context *ctx, const struct shim_handle *handle,
 {
 	static const struct shim_import_opts defaults;
 	struct shim_import_opts copy;
+	struct shim_import *found;
 	int err = context_check(ctx);
 
 	if (unlikely(err))
@@ -374,21 +397,71 @@ int shim_import_open(struct shim_context *ctx, const struct shim_handle *handle,
 			return err;
 		opts = &copy;
 	}
-	return import(ctx, handle, opts, false, imp);
+	found = hit(ctx->share, handle, opts, false);
+	if (unlikely(!found))
+		err = import_afresh(ctx->share, handle, opts, &found);
+	return err ?: hand_out(found, imp);
+}
+
+/* Borrows take turns, so that a stopped exporter costs one descriptor. */
+static bool must_queue(struct share *share, const struct shim_handle *handle)
+{
+	const struct peer *peer;
+	bool queue;
+
+	share_lock(share);
+	peer = peer_find(share, KEY_FIELD(handle, exporter));
+	queue = peer && peer->borrow_deadline > clock_ns();
+	share_unlock(share);
+	return queue;
+}
+
+static int resume_borrow(struct entry **pending, struct shim_import **imp)
+{
+	struct entry *entry = *pending;
+	struct shim_import *loaded;
+	int err = entry_load(entry);
+
+	if (err == -EINPROGRESS) {
+		share_lock(entry->share);
+		entry->peer->borrow_deadline = entry->call.deadline;
+		share_unlock(entry->share);
+		return err;
+	}
+	*pending = NULL;
+	return end_miss(entry, err, NULL, &loaded) ?: hand_out(loaded, imp);
 }
 
 int share_borrow(struct shim_context *ctx, const struct shim_handle *handle,
 		 bool vendor_calls, unsigned int timeout_ms,
-		 struct shim_import **imp)
+		 struct entry **pending, struct shim_import **imp)
 {
 	const struct shim_import_opts opts = { .access = SHIM_ACCESS_READ,
 					       .timeout_ms = timeout_ms };
+	struct shim_import *found;
+	int err = fork_check(ctx->epoch);
 
+	if (err || *pending)
+		return err ?: resume_borrow(pending, imp);
 	if (!vendor_calls && is_device_kind(*KEY_FIELD(handle, kind)))
 		return fail(
 			EPERM,
 			"importing device memory needs vendor API calls, which are not permitted");
-	return fork_check(ctx->epoch) ?: import(ctx, handle, &opts, true, imp);
+	found = hit(ctx->share, handle, &opts, true);
+	if (found)
+		return hand_out(found, imp);
+	if (must_queue(ctx->share, handle))
+		return -EINPROGRESS;
+	err = begin_miss(ctx->share, handle, &opts, pending);
+	if (err)
+		return err;
+	(*pending)->borrowed = true;
+	return resume_borrow(pending, imp);
+}
+
+void share_borrow_cancel(struct entry *pending)
+{
+	end_miss(pending, -ECANCELED, NULL, NULL);
 }
 
 void *shim_import_ptr(const struct shim_import *imp)

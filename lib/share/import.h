@@ -12,7 +12,7 @@
 
 #include <string.h>
 
-#include "share/share.h"
+#include "share/socket.h"
 
 #define GROUP_SLOTS 32
 /* In struct shim_import: the entry has the real weight. */
@@ -44,6 +44,8 @@ struct peer {
 	/* Why the pidfd route cannot reach it; 0 and NULL if it may. */
 	int pidfd_error;
 	char *pidfd_cause;
+	/* The deadline of a borrow that waits for its answer, or 0. */
+	uint64_t borrow_deadline;
 };
 
 struct shim_import {
@@ -109,6 +111,15 @@ struct further_import {
 	struct list link;
 };
 
+/* A request on the socket route, which may outlast the call that made it. */
+struct socket_call {
+	/* 0 while there is none. */
+	uint64_t deadline;
+	/* -1 while it has yet to be sent. */
+	int sock;
+	struct request request;
+};
+
 struct entry {
 	/* As in the handle's bytes. */
 	struct handle_key key;
@@ -144,6 +155,9 @@ struct entry {
 	struct hmem_fd_source fd_source;
 	struct doomed doomed;
 	unsigned int timeout_ms;
+	/* For callers that must not wait. Once cached, @call_taken guards it. */
+	struct socket_call call;
+	atomic_bool call_taken;
 	struct handle handle;
 	struct description description;
 	void *metadata;
@@ -154,7 +168,16 @@ struct fetched {
 	/* Tracked, or -1. */
 	int fd;
 	struct parcel parcel;
+	/* Where to leave a request that has no answer yet; NULL to wait for it. */
+	struct socket_call *call;
 };
+
+static inline void socket_call_end(struct socket_call *call)
+{
+	if (call->deadline)
+		fd_close(call->sock);
+	call->deadline = 0;
+}
 
 static inline struct further_import *further_of(struct shim_import *imp)
 {
@@ -314,7 +337,10 @@ void reaper_stop(struct share *share);
 
 /* Entries. These take the lock themselves. */
 
-/* Fetches and maps a new entry, whose peer is held. */
+/*
+ * Fetches and maps a new entry, whose peer is held. A borrowed one gives
+ * -EINPROGRESS rather than wait for its exporter; call again.
+ */
 int entry_load(struct entry *entry);
 /* Returns a new, tracked descriptor of the entry's file. */
 int entry_open_file(struct entry *entry);

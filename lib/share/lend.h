@@ -7,6 +7,8 @@
 
 #include "base/context.h"
 
+struct entry;
+
 /*
  * Gives a handle for reading the whole allocation that @info describes, from
  * the export cache. The same allocation gives the same handle, with no system
@@ -20,9 +22,13 @@ int share_lend(struct shim_context *ctx, const struct shim_mem_info *info,
  * An import for the library's own use: read-only, cached, silent in the
  * user's events, and with no vendor call unless @vendor_calls. It ends with
  * shim_import_release().
+ *
+ * It never waits for the exporter. After -EINPROGRESS, call again with the same
+ * @pending, which starts as NULL; or cancel that, if it has been set.
  */
 int share_borrow(struct shim_context *ctx, const struct shim_handle *handle,
 		 bool vendor_calls, unsigned int timeout_ms,
-		 struct shim_import **imp);
+		 struct entry **pending, struct shim_import **imp);
+void share_borrow_cancel(struct entry *pending);
 
 #endif

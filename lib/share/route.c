@@ -103,6 +103,8 @@ int route_fetch(struct entry *entry, uint32_t routes, struct fetched *fetched,
 	bool stale = false;
 	int err = 0;
 
+	if (fetched->call && fetched->call->deadline)
+		routes = SHIM_ROUTE_SOCKET;
 	for (size_t i = 0; i < ARRAY_SIZE(all_routes); i++) {
 		const struct route *route = all_routes[i];
 		size_t len = strlen(causes);
@@ -110,6 +112,8 @@ int route_fetch(struct entry *entry, uint32_t routes, struct fetched *fetched,
 		if (!(routes & route->id))
 			continue;
 		err = try_route(route, entry, fetched);
+		if (err == -EINPROGRESS)
+			return err;
 		if (!err) {
 			log_line(settings, LOG_DEBUG,
 				 "importing export %#" PRIx64

@@ -18,7 +18,10 @@ struct route {
 
 extern const struct route module_route, pidfd_route, socket_route;
 
-/* Tries each of @routes in order, and tells in @used which one worked. */
+/*
+ * Tries each of @routes in order, and tells in @used which one worked. The caller
+ * sets @fetched->call, and with one gets -EINPROGRESS until there is an answer.
+ */
 int route_fetch(struct entry *entry, uint32_t routes, struct fetched *fetched,
 		enum shim_route *used);
 

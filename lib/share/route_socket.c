@@ -7,12 +7,11 @@
 
 #include "base/clock.h"
 #include "share/route.h"
-#include "share/socket.h"
 
 #define RETRY_MS 2
 
 struct exchange {
-	struct request request;
+	struct socket_call *call;
 	union {
 		struct reply reply;
 		struct refusal refusal;
@@ -35,30 +34,60 @@ static int fail_unreachable(const struct entry *entry)
 		"the exporter is in another network namespace, or has ended; set SHIM_RUNTIME_DIR on both sides to a folder that they share");
 }
 
-/* Returns the answer's length, or -EAGAIN if asking again may help. */
-static ssize_t ask(const struct entry *entry, struct exchange *exchange,
-		   uint64_t deadline)
+static int send_request(const struct entry *entry, struct socket_call *call)
 {
-	struct pollfd answer = { .events = POLLIN };
+	int sock = unix_connect(&entry->share->ctx->settings,
+				server_name(entry->key.exporter));
+	int err;
+
+	if (sock < 0)
+		return sock == -ECONNREFUSED ? fail_unreachable(entry) : sock;
+	err = unix_send(sock, &call->request, sizeof(call->request), NULL, 0);
+	if (err)
+		fd_close(sock);
+	else
+		call->sock = sock;
+	return err == -ECONNRESET ? -EAGAIN : err;
+}
+
+/* Returns the answer's length, or -EAGAIN if it may yet come. Never waits. */
+static ssize_t ask(const struct entry *entry, struct exchange *exchange)
+{
+	struct socket_call *call = exchange->call;
 	ssize_t len;
 
-	answer.fd = unix_connect(&entry->share->ctx->settings,
-				 server_name(entry->key.exporter));
-	if (answer.fd < 0)
-		return answer.fd == -ECONNREFUSED ? fail_unreachable(entry) :
-						    answer.fd;
-	len = unix_send(answer.fd, &exchange->request,
-			sizeof(exchange->request), NULL, 0);
-	if (!len) {
-		TEMP_FAILURE_RETRY(
-			poll(&answer, 1, deadline_left_ms(deadline)));
-		exchange->fd_count = ARRAY_SIZE(exchange->fds);
-		len = unix_recv(answer.fd, &exchange->reply,
-				sizeof(exchange->reply), exchange->fds,
-				&exchange->fd_count);
+	if (call->sock < 0)
+		return send_request(entry, call) ?: -EAGAIN;
+	exchange->fd_count = ARRAY_SIZE(exchange->fds);
+	len = unix_recv(call->sock, &exchange->reply, sizeof(exchange->reply),
+			exchange->fds, &exchange->fd_count);
+	if (len != -ECONNRESET)
+		return len;
+	fd_close(call->sock);
+	call->sock = -1;
+	return -EAGAIN;
+}
+
+static ssize_t await_answer(const struct entry *entry,
+			    struct exchange *exchange, bool wait)
+{
+	const struct socket_call *call = exchange->call;
+	ssize_t len;
+
+	while ((len = ask(entry, exchange)) == -EAGAIN) {
+		struct pollfd answer = { .fd = call->sock, .events = POLLIN };
+		const int left = deadline_left_ms(call->deadline);
+
+		if (!left)
+			return fail(
+				ETIMEDOUT,
+				"the exporter did not answer in %u ms, so it is stopped, overloaded or out of descriptors; resume it, or use the module or pidfd route",
+				entry->timeout_ms);
+		if (!wait)
+			return -EINPROGRESS;
+		poll(&answer, 1, call->sock < 0 ? RETRY_MS : left);
 	}
-	fd_close(answer.fd);
-	return len == -ECONNRESET ? -EAGAIN : len;
+	return len;
 }
 
 static int fail_refused(const struct refusal *refusal)
@@ -87,11 +116,11 @@ static int check_answer(const struct entry *entry,
 	    len == SECRET_SIZE + reply_body_size(reply)) {
 		secret_mac(entry->key.token, &reply->body, len - SECRET_SIZE,
 			   proof);
-		if (exchange->request.body.flags & REQUEST_GREETING)
+		if (exchange->call->request.body.flags & REQUEST_GREETING)
 			fd_count += 2;
 		if (secret_equal(proof, reply->proof) &&
 		    secret_equal(reply->body.nonce,
-				 exchange->request.body.nonce) &&
+				 exchange->call->request.body.nonce) &&
 		    exchange->fd_count == fd_count)
 			return 0;
 	}
@@ -130,22 +159,22 @@ static int make_request(struct entry *entry, struct request *request)
 
 static int fetch(struct entry *entry, struct fetched *fetched)
 {
-	uint64_t deadline = deadline_in(entry->timeout_ms);
-	struct exchange exchange = {};
+	struct socket_call own = {}, *call = fetched->call ?: &own;
+	struct exchange exchange = { .call = call };
 	const int *fds = exchange.fds;
-	int err = make_request(entry, &exchange.request);
 	ssize_t len;
+	int err;
 
-	if (err)
-		return err;
-	while ((len = ask(entry, &exchange, deadline)) == -EAGAIN) {
-		if (!deadline_left_ms(deadline))
-			return fail(
-				ETIMEDOUT,
-				"the exporter did not answer in %u ms, so it is stopped, overloaded or out of descriptors; resume it, or use the module or pidfd route",
-				entry->timeout_ms);
-		poll(NULL, 0, RETRY_MS);
+	if (!call->deadline) {
+		err = make_request(entry, &call->request);
+		if (err)
+			return err;
+		call->sock = -1;
+		call->deadline = deadline_in(entry->timeout_ms);
 	}
+	len = await_answer(entry, &exchange, !fetched->call);
+	if (len != -EINPROGRESS)
+		socket_call_end(call);
 	if (len < 0)
 		return (int)len;
 
@@ -158,7 +187,7 @@ static int fetch(struct entry *entry, struct fetched *fetched)
 	fetched->parcel = exchange.reply.body.parcel;
 	if (form_has_file(entry->handle.form))
 		fetched->fd = *fds++;
-	if (exchange.request.body.flags & REQUEST_GREETING)
+	if (call->request.body.flags & REQUEST_GREETING)
 		return greet(entry, fds[0], fds[1]);
 	return 0;
 }

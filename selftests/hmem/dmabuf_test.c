@@ -166,10 +166,11 @@ struct source {
 	int answer;
 };
 
-static int source_get(struct hmem_fd_source *base)
+static int source_get(struct hmem_fd_source *base, bool wait)
 {
 	const struct source *source = container_of(base, struct source, source);
 
+	(void)wait;
 	return source->answer < 0 ? source->answer : dup(source->answer);
 }
 

@@ -313,11 +313,16 @@ static struct hits lend_new(struct shim_context *ctx, unsigned int seed)
 TEST_F(route, an_allocation_is_lent_once_and_until_it_is_freed)
 {
 	struct hits loan = lend_new(self->ctx, 1), next;
+	struct entry *pending = NULL;
 	struct shim_import *imp;
+	int err;
 
 	EXPECT_EQ(0, test_count_syscalls(lend_again, &loan));
-	ASSERT_EQ(0, share_borrow(self->ctx, &loan.handle, false, PATIENCE_MS,
-				  &imp));
+	do {
+		err = share_borrow(self->ctx, &loan.handle, false, PATIENCE_MS,
+				   &pending, &imp);
+	} while (err == -EINPROGRESS);
+	ASSERT_EQ(0, err);
 	EXPECT_TRUE(faults(shim_import_ptr(imp), true));
 	/* Lending has not sealed it. */
 	shim_export_release(must_export(self->ctx, loan.info.base, 100, NULL));

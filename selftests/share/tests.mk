@@ -10,6 +10,8 @@ GUEST_TESTS += $(SHARE_PROGRAMS)
 
 $(SHARE_PROGRAMS:%=$(O)/selftests/%): $(call objects,selftests/share/helpers.c)
 
+$(O)/selftests/share/direct_test: $(call objects,selftests/msg/rig.c)
+
 VM_TESTS += share/yama_test.sh
 vm-tests: $(O)/selftests/share/permissions_test
 
