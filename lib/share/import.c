@@ -424,7 +424,9 @@ static int resume_borrow(struct entry **pending, struct shim_import **imp)
 
 	if (err == -EINPROGRESS) {
 		share_lock(entry->share);
-		entry->peer->borrow_deadline = entry->call.deadline;
+		/* Later than its own, so that it is the first to give up. */
+		entry->peer->borrow_deadline = entry->call.deadline +
+					       entry->timeout_ms * NS_PER_MS;
 		share_unlock(entry->share);
 		return err;
 	}
