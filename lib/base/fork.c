@@ -24,6 +24,10 @@ static atomic_uint blockers;
 static pthread_mutex_t fork_lock = PTHREAD_MUTEX_INITIALIZER;
 static atomic_int watch_error;
 
+/* fork() takes this, then each guard's lock, and then the fork lock. */
+static pthread_mutex_t guards_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct list guards = { &guards, &guards };
+
 /* Under the lock: who needs the placeholders, and a bit for each of those. */
 static unsigned int stdio_users, placeholders;
 
@@ -103,14 +107,39 @@ void fork_unblock(void)
 	blockers--;
 }
 
+void fork_guard_add(struct fork_guard *guard)
+{
+	pthread_mutex_lock(&guards_lock);
+	list_add_tail(&guard->link, &guards);
+	pthread_mutex_unlock(&guards_lock);
+}
+
+void fork_guard_remove(struct fork_guard *guard)
+{
+	pthread_mutex_lock(&guards_lock);
+	list_del(&guard->link);
+	pthread_mutex_unlock(&guards_lock);
+}
+
+static struct fork_guard *guard_at(struct list *link)
+{
+	return container_of(link, struct fork_guard, link);
+}
+
 static void after_fork(void)
 {
 	pthread_mutex_unlock(&fork_lock);
+	list_for_each(link, &guards)
+		pthread_mutex_unlock(guard_at(link)->lock);
+	pthread_mutex_unlock(&guards_lock);
 }
 
-/* Blocks may nest, so it cannot keep the lock while it waits for them. */
 static void before_fork(void)
 {
+	pthread_mutex_lock(&guards_lock);
+	list_for_each(link, &guards)
+		pthread_mutex_lock(guard_at(link)->lock);
+	/* Blocks may nest, so it cannot keep the lock while it waits for them. */
 	for (;;) {
 		pthread_mutex_lock(&fork_lock);
 		if (!blockers)
@@ -134,7 +163,10 @@ static void after_fork_in_child(void)
 		for (; bits; bits &= bits - 1)
 			close(word * WORD_BITS + __builtin_ctz(bits));
 	}
+	list_for_each(link, &guards)
+		guard_at(link)->in_child(guard_at(link));
 	after_fork();
+	list_init(&guards);
 }
 
 static void install_handlers(void)

@@ -8,13 +8,28 @@
 #ifndef SHIM_BASE_FORK_H
 #define SHIM_BASE_FORK_H
 
+#include <pthread.h>
+
 #include "base/error.h"
+#include "base/list.h"
 
 /* Rises in the child at each fork. An object records it when it is made. */
 extern __hidden unsigned int fork_epoch;
 
 /* Installs the fork handlers, once. */
 int fork_watch(void);
+
+/* State that a forked child tidies up. fork() holds @lock, so it is whole. */
+struct fork_guard {
+	struct list link;
+	pthread_mutex_t *lock;
+	/* May call only what is async-signal-safe. */
+	void (*in_child)(struct fork_guard *guard);
+};
+
+/* After fork_watch(), and with no guard's lock held. A child has no guards. */
+void fork_guard_add(struct fork_guard *guard);
+void fork_guard_remove(struct fork_guard *guard);
 
 static inline int fork_check(unsigned int epoch)
 {

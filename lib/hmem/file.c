@@ -196,7 +196,8 @@ int hmem_file_map(struct hmem_region *region, int fd, uint64_t offset)
 			       (off_t)(offset - head));
 	if (mapping == MAP_FAILED)
 		return map_error(len, writable);
-	madvise(mapping, len, MADV_DONTFORK);
+	if (region->borrowed)
+		madvise(mapping, len, MADV_DONTFORK);
 
 	region->range = (struct range){ (uintptr_t)mapping, len };
 	region->file_offset = offset;

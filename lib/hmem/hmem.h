@@ -4,6 +4,7 @@
 #define SHIM_HMEM_HMEM_H
 
 #include <shim/mem.h>
+#include <sys/uio.h>
 
 #include "base/context.h"
 
@@ -144,6 +145,9 @@ int hmem_attach_mapping(struct shim_context *ctx, void *mapping,
 			size_t mapping_len, void *ptr, size_t len,
 			uint32_t access);
 void hmem_detach(struct shim_context *ctx, void *ptr);
+
+/* The whole mapping that holds @ptr; empty if a vendor's driver made it. */
+struct iovec hmem_mapping_of(struct shim_context *ctx, const void *ptr);
 
 /*
  * @freed is called, with no lock held, before the library frees an allocation

@@ -129,6 +129,15 @@ struct hmem_region *hmem_region_of(struct hmem *hmem,
 	return region && region->info.id == info->id ? region : NULL;
 }
 
+struct iovec hmem_mapping_of(struct shim_context *ctx, const void *ptr)
+{
+	const struct hmem_region *region = hmem_region_find(ctx->hmem, ptr);
+
+	if (!region || hmem_is_vendor(region->info.kind))
+		return (struct iovec){};
+	return (struct iovec){ (void *)region->range.start, region->range.len };
+}
+
 static int bounds_check(const struct shim_mem_info *info, const void *ptr,
 			size_t len)
 {

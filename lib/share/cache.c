@@ -5,6 +5,7 @@
  * entries that are in use, and gives a second chance to those used lately.
  */
 #include <stdlib.h>
+#include <sys/mman.h>
 
 #include "base/module.h"
 #include "share/import.h"
@@ -25,6 +26,10 @@ void entry_doom(struct entry *entry)
 {
 	/* Under the lock, so that no event with its cookie is being handled. */
 	module_release(entry->share->ctx, entry->module_id);
+	/* Another thread may fork before it is unmapped. */
+	if (entry->inherited.iov_len)
+		madvise(entry->inherited.iov_base, entry->inherited.iov_len,
+			MADV_DONTFORK);
 	if (entry->first)
 		index_remove(entry);
 	entry->doomed.destroy = destroy;
@@ -110,6 +115,25 @@ void cache_empty(struct share *share)
 		free(container_of(link, struct further_import, link));
 	list_init(&share->spare_imports);
 	share->spare_count = 0;
+}
+
+/*
+ * A hit and a release make no system call, so mappings cannot be marked as they
+ * become idle. Nor can the parent do it for one fork: that is for good on a
+ * device's mapping.
+ */
+void cache_disinherit(struct fork_guard *guard)
+{
+	struct share *share = container_of(guard, struct share, fork_guard);
+
+	list_for_each(link, &share->lru) {
+		const struct entry *entry = container_of(link, struct entry,
+							 lru_link);
+
+		if (is_idle(entry->first) && entry->inherited.iov_len)
+			munmap(entry->inherited.iov_base,
+			       entry->inherited.iov_len);
+	}
 }
 
 static void tell_holder(struct shim_import *imp, enum shim_event_type why)

@@ -63,6 +63,8 @@ static int share_open(struct shim_context *ctx,
 	*share = (struct share){
 		.lock = PTHREAD_MUTEX_INITIALIZER,
 		.ctx = ctx,
+		.fork_guard = { .lock = &share->lock,
+				.in_child = cache_disinherit },
 		.reaper.pass_lock = PTHREAD_MUTEX_INITIALIZER,
 		.idle_entries_max = opts->cache_entries ?: CACHE_ENTRIES,
 		.idle_bytes_max = opts->cache_bytes ?: CACHE_BYTES,
@@ -98,6 +100,7 @@ static int share_open(struct shim_context *ctx,
 		share_free(share);
 		return err;
 	}
+	fork_guard_add(&share->fork_guard);
 	ctx->share = share;
 	return 0;
 }
@@ -209,6 +212,7 @@ int shim_context_close(struct shim_context *ctx)
 	cache_empty(share);
 	share_unlock(share);
 
+	fork_guard_remove(&share->fork_guard);
 	share_free(share);
 	hmem_close(ctx);
 	module_close(ctx);

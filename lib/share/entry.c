@@ -104,8 +104,7 @@ static int map_window(struct entry *entry)
 
 	if (window == MAP_FAILED)
 		return fail_errno("cannot map %zu bytes", len);
-	/* Unless it can be revoked, a child would keep the pages pinned. */
-	if (!(description->flags & SHIM_EXPORT_ENFORCED))
+	if (entry->borrowed)
 		madvise(window, len, MADV_DONTFORK);
 	err = hmem_attach_mapping(entry->share->ctx, window, len,
 				  window + description->offset,
@@ -186,6 +185,9 @@ int entry_load(struct entry *entry)
 		err = map_or_evict(entry);
 		if (err)
 			return err;
+		if (!entry->borrowed)
+			entry->inherited = hmem_mapping_of(entry->share->ctx,
+							   entry->ptr);
 	}
 	entry->bytes = handle->len;
 

@@ -44,7 +44,7 @@ struct peer {
 	/* Why the pidfd route cannot reach it; 0 and NULL if it may. */
 	int pidfd_error;
 	char *pidfd_cause;
-	/* The deadline of a borrow that waits for its answer, or 0. */
+	/* Until when others queue behind a borrow that awaits its answer, or 0. */
 	uint64_t borrow_deadline;
 };
 
@@ -128,6 +128,8 @@ struct entry {
 	/* The export's slot in the peer's table; NULL until it is in the cache. */
 	const _Atomic uint64_t *slot;
 	void *ptr;
+	/* What a forked child would inherit of it; empty if nothing. */
+	struct iovec inherited;
 	/* Its weight in the cache, whether mapped or not. */
 	uint64_t bytes;
 	uint8_t access;
@@ -319,6 +321,8 @@ void cache_evict(struct entry *entry);
 void cache_shrink(struct share *share, size_t entries, uint64_t bytes);
 /* Drops all that is idle. */
 void cache_empty(struct share *share);
+/* Unmaps all that is idle, in a forked child. */
+void cache_disinherit(struct fork_guard *guard);
 
 /* Tells the entry's imports that its export has ended, or evicts it if idle. */
 void entry_end(struct entry *entry, enum shim_event_type why);

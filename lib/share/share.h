@@ -59,6 +59,7 @@ struct share {
 	struct list spare_imports;
 	size_t spare_count;
 	struct reaper reaper;
+	struct fork_guard fork_guard;
 
 	/* The exporters that this context imports from. */
 	struct hash_table peers;

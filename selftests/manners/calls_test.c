@@ -209,6 +209,8 @@ static void use_inherited(int sock, void *arg)
 	struct objects *inherited = arg, own;
 
 	close(sock);
+	/* The allocation and the import, but no ring and no table. */
+	before.mappings += 2;
 	state_expect_restored(&before);
 	/* These get the numbers that the inherited descriptors had. */
 	own = open_objects();
@@ -216,7 +218,7 @@ static void use_inherited(int sock, void *arg)
 	close_objects(&own);
 }
 
-TEST(a_forked_child_holds_nothing_and_gets_errors)
+TEST(a_forked_child_holds_only_its_memory_and_gets_errors)
 {
 	struct test_child child;
 	struct objects objects;

@@ -178,7 +178,6 @@ static void use_inherited(int sock, void *arg)
 	MUST(shim_export_release(parent->exp) == -ECHILD);
 	MUST(shim_event_read(parent->ctx, &event, 0) == -ECHILD);
 	MUST(shim_context_close(parent->ctx) == -ECHILD);
-	MUST(!test_mapping_count(HOST_MAPPING));
 	MUST(!try_import(open_context(parent->route), handle));
 }
 

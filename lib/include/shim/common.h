@@ -29,7 +29,8 @@
  * handler.
  *
  * Fork. In a forked child, calls on inherited objects give -ECHILD. The child
- * may open objects of its own.
+ * may open objects of its own. Host and dma-buf memory that was allocated, or
+ * held as an import, stays mapped and shared there until exit or exec.
  */
 #ifndef SHIM_COMMON_H
 #define SHIM_COMMON_H
