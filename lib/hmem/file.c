@@ -12,6 +12,7 @@
 #include <sys/sysinfo.h>
 #include <sys/vfs.h>
 
+#include "base/cgroup.h"
 #include "base/sysfile.h"
 
 #ifndef DMA_BUF_MAGIC
@@ -115,13 +116,13 @@ int hmem_size_check(size_t size, bool at_once)
 	uint64_t limit;
 
 	if (size < HUGE_PAGE_SIZE || sysinfo(&machine))
-		return 0;
+		return cgroup_check(size, at_once);
 	limit = ((uint64_t)machine.totalram + machine.totalswap) *
 		machine.mem_unit;
 	if (at_once)
 		limit = available_memory(limit);
 	if (size <= limit)
-		return 0;
+		return cgroup_check(size, at_once);
 	return fail(ENOMEM,
 		    "cannot allocate %zu bytes: this machine has %" PRIu64
 		    " bytes of memory%s; ask for less",

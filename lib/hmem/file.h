@@ -31,7 +31,7 @@ int hmem_dup(int fd);
 int hmem_file_inspect(int fd, bool will_seal, enum shim_mem_kind *kind,
 		      uint64_t *size);
 
-/* Refuses more than the machine has or, if @at_once, has to spare. */
+/* Refuses more than the machine or the cgroup has or, if @at_once, has to spare. */
 int hmem_size_check(size_t size, bool at_once);
 
 /* Maps @region->info.size bytes at @offset of a file that has them. */

@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <sys/sysinfo.h>
 
+#include "base/cgroup.h"
 #include "base/memfd.h"
 #include "base/module.h"
 #include "hmem/file.h"
@@ -14,6 +15,8 @@
 
 /* A larger allocation may well be sparse. */
 #define HUGE_PAGES_MAX (1024 * MIB)
+/* Others in the cgroup may be allocating too, so look again this often. */
+#define RECHECK_BYTES (16 * MIB)
 
 static int host_describe(struct hmem_backend *backend, char *text, size_t size)
 {
@@ -25,6 +28,14 @@ static int host_describe(struct hmem_backend *backend, char *text, size_t size)
 	fd_close(fd);
 	snprintf(text, size, "sealed memfds");
 	return 0;
+}
+
+/* Pages that nobody has asked for yet stay out of a limit's last quarter. */
+static bool cgroup_can_spare(size_t size)
+{
+	const struct cgroup_memory memory = cgroup_memory();
+
+	return size + memory.limit / 4 <= memory.headroom;
 }
 
 /*
@@ -40,6 +51,8 @@ static void use_huge_pages(char *base, size_t size)
 	    size > (uint64_t)machine.freeram * machine.mem_unit / 2)
 		return;
 	for (size_t at = 0; size - at >= HUGE_PAGE_SIZE; at += HUGE_PAGE_SIZE) {
+		if (at % RECHECK_BYTES == 0 && !cgroup_can_spare(size - at))
+			return;
 		base[at] = 0;
 		if (madvise(base + at, HUGE_PAGE_SIZE, MADV_COLLAPSE) &&
 		    errno != EAGAIN)
@@ -89,9 +102,12 @@ static int host_get_dmabuf(struct hmem_backend *backend,
 	struct shim_context *ctx = backend->hmem->ctx;
 	const char *first;
 	size_t len;
-	int fd;
+	int err, fd;
 
 	*offset = (uintptr_t)span->ptr % hmem_page_size();
+	err = cgroup_check_pin(span->ptr, span->len);
+	if (err)
+		return err;
 	if (!span->region || span->region->fd < 0)
 		return pin_ordinary(ctx, span);
 

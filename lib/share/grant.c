@@ -2,6 +2,7 @@
 /* The exporter's side of the module route: grants, and the pins they share. */
 #include <string.h>
 
+#include "base/cgroup.h"
 #include "base/module.h"
 #include "share/export.h"
 
@@ -90,6 +91,10 @@ static int grant_pages(struct shim_export *exp, bool any_access,
 	*shared = share_pins(exp, grant);
 	if (*shared)
 		return 0;
+	err = cgroup_check_pin((void *)(uintptr_t)exp->pin.address,
+			       exp->pin.len);
+	if (err)
+		return err;
 
 	grant->source_type = HMEM_SHIM_SOURCE_MEMORY;
 	grant->source = exp->pin.address;

@@ -2,4 +2,4 @@
 
 NATIVE_TESTS += base/base_test base/copier_test
 NATIVE_TESTS += base/stdio_test
-GUEST_TESTS += base/stdio_test
+GUEST_TESTS += base/stdio_test base/cgroup_test

@@ -115,7 +115,7 @@ int shim_mem_kind_support(struct shim_context *ctx, enum shim_mem_kind kind,
  * Host memory and dma-bufs start as zeros.
  *
  * Return: 0, or a negative errno, which may be any of shim_mem_kind_support():
- * - ENOMEM: the machine or the device has too little memory
+ * - ENOMEM: the machine, the cgroup or the device has too little memory
  * - ENODEV: there is no such device
  * - EACCES: no dma-buf allocator may be opened
  * - EOPNOTSUPP: this kind cannot be SHIM_MEM_VMM or SHIM_MEM_MANAGED

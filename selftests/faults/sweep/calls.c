@@ -68,6 +68,7 @@ WRAP(void *, aligned_alloc, (size_t to, size_t size), (to, size), NULL, ENOMEM)
 WRAP(char *, strdup, (const char *text), (text), NULL, ENOMEM)
 WRAP(void *, tsearch, (const void *key, void **root, __compar_fn_t compare), (key, root, compare), NULL, ENOMEM)
 WRAP(char *, realpath, (const char *path, char *out), (path, out), NULL, ENOMEM)
+WRAP(int, mincore, (void *ptr, size_t len, unsigned char *out), (ptr, len, out), -1, EAGAIN)
 WRAP(int, madvise, (void *ptr, size_t len, int advice), (ptr, len, advice), -1, ENOMEM)
 
 WRAP(int, memfd_create, (const char *name, unsigned int flags), (name, flags), -1, EMFILE)
