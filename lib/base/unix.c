@@ -215,7 +215,7 @@ void unix_unlisten(struct unix_listener *listener,
 		unlink(path);
 	}
 	for (size_t i = 0; i < ARRAY_SIZE(listener->fds); i++) {
-		fd_close(listener->fds[i]);
+		unix_close_listening(listener->fds[i]);
 		listener->fds[i] = -1;
 	}
 }
@@ -312,60 +312,104 @@ int unix_send(int sock, const void *data, size_t len, const int *fds,
 	return 0;
 }
 
-/* Receives a packet, and tracks the descriptors that came with it. */
-static ssize_t receive_tracked(int sock, struct msghdr *msg, int *fds,
-			       unsigned int *count)
+static ssize_t receive(int sock, struct msghdr *msg, int flags)
 {
-	const struct cmsghdr *header;
+	ssize_t len = TEMP_FAILURE_RETRY(recvmsg(sock, msg, flags));
+
+	/* A reset is reported once, ahead of packets that are still queued. */
+	if (len < 0 && errno == ECONNRESET)
+		len = recvmsg(sock, msg, flags);
+	return len;
+}
+
+static ssize_t fail_oversized(void)
+{
+	return fail(EPROTO, "the other process sent an oversized packet");
+}
+
+static ssize_t peek(int sock, struct msghdr *msg)
+{
+	ssize_t len = receive(sock, msg, MSG_PEEK | MSG_CMSG_CLOEXEC);
+
+	if (!len)
+		errno = ECONNRESET;
+	if (len <= 0)
+		return transfer_error("receive");
+	return msg->msg_flags & MSG_TRUNC ? fail_oversized() : len;
+}
+
+ssize_t unix_peek(int sock, void *data, size_t size)
+{
+	struct iovec iov = { data, size };
+
+	return peek(sock, &(struct msghdr){ .msg_iov = &iov, .msg_iovlen = 1 });
+}
+
+int unix_skip(int sock)
+{
+	return receive(sock, &(struct msghdr){}, 0) < 0 ?
+		       transfer_error("receive") :
+		       0;
+}
+
+static bool is_socket(int fd)
+{
+	int type;
+
+	return !getsockopt(fd, SOL_SOCKET, SO_TYPE, &type,
+			   &(socklen_t){ sizeof(type) });
+}
+
+/* Peeks, and tracks the @count copies of descriptors that this gives. */
+static ssize_t peek_with_fds(int sock, struct msghdr *msg, int *fds,
+			     unsigned int *count)
+{
+	const struct cmsghdr *header = msg->msg_control;
 	ssize_t len;
 
 	fork_block();
-	len = TEMP_FAILURE_RETRY(recvmsg(sock, msg, MSG_CMSG_CLOEXEC));
-	/* A reset is reported once, ahead of packets that are still queued. */
-	if (len < 0 && errno == ECONNRESET)
-		len = recvmsg(sock, msg, MSG_CMSG_CLOEXEC);
-	header = len < 0 ? NULL : CMSG_FIRSTHDR(msg);
-	*count = 0;
-	if (header && header->cmsg_type == SCM_RIGHTS) {
+	len = peek(sock, msg);
+	if (header->cmsg_type == SCM_RIGHTS) {
 		*count = (header->cmsg_len - CMSG_LEN(0)) / sizeof(int);
 		memcpy(fds, CMSG_DATA(header), *count * sizeof(int));
 	}
 	for (unsigned int i = 0; i < *count; i++) {
 		fds[i] = fd_adopt(fds[i]);
 		if (fds[i] < 0)
-			len = -1;
+			msg->msg_flags |= MSG_CTRUNC;
+		else if (is_socket(fds[i]))
+			len = fail(EPROTO, "the other process sent a socket");
 	}
 	fork_unblock();
 	return len;
 }
 
+/*
+ * The packet stays queued until its descriptors are accepted, so the last
+ * reference to one that is refused is never dropped here.
+ */
 ssize_t unix_recv(int sock, void *data, size_t size, int *fds,
 		  unsigned int *fd_count)
 {
-	unsigned int room = fd_count ? *fd_count : 0, count;
+	unsigned int room = fd_count ? *fd_count : 0, count = 0;
 	struct iovec iov = { data, size };
-	union fd_control control;
-	struct msghdr msg = {
-		.msg_iov = &iov,
-		.msg_iovlen = 1,
-		.msg_control = &control,
-		.msg_controllen = sizeof(control),
-	};
+	struct msghdr msg = { .msg_iov = &iov, .msg_iovlen = 1 };
+	union fd_control control = {};
 	int got[UNIX_FDS_MAX];
-	ssize_t len = receive_tracked(sock, &msg, got, &count);
+	ssize_t len;
 
-	if (!len)
-		errno = ECONNRESET;
-	if (len <= 0)
-		len = transfer_error("receive");
-	else if (count > room || (msg.msg_flags & MSG_TRUNC) ||
-		 (count == room && (msg.msg_flags & MSG_CTRUNC)))
-		len = fail(EPROTO,
-			   "the other process sent an oversized packet");
-	else if (msg.msg_flags & MSG_CTRUNC) {
-		errno = EMFILE;
-		len = fail_errno("cannot receive a descriptor");
+	if (room) {
+		msg.msg_control = &control;
+		msg.msg_controllen = sizeof(control);
 	}
+	len = room ? peek_with_fds(sock, &msg, got, &count) : peek(sock, &msg);
+	if (len >= 0 && (count > room || (msg.msg_flags & MSG_CTRUNC))) {
+		errno = EMFILE;
+		len = count >= room ? fail_oversized() :
+				      fail_errno("cannot receive a descriptor");
+	}
+	if (len >= 0)
+		len = unix_skip(sock) ?: len;
 
 	for (unsigned int i = 0; i < count; i++) {
 		if (len < 0)

@@ -47,10 +47,25 @@ int unix_send(int sock, const void *data, size_t len, const int *fds,
 
 /*
  * Returns the length of one packet. @fd_count holds the room in @fds, and then
- * the number received. Gives -EAGAIN, -ECONNRESET at the end, -EPROTO for too
- * many bytes or descriptors, and -EMFILE if descriptors were lost.
+ * the number received. Gives -EAGAIN, -ECONNRESET at the end, -EMFILE, and
+ * -EPROTO for too many bytes or descriptors, or for a socket among them. The
+ * packet then stays queued.
+ *
+ * Whoever serves a FUSE file decides how long closing it takes, so make room
+ * for descriptors only once unix_peek() has shown the sender's proof.
  */
 ssize_t unix_recv(int sock, void *data, size_t size, int *fds,
 		  unsigned int *fd_count);
+/* Gives the bytes alone, and leaves the packet queued. */
+ssize_t unix_peek(int sock, void *data, size_t size);
+/* Drops a packet that has no descriptors, or whose sender is trusted. */
+int unix_skip(int sock);
+
+/*
+ * These do not block, whatever descriptors are still queued. They keep errno,
+ * and ignore a negative descriptor.
+ */
+void unix_close(int sock);
+void unix_close_listening(int listen_fd);
 
 #endif

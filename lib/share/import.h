@@ -177,7 +177,7 @@ struct fetched {
 static inline void socket_call_end(struct socket_call *call)
 {
 	if (call->deadline)
-		fd_close(call->sock);
+		unix_close(call->sock);
 	call->deadline = 0;
 }
 

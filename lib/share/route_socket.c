@@ -44,10 +44,25 @@ static int send_request(const struct entry *entry, struct socket_call *call)
 		return sock == -ECONNREFUSED ? fail_unreachable(entry) : sock;
 	err = unix_send(sock, &call->request, sizeof(call->request), NULL, 0);
 	if (err)
-		fd_close(sock);
+		unix_close(sock);
 	else
 		call->sock = sock;
 	return err == -ECONNRESET ? -EAGAIN : err;
+}
+
+static bool is_proved(const struct entry *entry,
+		      const struct exchange *exchange, size_t len)
+{
+	const struct reply *reply = &exchange->reply;
+	uint8_t proof[SECRET_SIZE];
+
+	if (len < offsetof(struct reply, body.parcel.metadata) ||
+	    len != SECRET_SIZE + reply_body_size(reply))
+		return false;
+	secret_mac(entry->key.token, &reply->body, len - SECRET_SIZE, proof);
+	return secret_equal(proof, reply->proof) &&
+	       secret_equal(reply->body.nonce,
+			    exchange->call->request.body.nonce);
 }
 
 /* Returns the answer's length, or -EAGAIN if it may yet come. Never waits. */
@@ -58,12 +73,16 @@ static ssize_t ask(const struct entry *entry, struct exchange *exchange)
 
 	if (call->sock < 0)
 		return send_request(entry, call) ?: -EAGAIN;
-	exchange->fd_count = ARRAY_SIZE(exchange->fds);
-	len = unix_recv(call->sock, &exchange->reply, sizeof(exchange->reply),
-			exchange->fds, &exchange->fd_count);
+	len = unix_peek(call->sock, &exchange->reply, sizeof(exchange->reply));
+	if (len > 0 && is_proved(entry, exchange, len)) {
+		exchange->fd_count = ARRAY_SIZE(exchange->fds);
+		len = unix_recv(call->sock, &exchange->reply,
+				sizeof(exchange->reply), exchange->fds,
+				&exchange->fd_count);
+	}
 	if (len != -ECONNRESET)
 		return len;
-	fd_close(call->sock);
+	unix_close(call->sock);
 	call->sock = -1;
 	return -EAGAIN;
 }
@@ -106,24 +125,14 @@ static int fail_refused(const struct refusal *refusal)
 static int check_answer(const struct entry *entry,
 			const struct exchange *exchange, size_t len)
 {
-	const struct reply *reply = &exchange->reply;
 	unsigned int fd_count = form_has_file(entry->handle.form);
-	uint8_t proof[SECRET_SIZE];
 
 	if (len == sizeof(exchange->refusal))
 		return fail_refused(&exchange->refusal);
-	if (len >= offsetof(struct reply, body.parcel.metadata) &&
-	    len == SECRET_SIZE + reply_body_size(reply)) {
-		secret_mac(entry->key.token, &reply->body, len - SECRET_SIZE,
-			   proof);
-		if (exchange->call->request.body.flags & REQUEST_GREETING)
-			fd_count += 2;
-		if (secret_equal(proof, reply->proof) &&
-		    secret_equal(reply->body.nonce,
-				 exchange->call->request.body.nonce) &&
-		    exchange->fd_count == fd_count)
-			return 0;
-	}
+	if (exchange->call->request.body.flags & REQUEST_GREETING)
+		fd_count += 2;
+	if (is_proved(entry, exchange, len) && exchange->fd_count == fd_count)
+		return 0;
 	return fail(
 		EPROTO,
 		"what answers on the exporter's socket is not the exporter of this handle");
@@ -202,7 +211,7 @@ static int try_sockets(const struct settings *settings)
 	if (err)
 		return err;
 	sock = unix_connect(settings, listener.name);
-	fd_close(sock);
+	unix_close(sock);
 	unix_unlisten(&listener, settings);
 	return sock < 0 ? sock : 0;
 }

@@ -119,7 +119,7 @@ static bool serve(struct share *share, int sock)
 
 static void drop_client(struct server *server, unsigned int index)
 {
-	fd_close(server->waiting[index].sock);
+	unix_close(server->waiting[index].sock);
 	server->waiting_count--;
 	memmove(&server->waiting[index], &server->waiting[index + 1],
 		(server->waiting_count - index) * sizeof(server->waiting[0]));
@@ -139,7 +139,7 @@ static void accept_client(struct server *server, int listen_fd)
 		return;
 	}
 	if (serve(server->share, sock)) {
-		fd_close(sock);
+		unix_close(sock);
 		return;
 	}
 	if (server->waiting_count == WAITING_MAX)

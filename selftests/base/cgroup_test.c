@@ -95,7 +95,7 @@ TEST_F(limited, many_untouched_allocations_leave_the_program_room)
 TEST_F(limited, a_dmabuf_must_fit_what_is_left)
 {
 	const struct shim_mem_opts opts = { .struct_size = sizeof(opts),
-					      .kind = SHIM_MEM_DMABUF };
+					    .kind = SHIM_MEM_DMABUF };
 	void *ptr;
 
 	map_private(40 * MIB, MAP_POPULATE);

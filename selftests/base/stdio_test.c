@@ -152,7 +152,7 @@ TEST(what_another_thread_prints_meanwhile_reaches_no_file)
 	printing = false;
 	pthread_join(thread, NULL);
 	EXPECT_EQ(0, restore_streams());
-	EXPECT_EQ(0, printed);
+	EXPECT_EQ(0, atomic_load(&printed));
 	EXPECT_EQ(0, shim_context_close(ctx));
 }
 

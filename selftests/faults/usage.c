@@ -70,11 +70,27 @@ static int shared_mappings(void)
 	return count;
 }
 
+/* libc keeps stacks and arenas of ended threads, so let it have them first. */
+static void *nest_threads(void *arg)
+{
+	int *left = arg;
+	pthread_t thread;
+
+	if (*left > 0) {
+		--*left;
+		MUST(!pthread_create(&thread, NULL, nest_threads, left));
+		pthread_join(thread, NULL);
+	}
+	return NULL;
+}
+
 struct usage usage_now(void)
 {
 	struct usage usage = { .fds = test_fd_count(0),
 			       .mappings = shared_mappings() };
+	static int threads_to_start = 4;
 
+	nest_threads(&threads_to_start);
 	usage.heap_bytes = heap_bytes();
 	return usage;
 }

@@ -73,7 +73,7 @@ static int dial(const struct crowd *crowd)
 	return sock;
 }
 
-/* Every other one says HELLO, on shm with a descriptor. Then all are silent. */
+/* Every other one says HELLO. Then all are silent. */
 static void gather(int channel, void *arg)
 {
 	const struct crowd *crowd = arg;
@@ -86,9 +86,8 @@ static void gather(int channel, void *arg)
 		while (count--) {
 			last.fd = dial(crowd);
 			if (count % 2 == 0)
-				unix_send(last.fd, &hello, sizeof(hello),
-					  &last.fd,
-					  crowd->ops == &shm_path_ops);
+				unix_send(last.fd, &hello, sizeof(hello), NULL,
+					  0);
 		}
 		MUST(poll(&last, 1, PATIENCE_MS) == 1);
 		test_notify(channel);

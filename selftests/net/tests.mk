@@ -4,6 +4,6 @@ NET_PROGRAMS := $(patsubst selftests/%.c,%,$(wildcard selftests/net/*_test.c))
 
 NATIVE_TESTS += $(NET_PROGRAMS) net/shimctl_test.sh
 # What these check depends on the kernel's TCP.
-GUEST_TESTS += net/ending_test net/silence_test
+GUEST_TESTS += net/ending_test net/silence_test net/blocking_close_test
 
 $(NET_PROGRAMS:%=$(O)/selftests/%): $(call objects,$(addprefix selftests/net/,node.c hosts.c raw.c))

@@ -28,7 +28,7 @@ static int link_new(struct shm_path *path, int sock, struct shm_link **out)
 	int err = 0;
 
 	if (!link) {
-		fd_close(sock);
+		unix_close(sock);
 		return fail_no_memory();
 	}
 	link->link = (struct link){
@@ -63,7 +63,7 @@ void shm_disconnect(struct link *base)
 	list_del(&link->active);
 	list_del(&link->trimmable);
 	loop_remove(&base->host->loop, &link->socket);
-	fd_close(link->socket.fd);
+	unix_close(link->socket.fd);
 	if (link->segment)
 		munmap(link->segment, sizeof(*link->segment));
 	if (link->their_knock)
@@ -124,11 +124,29 @@ static int respond(struct shm_link *link, const struct greeting *response)
 	return err;
 }
 
-static int admit(struct shm_link *link, const int fds[2])
+/* Takes the greeting that was peeked at, with up to @count descriptors. */
+static int take_greeting(struct shm_link *link, int *fds, unsigned int count)
 {
-	int err = map_segment(link, fds[0], LISTENER, CALLER) ?:
-			  map_knock(link, fds[1]);
+	struct greeting greeting;
+	ssize_t len = unix_recv(link->socket.fd, &greeting, sizeof(greeting),
+				fds, &count);
+
+	return len < 0 ? (int)len : 0;
+}
+
+/* A descriptor that did not come is -1, which no mapping accepts. */
+static int admit(struct shm_link *link)
+{
+	int fds[] = { -1, -1 };
+	int err = take_greeting(link, fds, ARRAY_SIZE(fds));
 	struct greeting verdict;
+
+	if (err)
+		return err;
+	err = map_segment(link, fds[0], LISTENER, CALLER) ?:
+		      map_knock(link, fds[1]);
+	fd_close(fds[0]);
+	fd_close(fds[1]);
 
 	err = handshake_admit(&link->handshake, err, &verdict);
 	if (!err)
@@ -137,9 +155,20 @@ static int admit(struct shm_link *link, const int fds[2])
 	return err;
 }
 
-/* A descriptor that did not come is -1, which no mapping accepts. */
-static int on_greeting(struct shm_link *link, const struct greeting *greeting,
-		       const int fds[2])
+/* The listener may have sent already, so do without its knock if need be. */
+static int take_verdict(struct shm_link *link)
+{
+	int fd = -1;
+	int err = take_greeting(link, &fd, 1);
+
+	if (err)
+		return err == -EPROTO ? err : unix_skip(link->socket.fd);
+	map_knock(link, fd);
+	fd_close(fd);
+	return 0;
+}
+
+static int on_greeting(struct shm_link *link, const struct greeting *greeting)
 {
 	struct greeting reply;
 	int err = handshake_receive(&link->handshake, greeting, &reply);
@@ -151,34 +180,26 @@ static int on_greeting(struct shm_link *link, const struct greeting *greeting,
 	}
 	switch (greeting->step) {
 	case GREETING_HELLO:
-		return greet(link, &reply, NULL, 0);
+		return take_greeting(link, NULL, 0) ?:
+			       greet(link, &reply, NULL, 0);
 	case GREETING_CHALLENGE:
-		return respond(link, &reply);
+		return take_greeting(link, NULL, 0) ?: respond(link, &reply);
 	case GREETING_RESPONSE:
-		return admit(link, fds);
+		return admit(link);
 	default:
-		/* The listener may have sent already, so do without it. */
-		map_knock(link, fds[0]);
-		return 0;
+		return take_verdict(link);
 	}
 }
 
 static int continue_handshake(struct shm_link *link)
 {
 	struct greeting greeting = {};
-	int fds[] = { -1, -1 }, err;
-	unsigned int fd_count = ARRAY_SIZE(fds);
-	ssize_t len = unix_recv(link->socket.fd, &greeting, sizeof(greeting),
-				fds, &fd_count);
+	ssize_t len = unix_peek(link->socket.fd, &greeting, sizeof(greeting));
+	int err;
 
 	if (len == -EAGAIN)
 		return 0;
-	/* Only the knock was lost. */
-	if (len == -EMFILE && link->handshake.expect == GREETING_VERDICT)
-		len = 0;
-	err = len < 0 ? (int)len : on_greeting(link, &greeting, fds);
-	fd_close(fds[0]);
-	fd_close(fds[1]);
+	err = len < 0 ? (int)len : on_greeting(link, &greeting);
 
 	/* Another call tells a busy listener from one that is gone. */
 	if (err == -ECONNRESET || err == -ETOOMANYREFS)
@@ -192,15 +213,18 @@ static int continue_handshake(struct shm_link *link)
 
 static int answer_bell(struct shm_link *link, uint32_t events)
 {
+	ssize_t len = -ECONNRESET;
 	char stroke;
 
-	if (events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR))
+	/* One stroke per arming is the rule; any more raise another event. */
+	if (!(events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR)))
+		len = unix_recv(link->socket.fd, &stroke, 1, NULL, NULL);
+	if (len == -ECONNRESET)
 		return shm_ring_drain(link) ?:
 					      fail(ECONNRESET,
 						   "the peer has exited or closed its endpoint");
-
-	/* One stroke per arming is the rule; any more raise another event. */
-	unix_recv(link->socket.fd, &stroke, 1, NULL, NULL);
+	if (len == -EPROTO)
+		return -EPROTO;
 	shm_activate(link);
 	return 0;
 }
