@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "base/loop.h"
 
+#include <sys/eventfd.h>
 #include <sys/timerfd.h>
 
 #include "base/clock.h"
@@ -12,6 +13,18 @@ static void timer_ready(struct watch *watch, uint32_t events)
 	container_of(watch, struct loop, timer)->timer_due = NO_DEADLINE;
 }
 
+void loop_drop_spare(struct loop *loop)
+{
+	fd_close(loop->spare_fd);
+	loop->spare_fd = -1;
+}
+
+bool loop_take_spare(struct loop *loop)
+{
+	loop->spare_fd = fd_new(eventfd(0, EFD_CLOEXEC));
+	return loop->spare_fd >= 0;
+}
+
 int loop_open(struct loop *loop)
 {
 	int err;
@@ -19,6 +32,7 @@ int loop_open(struct loop *loop)
 	*loop = (struct loop){
 		.timer = { .fd = -1, .ready = timer_ready },
 		.timer_due = NO_DEADLINE,
+		.spare_fd = -1,
 	};
 	loop->fd = fd_new(epoll_create1(EPOLL_CLOEXEC));
 	if (loop->fd < 0)
@@ -29,6 +43,8 @@ int loop_open(struct loop *loop)
 	err = loop->timer.fd < 0 ?
 		      fail_errno("timerfd_create") :
 		      loop_add(loop, &loop->timer, EPOLLIN | EPOLLET);
+	if (!err && !loop_take_spare(loop))
+		err = fail_errno("eventfd");
 	if (err)
 		loop_close(loop);
 	return err;
@@ -36,6 +52,7 @@ int loop_open(struct loop *loop)
 
 void loop_close(struct loop *loop)
 {
+	fd_close(loop->spare_fd);
 	fd_close(loop->timer.fd);
 	fd_close(loop->fd);
 }

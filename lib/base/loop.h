@@ -17,6 +17,8 @@ struct loop {
 	int fd;
 	struct watch timer;
 	uint64_t timer_due;
+	/* Held only to be closed when the process has no other left; or -1. */
+	int spare_fd;
 	/* The events being dispatched, for loop_remove() to strike out. */
 	int batch_len;
 	struct epoll_event batch[64];
@@ -24,6 +26,10 @@ struct loop {
 
 int loop_open(struct loop *loop);
 void loop_close(struct loop *loop);
+
+void loop_drop_spare(struct loop *loop);
+/* Returns whether it got one. */
+bool loop_take_spare(struct loop *loop);
 
 int loop_add(struct loop *loop, struct watch *watch, uint32_t events);
 int loop_modify(struct loop *loop, struct watch *watch, uint32_t events);

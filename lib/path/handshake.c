@@ -229,6 +229,12 @@ static int on_verdict(struct handshake *shake, const struct greeting *verdict)
 {
 	int error = verdict->error > ERRNO_MAX ? EPROTO : (int)verdict->error;
 
+	if (handshake_is_shortage(error))
+		return fail(error,
+			    "the peer is out of descriptors: %s; raise its %s",
+			    error_name(error),
+			    error == EMFILE ? "limit (ulimit -n)" :
+					      "host's fs.file-max");
 	if (error)
 		return fail(error, "the peer refused the connection: %s",
 			    error_name(error));
@@ -259,6 +265,11 @@ int handshake_receive(struct handshake *shake, const struct greeting *greeting,
 		handshake_preview(shake, greeting);
 		return on_pairing(shake, greeting);
 	}
+	if (greeting->step == GREETING_VERDICT &&
+	    handshake_is_shortage(greeting->error) &&
+	    (shake->expect == GREETING_CHALLENGE ||
+	     shake->expect == GREETING_PAIRED))
+		return on_verdict(shake, greeting);
 	if (greeting->step != shake->expect)
 		return fail(EPROTO,
 			    "the peer broke the order of the handshake");
@@ -277,6 +288,14 @@ int handshake_receive(struct handshake *shake, const struct greeting *greeting,
 	}
 }
 
+struct greeting handshake_refusal(int err)
+{
+	struct greeting verdict = greeting_of(GREETING_VERDICT);
+
+	verdict.error = -err;
+	return verdict;
+}
+
 int handshake_admit(struct handshake *shake, int err, struct greeting *verdict)
 {
 	struct link *link = shake->link;
@@ -286,7 +305,6 @@ int handshake_admit(struct handshake *shake, int err, struct greeting *verdict)
 		err = link->host->up->admit(link, shake->transcript.caller_id);
 	if (!err)
 		shake->expect = 0;
-	*verdict = greeting_of(GREETING_VERDICT);
-	verdict->error = -err;
+	*verdict = err ? handshake_refusal(err) : greeting_of(GREETING_VERDICT);
 	return err;
 }

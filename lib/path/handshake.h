@@ -88,6 +88,15 @@ void handshake_preview(struct handshake *shake, const struct greeting *hello);
 int handshake_receive(struct handshake *shake, const struct greeting *greeting,
 		      struct greeting *reply);
 
+/* Whether the positive @error says that descriptors have run out. */
+static inline bool handshake_is_shortage(uint32_t error)
+{
+	return error == EMFILE || error == ENFILE;
+}
+
+/* A VERDICT of @err. For a shortage, it may stand in for any other answer. */
+struct greeting handshake_refusal(int err);
+
 /* Offers the link to the protocol, unless the path failed with @err. */
 int handshake_admit(struct handshake *shake, int err, struct greeting *verdict);
 

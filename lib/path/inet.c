@@ -120,6 +120,15 @@ static bool caller_waits(const struct inet_listener *listener)
 	return poll(&door, 1, 0) != 0;
 }
 
+/* Closing with its greeting unread would reset the connection. */
+static void hang_up(int sock)
+{
+	struct greeting unread;
+
+	recv(sock, &unread, sizeof(unread), 0);
+	fd_close(sock);
+}
+
 /* Gives -EAGAIN if there is nothing more to do until the next event. */
 static int accept_one(struct inet_listener *listener)
 {
@@ -127,8 +136,10 @@ static int accept_one(struct inet_listener *listener)
 		fd_new(accept4(listener->watch.fd, NULL, NULL, SOCKET_FLAGS));
 	int err;
 
-	if (sock >= 0)
+	if (sock >= 0) {
+		listener->shortage.since = 0;
 		return listener->accepted(listener, sock);
+	}
 	if (errno == EAGAIN || errno == EINTR || errno == ECONNABORTED)
 		return -EAGAIN;
 
@@ -136,9 +147,12 @@ static int accept_one(struct inet_listener *listener)
 	/* The kernel looks for a descriptor before it looks for a caller. */
 	if (!caller_waits(listener))
 		return -EAGAIN;
-	return err == -EMFILE && handshake_drop_slow_strangers(listener->host) ?
-		       0 :
-		       err;
+	if (err == -EMFILE && handshake_drop_slow_strangers(listener->host))
+		return 0;
+	if (shortage_lasts(&listener->shortage, err))
+		shortage_refuse_callers(listener->host, listener->watch.fd, err,
+					hang_up);
+	return err;
 }
 
 static void listener_ready(struct watch *watch, uint32_t events)

@@ -9,6 +9,7 @@
 #include <netinet/in.h>
 
 #include "path/handshake.h"
+#include "path/shortage.h"
 
 /* A host whose kernel says nothing for this long is gone. */
 #define INET_SILENCE_S 6
@@ -39,6 +40,7 @@ struct inet_listener {
 	int (*accepted)(struct inet_listener *listener, int sock);
 	/* Short of descriptors or memory: inet_listener_tick() has work. */
 	bool paused;
+	struct shortage shortage;
 };
 
 /*

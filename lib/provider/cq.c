@@ -132,6 +132,9 @@ void cq_deliver(struct ep *ep, const struct shim_completion *completion)
 		return;
 	cq->errors++;
 	event->reason = reason_for(ep, completion);
+	/* An MPI passes on only the error's number. */
+	if (event->reason)
+		FI_WARN(&provider, FI_LOG_CQ, "%s\n", event->reason);
 	if (event->error == EMSGSIZE && completion->op == SHIM_OP_RECV)
 		event->overflow = completion->msg_len - completion->len;
 }

@@ -52,6 +52,40 @@ mpi4py_ring_test_passes() {
 	expect_traffic "$1" 3 6000000
 }
 
+# One of four ranks is left with few descriptors, and the others send to it or it to them.
+readonly SHORT_OF_DESCRIPTORS='
+import os, resource, sys
+from mpi4py import MPI
+
+world = MPI.COMM_WORLD
+role, spare, size = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
+if world.rank == 0:
+    taken = [os.dup(2) for _ in range(spare + 1)]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (taken[-1], taken[-1]))
+    for fd in taken:
+        os.close(fd)
+sends = (world.rank == 0) == (role == "caller")
+world.Set_errhandler(MPI.ERRORS_ARE_FATAL)
+for peer in [0] if world.rank else range(1, world.size):
+    world.Send(bytes(size), peer) if sends else world.Recv(bytearray(size))'
+
+# a_rank_without_descriptors_ends_the_job PATHS caller|listener SPARE BYTES
+a_rank_without_descriptors_ends_the_job() {
+	local status=0
+
+	SHIM_PATH=$1 FI_LOG_LEVEL=warn FI_LOG_PROV=shim timeout -k 5 60 \
+		mpirun.openmpi --oversubscribe --bind-to none -n 4 --mca btl self \
+		--mca pml cm --mca mtl ofi --mca mtl_ofi_provider_include shim \
+		/usr/bin/python3 -c "$SHORT_OF_DESCRIPTORS" "${@:2}" \
+		</dev/null >"$TMPDIR/said" 2>&1 || status=$?
+	expect_match 'Too many open files.*raise .*\(ulimit -n\)' "$(<"$TMPDIR/said")"
+	((status > 0 && status != 124 && status != 137))
+}
+
+tap_case a_rank_without_descriptors_ends_the_job shm listener 3 8
+tap_case a_rank_without_descriptors_ends_the_job tcp listener 3 100000
+tap_case a_rank_without_descriptors_ends_the_job shm,tcp caller 1 100000
+tap_case a_rank_without_descriptors_ends_the_job tcp caller 3 8
 for path in shm tcp; do
 	tap_case fi_pingpong_checks_its_data $path msg
 	tap_case fi_pingpong_checks_its_data $path tagged

@@ -141,10 +141,14 @@ static int admit(struct shm_link *link)
 	int err = take_greeting(link, fds, ARRAY_SIZE(fds));
 	struct greeting verdict;
 
-	if (err)
+	/* Without a verdict, the caller calls again. */
+	if (err && !shortage_lasts(&link->path->for_memory, err))
 		return err;
-	err = map_segment(link, fds[0], LISTENER, CALLER) ?:
-		      map_knock(link, fds[1]);
+	if (!err) {
+		link->path->for_memory.since = 0;
+		err = map_segment(link, fds[0], LISTENER, CALLER) ?:
+			      map_knock(link, fds[1]);
+	}
 	fd_close(fds[0]);
 	fd_close(fds[1]);
 
@@ -306,11 +310,16 @@ static void door_ready(struct watch *watch, uint32_t events)
 		int sock = unix_accept(watch->fd);
 		struct shm_link *link;
 
+		if (sock >= 0 || sock == -EAGAIN)
+			path->for_sockets.since = 0;
 		if (sock == -EAGAIN)
 			return;
 		if (sock == -EMFILE &&
 		    handshake_drop_slow_strangers(path->path.host))
 			continue;
+		if (shortage_lasts(&path->for_sockets, sock))
+			shortage_refuse_callers(path->path.host, watch->fd,
+						sock, unix_close);
 		if (sock < 0 || link_new(path, sock, &link)) {
 			log_line(&path->path.host->ctx->settings, LOG_WARN,
 				 "shm: %s", shim_last_error());

@@ -10,6 +10,7 @@
 #include "base/unix.h"
 #include "path/handshake.h"
 #include "path/shm/layout.h"
+#include "path/shortage.h"
 
 /* Counts of frames and of heap bytes run freely, and wrap. */
 struct shm_producer {
@@ -93,6 +94,8 @@ struct shm_path {
 	struct shm_door doors[2];
 	/* Callers may be waiting that no new event will announce. */
 	bool accept_again;
+	/* Of a descriptor for a caller's socket, and of those for its memory. */
+	struct shortage for_sockets, for_memory;
 
 	uint64_t flags_taken[SHM_FLAGS / 64];
 	struct shm_link *by_flag[SHM_FLAGS];
