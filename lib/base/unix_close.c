@@ -86,13 +86,13 @@ static bool drain_packets(int sock)
 		if (recvmsg(sock, &msg, MSG_PEEK) < 0) {
 			if (errno == EAGAIN)
 				return true;
-		} else if (msg.msg_flags & MSG_CTRUNC) {
-			return false;
-		} else if (!msg.msg_controllen) {
-			return true;
-		} else {
-			unix_skip(sock);
+			continue;
 		}
+		if (msg.msg_flags & MSG_CTRUNC)
+			return false;
+		if (!msg.msg_controllen)
+			return true;
+		unix_skip(sock);
 	}
 	return false;
 }
