@@ -1,17 +1,12 @@
 // SPDX-License-Identifier: MIT
-/* ROCr. An allocation travels as an IPC handle, with its full size. */
+/*
+ * ROCr. An allocation travels as its dma-buf. ROCr's own IPC handles need AMD's
+ * out-of-tree kernel driver, or else are no more than a PID and an address.
+ */
 #include "hmem/rocr.h"
 
 #include <stdlib.h>
 #include <string.h>
-
-struct rocr_blob {
-	hsa_amd_ipc_memory_t handle;
-	uint64_t size;
-};
-
-_Static_assert(sizeof(struct rocr_blob) <= HMEM_VENDOR_BLOB_MAX,
-	       "the IPC handle does not fit");
 
 static int errno_of(hsa_status_t status)
 {
@@ -26,8 +21,7 @@ static int errno_of(hsa_status_t status)
 	}
 }
 
-static int rocr_check(const struct rocr *rocr, hsa_status_t status,
-		      const char *call)
+int rocr_check(const struct rocr *rocr, hsa_status_t status, const char *call)
 {
 	const char *text = NULL;
 
@@ -37,9 +31,6 @@ static int rocr_check(const struct rocr *rocr, hsa_status_t status,
 	return fail(errno_of(status), "%s failed with %#x: %s", call, status,
 		    text ?: "an unknown error");
 }
-
-#define rocr_call(rocr, name, ...) \
-	rocr_check(rocr, (rocr)->name(__VA_ARGS__), #name)
 
 static uint32_t pool_attribute(const struct rocr *rocr,
 			       hsa_amd_memory_pool_t pool,
@@ -95,6 +86,8 @@ static hsa_status_t consider_agent(hsa_agent_t agent, void *data)
 	hsa_status_t status;
 
 	status = rocr->hsa_agent_get_info(agent, HSA_AGENT_INFO_DEVICE, &type);
+	if (!status && type == HSA_DEVICE_TYPE_CPU && !rocr->cpu.handle)
+		rocr->cpu = agent;
 	if (status || type != HSA_DEVICE_TYPE_GPU ||
 	    backend->device_count == HMEM_DEVICES_MAX)
 		return status;
@@ -114,9 +107,13 @@ static int no_device(void)
 static int rocr_start(struct hmem_backend *backend)
 {
 	struct rocr *rocr = backend->state;
+	hsa_status_t status;
 	int err;
 
-	if (rocr->hsa_init())
+	stdio_reserve();
+	status = rocr->hsa_init();
+	stdio_release();
+	if (status)
 		return no_device();
 	rocr->backend = backend;
 	backend->device_count = 0;
@@ -125,6 +122,9 @@ static int rocr_start(struct hmem_backend *backend)
 		rocr->hsa_shut_down();
 		return err ?: no_device();
 	}
+	/* A runtime without these calls does not know the attribute. */
+	rocr->hsa_system_get_info(ROCR_SYSTEM_INFO_HAS_VMEM, &rocr->has_vmem);
+	pthread_rwlock_init(&rocr->pins_lock, NULL);
 	rocr_ids_join(rocr);
 	return 0;
 }
@@ -134,7 +134,51 @@ static void rocr_stop(struct hmem_backend *backend)
 	struct rocr *rocr = backend->state;
 
 	rocr_ids_leave(rocr);
+	pthread_rwlock_destroy(&rocr->pins_lock);
 	rocr->hsa_shut_down();
+}
+
+uint32_t rocr_device_of(const struct rocr *rocr, hsa_agent_t agent)
+{
+	uint32_t device = 0;
+
+	while (device < rocr->backend->device_count &&
+	       rocr->agents[device].handle != agent.handle)
+		device++;
+	return device;
+}
+
+uint32_t rocr_peers(const struct rocr *rocr, uint32_t device,
+		    hsa_agent_t peers[HMEM_DEVICES_MAX])
+{
+	hsa_amd_memory_pool_access_t access;
+	uint32_t count = 1;
+
+	peers[0] = rocr->agents[device];
+	for (uint32_t i = 0; i < rocr->backend->device_count; i++)
+		if (i != device && rocr->pools[device].handle &&
+		    !rocr->hsa_amd_agent_memory_pool_get_info(
+			    rocr->agents[i], rocr->pools[device],
+			    HSA_AMD_AGENT_MEMORY_POOL_INFO_ACCESS, &access) &&
+		    access != HSA_AMD_MEMORY_POOL_ACCESS_NEVER_ALLOWED)
+			peers[count++] = rocr->agents[i];
+	return count;
+}
+
+/* The program may have mapped its import for any GPU, and may not see the owner. */
+static int identify_import(const struct rocr *rocr, struct shim_mem_info *info)
+{
+	const uint32_t owner = info->device,
+		       count = rocr->backend->device_count;
+	void *address;
+	int err = -EXDEV;
+
+	for (uint32_t i = 0; i < count && err == -EXDEV; i++) {
+		info->device = (owner + i) % count;
+		err = rocr_address_for(rocr, info->device, info->base, 1,
+				       &address);
+	}
+	return err == -EXDEV ? -ENOENT : err;
 }
 
 static int rocr_identify(struct hmem_backend *backend, const void *ptr,
@@ -145,7 +189,6 @@ static int rocr_identify(struct hmem_backend *backend, const void *ptr,
 	hsa_status_t status;
 	int err;
 
-	(void)len;
 	if (!ptr)
 		return -ENOENT;
 	status = rocr->hsa_amd_pointer_info(ptr, &about, NULL, NULL, NULL);
@@ -158,29 +201,36 @@ static int rocr_identify(struct hmem_backend *backend, const void *ptr,
 	if (err)
 		return err == -ENODEV ? -ENOENT : err;
 
+	if (about.type == ROCR_POINTER_RESERVED ||
+	    about.type == ROCR_POINTER_VMEM)
+		return rocr_vmem_identify(rocr, &about, ptr, len, info);
+
 	info->base = about.agentBaseAddress;
 	info->size = about.sizeInBytes;
-	for (info->device = 0; info->device < backend->device_count;
-	     info->device++) {
-		if (rocr->agents[info->device].handle !=
-		    about.agentOwner.handle)
-			continue;
-		/* The program's own imports announce no free, so get no id. */
-		if (about.type != HSA_EXT_POINTER_TYPE_HSA)
-			return 0;
-		info->flags = SHIM_MEM_SHAREABLE;
-		return rocr_id_of(rocr, info->base, info->size, &info->id);
-	}
-	/* What a CPU owns is host memory. An import may name no owner. */
-	info->device = 0;
-	return about.type == HSA_EXT_POINTER_TYPE_HSA ? -ENOENT : 0;
+	info->device = rocr_device_of(rocr, about.agentOwner);
+	/* The program's own imports announce no free, so get no id. */
+	if (about.type != HSA_EXT_POINTER_TYPE_HSA)
+		return identify_import(rocr, info);
+	/* What a CPU owns is host memory. */
+	if (info->device == backend->device_count)
+		return -ENOENT;
+	info->flags = SHIM_MEM_SHAREABLE;
+	return rocr_id_of(rocr, info->base, info->size, &info->id);
 }
 
 static int rocr_alloc(struct hmem_backend *backend, struct hmem_region *region)
 {
-	size_t size = align_up(region->info.size ?: 1, HMEM_DEVICE_BLOCK);
+	/*
+	 * Once a single block is freed, ROCr fills it with the program's small
+	 * allocations, even while others have it mapped. So take at least two.
+	 */
+	size_t size =
+		align_up(max_u64(region->info.size, HMEM_DEVICE_BLOCK + 1),
+			 HMEM_DEVICE_BLOCK);
 	struct rocr *rocr = backend->state;
 	hsa_amd_memory_pool_t pool = rocr->pools[region->info.device];
+	hsa_agent_t peers[HMEM_DEVICES_MAX];
+	uint32_t count;
 	void *base;
 	int err;
 
@@ -191,10 +241,10 @@ static int rocr_alloc(struct hmem_backend *backend, struct hmem_region *region)
 			&base);
 	if (err)
 		return err;
-	/* Devices that are no peers copy through the host. */
-	if (backend->device_count > 1)
-		rocr->hsa_amd_agents_allow_access(backend->device_count,
-						  rocr->agents, NULL, base);
+	/* Devices that get no access copy through the host. */
+	count = rocr_peers(rocr, region->info.device, peers);
+	if (count > 1)
+		rocr->hsa_amd_agents_allow_access(count, peers, NULL, base);
 	hmem_region_place(region, base, size);
 	return 0;
 }
@@ -204,25 +254,79 @@ static void rocr_release(struct hmem_backend *backend,
 {
 	struct rocr *rocr = backend->state;
 
-	if (region->imported)
-		rocr->hsa_amd_ipc_memory_detach(region->info.base);
-	else
+	if (!region->imported)
 		rocr->hsa_amd_memory_pool_free(region->info.base);
+	else if (rocr->has_vmem)
+		rocr_vmem_release(rocr, region);
+	else
+		rocr->hsa_amd_interop_unmap_buffer(region->info.base);
+}
+
+static int rocr_get_dmabuf(struct hmem_backend *backend,
+			   const struct hmem_span *span, uint64_t *offset)
+{
+	struct rocr *rocr = backend->state;
+	hsa_status_t status = HSA_STATUS_ERROR;
+	int fd, copy;
+
+	/* ROCr crashes when it is asked to export an import. */
+	if (span->region && span->region->imported) {
+		*offset = (uintptr_t)span->ptr - (uintptr_t)span->info.base;
+		return hmem_dup(span->region->fd);
+	}
+	if (!(span->info.flags & SHIM_MEM_SHAREABLE))
+		return fail(
+			EOPNOTSUPP,
+			"ROCr has no dma-buf for imported or virtual memory; use shim_mem_alloc()");
+
+	if (rocr->hsa_amd_portable_export_dmabuf) {
+		stdio_reserve();
+		status = rocr->hsa_amd_portable_export_dmabuf(span->ptr,
+							      span->len ?: 1,
+							      &fd, offset);
+		stdio_release();
+	}
+	if (status == HSA_STATUS_ERROR)
+		return fail(
+			EOPNOTSUPP,
+			"this ROCr or amdgpu exports no dma-bufs; send the memory, or upgrade to ROCm 5.6 and Linux 6.4");
+	if (status)
+		return rocr_check(rocr, status,
+				  "hsa_amd_portable_export_dmabuf");
+	copy = hmem_dup(fd);
+	rocr->hsa_amd_portable_close_dmabuf(fd);
+	return copy;
 }
 
 static int rocr_get_backing(struct hmem_backend *backend,
 			    const struct hmem_span *span,
 			    struct hmem_backing *backing)
 {
-	struct rocr_blob blob = {
-		.size = span->region ? span->region->range.len :
-				       span->info.size,
-	};
-	struct rocr *rocr = backend->state;
-	int err = rocr_call(rocr, hsa_amd_ipc_memory_create, span->info.base,
-			    blob.size, &blob.handle);
+	int fd = rocr_get_dmabuf(backend, span, &backing->wire.offset);
+	enum shim_mem_kind kind;
 
-	memcpy(backing->wire.blob, &blob, sizeof(blob));
+	if (fd < 0)
+		return fd;
+	backing->fd = fd;
+	backing->module_ok = true;
+	/* A small allocation shares its dma-buf with its neighbours. */
+	return backing->own ?
+		       0 :
+		       hmem_file_inspect(fd, false, &kind, &backing->wire.size);
+}
+
+/* This way has no read-only mappings. */
+static int interop_import(struct rocr *rocr, struct hmem_region *region)
+{
+	hsa_agent_t peers[HMEM_DEVICES_MAX];
+	uint32_t count = rocr_peers(rocr, region->info.device, peers);
+	size_t size;
+	void *base;
+	int err = rocr_call(rocr, hsa_amd_interop_map_buffer, count, peers,
+			    region->fd, 0, &size, &base, NULL, NULL);
+
+	if (!err)
+		hmem_region_place(region, base, size);
 	return err;
 }
 
@@ -230,177 +334,34 @@ static int rocr_attach(struct hmem_backend *backend,
 		       const struct hmem_backing *backing,
 		       struct hmem_region *region)
 {
-	hsa_amd_pointer_info_t about = { .size = sizeof(about) };
 	struct rocr *rocr = backend->state;
-	struct rocr_blob blob;
-	void *base;
+	enum shim_mem_kind kind;
+	uint64_t size;
 	int err;
 
-	memcpy(&blob, backing->wire.blob, sizeof(blob));
-	/* Map it for every device or, if some are no peers, for its own. */
-	err = rocr_call(rocr, hsa_amd_ipc_memory_attach, &blob.handle,
-			blob.size, 0, NULL, &base);
-	if (err == -EINVAL && backend->device_count > 1)
-		err = rocr_call(rocr, hsa_amd_ipc_memory_attach, &blob.handle,
-				blob.size, 1,
-				&rocr->agents[region->info.device], &base);
-	if (err == -EINVAL)
-		return fail(
-			ESTALE,
-			"ROCr refuses the IPC handle: the memory was freed, or its exporter is gone");
+	if (backing->fd < 0)
+		return fail(EBADF, "ROCr memory came without its descriptor");
+	err = hmem_file_inspect(backing->fd, false, &kind, &size);
 	if (err)
 		return err;
-
-	/* The size is the peer's word, which not every runtime checks. */
-	err = rocr_call(rocr, hsa_amd_pointer_info, base, &about, NULL, NULL,
-			NULL);
-	if (!err && (!blob.size ||
-		     !range_fits((char *)base - (char *)about.agentBaseAddress,
-				 blob.size, about.sizeInBytes)))
-		err = fail(EPROTO,
-			   "the exporter misstated the allocation's size");
-	if (err)
-		rocr->hsa_amd_ipc_memory_detach(base);
-	else
-		hmem_region_place(region, base, blob.size);
-	return err;
-}
-
-static int rocr_get_dmabuf(struct hmem_backend *backend,
-			   const struct hmem_span *span, uint64_t *offset)
-{
-	struct rocr *rocr = backend->state;
-	int err, fd, copy;
-
-	if (!rocr->hsa_amd_portable_export_dmabuf ||
-	    !rocr->hsa_amd_portable_close_dmabuf)
-		return fail(
-			EOPNOTSUPP,
-			"this ROCr exports no dma-bufs; upgrade to ROCm 5.6 or later");
-	err = rocr_call(rocr, hsa_amd_portable_export_dmabuf, span->ptr,
-			span->len, &fd, offset);
-	if (err)
-		return err;
-	copy = hmem_dup(fd);
-	rocr->hsa_amd_portable_close_dmabuf(fd);
-	return copy;
-}
-
-static hsa_signal_t signal_of(void *event)
-{
-	return (hsa_signal_t){ (uintptr_t)event };
-}
-
-static int rocr_event_new(struct hmem_backend *backend, uint32_t device,
-			  void **event)
-{
-	struct rocr *rocr = backend->state;
-	hsa_signal_t signal = { 0 };
-	int err = rocr_call(rocr, hsa_signal_create, 0, 0, NULL, &signal);
-
-	(void)device;
-	*event = (void *)(uintptr_t)signal.handle;
-	return err;
-}
-
-static void rocr_event_free(struct hmem_backend *backend, uint32_t device,
-			    void *event)
-{
-	struct rocr *rocr = backend->state;
-
-	(void)device;
-	rocr->hsa_signal_destroy(signal_of(event));
-}
-
-/*
- * Where @device sees the range, or -EXDEV. Access is never granted here: that
- * would take it from the agents that the program named.
- */
-static int address_for(const struct rocr *rocr, uint32_t device,
-		       const struct hmem_end *end, size_t len, void **address)
-{
-	hsa_amd_pointer_info_t about = { .size = sizeof(about) };
-	hsa_agent_t *agents = NULL;
-	hsa_status_t status;
-	uint32_t count = 0;
-	uintptr_t offset;
-
-	*address = end->ptr;
-	if (end->kind == SHIM_MEM_ROCR && end->device == device)
-		return 0;
-	status = rocr->hsa_amd_pointer_info(end->ptr, &about, malloc, &count,
-					    &agents);
-	if (status)
-		return status == HSA_STATUS_ERROR_OUT_OF_RESOURCES ?
-			       fail_no_memory() :
-			       -EXDEV;
-	*address = NULL;
-	offset = (uintptr_t)end->ptr -
-		 (uintptr_t)(about.type == HSA_EXT_POINTER_TYPE_LOCKED ?
-				     about.hostBaseAddress :
-				     about.agentBaseAddress);
-	if (about.type != HSA_EXT_POINTER_TYPE_UNKNOWN &&
-	    range_fits(offset, len, about.sizeInBytes))
-		while (count--)
-			if (agents[count].handle == rocr->agents[device].handle)
-				*address = (char *)about.agentBaseAddress +
-					   offset;
-	free(agents);
-	return *address ? 0 : -EXDEV;
-}
-
-static int rocr_copy(struct hmem_backend *backend, uint32_t device,
-		     const struct hmem_end *dst, const struct hmem_end *src,
-		     size_t len, void *event)
-{
-	struct rocr *rocr = backend->state;
-	void *to, *from;
-	const int err = address_for(rocr, device, dst, len, &to) ?:
-				address_for(rocr, device, src, len, &from);
-
-	if (err)
-		return err;
-	rocr->hsa_signal_store_screlease(signal_of(event), 1);
-	return rocr_call(rocr, hsa_amd_memory_async_copy, to,
-			 rocr->agents[device], from, rocr->agents[device], len,
-			 0, NULL, signal_of(event));
-}
-
-static int rocr_poll(struct hmem_backend *backend, uint32_t device, void *event)
-{
-	struct rocr *rocr = backend->state;
-	hsa_signal_value_t value =
-		rocr->hsa_signal_load_scacquire(signal_of(event));
-
-	if (value < 0)
-		return fail(EIO, "a copy on ROCr device %u failed", device);
-	return value ? -EAGAIN : 0;
-}
-
-static int rocr_host_register(struct hmem_backend *backend, void *ptr,
-			      size_t len)
-{
-	struct rocr *rocr = backend->state;
-	void *address;
-
-	return rocr_call(rocr, hsa_amd_memory_lock, ptr, len, NULL, 0,
-			 &address);
-}
-
-static void rocr_host_unregister(struct hmem_backend *backend, void *ptr)
-{
-	struct rocr *rocr = backend->state;
-
-	rocr->hsa_amd_memory_unlock(ptr);
+	region->fd = hmem_dup(backing->fd);
+	if (region->fd < 0)
+		return region->fd;
+	/*
+	 * Newer runtimes go on listing an interop buffer after its unmap, and then
+	 * misreport the program's later allocations at that address.
+	 */
+	return rocr->has_vmem ? rocr_vmem_import(rocr, region, size) :
+				interop_import(rocr, region);
 }
 
 #define ROCR_SYMBOL(name) LIBRARY_SYMBOL(struct rocr, name, false)
+#define ROCR_LATER_SYMBOL(name) LIBRARY_SYMBOL(struct rocr, name, true)
 
 /* clang-format off */
 static const struct library_symbol rocr_symbols[] = {
 	ROCR_FUNCTIONS(ROCR_SYMBOL)
-	LIBRARY_SYMBOL(struct rocr, hsa_amd_portable_export_dmabuf, true)
-	LIBRARY_SYMBOL(struct rocr, hsa_amd_portable_close_dmabuf, true)
+	ROCR_LATER_FUNCTIONS(ROCR_LATER_SYMBOL)
 	{ 0 },
 };
 /* clang-format on */

@@ -3,15 +3,15 @@
 #ifndef SHIM_HMEM_ROCR_H
 #define SHIM_HMEM_ROCR_H
 
-#include <hsa/hsa_ext_amd.h>
-
 #include "hmem/file.h"
+#include "hmem/rocr_api.h"
 
 /* clang-format off */
 #define ROCR_FUNCTIONS(each) \
 	each(hsa_init) \
 	each(hsa_shut_down) \
 	each(hsa_status_string) \
+	each(hsa_system_get_info) \
 	each(hsa_iterate_agents) \
 	each(hsa_agent_get_info) \
 	each(hsa_signal_create) \
@@ -19,6 +19,7 @@
 	each(hsa_signal_load_scacquire) \
 	each(hsa_signal_store_screlease) \
 	each(hsa_amd_agent_iterate_memory_pools) \
+	each(hsa_amd_agent_memory_pool_get_info) \
 	each(hsa_amd_agents_allow_access) \
 	each(hsa_amd_memory_pool_get_info) \
 	each(hsa_amd_memory_pool_allocate) \
@@ -27,28 +28,91 @@
 	each(hsa_amd_memory_lock) \
 	each(hsa_amd_memory_unlock) \
 	each(hsa_amd_pointer_info) \
-	each(hsa_amd_ipc_memory_create) \
-	each(hsa_amd_ipc_memory_attach) \
-	each(hsa_amd_ipc_memory_detach) \
+	each(hsa_amd_interop_map_buffer) \
+	each(hsa_amd_interop_unmap_buffer) \
 	each(hsa_amd_register_deallocation_callback) \
 	each(hsa_amd_deregister_deallocation_callback)
+
+/* The first two came with ROCm 5.6, and the others with 6.0. */
+#define ROCR_LATER_FUNCTIONS(each) \
+	each(hsa_amd_portable_export_dmabuf) \
+	each(hsa_amd_portable_close_dmabuf) \
+	each(hsa_amd_vmem_address_reserve) \
+	each(hsa_amd_vmem_address_free) \
+	each(hsa_amd_vmem_import_shareable_handle) \
+	each(hsa_amd_vmem_retain_alloc_handle) \
+	each(hsa_amd_vmem_get_alloc_properties_from_handle) \
+	each(hsa_amd_vmem_handle_release) \
+	each(hsa_amd_vmem_map) \
+	each(hsa_amd_vmem_unmap) \
+	each(hsa_amd_vmem_set_access) \
+	each(hsa_amd_vmem_get_access)
 /* clang-format on */
 
 struct rocr {
 	ROCR_FUNCTIONS(LIBRARY_POINTER)
-	/* Both are NULL before ROCm 5.6, whose headers lack them too. */
-	hsa_status_t (*hsa_amd_portable_export_dmabuf)(const void *ptr,
-						       size_t size, int *fd,
-						       uint64_t *offset);
-	hsa_status_t (*hsa_amd_portable_close_dmabuf)(int fd);
+	ROCR_LATER_FUNCTIONS(LIBRARY_POINTER)
 
 	struct hmem_backend *backend;
 	/* Among those that are told of frees. */
 	struct list node;
+	/* Both the runtime and the kernel have virtual memory. */
+	bool has_vmem;
+	/* The host memory that was locked through this context. */
+	pthread_rwlock_t pins_lock;
+	struct range_tree pins;
+	hsa_agent_t cpu;
 	hsa_agent_t agents[HMEM_DEVICES_MAX];
 	/* The handle is 0 for a device that cannot allocate. */
 	hsa_amd_memory_pool_t pools[HMEM_DEVICES_MAX];
 };
+
+/* rocr.c */
+
+int rocr_check(const struct rocr *rocr, hsa_status_t status, const char *call);
+
+#define rocr_call(rocr, name, ...) \
+	rocr_check(rocr, (rocr)->name(__VA_ARGS__), #name)
+
+/* Returns the number of devices for an agent that is none of them. */
+uint32_t rocr_device_of(const struct rocr *rocr, hsa_agent_t agent);
+/* Lists @device's agent, then those that can reach its memory. */
+uint32_t rocr_peers(const struct rocr *rocr, uint32_t device,
+		    hsa_agent_t peers[HMEM_DEVICES_MAX]);
+
+/* rocr_copy.c */
+
+/*
+ * Where @device sees a range that ROCr allocated, imported or locked, or -EXDEV.
+ * Access is never granted here: that would take it from the agents that the
+ * program named.
+ */
+int rocr_address_for(const struct rocr *rocr, uint32_t device, const void *ptr,
+		     size_t len, void **address);
+int rocr_event_new(struct hmem_backend *backend, uint32_t device, void **event);
+void rocr_event_free(struct hmem_backend *backend, uint32_t device,
+		     void *event);
+int rocr_copy(struct hmem_backend *backend, uint32_t device,
+	      const struct hmem_end *dst, const struct hmem_end *src,
+	      size_t len, void *event);
+int rocr_poll(struct hmem_backend *backend, uint32_t device, void *event);
+int rocr_host_register(struct hmem_backend *backend, void *ptr, size_t len);
+void rocr_host_unregister(struct hmem_backend *backend, void *ptr);
+
+/* rocr_vmem.c */
+
+/* Whether @device may read, or also @write, all of a range of virtual memory. */
+bool rocr_vmem_reaches(const struct rocr *rocr, uint32_t device,
+		       const void *ptr, size_t len, bool write);
+int rocr_vmem_identify(const struct rocr *rocr,
+		       const hsa_amd_pointer_info_t *about, const void *ptr,
+		       size_t len, struct shim_mem_info *info);
+/* Maps all @size bytes of @region->fd, which must stay open. */
+int rocr_vmem_import(const struct rocr *rocr, struct hmem_region *region,
+		     size_t size);
+void rocr_vmem_release(const struct rocr *rocr, struct hmem_region *region);
+
+/* rocr_ids.c */
 
 /* Start and stop giving ids to allocations, and hearing of their frees. */
 void rocr_ids_join(struct rocr *rocr);

@@ -3,9 +3,8 @@
  * Finding, loading and starting the GPU vendors' libraries.
  *
  * A library that the process has loaded is asked about pointers, but is not
- * started on that account unless it cannot answer otherwise: a program may be
- * about to fork, or may never use its GPU. Only a call that names a kind loads
- * a library.
+ * started on that account: a program may be about to fork, or may never use its
+ * GPU. Only a call that names a kind loads a library.
  */
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,58 +1,12 @@
 // SPDX-License-Identifier: MIT
-/*
- * Level Zero. An allocation travels as its dma-buf. The driver owns that
- * descriptor and closes it at the free, so only copies of it leave this file.
- */
-#include <level_zero/ze_api.h>
+/* Level Zero's driver, devices and copies. */
+#include "hmem/ze.h"
+
 #include <stdlib.h>
 #include <string.h>
 
-#include "hmem/file.h"
-
-/* Copies on different lists overlap. */
-#define ZE_LISTS 2
 #define ZE_DRIVERS_MAX 8
 #define ZE_TILES_MAX 16
-
-/* clang-format off */
-#define ZE_FUNCTIONS(each) \
-	each(zeInit) \
-	each(zeDriverGet) \
-	each(zeDeviceGet) \
-	each(zeDeviceGetSubDevices) \
-	each(zeDeviceGetProperties) \
-	each(zeDeviceCanAccessPeer) \
-	each(zeContextCreate) \
-	each(zeContextDestroy) \
-	each(zeMemAllocDevice) \
-	each(zeMemAllocShared) \
-	each(zeMemFree) \
-	each(zeMemGetAllocProperties) \
-	each(zeMemGetAddressRange) \
-	each(zeCommandListCreateImmediate) \
-	each(zeCommandListDestroy) \
-	each(zeCommandListAppendMemoryCopy) \
-	each(zeEventPoolCreate) \
-	each(zeEventPoolDestroy) \
-	each(zeEventCreate) \
-	each(zeEventDestroy) \
-	each(zeEventHostReset) \
-	each(zeEventQueryStatus)
-/* clang-format on */
-
-struct ze_device {
-	ze_device_handle_t handle;
-	/* A command list is for one thread at a time. Each is made on first use. */
-	pthread_mutex_t lock;
-	ze_command_list_handle_t lists[ZE_LISTS];
-	unsigned int next_list;
-};
-
-struct ze {
-	ZE_FUNCTIONS(LIBRARY_POINTER)
-	ze_context_handle_t context;
-	struct ze_device devices[HMEM_DEVICES_MAX];
-};
 
 struct ze_event {
 	ze_event_pool_handle_t pool;
@@ -76,15 +30,18 @@ static int errno_of(ze_result_t result)
 	}
 }
 
-static int ze_check(ze_result_t result, const char *call)
+int ze_check(ze_result_t result, const char *call)
 {
 	if (likely(result == ZE_RESULT_SUCCESS))
 		return 0;
+	if (result == ZE_RESULT_ERROR_DEVICE_LOST)
+		return fail(
+			EIO,
+			"%s failed: the GPU hung, was reset or was removed; restart the program",
+			call);
 	return fail(errno_of(result), "%s failed with %#x: %s", call, result,
 		    error_name(errno_of(result)));
 }
-
-#define ze_call(ze, name, ...) ze_check((ze)->name(__VA_ARGS__), #name)
 
 static int list_gpus(struct hmem_backend *backend, ze_driver_handle_t driver)
 {
@@ -94,8 +51,11 @@ static int list_gpus(struct hmem_backend *backend, ze_driver_handle_t driver)
 	int err = ze_call(ze, zeDeviceGet, driver, &count, handles);
 
 	for (uint32_t i = 0; !err && i < count; i++) {
+		struct ze_device *device = &ze->devices[backend->device_count];
+		struct ze_ip_version ip = { .stype = ZE_IP_VERSION };
 		ze_device_properties_t properties = {
 			.stype = ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES,
+			.pNext = &ip,
 		};
 
 		err = ze_call(ze, zeDeviceGetProperties, handles[i],
@@ -104,24 +64,39 @@ static int list_gpus(struct hmem_backend *backend, ze_driver_handle_t driver)
 			continue;
 		memcpy(backend->uuids[backend->device_count],
 		       properties.uuid.id, HMEM_UUID_SIZE);
-		ze->devices[backend->device_count++].handle = handles[i];
+		device->handle = handles[i];
+		device->compresses = ip.version >> ZE_IP_ARCHITECTURE_SHIFT >=
+				     ZE_IP_XE2;
+		backend->device_count++;
 	}
 	return err;
 }
 
+static uint32_t list_drivers(struct ze *ze,
+			     ze_driver_handle_t drivers[ZE_DRIVERS_MAX])
+{
+	/* The first call of a process may bind it, so filter out no driver. */
+	struct ze_driver_types all = { ZE_DRIVER_TYPES, NULL, UINT32_MAX };
+	uint32_t count = ZE_DRIVERS_MAX;
+
+	/* The two ways must not be mixed. Old drivers know only the second. */
+	if (ze->zeInitDrivers && !ze->zeInitDrivers(&count, drivers, &all) &&
+	    count)
+		return count;
+	count = ZE_DRIVERS_MAX;
+	return ze->zeInit(0) || ze->zeDriverGet(&count, drivers) ? 0 : count;
+}
+
 /* Takes the first driver that has a GPU. */
-static int ze_start(struct hmem_backend *backend)
+static int open_driver(struct hmem_backend *backend)
 {
 	const ze_context_desc_t desc = {
 		.stype = ZE_STRUCTURE_TYPE_CONTEXT_DESC
 	};
 	ze_driver_handle_t drivers[ZE_DRIVERS_MAX];
-	uint32_t count = ARRAY_SIZE(drivers);
 	struct ze *ze = backend->state;
+	uint32_t count = list_drivers(ze, drivers);
 
-	/* The first zeInit() of a process binds it, so filter out no driver. */
-	if (ze->zeInit(0) || ze->zeDriverGet(&count, drivers))
-		count = 0;
 	backend->device_count = 0;
 	for (uint32_t i = 0; i < count; i++) {
 		int err = list_gpus(backend, drivers[i]);
@@ -138,6 +113,16 @@ static int ze_start(struct hmem_backend *backend)
 	return fail(
 		ENODEV,
 		"no device: the Level Zero loader found no GPU; install Intel's compute runtime, and check the access to /dev/dri/renderD*");
+}
+
+static int ze_start(struct hmem_backend *backend)
+{
+	int err;
+
+	stdio_reserve();
+	err = open_driver(backend);
+	stdio_release();
+	return err;
 }
 
 static void ze_stop(struct hmem_backend *backend)
@@ -185,6 +170,54 @@ static uint32_t device_index(struct hmem_backend *backend,
 	return i;
 }
 
+/*
+ * Starting Intel's driver lets any process trace this one, so a program that has
+ * not done that must not get it from us. Until it has, it has no device memory.
+ */
+static bool program_has_started(const struct ze *ze)
+{
+	uint32_t count = 0;
+	size_t parts = 0;
+
+	/*
+	 * A loader lists its own parts once it is in use. Where that use may be
+	 * Sysman's, as by hwloc, only the count of drivers tells.
+	 */
+	if (ze->zeInitDrivers && ze->zelLoaderGetVersions && ze->zesDriverGet &&
+	    (ze->zesDriverGet(&count, NULL) || !count))
+		return ze->zelLoaderGetVersions(&parts, NULL) || parts;
+	count = 0;
+	return !ze->zeDriverGet(&count, NULL) && count;
+}
+
+bool ze_is_reserved(const struct ze *ze, const void *ptr, size_t len)
+{
+	ze_memory_access_attribute_t access;
+	size_t same;
+
+	return !ze->zeVirtualMemGetAccessAttribute(ze->context, ptr, len,
+						   &access, &same);
+}
+
+/* Each mapping of virtual memory is an allocation, but a range may run on. */
+static void join_mappings(const struct ze *ze, const char *ptr, size_t len,
+			  struct shim_mem_info *info)
+{
+	size_t offset = ptr - (char *)info->base, size;
+	void *next;
+
+	if (likely(range_fits(offset, len, info->size)) ||
+	    !ze_is_reserved(ze, ptr, len))
+		return;
+	info->flags = SHIM_MEM_VMM;
+	info->id = 0;
+	while (!range_fits(offset, len, info->size) &&
+	       !ze->zeMemGetAddressRange(ze->context,
+					 (char *)info->base + info->size, &next,
+					 &size))
+		info->size += size;
+}
+
 static int ze_identify(struct hmem_backend *backend, const void *ptr,
 		       size_t len, struct shim_mem_info *info)
 {
@@ -195,8 +228,7 @@ static int ze_identify(struct hmem_backend *backend, const void *ptr,
 	ze_device_handle_t device = NULL;
 	int err;
 
-	(void)len;
-	if (!ptr)
+	if (!ptr || (!backend->started && !program_has_started(ze)))
 		return -ENOENT;
 	/* Even asking takes a context. */
 	err = hmem_vendor_start(backend);
@@ -216,140 +248,12 @@ static int ze_identify(struct hmem_backend *backend, const void *ptr,
 	info->device = device_index(backend, device);
 	/* The driver counts from 0. */
 	info->id = properties.id + 1;
-	return ze_call(ze, zeMemGetAddressRange, ze->context, ptr, &info->base,
-		       &info->size);
-}
-
-static int alloc_device(struct ze *ze, struct hmem_region *region, size_t size,
-			const void *extension)
-{
-	ze_device_handle_t device = ze->devices[region->info.device].handle;
-	const ze_device_mem_alloc_desc_t desc = {
-		.stype = ZE_STRUCTURE_TYPE_DEVICE_MEM_ALLOC_DESC,
-		.pNext = extension,
-	};
-	const ze_host_mem_alloc_desc_t host_desc = {
-		.stype = ZE_STRUCTURE_TYPE_HOST_MEM_ALLOC_DESC,
-	};
-	void *base;
-	int err;
-
-	if (extension)
-		err = ze_call(ze, zeMemAllocDevice, ze->context, &desc, size, 0,
-			      device, &base);
-	else
-		err = ze_call(ze, zeMemAllocShared, ze->context, &desc,
-			      &host_desc, size, 0, device, &base);
-	if (!err)
-		hmem_region_place(region, base, size);
-	return err;
-}
-
-static int ze_alloc(struct hmem_backend *backend, struct hmem_region *region)
-{
-	/* This also keeps the allocation out of the driver's pools. */
-	const ze_external_memory_export_desc_t exportable = {
-		.stype = ZE_STRUCTURE_TYPE_EXTERNAL_MEMORY_EXPORT_DESC,
-		.flags = ZE_EXTERNAL_MEMORY_TYPE_FLAG_DMA_BUF,
-	};
-
-	return alloc_device(backend->state, region, region->info.size ?: 1,
-			    region->info.flags & SHIM_MEM_MANAGED ?
-				    NULL :
-				    &exportable);
-}
-
-static void ze_release(struct hmem_backend *backend, struct hmem_region *region)
-{
-	struct ze *ze = backend->state;
-
-	ze->zeMemFree(ze->context, region->info.base);
-}
-
-/* Returns a copy of the dma-buf that starts with the allocation. */
-static int export_file(struct ze *ze, const struct hmem_span *span,
-		       uint64_t *size)
-{
-	ze_external_memory_export_fd_t exported = {
-		.stype = ZE_STRUCTURE_TYPE_EXTERNAL_MEMORY_EXPORT_FD,
-		.flags = ZE_EXTERNAL_MEMORY_TYPE_FLAG_DMA_BUF,
-		.fd = -1,
-	};
-	ze_memory_allocation_properties_t properties = {
-		.stype = ZE_STRUCTURE_TYPE_MEMORY_ALLOCATION_PROPERTIES,
-		.pNext = &exported,
-	};
-	enum shim_mem_kind kind;
-	uint64_t page;
-	int err;
-
-	err = ze_call(ze, zeMemGetAllocProperties, ze->context, span->info.base,
-		      &properties, NULL);
-	err = err ?: hmem_file_inspect(exported.fd, false, &kind, size);
-	if (err)
-		return err;
-
-	/*
-	 * The driver does not say where in a pool an allocation lies. One that
-	 * starts on a page, and leaves no page of the file over, lies at 0.
-	 */
-	page = max_u64(properties.pageSize, hmem_page_size());
-	if (!span->region && ((uintptr_t)span->info.base % page ||
-			      *size > align_up(span->info.size, page)))
-		return fail(
-			EOPNOTSUPP,
-			"this Level Zero allocation is pooled with others, at an unknown offset; allocate it with ze_external_memory_export_desc_t or shim_mem_alloc()");
-	return hmem_dup(exported.fd);
-}
-
-static int ze_get_backing(struct hmem_backend *backend,
-			  const struct hmem_span *span,
-			  struct hmem_backing *backing)
-{
-	uint64_t size;
-	int fd = export_file(backend->state, span, &size);
-
-	if (fd < 0)
-		return fd;
-	backing->fd = fd;
-	backing->module_ok = true;
-	if (!backing->own)
-		backing->wire.size = size;
+	/* A freed part of a pool has the pool's properties, but no range. */
+	if (ze->zeMemGetAddressRange(ze->context, ptr, &info->base,
+				     &info->size))
+		return -ENOENT;
+	join_mappings(ze, ptr, len, info);
 	return 0;
-}
-
-static int ze_attach(struct hmem_backend *backend,
-		     const struct hmem_backing *backing,
-		     struct hmem_region *region)
-{
-	ze_external_memory_import_fd_t import = {
-		.stype = ZE_STRUCTURE_TYPE_EXTERNAL_MEMORY_IMPORT_FD,
-		.flags = ZE_EXTERNAL_MEMORY_TYPE_FLAG_DMA_BUF,
-	};
-	enum shim_mem_kind kind;
-	uint64_t size;
-	int err;
-
-	err = hmem_file_inspect(backing->fd, false, &kind, &size);
-	if (err)
-		return err;
-	/* A driver may go on using the number that it was given. */
-	region->fd = hmem_dup(backing->fd);
-	if (region->fd < 0)
-		return region->fd;
-	import.fd = region->fd;
-	return alloc_device(backend->state, region, size, &import);
-}
-
-static int ze_get_dmabuf(struct hmem_backend *backend,
-			 const struct hmem_span *span, uint64_t *offset)
-{
-	uint64_t size;
-
-	*offset = (uintptr_t)span->ptr - (uintptr_t)span->info.base;
-	if (span->region && span->region->imported)
-		return hmem_dup(span->region->fd);
-	return export_file(backend->state, span, &size);
 }
 
 static int ze_event_new(struct hmem_backend *backend, uint32_t device,
@@ -432,9 +336,13 @@ static int ze_copy(struct hmem_backend *backend, uint32_t index,
 	ze_bool_t reachable = true;
 	int err = 0;
 
-	if (src->kind == SHIM_MEM_ZE && src->device != index)
+	if (src->kind == SHIM_MEM_ZE && src->device != index) {
+		/* The driver would give a peer only the first of the mappings. */
+		if (src->flags & SHIM_MEM_VMM)
+			return -EXDEV;
 		err = ze_call(ze, zeDeviceCanAccessPeer, device->handle,
 			      ze->devices[src->device].handle, &reachable);
+	}
 	if (err || !reachable)
 		return err ?: -EXDEV;
 	err = ze_call(ze, zeEventHostReset, event->handle);
@@ -461,8 +369,15 @@ static int ze_poll(struct hmem_backend *backend, uint32_t device, void *opaque)
 
 #define ZE_SYMBOL(name) LIBRARY_SYMBOL(struct ze, name, false)
 
-static const struct library_symbol ze_symbols[] = { ZE_FUNCTIONS(ZE_SYMBOL){
-	0 } };
+/* clang-format off */
+static const struct library_symbol ze_symbols[] = {
+	ZE_FUNCTIONS(ZE_SYMBOL)
+	LIBRARY_SYMBOL(struct ze, zeInitDrivers, true)
+	LIBRARY_SYMBOL(struct ze, zesDriverGet, true)
+	LIBRARY_SYMBOL(struct ze, zelLoaderGetVersions, true)
+	{ 0 },
+};
+/* clang-format on */
 
 static const struct hmem_vendor_ops ze_vendor_ops = {
 	.library = "libze_loader.so.1",

@@ -101,6 +101,8 @@ struct block {
 	unsigned int device;
 	/* A mask of the devices that may touch it. */
 	unsigned int access;
+	/* A copy into it fails. */
+	bool read_only;
 	/* Touching it is a violation once its exporter has freed it. */
 	bool fragile;
 	/* The driver's own. */

@@ -242,7 +242,8 @@ static bool is_gone(const struct copy_end *end)
 
 static void complete(struct fence *fence, struct copy *copy)
 {
-	if (copy->fails || is_gone(&copy->dst) || is_gone(&copy->src)) {
+	if (copy->fails || (copy->dst.block && copy->dst.block->read_only) ||
+	    is_gone(&copy->dst) || is_gone(&copy->src)) {
 		fence->failed = true;
 	} else {
 		memcpy(copy->dst.bytes, copy->src.bytes, copy->len);

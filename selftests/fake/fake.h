@@ -22,6 +22,20 @@
 
 #define FAKE_DEVICES 2
 
+/* Where drivers differ. The default is the one that is hardest to use. */
+enum fake_version {
+	/* ROCm 6.4, and Intel's driver of 2026. */
+	FAKE_DEFAULT,
+	/* No virtual memory, and locked host memory has an address for agents. */
+	FAKE_ROCM_5,
+	/* The same, on a kernel that exports no dma-bufs. */
+	FAKE_ROCM_NO_DMABUF,
+	/* Mappings have a pointer type, and an import goes on using its descriptor. */
+	FAKE_ROCM_7,
+	/* An import leaves its descriptor open, and pools are smaller. */
+	FAKE_INTEL_2025,
+};
+
 /* One driver in one process. */
 struct fake_gpu {
 	/* Totals. An IPC open is any import, by handle or by descriptor. */
@@ -33,6 +47,8 @@ struct fake_gpu {
 	atomic_long dmabuf_exports;
 	atomic_long copies;
 	atomic_long bytes_copied;
+	/* Those that ROCr would run as a kernel, not on a DMA engine. */
+	atomic_long kernel_copies;
 	atomic_long events_made;
 	atomic_long violations;
 
@@ -60,6 +76,12 @@ struct fake_gpu {
 	atomic_bool hold_copies;
 	/* The devices cannot reach each other's memory. */
 	atomic_bool no_peer_access;
+	/* An enum fake_version. Set it before the first call. */
+	atomic_int version;
+	/* Level Zero spreads each allocation over two tiles. */
+	atomic_bool two_tiles;
+	/* Level Zero has lost its devices, as after a reset. */
+	atomic_bool device_lost;
 	/* Count violations and return an error, instead of aborting. */
 	atomic_bool tolerate_violations;
 };

@@ -21,6 +21,16 @@ $(FAKE_DRIVERS): private LINK_FLAGS += -shared -Wl,-soname,$(@F) -Wl,-Bsymbolic 
 $(FAKE_DRIVERS): $(FAKE_DEVICE)
 	$(link)
 
+# This name of the real loader is not its soname, so the newer one can lie over it.
+$(FAKE)/loader/libze_loader.so:
+	@mkdir -p $(@D)
+	$(Q)$(CC) -shared -Wl,-soname,$(@F) -o $@ -x c /dev/null
+
+$(FAKE)/loader/libze_loader.so.1: private LINK_FLAGS += -shared -Wl,-soname,$(@F),--no-as-needed
+$(FAKE)/loader/libze_loader.so.1: $(call objects,selftests/fake/new_ze_loader.c) \
+	$(FAKE)/loader/libze_loader.so
+	$(link)
+
 .PHONY: fake-drivers
 fake-drivers: $(FAKE_DRIVERS)
 

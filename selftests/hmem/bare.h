@@ -12,7 +12,7 @@
 #include <level_zero/ze_api.h>
 #endif
 #ifdef HAVE_ROCR
-#include <hsa/hsa_ext_amd.h>
+#include "hmem/rocr_api.h"
 #endif
 
 /* Ends the test if the library or the symbol is missing. */

@@ -86,7 +86,7 @@ TEST_F(vendor, a_small_message_notices_it_too)
 	bare->close();
 }
 
-TEST_F(vendor, a_host_pointer_starts_only_level_zero)
+TEST_F(vendor, a_host_pointer_starts_no_driver)
 {
 	struct fake_gpu *gpu = fake_gpu_load(variant->kind);
 	struct shim_mem_info info = { 0 };
@@ -103,8 +103,8 @@ TEST_F(vendor, a_host_pointer_starts_only_level_zero)
 	EXPECT_EQ(0, hmem_identify(self->ctx, &info, 1, SHIM_MEM_AUTO, true,
 				   &info));
 	EXPECT_EQ(SHIM_MEM_HOST, info.kind);
-	if (variant->kind != SHIM_MEM_ZE)
-		EXPECT_EQ(1, (long)gpu->calls);
+	/* Level Zero's loader answers by itself. */
+	EXPECT_EQ(variant->kind != SHIM_MEM_ZE, (long)gpu->calls);
 }
 
 TEST_F(vendor, a_library_without_a_device_is_dropped)

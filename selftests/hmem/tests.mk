@@ -25,3 +25,9 @@ CUDA_STUB := $(firstword $(wildcard $(addsuffix /stubs/libcuda.so,\
 $(HMEM_TESTS)/stub/libcuda.so.1: $(CUDA_STUB)
 	@mkdir -p $(@D)
 	$(if $(CUDA_STUB),$(Q)cp $< $@)
+
+ifneq ($(filter ze,$(BACKENDS)),)
+NATIVE_TESTS += hmem/ze_loader_test
+$(HMEM_TESTS)/ze_loader_test: $(call objects,selftests/hmem/bare.c) | \
+	$(O)/selftests/fake/loader/libze_loader.so.1
+endif

@@ -227,7 +227,8 @@ int shim_copy_wait(struct shim_copy *copy, int timeout_ms);
  * For a kind that needs no pinning, they only keep count.
  *
  * Return: 0, or a negative errno, which may be any of shim_mem_kind_support():
- * - EINVAL: the range is not host memory, or was not registered for @kind
+ * - EINVAL: the range is not host memory, overlaps one that is registered with
+ *   ROCr, or was not registered for @kind
  */
 int shim_mem_register_host(struct shim_context *ctx, enum shim_mem_kind kind,
 			   void *ptr, size_t len);

@@ -79,7 +79,7 @@ static void a_message_changes_only_its_range(void)
 			fill(ptr + edge->offset, edge->len, 2);
 			send_all(ptr + edge->offset, edge->len);
 		}
-		EQUAL(-EINVAL, shim_send(ep, partner, ptr + 1, UNIT, NULL));
+		EQUAL(-EINVAL, shim_send(ep, partner, ptr + 1, 2 * UNIT, NULL));
 		EQUAL(-EMSGSIZE,
 		      shim_send(ep, partner, ptr + 1, SIZE_MAX, NULL));
 		talk_close();
@@ -172,7 +172,8 @@ static void repeated_sends_open_one_ipc_handle_peer(void)
 		recv_all(ptr, MEDIUM);
 	EQUAL((uint64_t)scaled(SENDS) * MEDIUM, received_directly());
 	if (gpu) {
-		EQUAL(1, gpu->ipc_opens);
+		/* Level Zero's first import is a trial. */
+		EQUAL(1 + (variant->kind == SHIM_MEM_ZE), gpu->ipc_opens);
 		EQUAL(scaled(SENDS), gpu->copies);
 	}
 	CHECK(holds(ptr, MEDIUM, 1));

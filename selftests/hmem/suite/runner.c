@@ -10,17 +10,21 @@
 #define SKIPPED 4
 
 static const struct variant known[] = {
-	{ "host", SHIM_MEM_HOST, 0 },
-	{ "dmabuf", SHIM_MEM_DMABUF, 0 },
-	{ "cuda", SHIM_MEM_CUDA, 0 },
-	{ "cuda_vmm", SHIM_MEM_CUDA, SHIM_MEM_VMM },
-	{ "ze", SHIM_MEM_ZE, 0 },
-	{ "rocr", SHIM_MEM_ROCR, 0 },
+	{ "host", SHIM_MEM_HOST, 0, FAKE_DEFAULT },
+	{ "dmabuf", SHIM_MEM_DMABUF, 0, FAKE_DEFAULT },
+	{ "cuda", SHIM_MEM_CUDA, 0, FAKE_DEFAULT },
+	{ "cuda_vmm", SHIM_MEM_CUDA, SHIM_MEM_VMM, FAKE_DEFAULT },
+	{ "ze", SHIM_MEM_ZE, 0, FAKE_DEFAULT },
+	{ "ze_2025", SHIM_MEM_ZE, 0, FAKE_INTEL_2025 },
+	{ "rocr", SHIM_MEM_ROCR, 0, FAKE_DEFAULT },
+	{ "rocr_5", SHIM_MEM_ROCR, 0, FAKE_ROCM_5 },
+	{ "rocr_7", SHIM_MEM_ROCR, 0, FAKE_ROCM_7 },
 };
 
 static const struct test_case *const lists[] = {
 	memory_cases, copy_cases,      sharing_cases,
 	vendor_cases, messaging_cases, speed_cases,
+	ze_cases,     rocr_cases,      dmabuf_gpu_cases,
 };
 
 const struct variant *variants[ARRAY_SIZE(known) + 1];
@@ -68,6 +72,8 @@ static void load_fakes(unsigned int needs)
 	gpu = fake_gpu_load(variant->kind);
 	if (is_device(variant) && !gpu)
 		skip("its fake driver was not built");
+	if (gpu)
+		gpu->version = variant->version;
 }
 
 static pid_t start(void (*body)(void), unsigned int needs, int own_end,
@@ -176,10 +182,14 @@ static void find_variants(void)
 	size_t count = 0;
 
 	for (variant = known; variant < known + ARRAY_SIZE(known); variant++) {
-		int status = run(&test, reason);
 		bool required = is_device(variant) ? use_fakes :
 						     !!getenv("HMEM_SHIM_KO");
+		int status;
 
+		/* Guests are slow, and add nothing to what differs by version. */
+		if (variant->version && (!use_fakes || getenv("HMEM_SHIM_KO")))
+			continue;
+		status = run(&test, reason);
 		if (!status) {
 			variants[count++] = variant;
 			continue;
@@ -197,7 +207,11 @@ static bool wanted(const struct test_case *test, int argc, char **argv)
 	if ((test->needs & (DEVICE | FAKE) && !is_device(variant)) ||
 	    (test->needs & (use_fakes ? BENCHMARK : FAKE)) ||
 	    (test->needs & PER_DRIVER && variant->flags) ||
-	    (test->needs & CUDA && variant->kind != SHIM_MEM_CUDA))
+	    (test->needs & VMM && variant->version == FAKE_ROCM_5) ||
+	    (test->needs & CUDA && variant->kind != SHIM_MEM_CUDA) ||
+	    (test->needs & (ZE | ROCR) &&
+	     !(test->needs & ZE && variant->kind == SHIM_MEM_ZE) &&
+	     !(test->needs & ROCR && variant->kind == SHIM_MEM_ROCR)))
 		return false;
 	if (test->needs & DMABUF && variant->kind == SHIM_MEM_HOST &&
 	    access("/dev/udmabuf", W_OK) && access("/dev/hmem_shim", W_OK))

@@ -64,7 +64,7 @@ static void only_the_exported_bytes_change(void)
 			CHECK(only_edge_holds(ptr, &edges[i], 1, 2));
 			OK(shim_export_release(exp));
 		}
-		EQUAL(-EINVAL, try_export(ptr + 1, UNIT, route, &exp));
+		EQUAL(-EINVAL, try_export(ptr + 1, 2 * UNIT, route, &exp));
 		EQUAL(-EINVAL, try_export(ptr + 1, SIZE_MAX, route, &exp));
 		OK(shim_mem_free(allocator(), ptr));
 	}

@@ -19,6 +19,8 @@ struct variant {
 	const char *name;
 	enum shim_mem_kind kind;
 	uint32_t flags;
+	/* Any but the default exists only as a fake. */
+	enum fake_version version;
 };
 
 enum case_needs {
@@ -36,6 +38,10 @@ enum case_needs {
 	BENCHMARK = 1 << 6,
 	/* For host memory, only where the kernel can make it a dma-buf. */
 	DMABUF = 1 << 7,
+	/* Not for a fake that has no virtual memory. */
+	VMM = 1 << 13,
+	ZE = 1 << 14,
+	ROCR = 1 << 15,
 };
 
 /* @peer, if any, runs in a second process, at the other end of tell() and hear(). */
@@ -57,7 +63,8 @@ struct test_case {
 
 /* Each list ends with a NULL name. */
 extern const struct test_case memory_cases[], copy_cases[], sharing_cases[],
-	vendor_cases[], messaging_cases[], speed_cases[];
+	vendor_cases[], ze_cases[], rocr_cases[], dmabuf_gpu_cases[],
+	messaging_cases[], speed_cases[];
 
 /* Words among the arguments select the cases whose names contain them. */
 int suite_main(bool fake, int argc, char **argv);

@@ -42,9 +42,9 @@ static void small_allocations_cross_or_are_refused(void)
 		struct shim_export *exp = NULL;
 		int err = export_all(ptrs[i], SMALL, &exp);
 
-		if (variant->kind == SHIM_MEM_ZE && (gpu || err)) {
+		if (variant->kind == SHIM_MEM_ZE && !gpu && err) {
 			EQUAL(-EOPNOTSUPP, err);
-			CHECK(strstr(shim_last_error(), "pooled"));
+			CHECK(strstr(shim_last_error(), "compress"));
 		} else {
 			OK(err);
 		}
