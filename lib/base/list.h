@@ -66,6 +66,18 @@ static inline void list_move_tail(struct list *node, struct list *head)
 	list_add_tail(node, head);
 }
 
+/* Moves all of @list to the front of @head. */
+static inline void list_splice_init(struct list *list, struct list *head)
+{
+	if (list_empty(list))
+		return;
+	list->prev->next = head->next;
+	head->next->prev = list->prev;
+	head->next = list->next;
+	list->next->prev = head;
+	list_init(list);
+}
+
 #define list_first_entry(head, type, member) \
 	container_of((head)->next, type, member)
 

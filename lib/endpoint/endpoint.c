@@ -9,8 +9,9 @@
 #define ALL_PATHS (SHIM_PATH_SHM | SHIM_PATH_TCP | SHIM_PATH_VERBS)
 #define VENDOR_FLAGS \
 	(SHIM_ENDPOINT_NO_VENDOR_CALLS | SHIM_ENDPOINT_LOAD_VENDORS)
-#define ALL_FLAGS \
-	(SHIM_ENDPOINT_PEER_EVENTS | SHIM_ENDPOINT_PEERS_MAY_MAP | VENDOR_FLAGS)
+#define ALL_FLAGS                                                  \
+	(SHIM_ENDPOINT_PEER_EVENTS | SHIM_ENDPOINT_PEERS_MAY_MAP | \
+	 SHIM_ENDPOINT_KEEP_MATCHED | VENDOR_FLAGS)
 
 static void on_complete(struct proto *proto,
 			const struct shim_completion *completion)
@@ -186,7 +187,7 @@ int shim_endpoint_close(struct shim_endpoint *ep)
 	messages_discard(ep, SHIM_PEER_ANY);
 	proto_close(&ep->proto);
 	for (size_t i = 0; i < ARRAY_SIZE(ep->posted); i++) {
-		buckets_destroy(&ep->posted[i].buckets);
+		posted_destroy(&ep->posted[i]);
 		unexpected_destroy(&ep->unexpected[i]);
 	}
 	pool_destroy(&ep->receive_pool);

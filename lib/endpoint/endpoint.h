@@ -21,6 +21,8 @@ struct shim_endpoint {
 	/* Untagged, then tagged. */
 	struct posted_queue posted[2];
 	struct unexpected_queue unexpected[2];
+	/* Posted receives that name no peer. A channel lists those that name it. */
+	struct list wildcards;
 	struct pool receive_pool;
 	struct pool message_pool;
 	/* Messages that shim_peek() took off the queue. */
@@ -81,7 +83,7 @@ static __always_inline bool may_start_at_once(const struct shim_endpoint *ep,
 
 /* receive.c */
 void receives_init(struct shim_endpoint *ep);
-/* Ends the posted receives that name @peer, or all for SHIM_PEER_ANY. */
+/* Ends the posted receives that name @peer, which may be SHIM_PEER_ANY. */
 void receives_fail(struct shim_endpoint *ep, shim_peer_t peer, int error);
 /* Returns whether it found a receive. */
 bool receives_cancel(struct shim_endpoint *ep, void *user_data);
@@ -92,6 +94,9 @@ int receives_check(const struct shim_endpoint *ep);
 void *message_queue(struct shim_feeder *feeder,
 		    const struct shim_envelope *envelope);
 void message_withdraw(struct shim_feeder *feeder, void *queued, int error);
+/* The oldest message that a receive with these @flags would get, or NULL. */
+struct shim_claim *message_find(struct shim_endpoint *ep, uint32_t flags,
+				const struct filter *filter);
 /* Takes a message out of the endpoint, and frees it. */
 struct shim_envelope message_take(struct shim_endpoint *ep,
 				  struct shim_claim *message);

@@ -12,12 +12,15 @@
 
 #include <shim/message.h>
 
-#include "endpoint/buckets.h"
+#include "base/multimap.h"
+#include "base/pool.h"
 
 /* Entries that a search looks at before it turns to an index. */
 #define SCAN_DEPTH 8
 /* Shapes of receive that are indexed at once; any others are searched. */
 #define SHAPES_MAX 8
+/* The same among messages. Each costs two pointers in every message. */
+#define UNEXPECTED_SHAPES 4
 
 /* What a receive accepts. */
 struct filter {
@@ -37,10 +40,13 @@ static inline bool filter_accepts(const struct filter *filter, shim_peer_t peer,
 struct posting {
 	/* In queue->fresh or queue->indexed. */
 	struct list order;
+	/* With the others that name its peer, or none. */
+	struct list by_peer;
 	struct filter filter;
 	/* NULL while fresh. */
 	struct shape *shape;
 	struct list bucket;
+	struct list by_user_data;
 	uint64_t serial;
 };
 
@@ -62,17 +68,24 @@ struct posted_queue {
 	/* Those whose shape found no room. */
 	struct shape odd_shape;
 	struct list odd;
+	/* Has the indexed postings. */
+	struct multimap by_user_data;
 };
 
-void posted_init(struct posted_queue *queue);
+/* @user_data_of is given a posting's by_user_data. */
+void posted_init(struct posted_queue *queue, multimap_key_fn *user_data_of);
+void posted_destroy(struct posted_queue *queue);
+struct posting *posted_find_user_data(struct posted_queue *queue,
+				      const void *user_data);
 /* The oldest receive that accepts the message, or NULL. */
 struct posting *posted_find(struct posted_queue *queue, shim_peer_t peer,
 			    uint64_t tag);
 
 static inline void posted_add(struct posted_queue *queue,
-			      struct posting *posting)
+			      struct posting *posting, struct list *of_peer)
 {
 	posting->shape = NULL;
+	list_add_tail(&posting->by_peer, of_peer);
 	list_add_tail(&posting->order, &queue->fresh);
 }
 
@@ -80,8 +93,10 @@ static inline void posted_remove(struct posted_queue *queue,
 				 struct posting *posting)
 {
 	list_del(&posting->order);
+	list_del(&posting->by_peer);
 	if (!posting->shape)
 		return;
+	multimap_remove(&queue->by_user_data, &posting->by_user_data);
 	list_del(&posting->bucket);
 	posting->shape->count--;
 	queue->indexed_count--;
@@ -94,8 +109,12 @@ static inline void posted_remove(struct posted_queue *queue,
 struct shim_claim {
 	/* In queue->order, or in the endpoint's claims. */
 	struct list order;
-	/* As queue->index. @next is NULL until it is indexed there. */
-	struct list bucket[2];
+	/* With the others in its queue from its peer, unless it is claimed. */
+	struct list by_peer;
+	/* In the first index. @next is NULL until it is indexed there. */
+	struct list bucket;
+	/* The same for the other indexes, which most programs never need. */
+	struct more_buckets *more;
 	shim_peer_t peer;
 	uint64_t tag;
 	uint64_t data;
@@ -108,25 +127,35 @@ struct shim_claim {
 	uint64_t withdrawn : 1;
 };
 
+struct more_buckets {
+	struct list bucket[UNEXPECTED_SHAPES - 1];
+	struct shim_claim *message;
+};
+
 struct unexpected_queue {
 	struct list order;
 	size_t count;
-	/* For receives from any peer, and from one. */
+	/* Each has the oldest shape.count messages. */
 	struct unexpected_index {
 		struct buckets buckets;
-		/* The key leaves these bits out. */
-		uint64_t ignore;
-		size_t count;
-	} index[2];
+		struct shape shape;
+	} index[UNEXPECTED_SHAPES];
+	/* Steps searched for want of an index, since one was last replaced. */
+	size_t searched;
+	unsigned int replaced;
+	struct pool more_pool;
 };
 
 void unexpected_init(struct unexpected_queue *queue);
 void unexpected_destroy(struct unexpected_queue *queue);
-void unexpected_add(struct unexpected_queue *queue, struct shim_claim *message);
+/* Adds it as the newest, or as the @oldest. */
+void unexpected_add(struct unexpected_queue *queue, struct shim_claim *message,
+		    struct list *of_peer, bool oldest);
 void unexpected_remove(struct unexpected_queue *queue,
 		       struct shim_claim *message);
-/* The oldest message that the filter accepts, or NULL. */
+/* The oldest that the filter accepts. @of_peer is NULL if that names no peer. */
 struct shim_claim *unexpected_find(struct unexpected_queue *queue,
+				   struct list *of_peer,
 				   const struct filter *filter);
 
 #endif

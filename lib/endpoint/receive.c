@@ -28,6 +28,12 @@ static struct receive *receive_at(struct list *order)
 	return container_of(order, struct receive, posting.order);
 }
 
+static const void *user_data_at(struct list *link)
+{
+	return container_of(link, struct receive, posting.by_user_data)
+		->target.user_data;
+}
+
 static struct posted_queue *queue_of(struct shim_endpoint *ep, uint32_t flags)
 {
 	return &ep->posted[flags & SHIM_MSG_TAGGED];
@@ -240,6 +246,7 @@ static struct shim_target *on_match(struct shim_feeder *feeder,
 		     oldest->flags & SHIM_MSG_MULTI))
 		return search_for_match(feeder, envelope);
 	list_del(&oldest->posting.order);
+	list_del(&oldest->posting.by_peer);
 	return &oldest->target;
 }
 
@@ -259,22 +266,17 @@ static void fail_posted(struct shim_endpoint *ep, struct receive *receive,
 	on_received(&ep->feeder, &receive->target, &none, 0, error);
 }
 
-/* The lists that hold posted receives; the older of each pair comes first. */
-#define POSTED_LISTS(ep)                                                  \
-	{                                                                 \
-		&(ep)->posted[0].indexed, &(ep)->posted[0].fresh,         \
-			&(ep)->posted[1].indexed, &(ep)->posted[1].fresh, \
-	}
-
 void receives_fail(struct shim_endpoint *ep, shim_peer_t peer, int error)
 {
-	struct list *lists[] = POSTED_LISTS(ep);
+	struct list *of_peer =
+		peer == SHIM_PEER_ANY ?
+			&ep->wildcards :
+			&channel_find(&ep->proto, peer)->receives;
 
-	for (size_t i = 0; i < ARRAY_SIZE(lists); i++)
-		list_for_each_safe(pos, lists[i])
-			if (peer == SHIM_PEER_ANY ||
-			    peer == receive_at(pos)->posting.filter.peer)
-				fail_posted(ep, receive_at(pos), error);
+	list_for_each_safe(pos, of_peer)
+		fail_posted(ep,
+			    container_of(pos, struct receive, posting.by_peer),
+			    error);
 }
 
 static struct receive *find_by_user_data(struct list *list,
@@ -288,13 +290,14 @@ static struct receive *find_by_user_data(struct list *list,
 
 bool receives_cancel(struct shim_endpoint *ep, void *user_data)
 {
-	struct list *lists[] = POSTED_LISTS(ep);
-	struct receive *receive = NULL;
+	struct posting *posting =
+		posted_find_user_data(&ep->posted[0], user_data) ?:
+			posted_find_user_data(&ep->posted[1], user_data);
+	struct receive *receive;
 	size_t parts = 0;
 
-	for (size_t i = 0; i < ARRAY_SIZE(lists) && !receive; i++)
-		receive = find_by_user_data(lists[i], user_data);
-	if (receive) {
+	if (posting) {
+		receive = receive_at(&posting->order);
 		if (receive->flags & SHIM_MSG_MULTI)
 			parts = receive->multi.parts;
 		fail_posted(ep, receive, ECANCELED);
@@ -328,11 +331,12 @@ static const struct shim_owner_ops owner_ops = {
 void receives_init(struct shim_endpoint *ep)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(ep->posted); i++) {
-		posted_init(&ep->posted[i]);
+		posted_init(&ep->posted[i], user_data_at);
 		unexpected_init(&ep->unexpected[i]);
 	}
 	pool_init(&ep->receive_pool, sizeof(struct receive));
 	pool_init(&ep->message_pool, sizeof(struct shim_claim));
+	list_init(&ep->wildcards);
 	list_init(&ep->claims);
 	list_init(&ep->closing);
 	ep->feeder.owner_ops = &owner_ops;
@@ -355,11 +359,15 @@ static void start_message(struct shim_endpoint *ep, struct shim_claim *message,
 		ops->start_msg(&ep->feeder, &envelope, &receive->target);
 }
 
-static inline bool is_watched(struct shim_endpoint *ep, shim_peer_t peer)
+/* The list for a receive from @peer, or NULL if that needs a closer look. */
+static inline struct list *receives_if_watched(struct shim_endpoint *ep,
+					       shim_peer_t peer)
 {
-	const struct channel *channel = channel_find(&ep->proto, peer);
+	struct channel *channel = channel_find(&ep->proto, peer);
 
-	return likely(channel && channel->clear) || peer == SHIM_PEER_ANY;
+	if (likely(channel && channel->clear))
+		return &channel->receives;
+	return peer == SHIM_PEER_ANY ? &ep->wildcards : NULL;
 }
 
 /* A receive that names a peer connects to it, so as to learn of its death. */
@@ -367,16 +375,23 @@ static int watch_peer(struct shim_endpoint *ep, shim_peer_t peer)
 {
 	struct channel *channel;
 
-	if (is_watched(ep, peer))
+	if (receives_if_watched(ep, peer))
 		return 0;
 	return channel_contact(&ep->proto, peer, &channel);
+}
+
+static void post(struct shim_endpoint *ep, struct receive *receive)
+{
+	struct channel *channel = channel_find(&ep->proto,
+					       receive->posting.filter.peer);
+
+	posted_add(queue_of(ep, receive->flags), &receive->posting,
+		   channel ? &channel->receives : &ep->wildcards);
 }
 
 static __noinline void post_multi(struct shim_endpoint *ep,
 				  struct receive *whole, size_t min_free)
 {
-	struct unexpected_queue *queue =
-		&ep->unexpected[whole->flags & SHIM_MSG_TAGGED];
 	const struct filter *filter = &whole->posting.filter;
 	struct shim_claim *message;
 	int err;
@@ -384,10 +399,10 @@ static __noinline void post_multi(struct shim_endpoint *ep,
 	/* This one part keeps it from completing under the loop. */
 	whole->multi = (typeof(whole->multi)){ .min_free = min_free,
 					       .parts = 1 };
-	posted_add(queue_of(ep, whole->flags), &whole->posting);
+	post(ep, whole);
 
 	while (!whole->multi.closed &&
-	       (message = unexpected_find(queue, filter))) {
+	       (message = message_find(ep, whole->flags, filter))) {
 		struct receive *part = take_part(ep, whole, message->len);
 
 		if (part)
@@ -416,20 +431,21 @@ static __always_inline bool post_at_once(struct shim_endpoint *ep,
 					 const struct shim_msg *msg)
 {
 	struct receive *receive;
+	struct list *of_peer;
 
 	if (unlikely(
 		    !may_start_at_once(ep, msg, RECV_FLAGS & ~SHIM_MSG_MULTI) ||
 		    msg->iov->iov_len >= IDENTIFY_MIN || ep->refuses_receives ||
-		    ep->unexpected[msg->flags & SHIM_MSG_TAGGED].count ||
-		    !is_watched(ep, msg->peer)))
+		    ep->unexpected[msg->flags & SHIM_MSG_TAGGED].count))
 		return false;
-	receive = pool_try_get(&ep->receive_pool);
+	of_peer = receives_if_watched(ep, msg->peer);
+	receive = likely(of_peer) ? pool_try_get(&ep->receive_pool) : NULL;
 	if (unlikely(!receive))
 		return false;
 	cq_take_room(&ep->cq);
 	receive_init(receive, msg);
 	receive->only = *msg->iov;
-	posted_add(queue_of(ep, msg->flags), &receive->posting);
+	posted_add(queue_of(ep, msg->flags), &receive->posting, of_peer);
 	return true;
 }
 
@@ -447,8 +463,7 @@ static __noinline int post_slowly(struct shim_endpoint *ep,
 	if (unlikely(ep->refuses_receives))
 		return receives_check(ep);
 	filter = filter_of(msg);
-	message = unexpected_find(&ep->unexpected[msg->flags & SHIM_MSG_TAGGED],
-				  &filter);
+	message = message_find(ep, msg->flags, &filter);
 	err = message ? 0 : watch_peer(ep, msg->peer);
 	if (likely(!err))
 		err = receive_new(ep, msg, &receive);
@@ -460,7 +475,7 @@ static __noinline int post_slowly(struct shim_endpoint *ep,
 	else if (message)
 		start_message(ep, message, receive);
 	else
-		posted_add(queue_of(ep, msg->flags), &receive->posting);
+		post(ep, receive);
 	return 0;
 }
 

@@ -15,6 +15,7 @@ void *message_queue(struct shim_feeder *feeder,
 		    const struct shim_envelope *envelope)
 {
 	struct shim_endpoint *ep = endpoint_of(feeder);
+	struct channel *channel = channel_find(&ep->proto, envelope->peer);
 	struct shim_claim *message = pool_get(&ep->message_pool);
 
 	if (!message)
@@ -28,8 +29,24 @@ void *message_queue(struct shim_feeder *feeder,
 		.flags = envelope->flags,
 		.cookie_type = envelope->cookie_type,
 	};
-	unexpected_add(queue_of(ep, envelope->flags), message);
+	/* A receive had taken a returned one, so none older fitted that. */
+	unexpected_add(queue_of(ep, envelope->flags), message,
+		       &channel->messages[envelope->flags & SHIM_MSG_TAGGED],
+		       envelope->cookie_type == COOKIE_RETURNED);
 	return message;
+}
+
+struct shim_claim *message_find(struct shim_endpoint *ep, uint32_t flags,
+				const struct filter *filter)
+{
+	struct channel *channel = channel_find(&ep->proto, filter->peer);
+
+	if (!channel && filter->peer != SHIM_PEER_ANY)
+		return NULL;
+	return unexpected_find(
+		queue_of(ep, flags),
+		channel ? &channel->messages[flags & SHIM_MSG_TAGGED] : NULL,
+		filter);
 }
 
 static struct shim_envelope envelope_of(const struct shim_claim *message)
@@ -85,24 +102,17 @@ static void discard(struct shim_endpoint *ep, struct shim_claim *message)
 		ep->feeder.ops->discard_msg(&ep->feeder, &envelope);
 }
 
-static void discard_from(struct shim_endpoint *ep, struct list *messages,
-			 shim_peer_t peer)
-{
-	list_for_each_safe(pos, messages) {
-		struct shim_claim *message =
-			container_of(pos, struct shim_claim, order);
-
-		if (peer == SHIM_PEER_ANY || peer == message->peer)
-			discard(ep, message);
-	}
-}
-
 void messages_discard(struct shim_endpoint *ep, shim_peer_t peer)
 {
-	for (size_t i = 0; i < ARRAY_SIZE(ep->unexpected); i++)
-		discard_from(ep, &ep->unexpected[i].order, peer);
-	if (peer == SHIM_PEER_ANY)
-		discard_from(ep, &ep->claims, peer);
+	const struct filter all = { .peer = peer, .ignore = UINT64_MAX };
+	struct shim_claim *message;
+
+	for (uint32_t flags = 0; flags <= SHIM_MSG_TAGGED; flags++)
+		while ((message = message_find(ep, flags, &all)))
+			discard(ep, message);
+	while (peer == SHIM_PEER_ANY && !list_empty(&ep->claims))
+		discard(ep, list_first_entry(&ep->claims, struct shim_claim,
+					     order));
 }
 
 int shim_peek(struct shim_endpoint *ep, const struct shim_msg *msg,
@@ -121,7 +131,7 @@ int shim_peek(struct shim_endpoint *ep, const struct shim_msg *msg,
 
 	proto_progress(&ep->proto);
 	filter = filter_of(msg);
-	message = unexpected_find(queue_of(ep, msg->flags), &filter);
+	message = message_find(ep, msg->flags, &filter);
 	if (!message) {
 		if (msg->peer != SHIM_PEER_ANY)
 			err = channel_contact(&ep->proto, msg->peer, &channel);

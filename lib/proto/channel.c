@@ -8,7 +8,7 @@
 #include "proto/transfer.h"
 
 /* Only a peer that asks without ever reading gets near this. */
-#define CONTROLS_MAX (2 * UNEXPECTED_MAX)
+#define CONTROLS_MAX (2 * THEIR_TRANSFERS_MAX)
 /* Most operations to start per progress. */
 #define START_BATCH 256
 #define READERS_WAIT_MS 1000
@@ -32,6 +32,10 @@ int channel_create(struct proto *proto, struct peer_slot *slot)
 	list_init(&channel->connecting);
 	list_init(&channel->departed);
 	list_init(&channel->creditor);
+	list_init(&channel->throttled);
+	list_init(&channel->receives);
+	list_init(&channel->messages[0]);
+	list_init(&channel->messages[1]);
 	slot->channel = channel;
 	return 0;
 }
@@ -101,6 +105,7 @@ static void end_transfers(struct channel *channel)
 						      by_channel);
 		int err = channel->error;
 
+		transfer_note_reach(t);
 		if (t->type->source && t->lease &&
 		    lease_close(t, true) == LEASE_WAS_READ)
 			err = 0;
@@ -108,6 +113,7 @@ static void end_transfers(struct channel *channel)
 		while (err == -ECANCELED && t->lease & WIRE_PINNING &&
 		       copy_poll(&t->copy) == STEP_WAIT)
 			sched_yield();
+		transfer_count(t, err);
 		transfer_detach(t);
 		transfer_end_silently(t, err);
 	}
@@ -126,10 +132,12 @@ void channel_lose(struct channel *channel, int err)
 	channel->state = SHIM_PEER_LOST;
 	channel->credit_given = 0;
 	credit_refill(channel);
+	headers_stop(channel);
 
 	sources_end_safe(channel);
 	/* Leases lie in the link's memory, so it goes last. */
 	end_transfers(channel);
+	announcements_withdraw(channel);
 	while (channel->control_count)
 		drop_control(channel, first_control(channel));
 	if (channel->link)
@@ -185,6 +193,7 @@ static bool push_unstarted(struct channel *channel)
 	unsigned int started = 0;
 
 	while (!list_empty(&channel->unstarted) && started < START_BATCH &&
+	       !channel_is_mid_eager(channel) &&
 	       !operation_start(list_first_entry(&channel->unstarted,
 						 struct transfer, sending)))
 		started++;
@@ -234,7 +243,8 @@ bool channel_push(struct channel *channel)
 		return true;
 
 	channel->clear = list_empty(&channel->unstarted) &&
-			 !channel->control_count;
+			 !channel->control_count &&
+			 !channel_is_mid_eager(channel);
 	if (!list_empty(&channel->in_flight))
 		channel->proto->waits_on_link = true;
 	else if (channel->clear && list_empty(&channel->streams))

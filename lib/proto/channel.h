@@ -45,6 +45,19 @@ struct channel {
 	/* Connected, and no send is waiting that a new one could overtake. */
 	bool clear;
 
+	/* See headers.c. Most payload that a header covers, and how many we have. */
+	uint16_t tiny_max;
+	uint64_t headers;
+	/* The peer's, when to refill them, and its share of the pool. */
+	int32_t headers_given;
+	int32_t headers_low;
+	uint32_t headers_lent;
+	/* The peer was told to announce tiny messages too. */
+	bool over_budget;
+	/* For the endpoint's own queue: receives that name it, and its messages. */
+	struct list receives;
+	struct list messages[2];
+
 	/* Bytes that we may send unasked, and that the peer may. */
 	uint64_t credit;
 	uint64_t credit_given;
@@ -79,8 +92,11 @@ struct channel {
 	unsigned int chunks[2];
 	/* After a failed import, offers are declined until then. */
 	uint64_t import_after;
-	/* Its messages in the owner's queue. */
+	/* Its messages in the owner's queue, and those only announced. */
 	uint32_t queued;
+	struct hash_table announced;
+	/* In proto->throttled. */
+	struct list throttled;
 
 	/* In proto->departed. */
 	struct list departed;
@@ -173,6 +189,8 @@ static inline int channel_send(struct channel *channel,
 void credit_refill(struct channel *channel);
 void credit_on_recall(struct channel *channel);
 int credit_on_return(struct channel *channel, uint64_t len);
+/* Whether the budget is spent, and the peer has had its free part too. */
+bool credit_is_over_budget(struct channel *channel);
 
 /* Accounts for @len bytes that the peer sent unasked. */
 static inline int credit_spend(struct channel *channel, uint64_t len)
@@ -193,6 +211,24 @@ static inline void credit_review(struct channel *channel)
 		credit_refill(channel);
 }
 
+/* headers.c */
+void headers_start(struct channel *channel);
+void headers_stop(struct channel *channel);
+int headers_refill(struct channel *channel);
+/* Refills the throttled channels, now that receives may have made room. */
+void headers_review(struct proto *proto);
+void headers_on_grant(struct channel *channel, const struct frame *frame);
+/* For shim_peer_query(). NULL unless the peer is holding our sends back. */
+const char *headers_why_waiting(const struct channel *channel);
+
+/* Accounts for one message of the peer's. */
+static inline int headers_spend(struct channel *channel)
+{
+	if (unlikely(--channel->headers_given < channel->headers_low))
+		return headers_refill(channel);
+	return 0;
+}
+
 /* Any few bytes; tiny sizes come from a pool. */
 void *extra_alloc(struct proto *proto, size_t len);
 void extra_free(struct proto *proto, void *bytes, size_t len);
@@ -202,8 +238,9 @@ void *held_alloc(struct proto *proto, shim_peer_t id, size_t len);
 void held_free(struct proto *proto, shim_peer_t id, void *bytes, size_t len);
 
 /*
- * Sends a whole message in one frame, if the link has room and credit. Set
- * @must_be_safe if there is no transfer that could wait for that.
+ * Sends a whole message in one frame. Gives -EAGAIN if it has to wait, and
+ * -EMSGSIZE if it must go another way. Set @must_be_safe if there is no transfer
+ * that could wait for that.
  */
 static inline int channel_send_message(struct channel *channel, uint32_t flags,
 				       uint64_t tag, uint64_t data,
@@ -220,12 +257,16 @@ static inline int channel_send_message(struct channel *channel, uint32_t flags,
 	};
 	int err;
 
-	if (len > TINY_MAX &&
-	    (len > channel->link->message_max || len > channel->credit))
+	if (unlikely(!channel->headers))
+		return -EAGAIN;
+	if (len > channel->tiny_max &&
+	    (len <= TINY_MAX || len > channel->link->message_max ||
+	     len > channel->credit))
 		return -EMSGSIZE;
 	err = channel_send(channel, &frame, bytes);
 	if (unlikely(err))
 		return err;
+	channel->headers--;
 	if (len > TINY_MAX)
 		channel->credit -= len;
 	channel->sent[SHIM_PROTOCOL_EAGER] += len;

@@ -47,6 +47,9 @@ static void dial(struct channel *channel, int err)
 		} else if (!(address->paths & choice->ops->id)) {
 			error_set("the peer does not listen on it");
 		} else {
+			log_line(&proto->host.ctx->settings, LOG_DEBUG,
+				 "peer %#" PRIx64 ": calling by %s",
+				 channel->id, shim_path_name(choice->ops->id));
 			err = choice->ops->connect(choice->path, address,
 						   &channel->link);
 			if (!err)
@@ -177,10 +180,14 @@ static void on_connected(struct link *link)
 	channel->proto->connected++;
 	channel->credit = CREDIT_FLOOR;
 	channel->credit_given = CREDIT_FLOOR;
-	/* A peer that sends only tiny messages takes nothing of the budget. */
+	/* A peer that sends only tiny messages is lent nothing of the budget. */
 	channel->refill_below = CREDIT_FLOOR;
 	channel->clear = list_empty(&channel->unstarted) && !channel->error;
+	headers_start(channel);
 	channel_schedule(channel);
+	log_line(&link->host->ctx->settings, LOG_DEBUG,
+		 "peer %#" PRIx64 ": connected by %s", channel->id,
+		 shim_path_name(channel->path));
 }
 
 static void on_lost(struct link *link, int err)
@@ -229,6 +236,9 @@ static __noinline int on_other_frame(struct channel *channel,
 		return 0;
 	case FRAME_RETURN:
 		return credit_on_return(channel, frame->arg[0]);
+	case FRAME_HEADERS:
+		headers_on_grant(channel, frame);
+		return 0;
 	default:
 		return fail(EPROTO, "the peer sent a frame of unknown type %u",
 			    frame->type);

@@ -125,6 +125,13 @@ void credit_refill(struct channel *channel)
 	channel_control(channel, &frame);
 }
 
+bool credit_is_over_budget(struct channel *channel)
+{
+	settle_budget(channel);
+	return channel->proto->budget_used >= channel->proto->budget &&
+	       channel->held >= CREDIT_FLOOR;
+}
+
 void *extra_alloc(struct proto *proto, size_t len)
 {
 	return len <= TINY_MAX ? pool_get(&proto->tiny_pool) : malloc(len);
@@ -140,10 +147,11 @@ void extra_free(struct proto *proto, void *bytes, size_t len)
 
 void *held_alloc(struct proto *proto, shim_peer_t id, size_t len)
 {
+	struct channel *channel = channel_find(proto, id);
 	void *bytes = extra_alloc(proto, len);
 
-	if (bytes && len > TINY_MAX)
-		channel_find(proto, id)->held += len;
+	if (bytes && channel)
+		channel->held += max_u64(len, TINY_MAX);
 	return bytes;
 }
 
@@ -152,9 +160,9 @@ void held_free(struct proto *proto, shim_peer_t id, void *bytes, size_t len)
 	struct channel *channel = channel_find(proto, id);
 
 	extra_free(proto, bytes, len);
-	if (!channel || len <= TINY_MAX)
+	if (!channel)
 		return;
-	channel->held -= len;
+	channel->held -= max_u64(len, TINY_MAX);
 	settle_budget(channel);
 	credit_review(channel);
 }

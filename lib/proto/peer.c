@@ -218,7 +218,9 @@ int proto_peer_query(struct proto *proto, shim_peer_t id,
 		memcpy(info.received, channel->received,
 		       sizeof(channel->received));
 		snprintf(info.reason, sizeof(info.reason), "%s",
-			 channel->reason ?: "");
+			 headers_why_waiting(channel) ?:
+				 channel->reason      ?:
+							"");
 	}
 	return sized_write(out, &info, sizeof(info));
 }

@@ -16,7 +16,8 @@
 #define CONNECTING_TICK_NS (10 * NS_PER_MS)
 /* Seldom enough that growing again costs a busy endpoint next to nothing. */
 #define TRIM_NS NS_PER_S
-#define POLLS_PER_CLOCK_MAX 31
+/* A caller that polls seldom must not wait more polls for a tick. */
+#define POLLS_PER_CLOCK 3
 /* A sleeper looks at device copies and fences this often, backing off. */
 #define NAP_MIN_NS (20 * NS_PER_US)
 #define NAP_MAX_NS (2 * NS_PER_MS)
@@ -32,6 +33,7 @@ static bool run_loop(struct proto *proto)
 static bool has_spare(struct proto *proto)
 {
 	return pool_has_spare(&proto->transfer_pool) ||
+	       pool_has_spare(&proto->announcement_pool) ||
 	       pool_has_spare(&proto->control_pool) ||
 	       pool_has_spare(&proto->tiny_pool) || proto->up->has_spare(proto);
 }
@@ -42,6 +44,7 @@ static void trim(struct proto *proto, uint64_t now)
 		return;
 	proto->last_trim = now;
 	pool_trim(&proto->transfer_pool);
+	pool_trim(&proto->announcement_pool);
 	pool_trim(&proto->control_pool);
 	pool_trim(&proto->tiny_pool);
 	proto->up->trim(proto);
@@ -56,6 +59,7 @@ static __noinline bool tick(struct proto *proto, uint64_t coarse_now)
 	channels_tick(proto, now, coarse_now - proto->last_tick);
 	for (struct path **path = proto->paths; *path; path++)
 		(*path)->ops->tick(*path, now);
+	headers_review(proto);
 	trim(proto, now);
 
 	proto->last_tick = coarse_now;
@@ -69,24 +73,18 @@ static bool expects_events(const struct proto *proto)
 	       !list_empty(&proto->connecting);
 }
 
-static bool look_at_clock(struct proto *proto)
+bool proto_look_at_clock(struct proto *proto)
 {
 	const uint64_t now = clock_coarse_ns();
 	const uint64_t elapsed = now - proto->last_tick;
 	bool worked = false;
 
-	if (elapsed && (elapsed >= BUSY_TICK_NS || !proto->worked_since_tick))
+	if (unlikely(elapsed) &&
+	    (elapsed >= BUSY_TICK_NS || !proto->worked_since_tick))
 		worked = tick(proto, now);
-	else if (expects_events(proto))
+	else if (unlikely(expects_events(proto)))
 		worked = run_loop(proto);
-
-	/* A caller that polls seldom must not wait many polls for a tick. */
-	if (elapsed > 2 * BUSY_TICK_NS || expects_events(proto))
-		proto->polls_per_clock = 1;
-	else
-		proto->polls_per_clock = min_u64(2 * proto->polls_per_clock + 1,
-						 POLLS_PER_CLOCK_MAX);
-	proto->polls_to_clock = proto->polls_per_clock;
+	proto->polls_to_clock = expects_events(proto) ? 0 : POLLS_PER_CLOCK;
 	return worked;
 }
 
@@ -117,10 +115,10 @@ void proto_flush_paths(struct proto *proto, bool burst_goes_on)
 
 bool proto_progress_rest(struct proto *proto)
 {
-	bool worked = proto->polls_to_clock <= 0 && look_at_clock(proto);
+	bool worked = false;
 
 	if (!list_empty(&proto->backlog) || !list_empty(&proto->busy))
-		worked |= do_waiting_work(proto);
+		worked = do_waiting_work(proto);
 	proto_flush(proto);
 	return worked;
 }
@@ -146,6 +144,7 @@ int proto_arm(struct proto *proto)
 	bool housekeeping = false;
 	uint64_t limit;
 
+	headers_review(proto);
 	proto->host.armed = true;
 	for (struct path **path = proto->paths; *path; path++)
 		housekeeping |= (*path)->ops->arm(*path);

@@ -13,6 +13,7 @@ static void init_state(struct proto *proto, struct shim_context *ctx,
 		.vendor_calls = !(opts->flags & SHIM_ENDPOINT_NO_VENDOR_CALLS),
 		.peers_may_map = opts->flags & SHIM_ENDPOINT_PEERS_MAY_MAP,
 	};
+	proto->keep_matched = opts->flags & SHIM_ENDPOINT_KEEP_MATCHED;
 	proto->budget = opts->unexpected_bytes;
 	proto->last_tick = clock_coarse_ns();
 	proto->host.ctx = ctx;
@@ -25,7 +26,10 @@ static void init_state(struct proto *proto, struct shim_context *ctx,
 	list_init(&proto->busy);
 	list_init(&proto->connecting);
 	list_init(&proto->creditors);
+	list_init(&proto->throttled);
 	list_init(&proto->idle_chunks);
+	multimap_init(&proto->cancelable, transfer_user_data);
+	pool_init(&proto->announcement_pool, sizeof(struct announcement));
 	pool_init(&proto->transfer_pool, sizeof(struct transfer));
 	pool_init(&proto->control_pool, sizeof(struct control));
 	pool_init(&proto->tiny_pool, TINY_MAX);
@@ -90,7 +94,9 @@ void proto_close(struct proto *proto)
 	chunks_destroy(proto);
 	hash_destroy(&proto->transfers);
 	hash_destroy(&proto->regions);
+	multimap_destroy(&proto->cancelable);
 	pool_destroy(&proto->transfer_pool);
+	pool_destroy(&proto->announcement_pool);
 	pool_destroy(&proto->control_pool);
 	pool_destroy(&proto->tiny_pool);
 	loop_close(&proto->host.loop);

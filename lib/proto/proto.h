@@ -11,6 +11,7 @@
 
 #include "base/copier.h"
 #include "base/hash.h"
+#include "base/multimap.h"
 #include "base/pool.h"
 #include "proto/buffer.h"
 #include "proto/wire.h"
@@ -18,7 +19,22 @@
 #define PATHS_MAX 3
 #define PEERS_MAX (1u << 20)
 /* Messages that may wait for their receive, whatever their size. */
-#define UNEXPECTED_MAX (4u << 20)
+#define UNEXPECTED_MAX 1100000
+/* Transfers that one peer may have open here; more than it can post. */
+#define THEIR_TRANSFERS_MAX (4u << 20)
+
+/* What the cookie of a queued message's envelope is. */
+enum cookie_type {
+	/* The message itself. */
+	COOKIE_BYTES,
+	/* A pointer from held_alloc(). */
+	COOKIE_HELD,
+	/* The number of a struct announcement. */
+	COOKIE_NUMBER,
+	COOKIE_TRANSFER,
+	/* A transfer whose receive was cancelled, and that may not be the newest. */
+	COOKIE_RETURNED,
+};
 
 struct proto;
 
@@ -63,13 +79,15 @@ struct proto {
 	bool worked_since_tick;
 	bool may_have_slept;
 	int polls_to_clock;
-	int polls_per_clock;
 	uint64_t last_tick;
 	uint64_t last_trim;
 	uint64_t nap_ns;
 
 	struct hash_table transfers;
+	/* Those that shim_cancel() may name, by user data. */
+	struct multimap cancelable;
 	struct pool transfer_pool;
+	struct pool announcement_pool;
 	struct pool control_pool;
 	struct pool tiny_pool;
 	/* Staging chunks at rest, and the number of all that exist. */
@@ -88,6 +106,9 @@ struct proto {
 	uint32_t connected;
 	/* Messages in the owner's queue. */
 	uint32_t queued;
+	/* See headers.c. The list has channels that get less than they could. */
+	uint32_t headers_lent;
+	struct list throttled;
 
 	uint32_t free_slot;
 	struct hash_table peers_by_address;
@@ -95,6 +116,7 @@ struct proto {
 	struct list departed;
 	unsigned int departed_count;
 
+	bool keep_matched;
 	bool shut_down;
 	/* Best first, up to one without ops. */
 	struct path_choice choices[PATHS_MAX + 1];
@@ -121,6 +143,7 @@ int proto_path_support(struct shim_context *ctx, enum shim_path path,
 		       struct shim_support *support);
 
 /* progress.c */
+bool proto_look_at_clock(struct proto *proto);
 bool proto_progress_rest(struct proto *proto);
 __noinline void proto_flush_paths(struct proto *proto, bool burst_goes_on);
 
@@ -149,8 +172,11 @@ static inline bool proto_progress(struct proto *proto)
 			worked |= (*path)->ops->poll(*path);
 	proto->worked_since_tick |= worked;
 
-	if (unlikely(--proto->polls_to_clock <= 0 || proto->host.unflushed ||
-		     !list_empty(&proto->backlog) || !list_empty(&proto->busy)))
+	/* Two idle polls, or three that work, lead to a look at the clock. */
+	if (unlikely(--proto->polls_to_clock <= !worked))
+		worked |= proto_look_at_clock(proto);
+	if (unlikely(proto->host.unflushed || !list_empty(&proto->backlog) ||
+		     !list_empty(&proto->busy)))
 		worked |= proto_progress_rest(proto);
 	return worked;
 }

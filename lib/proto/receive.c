@@ -3,21 +3,6 @@
 #include "base/copy.h"
 #include "proto/transfer.h"
 
-/* What the cookie of a queued message's envelope is. */
-enum cookie_type {
-	/* The message itself. */
-	COOKIE_BYTES,
-	/* A pointer from held_alloc(). */
-	COOKIE_HELD,
-	COOKIE_TRANSFER,
-};
-
-/* Transfers that one peer may have open here; more than it can post. */
-#define THEIR_TRANSFERS_MAX UNEXPECTED_MAX
-
-/* Messages that a peer may queue even when others have reached the limit. */
-#define UNEXPECTED_FLOOR 1024
-
 static void *cookie_pointer(const struct shim_envelope *envelope)
 {
 	return (void *)(uintptr_t)envelope->cookie;
@@ -35,45 +20,14 @@ static inline void hand_back(struct proto *proto, struct shim_target *target,
 					   -err);
 }
 
-static int enqueue(struct channel *channel,
-		   const struct shim_envelope *envelope, void **queued)
-{
-	struct proto *proto = channel->proto;
-
-	if (proto->queued >= UNEXPECTED_MAX &&
-	    channel->queued >= UNEXPECTED_FLOOR)
-		return fail(
-			ENOBUFS,
-			"%u messages wait for a receive, which is the limit; post receives sooner",
-			UNEXPECTED_MAX);
-	*queued = proto->feeder->owner_ops->queue(proto->feeder, envelope);
-	if (!*queued)
-		return fail(ENOMEM, "no memory to queue a message");
-	proto->queued++;
-	channel->queued++;
-	return 0;
-}
-
-static void dequeued(struct proto *proto, const struct shim_envelope *envelope)
-{
-	struct channel *channel = channel_find(proto, envelope->peer);
-
-	proto->queued--;
-	if (channel)
-		channel->queued--;
-}
-
 static int finish_receive(struct transfer *t)
 {
 	struct proto *proto = t->proto;
 
-	if (t->target) {
+	if (t->target)
 		hand_back(proto, t->target, &t->envelope, t->want, t->error);
-	} else if (t->queued) {
-		dequeued(proto, &t->envelope);
-		proto->feeder->owner_ops->withdraw(proto->feeder, t->queued,
-						   -t->error);
-	}
+	else if (t->queued)
+		queue_withdraw(proto, t->envelope.peer, t->queued, t->error);
 	return 0;
 }
 
@@ -87,7 +41,7 @@ static int take_target(struct transfer *t, struct shim_target *target)
 
 	t->queued = NULL;
 	t->target = target;
-	t->user_data = target->user_data;
+	transfer_name(t, target->user_data);
 	t->want = min_u64(t->envelope.len, t->buf.len);
 	return err;
 }
@@ -169,7 +123,7 @@ static __noinline int queue_message(struct channel *channel,
 	void *held = NULL, *queued;
 	int err;
 
-	if (envelope->len <= sizeof(envelope->cookie)) {
+	if (envelope->len <= INLINE_MAX) {
 		copy_bytes(&envelope->cookie, payload, envelope->len);
 	} else {
 		held = hold_copy(proto, envelope, payload);
@@ -178,7 +132,7 @@ static __noinline int queue_message(struct channel *channel,
 		envelope->cookie_type = COOKIE_HELD;
 		envelope->cookie = (uintptr_t)held;
 	}
-	err = enqueue(channel, envelope, &queued);
+	err = queue_add(channel, envelope, &queued);
 	if (err && held)
 		held_free(proto, envelope->peer, held, envelope->len);
 	return err;
@@ -196,7 +150,7 @@ int receive_on_message(struct channel *channel, const struct frame *frame,
 		.flags = frame->flags & WIRE_ENVELOPE_FLAGS,
 	};
 	struct shim_target *target;
-	int err = credit_spend(channel, frame->len);
+	int err = headers_spend(channel) ?: credit_spend(channel, frame->len);
 
 	if (unlikely(err))
 		return err;
@@ -215,7 +169,9 @@ int receive_on_message(struct channel *channel, const struct frame *frame,
 	return err;
 }
 
-static int accept_message(struct transfer *t)
+/* @t may be detached from @channel. Frees @t on failure. */
+static int accept_message(struct transfer *t, struct channel *channel,
+			  enum cookie_type type)
 {
 	struct shim_feeder *feeder = t->proto->feeder;
 	struct shim_target *target = feeder->owner_ops->match(feeder,
@@ -231,15 +187,71 @@ static int accept_message(struct transfer *t)
 		return 0;
 	}
 
-	t->envelope.cookie_type = COOKIE_TRANSFER;
+	if (t->protocol != SHIM_PROTOCOL_EAGER && !t->lease) {
+		t->envelope.cookie_type = COOKIE_NUMBER;
+		t->envelope.cookie = t->number;
+		err = announcement_add(channel, &t->envelope);
+		transfer_abandon(t);
+		return err;
+	}
+
+	t->envelope.cookie_type = type;
 	t->envelope.cookie = (uintptr_t)t;
 	err = sink_hold_if_needed(t) ?:
-		      enqueue(t->channel, &t->envelope, &t->queued);
+		      queue_add(channel, &t->envelope, &t->queued);
 	if (err)
 		transfer_abandon(t);
-	else if (t->held && !t->envelope.len)
+	else if (t->channel && t->held && !t->envelope.len)
 		sink_held_whole(t);
 	return err;
+}
+
+/* Moves what has arrived out of the user's buffer. */
+static bool hold_arrived(struct transfer *t)
+{
+	t->held = held_alloc(t->proto, t->envelope.peer, t->envelope.len);
+	for (size_t done = 0; t->held && done < t->moved;) {
+		const struct extent from = buffer_at(&t->buf, done);
+		const size_t len = min_u64(from.len, t->moved - done);
+
+		memcpy((char *)t->held + done, from.addr, len);
+		done += len;
+	}
+	return t->held;
+}
+
+void receive_cancel(struct transfer *t)
+{
+	struct proto *proto = t->proto;
+	struct channel *channel = channel_find(proto, t->envelope.peer);
+	const struct shim_envelope none = { .peer = t->envelope.peer,
+					    .tag = t->envelope.tag };
+	const bool whole = t->held && t->moved == t->granted;
+	struct shim_target *target = t->target;
+	int err;
+
+	if (proto->keep_matched)
+		return;
+	/* Its send fails with it, or its peer was removed. */
+	if (t->protocol != SHIM_PROTOCOL_EAGER || !channel) {
+		transfer_end(t, -ECANCELED);
+		return;
+	}
+	/* In these two cases the receive goes on, and completes as done. */
+	if (whole ? buffer_acquire(&t->buf, proto->memory.ctx) != -EAGAIN :
+		    !t->held && !hold_arrived(t))
+		return;
+
+	list_del_init(&t->busy);
+	transfer_unname(t);
+	buffer_release(&t->buf, proto->memory.ctx);
+	t->target = NULL;
+	t->want = 0;
+	hand_back(proto, target, &none, 0, -ECANCELED);
+	err = accept_message(t, channel,
+			     whole ? COOKIE_RETURNED : COOKIE_TRANSFER);
+	if (err)
+		channel_break(channel, err);
 }
 
 static bool start_is_sound(const struct channel *channel,
@@ -303,7 +315,8 @@ static int read_start(struct transfer *t, const struct frame *frame,
 	if (frame->flags & SHIM_MSG_DATA)
 		t->envelope.data = t->start.data;
 
-	t->owes_end = frame->flags & WIRE_CONFIRM;
+	t->owes_end = frame->flags & WIRE_CONFIRM ||
+		      !(frame->flags & WIRE_EAGER);
 	if (frame->flags & WIRE_OFFER)
 		t->lease = frame->flags & (WIRE_OFFER | WIRE_PINNING);
 	if (!(frame->flags & WIRE_EAGER)) {
@@ -323,17 +336,47 @@ int receive_on_start(struct channel *channel, const struct frame *frame,
 	if (!t)
 		return fail_no_memory();
 	err = read_start(t, frame, payload);
+	if (!err && t->start.op == SHIM_OP_SEND)
+		err = headers_spend(channel);
 	if (err) {
 		transfer_abandon(t);
 		return err;
 	}
 	transfer_publish(t, ++channel->their_last_number);
 	if (t->start.op == SHIM_OP_SEND)
-		err = accept_message(t);
+		err = accept_message(t, channel, COOKIE_TRANSFER);
 	else
 		rma_accept(t);
 	credit_review(channel);
 	return err;
+}
+
+static void end_announced(struct channel *channel, uint64_t number, int err)
+{
+	const struct frame end = { .type = FRAME_END, .arg = { number, -err } };
+
+	channel_control(channel, &end);
+}
+
+static __noinline void start_announced(struct proto *proto,
+				       const struct shim_envelope *envelope,
+				       struct shim_target *target)
+{
+	struct channel *channel = channel_find(proto, envelope->peer);
+	struct transfer *t = transfer_new(proto, channel, &incoming);
+
+	announcement_take(channel, envelope->cookie);
+	if (!t) {
+		end_announced(channel, envelope->cookie, -ENOMEM);
+		hand_back(proto, target, envelope, 0, -ENOMEM);
+		return;
+	}
+	t->envelope = *envelope;
+	t->start.op = SHIM_OP_SEND;
+	t->protocol = SHIM_PROTOCOL_PIPELINE;
+	t->owes_end = true;
+	transfer_publish(t, envelope->cookie);
+	start_transfer(t, target);
 }
 
 static void start_queued(struct shim_feeder *feeder,
@@ -347,8 +390,10 @@ static void start_queued(struct shim_feeder *feeder,
 	/* The owner may free its envelope in received(). */
 	const struct shim_envelope copy = *envelope;
 
-	dequeued(proto, &copy);
-	if (copy.cookie_type == COOKIE_TRANSFER) {
+	queue_left(proto, copy.peer);
+	if (copy.cookie_type == COOKIE_NUMBER) {
+		start_announced(proto, &copy, target);
+	} else if (copy.cookie_type >= COOKIE_TRANSFER) {
 		start_transfer(cookie_pointer(&copy), target);
 	} else if (memory_is_plain_target(&proto->memory, target->kind)) {
 		fill_plain(proto, target, &copy, held ?: (void *)&copy.cookie);
@@ -365,11 +410,16 @@ static void discard_queued(struct shim_feeder *feeder,
 {
 	struct proto *proto = feeder->data;
 
-	dequeued(proto, envelope);
+	queue_left(proto, envelope->peer);
 	if (envelope->cookie_type == COOKIE_HELD) {
 		held_free(proto, envelope->peer, cookie_pointer(envelope),
 			  envelope->len);
-	} else if (envelope->cookie_type == COOKIE_TRANSFER) {
+	} else if (envelope->cookie_type == COOKIE_NUMBER) {
+		struct channel *channel = channel_find(proto, envelope->peer);
+
+		announcement_take(channel, envelope->cookie);
+		end_announced(channel, envelope->cookie, 0);
+	} else if (envelope->cookie_type >= COOKIE_TRANSFER) {
 		struct transfer *t = cookie_pointer(envelope);
 
 		t->queued = NULL;

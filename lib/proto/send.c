@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* Starting the user's operations, and choosing how their bytes move. */
+#include <inttypes.h>
+
 #include "proto/transfer.h"
 
 static int complete_operation(struct transfer *t)
@@ -8,7 +10,8 @@ static int complete_operation(struct transfer *t)
 	const struct shim_completion completion = {
 		.user_data = t->user_data,
 		.op = fetch ? SHIM_OP_FETCH : t->start.op,
-		.error = -t->error,
+		.error = t->error == -ECANCELED && t->may_arrive ? EINPROGRESS :
+								   -t->error,
 		.flags = t->envelope.flags,
 		.len = t->error ? 0 : t->envelope.len,
 		.msg_len = t->envelope.len,
@@ -98,7 +101,7 @@ int operation_new(struct proto *proto, enum shim_op op,
 	t->envelope.tag = msg->flags & SHIM_MSG_TAGGED ? msg->tag : 0;
 	t->start.op = op;
 	t->start.data = msg->flags & SHIM_MSG_DATA ? msg->data : 0;
-	t->user_data = msg->user_data;
+	transfer_name(t, msg->user_data);
 	t->user_buf = msg->iov_count ? msg->iov[0].iov_base : NULL;
 	*out = t;
 	return 0;
@@ -119,10 +122,13 @@ void operation_post(struct transfer *t)
 static bool may_send_unasked(struct transfer *t)
 {
 	const size_t len = t->buf.len;
+	size_t most = min_u64(t->channel->credit, EAGER_MAX);
 
-	return len <= EAGER_MAX &&
-	       (len <= TINY_MAX || len <= t->channel->credit) &&
-	       !t->buf.staged && !buffer_acquire(&t->buf, t->proto->memory.ctx);
+	if (len <= TINY_MAX)
+		most = t->start.op == SHIM_OP_SEND ? t->channel->tiny_max :
+						     TINY_MAX;
+	return len <= most && !t->buf.staged &&
+	       !buffer_acquire(&t->buf, t->proto->memory.ctx);
 }
 
 static int send_whole(struct transfer *t)
@@ -172,6 +178,9 @@ static int send_start(struct transfer *t, uint8_t flags, const void *extra,
 	}
 	list_del_init(&t->sending);
 	transfer_publish(t, ++t->channel->last_number);
+	t->channel->headers -= t->start.op == SHIM_OP_SEND;
+	/* The receive may yet be cancelled, and then the send must fail. */
+	t->awaits_end |= !(flags & WIRE_EAGER);
 	return 0;
 }
 
@@ -189,31 +198,33 @@ static int start_offer(struct transfer *t, const struct shim_handle *handle)
 	if (send_start(t, t->lease, handle, sizeof(*handle)))
 		return STEP_FULL;
 	t->protocol = SHIM_PROTOCOL_DIRECT;
-	t->awaits_end = true;
 	return 0;
 }
 
 static int start_eager(struct transfer *t)
 {
 	struct channel *channel = t->channel;
-	const bool first_in_line = list_empty(&channel->streams);
 
 	if (send_start(t, WIRE_EAGER, NULL, 0))
 		return STEP_FULL;
 	if (t->want > TINY_MAX)
 		channel->credit -= t->want;
+	list_add(&t->sending, &channel->streams);
 	source_grant(t, t->want);
-	if (first_in_line)
-		source_push(t);
+	if (source_push(t))
+		channel->clear = false;
 	return 0;
 }
 
 int operation_start(struct transfer *t)
 {
 	struct shim_handle handle;
-	const bool direct = t->type->source && direct_prepare(t, &handle);
-	const bool eager = t->type->source && may_send_unasked(t);
+	bool direct, eager;
 
+	if (t->start.op == SHIM_OP_SEND && !t->channel->headers)
+		return STEP_FULL;
+	direct = t->type->source && direct_prepare(t, &handle);
+	eager = t->type->source && may_send_unasked(t);
 	if (eager && !direct && !t->awaits_end) {
 		int err = send_whole(t);
 
@@ -225,6 +236,14 @@ int operation_start(struct transfer *t)
 	if (!t->type->source)
 		return start_fetch(t);
 	t->lease = direct ? lease_open(t) : 0;
+	log_line(&t->proto->memory.ctx->settings, LOG_DEBUG,
+		 "peer %#" PRIx64 ": %zu bytes go %s, with %" PRIu64
+		 " of credit",
+		 t->channel->id, t->buf.len,
+		 t->lease ? "direct" :
+		 eager	  ? "eager" :
+			    "by pipeline",
+		 t->channel->credit);
 	if (t->lease)
 		return start_offer(t, &handle);
 	return eager ? start_eager(t) : send_start(t, 0, NULL, 0);
@@ -251,7 +270,9 @@ int proto_inject(struct proto *proto, const struct shim_msg *msg, size_t *len)
 		return err;
 	if (!channel->clear)
 		return -EAGAIN;
-	return iov_load(&proto->memory, msg->iov, msg->iov_count, msg->kind, bytes) ?:
-		       channel_send_message(channel, msg->flags, msg->tag,
-					    msg->data, bytes, *len, true);
+	err = iov_load(&proto->memory, msg->iov, msg->iov_count, msg->kind, bytes) ?:
+		      channel_send_message(channel, msg->flags, msg->tag,
+					   msg->data, bytes, *len, true);
+	/* Announcing it would need this process until it is received. */
+	return err == -EMSGSIZE ? -EAGAIN : err;
 }

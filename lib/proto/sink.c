@@ -75,9 +75,10 @@ int sink_pull(struct transfer *t)
 
 int sink_hold_if_needed(struct transfer *t)
 {
-	const bool ready = t->buf.count && !t->buf.staged && !t->buf.needs_sync;
+	const bool ready = t->buf.count && t->want == t->envelope.len &&
+			   !t->buf.staged && !t->buf.needs_sync;
 
-	if (t->protocol != SHIM_PROTOCOL_EAGER || ready)
+	if (t->protocol != SHIM_PROTOCOL_EAGER || ready || t->held)
 		return 0;
 	t->held = held_alloc(t->proto, t->envelope.peer, t->envelope.len);
 	return t->held ? 0 : fail_no_memory();
@@ -91,7 +92,6 @@ void sink_start(struct transfer *t)
 	} else if (t->granted) {
 		/* Eager bytes are on their way straight into the buffer. */
 	} else if (!t->want) {
-		t->owes_end = true;
 		transfer_end(t, 0);
 	} else if (t->lease) {
 		transfer_schedule(t, direct_accept);
@@ -102,7 +102,7 @@ void sink_start(struct transfer *t)
 	}
 }
 
-/* Where the next granted bytes go. The address is NULL if they are dropped. */
+/* Where the next granted bytes go. */
 static struct extent next_place(const struct transfer *t)
 {
 	struct extent place = { .len = t->granted - t->moved };
@@ -114,8 +114,7 @@ static struct extent next_place(const struct transfer *t)
 
 		place.addr = chunk->bytes + (t->moved - chunk->offset);
 		place.len = chunk->offset + chunk->len - t->moved;
-	} else if (t->moved < t->want) {
-		/* An eager message may be longer than its buffer. */
+	} else {
 		place = buffer_at(&t->buf, t->moved);
 		place.len = min_u64(place.len, t->want - t->moved);
 	}
@@ -152,7 +151,7 @@ static int store(struct transfer *t, const char *bytes, size_t len)
 		const size_t part = min_u64(len, place.len);
 
 		/* The path may have put them there itself. */
-		if (place.addr && place.addr != bytes)
+		if (place.addr != bytes)
 			sink_copy(t, place.addr, bytes, part);
 		err = sink_advance(t, part);
 		bytes += part;

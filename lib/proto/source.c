@@ -160,8 +160,6 @@ int source_on_pull(struct channel *channel, const struct frame *frame)
 	}
 	if (t->lease) {
 		lease_close(t, true);
-		t->awaits_end = t->start.op != SHIM_OP_SEND ||
-				t->envelope.flags & SHIM_MSG_CONFIRM;
 		error_set("the peer could not map our memory; it knows why");
 		channel_explain(channel, "direct");
 	}

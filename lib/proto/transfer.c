@@ -19,6 +19,7 @@ struct transfer *transfer_new(struct proto *proto, struct channel *channel,
 	list_init(&t->busy);
 	list_init(&t->chunks);
 	list_init(&t->by_region);
+	list_init(&t->by_user_data);
 	if (channel)
 		list_add_tail(&t->by_channel, &channel->transfers);
 	return t;
@@ -84,10 +85,28 @@ void transfer_detach(struct transfer *t)
 	t->channel = NULL;
 }
 
+void transfer_name(struct transfer *t, void *user_data)
+{
+	t->user_data = user_data;
+	multimap_add(&t->proto->cancelable, &t->by_user_data);
+}
+
+void transfer_unname(struct transfer *t)
+{
+	if (!list_empty(&t->by_user_data))
+		multimap_remove(&t->proto->cancelable, &t->by_user_data);
+}
+
+const void *transfer_user_data(struct list *link)
+{
+	return container_of(link, struct transfer, by_user_data)->user_data;
+}
+
 void transfer_abandon(struct transfer *t)
 {
 	struct proto *proto = t->proto;
 
+	transfer_unname(t);
 	transfer_detach(t);
 	list_del(&t->busy);
 	list_del(&t->by_region);
@@ -141,6 +160,14 @@ static bool copies_in_flight(struct transfer *t)
 	return true;
 }
 
+void transfer_count(struct transfer *t, int err)
+{
+	uint64_t *counts = t->type->source ? t->channel->sent :
+					     t->channel->received;
+
+	counts[t->protocol] += err ? t->moved : t->want;
+}
+
 static void finish(struct transfer *t)
 {
 	struct channel *channel = t->channel;
@@ -153,9 +180,8 @@ static void finish(struct transfer *t)
 	buffer_release(&t->buf, t->proto->memory.ctx);
 	err = t->type->finish(t) ?: t->error;
 
-	if (channel && !err)
-		(t->type->source ? channel->sent :
-				   channel->received)[t->protocol] += t->want;
+	if (channel)
+		transfer_count(t, err);
 	if (channel && t->number && t->owes_end)
 		transfer_control(t, FRAME_END, -err, 0);
 	transfer_abandon(t);
@@ -177,6 +203,7 @@ static void end(struct transfer *t, int err)
 	    lease_close(t, true) == LEASE_WAS_READ)
 		t->error = 0;
 	unpublish(t);
+	transfer_unname(t);
 
 	if (copies_in_flight(t))
 		transfer_schedule(t, finish_when_idle);
@@ -201,8 +228,20 @@ void transfer_end_silently(struct transfer *t, int err)
 	end(t, err);
 }
 
+void transfer_note_reach(struct transfer *t)
+{
+	if (t->ending || !t->initiator || t->start.op == SHIM_OP_READ)
+		return;
+	if (t->start.op == SHIM_OP_SEND)
+		t->may_arrive = t->safe_at ||
+				(t->number && t->moved == t->want);
+	else
+		t->may_arrive = t->number;
+}
+
 bool transfer_try_cancel(struct transfer *t, int err)
 {
+	transfer_note_reach(t);
 	if (t->type->source && t->lease) {
 		enum lease_outcome outcome = lease_close(t, false);
 
@@ -223,11 +262,20 @@ int transfer_on_end(struct channel *channel, const struct frame *frame)
 	struct transfer *t = transfer_find(channel, frame);
 	const uint64_t error = frame->arg[1];
 
-	if (!t)
-		return 0;
-	if (error > ERRNO_MAX || (!error && !t->type->source &&
+	if (error > ERRNO_MAX || (t && !error && !t->type->source &&
 				  (!t->awaits_end || t->moved != t->want)))
 		return fail(EPROTO, "the peer ended a transfer out of turn");
+	if (!t) {
+		void *queued = error && frame->flags & WIRE_FROM_INITIATOR ?
+				       announcement_take(channel,
+							 frame->arg[0]) :
+				       NULL;
+
+		if (queued)
+			queue_withdraw(channel->proto, channel->id, queued,
+				       -(int)error);
+		return 0;
+	}
 	if (error)
 		explain(t, fail((int)error, "it failed at the peer: %s",
 				error_name((int)error)));
@@ -269,34 +317,23 @@ bool transfers_step(struct proto *proto)
 	return worked;
 }
 
-static bool cancel_if_named(struct transfer *t, const void *user_data,
-			    bool receives_only)
-{
-	if (t->ending || t->user_data != user_data ||
-	    !(t->target || (t->initiator && !receives_only)))
-		return false;
-	/* If a reader is at it, the send completes as done when it is. */
-	transfer_try_cancel(t, -ECANCELED);
-	return true;
-}
-
 bool proto_cancel(struct proto *proto, void *user_data, bool receives_only)
 {
-	for (uint32_t i = 0; i < proto->peer_slots; i++) {
-		const struct channel *channel = proto->peers[i].channel;
+	struct list *named = multimap_lookup(&proto->cancelable, user_data);
 
-		if (!channel)
+	list_for_each(pos, named) {
+		struct transfer *t = container_of(pos, struct transfer,
+						  by_user_data);
+
+		if (t->user_data != user_data || (receives_only && !t->target))
 			continue;
-		list_for_each(pos, &channel->transfers)
-			if (cancel_if_named(container_of(pos, struct transfer,
-							 by_channel),
-					    user_data, receives_only))
-				return true;
+		/* One that goes on to finish must not take the next cancel too. */
+		list_move_tail(pos, named);
+		if (t->target)
+			receive_cancel(t);
+		else
+			transfer_try_cancel(t, -ECANCELED);
+		return true;
 	}
-	/* A message that has come whole may be waiting for its buffer. */
-	list_for_each(pos, &proto->busy)
-		if (cancel_if_named(container_of(pos, struct transfer, busy),
-				    user_data, receives_only))
-			return true;
 	return false;
 }

@@ -47,6 +47,8 @@ struct transfer {
 	/* The other end does. */
 	bool owes_end;
 	bool ending;
+	/* We gave it up so late that the peer may still act on it. */
+	bool may_arrive;
 	/* enum shim_protocol */
 	uint8_t protocol;
 	/* WIRE_OFFER and WIRE_PINNING, while the lease is out. */
@@ -77,6 +79,8 @@ struct transfer {
 	struct shim_envelope envelope;
 	struct wire_start start;
 	void *user_data;
+	/* In proto->cancelable, if it is the user's own. */
+	struct list by_user_data;
 	void *user_buf;
 	/* From extra_alloc(): what follows @start in its frame, or a copy to send. */
 	void *extra;
@@ -104,6 +108,14 @@ static inline uint8_t transfer_flags(const struct transfer *t)
 	return t->initiator ? WIRE_FROM_INITIATOR : 0;
 }
 
+/* Whether an eager transfer has bytes left to send; see wire.h. */
+static inline bool channel_is_mid_eager(const struct channel *channel)
+{
+	return !list_empty(&channel->streams) &&
+	       list_first_entry(&channel->streams, struct transfer, sending)
+			       ->protocol == SHIM_PROTOCOL_EAGER;
+}
+
 struct chunk;
 
 /* transfer.c */
@@ -121,6 +133,14 @@ void transfer_control(struct transfer *t, enum frame_type type, uint64_t arg1,
 /* Both may free @t. The second is for an end that the peer caused. */
 void transfer_end(struct transfer *t, int err);
 void transfer_end_silently(struct transfer *t, int err);
+/* Lets shim_cancel() find it by @user_data, and undoes that. */
+void transfer_name(struct transfer *t, void *user_data);
+void transfer_unname(struct transfer *t);
+const void *transfer_user_data(struct list *link);
+/* Adds its bytes to its channel's counts, given how it ends. */
+void transfer_count(struct transfer *t, int err);
+/* Sets @t->may_arrive. Call before giving it up. */
+void transfer_note_reach(struct transfer *t);
 /* Ends it unless the peer is reading memory that must not be freed under it. */
 bool transfer_try_cancel(struct transfer *t, int err);
 /* Has progress call @step until it gives 0. An error ends the transfer. */
@@ -155,7 +175,7 @@ int source_on_pull(struct channel *channel, const struct frame *frame);
 /* sink.c */
 /* Starts to move t->want bytes into t->buf, by whatever the source chose. */
 void sink_start(struct transfer *t);
-/* Takes eager bytes into held memory, if t->buf is unknown or special. */
+/* Takes eager bytes into held memory, if t->buf is unknown, short or special. */
 int sink_hold_if_needed(struct transfer *t);
 void sink_held_whole(struct transfer *t);
 /* Asks the source for the bytes, as room for them becomes ready. */
@@ -195,6 +215,29 @@ int receive_on_message(struct channel *channel, const struct frame *frame,
 		       const void *payload);
 int receive_on_start(struct channel *channel, const struct frame *frame,
 		     const void *payload);
+
+/* Cancels a receive that has matched, and loses no message whose send is done. */
+void receive_cancel(struct transfer *t);
+
+/* queue.c */
+struct announcement {
+	/* In channel->announced. The hash is the transfer's number. */
+	struct hash_node by_number;
+	void *queued;
+};
+
+int queue_add(struct channel *channel, const struct shim_envelope *envelope,
+	      void **queued);
+/* Call when the owner has started or discarded a message. */
+void queue_left(struct proto *proto, shim_peer_t peer);
+void queue_withdraw(struct proto *proto, shim_peer_t peer, void *queued,
+		    int err);
+/* Queues a message whose cookie is COOKIE_NUMBER. */
+int announcement_add(struct channel *channel,
+		     const struct shim_envelope *envelope);
+/* Forgets one. Returns its name in the owner's queue, or NULL if there is none. */
+void *announcement_take(struct channel *channel, uint64_t number);
+void announcements_withdraw(struct channel *channel);
 
 /* rma.c: the target's side of a new write, read or atomic. */
 void rma_accept(struct transfer *t);

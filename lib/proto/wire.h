@@ -7,6 +7,9 @@
  * source to a sink, and either end may stop it. Numbers never repeat, so a
  * late frame finds no transfer and is dropped. That is what invalidates a
  * cancelled buffer.
+ *
+ * Nothing is started while the bytes of an eager transfer are being sent. So a
+ * message that is part way is the newest, and can be matched again in order.
  */
 #ifndef SHIM_PROTO_WIRE_H
 #define SHIM_PROTO_WIRE_H
@@ -39,6 +42,8 @@ enum frame_type {
 	FRAME_RECALL,
 	/* arg: credit that will not be used. */
 	FRAME_RETURN,
+	/* arg: more messages that may be sent; 1 if TINY_MAX is suspended. */
+	FRAME_HEADERS,
 };
 
 /* Flags of FRAME_MESSAGE and FRAME_START, with their public values. */
@@ -47,7 +52,7 @@ enum frame_type {
 #define WIRE_EAGER (1u << 2)
 /* FRAME_START: a handle follows, through which the sink may read the bytes. */
 #define WIRE_OFFER (1u << 3)
-/* FRAME_START: the source waits for FRAME_END. */
+/* FRAME_START: an eager source waits for FRAME_END, as any other does. */
 #define WIRE_CONFIRM (1u << 4)
 /* FRAME_START: the offered memory must not be freed under a reader. */
 #define WIRE_PINNING (1u << 5)
@@ -56,11 +61,13 @@ enum frame_type {
 /* Any later frame of a transfer: it comes from the initiator. */
 #define WIRE_FROM_INITIATOR (1u << 7)
 
-/* Payloads this small need no credit: a cap on headers bounds them. */
+/* A header's credit covers this much payload, and as a rule this much. */
+#define INLINE_MAX sizeof(uint64_t)
 #define TINY_MAX SHIM_INJECT_MAX
 #define EAGER_MAX (64 * KIB)
 /* Credit that each end has from the start, and may always get back. */
 #define CREDIT_FLOOR EAGER_MAX
+#define HEADER_FLOOR 256
 
 /* An offer's handle, or an atomic's operand and compare arrays, may follow. */
 struct wire_start {

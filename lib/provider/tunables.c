@@ -98,7 +98,8 @@ int tunables_read(struct tunables *tunables)
 
 	tunables->endpoint = (struct shim_endpoint_opts){
 		.struct_size = sizeof(tunables->endpoint),
-		.flags = may_map ? SHIM_ENDPOINT_PEERS_MAY_MAP : 0,
+		.flags = SHIM_ENDPOINT_KEEP_MATCHED |
+			 (may_map ? SHIM_ENDPOINT_PEERS_MAY_MAP : 0),
 		.paths = SHIM_PATH_SHM | SHIM_PATH_TCP | SHIM_PATH_VERBS,
 		.connect_timeout_ms = timeout,
 		.unexpected_bytes = unexpected,

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /* A completion, also of a cancel, hands the buffer back without the peer. */
+#include "endpoint/endpoint.h"
 #include "fixture.h"
 
 #define CANARY 0xc5
@@ -47,7 +48,7 @@ static int cancel_alone(struct rig *rig, struct node *node, struct node *other,
 	other->paused = true;
 	error = rig_await_promptly(rig, node, user_data).error;
 	other->paused = false;
-	MUST(!error || (error == ECANCELED && !err));
+	MUST(!error || ((error == ECANCELED || error == EINPROGRESS) && !err));
 	return error;
 }
 
@@ -62,7 +63,7 @@ static int finish(struct rig *rig, struct node *node, struct node *other,
 	rig_connect(rig, node, other);
 	shim_cancel(node->ep, user_data);
 	error = rig_await(rig, node, user_data).error;
-	MUST(!error || error == ECANCELED);
+	MUST(!error || error == ECANCELED || error == EINPROGRESS);
 	return error;
 }
 
@@ -119,6 +120,182 @@ PAIR_TEST(a_cancelled_receive_is_never_written_again)
 		}
 	}
 	EXPECT_GE(cancelled, 6);
+}
+
+PAIR_TEST(a_cancelled_receive_swallows_no_message_whose_send_succeeded)
+{
+	static const size_t lens[] = { 40 * KIB, 64 * KIB, 100 * KIB, 3 * MIB };
+	uint8_t *out = malloc(3 * MIB), *in = malloc(3 * MIB);
+
+	for (size_t n = 0; n < ARRAY_SIZE(lens) * STAGES; n++) {
+		const size_t len = lens[n / STAGES];
+		bool again;
+
+		rig_connect(self->rig, self->a, self->b);
+		pattern_fill(out, len, n);
+		MUST(!shim_trecv(self->b->ep, self->to_a, in, len, n, 0, in));
+		MUST(!shim_tsend(self->a->ep, self->to_b, out, len, n, out));
+		for (size_t i = 0; i < n % STAGES; i++)
+			node_step(i % 2 ? self->a : self->b);
+		again = cancel_alone(self->rig, self->b, self->a, in);
+		if (again)
+			MUST(!shim_trecv(self->b->ep, self->to_a, in, len, n, 0,
+					 in));
+
+		if (rig_await(self->rig, self->a, out).error) {
+			/* Then the message must not come either. */
+			ASSERT_TRUE(again);
+			EXPECT_EQ(ECANCELED,
+				  finish(self->rig, self->b, self->a, in));
+			continue;
+		}
+		if (again)
+			EXPECT_EQ(0, rig_await(self->rig, self->b, in).error);
+		EXPECT_TRUE(pattern_holds(in, len, n));
+	}
+	free(out);
+	free(in);
+}
+
+/* Has b match an eager message of which a sends only the first @part bytes. */
+static void match_part(FIXTURE_DATA(pair) * self, uint8_t *out, uint8_t *in,
+		       size_t room, size_t part)
+{
+	struct channel *channel = channel_find(&self->a->ep->proto, self->to_b);
+	const struct wire_start start = { .op = SHIM_OP_SEND };
+	const struct frame frames[] = {
+		{ FRAME_START, WIRE_EAGER, .len = sizeof(start),
+		  .arg = { ++channel->last_number, 2 * part } },
+		{ FRAME_DATA, WIRE_FROM_INITIATOR, .len = part,
+		  .arg = { channel->last_number } },
+	};
+
+	MUST(!shim_recv(self->b->ep, self->to_a, in, room, in));
+	MUST(!channel_send(channel, &frames[0], &start));
+	MUST(!channel_send(channel, &frames[1], out));
+	rig_settle(self->rig);
+}
+
+PAIR_TEST(the_next_receive_gets_an_eager_message_that_was_half_way)
+{
+	enum {
+		PART = 4000
+	};
+	static uint8_t out[2 * PART], first[2 * PART], next[2 * PART];
+
+	rig_connect(self->rig, self->a, self->b);
+	for (int round = 0; round < 4; round++) {
+		struct channel *channel = channel_find(&self->a->ep->proto,
+						       self->to_b);
+		const bool posted_before = round & 1, too_short = round & 2;
+		struct frame rest = { FRAME_DATA, WIRE_FROM_INITIATOR,
+				      .len = PART };
+		struct shim_completion done;
+
+		pattern_fill(out, sizeof(out), round);
+		match_part(self, out, first, too_short ? 10 : sizeof(first),
+			   PART);
+		if (posted_before)
+			MUST(!shim_recv(self->b->ep, self->to_a, next,
+					sizeof(next), next));
+		ASSERT_EQ(0, shim_cancel(self->b->ep, first));
+		done = rig_await_promptly(self->rig, self->b, first);
+		EXPECT_EQ(ECANCELED, done.error);
+		EXPECT_EQ(0, done.msg_len);
+		memset(first, CANARY, sizeof(first));
+
+		rest.arg[0] = channel->last_number;
+		rest.arg[1] = PART;
+		MUST(!channel_send(channel, &rest, out + PART));
+		if (!posted_before)
+			MUST(!shim_recv(self->b->ep, self->to_a, next,
+					sizeof(next), next));
+		EXPECT_EQ(0, rig_await(self->rig, self->b, next).error);
+		EXPECT_TRUE(pattern_holds(next, sizeof(next), round));
+		EXPECT_TRUE(all_bytes_are(first, sizeof(first), CANARY));
+	}
+}
+
+PAIR_TEST(an_endpoint_for_mpi_lets_a_matched_receive_finish)
+{
+	struct exchange x;
+
+	self->b = rig_add(self->rig, OPTS(.flags = SHIM_ENDPOINT_KEEP_MATCHED));
+	self->to_a = rig_id(self->rig, self->b, self->a);
+	self->to_b = rig_id(self->rig, self->a, self->b);
+	rig_connect(self->rig, self->a, self->b);
+	x = start(self, RENDEZVOUS, 0);
+	self->a->paused = true;
+	proto_flush(&self->a->ep->proto);
+	rig_settle(self->rig);
+	EXPECT_EQ(0, shim_cancel(self->b->ep, x.in));
+	self->a->paused = false;
+	EXPECT_EQ(0, rig_await(self->rig, self->b, x.in).error);
+	EXPECT_EQ(0, rig_await(self->rig, self->a, x.out).error);
+	EXPECT_TRUE(pattern_holds(x.in, x.len, 0));
+	free(x.in);
+	free(x.out);
+}
+
+PAIR_TEST(only_a_send_that_never_arrives_ends_as_cancelled)
+{
+	int outcomes[2] = {};
+
+	for (int n = 0; n < 2 * CARRIAGES * STAGES; n++) {
+		const enum carriage carriage = n / STAGES % CARRIAGES;
+		const size_t len = carriage_size(carriage);
+		uint8_t *out = node_buffer(self->a, carriage, n),
+			*in = malloc(len);
+		int sent, received;
+
+		rig_connect(self->rig, self->a, self->b);
+		MUST(!shim_recv(self->b->ep, self->to_a, in, len, in));
+		MUST(!shim_sendmsg(self->a->ep,
+				   MSG(out, len, .peer = self->to_b,
+				       .user_data = out,
+				       .flags = n < CARRIAGES * STAGES ?
+							SHIM_MSG_CONFIRM :
+							0)));
+		for (int i = 0; i < n % STAGES; i++)
+			node_step(i % 2 ? self->a : self->b);
+		sent = cancel_alone(self->rig, self->a, self->b, out);
+		rig_settle(self->rig);
+		shim_cancel(self->b->ep, in);
+		received = rig_await(self->rig, self->b, in).error;
+		if (sent != EINPROGRESS)
+			EXPECT_EQ(sent, received);
+		outcomes[sent == EINPROGRESS] += sent != 0;
+		node_buffer_free(self->a, carriage, out);
+		free(in);
+	}
+	EXPECT_GE(outcomes[0], 2);
+	EXPECT_GE(outcomes[1], 2);
+}
+
+PAIR_TEST(what_may_still_take_effect_says_so_also_at_a_shutdown)
+{
+	static const struct shim_atomic_args add = {
+		.struct_size = sizeof(add),
+		.op = SHIM_ATOMIC_SUM,
+		.type = SHIM_TYPE_UINT8,
+		.count = 1,
+		.operand = "\1",
+	};
+	struct shim_region *region;
+	uint8_t sum = 0;
+
+	rig_connect(self->rig, self->a, self->b);
+	ASSERT_EQ(0, shim_region_open(self->b->ep, &sum, 1, NULL, &region));
+	ASSERT_EQ(0, shim_atomic(self->a->ep, MSG(NULL, 0, .peer = self->to_b),
+				 shim_region_key(region), 0, &add));
+	EXPECT_EQ(EINPROGRESS, cancel_alone(self->rig, self->a, self->b, NULL));
+	RIG_STEP_UNTIL(self->rig, sum == 1);
+	EXPECT_EQ(0, shim_region_close(region));
+
+	ASSERT_EQ(0, shim_sendmsg(self->a->ep, MSG(&sum, 1, .peer = self->to_b,
+						   .flags = SHIM_MSG_CONFIRM)));
+	ASSERT_EQ(0, shim_endpoint_shutdown(self->a->ep));
+	EXPECT_EQ(EINPROGRESS, rig_await(self->rig, self->a, NULL).error);
 }
 
 PAIR_TEST(other_transfers_survive_a_cancel_and_its_late_bytes)

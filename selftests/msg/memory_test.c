@@ -326,4 +326,37 @@ PAIR_TEST(a_fence_holds_up_its_message_and_no_other)
 	close(fd);
 }
 
+PAIR_TEST(a_receive_cancelled_behind_a_fence_gives_its_message_back)
+{
+	const int fd = test_dmabuf_create(TEST_DMABUF_VGEM, LARGE, O_RDWR);
+	struct test_fence fence;
+	uint64_t word;
+	void *mapped;
+
+	if (fd < 0 && !rig_emulated())
+		SKIP(return, "needs vgem, which the guests have");
+	ASSERT_EQ(0, shim_mem_map_fd(self->b->ctx, fd, NULL, &mapped));
+	ASSERT_EQ(0, test_fence_attach(&fence, fd, false));
+	ASSERT_EQ(0, shim_recv(self->b->ep, self->to_a, mapped, 8, mapped));
+	for (word = 0; word < 3; word++) {
+		ASSERT_EQ(0,
+			  shim_send(self->a->ep, self->to_b, &word, 8, NULL));
+		ASSERT_EQ(0, rig_await(self->rig, self->a, NULL).error);
+	}
+	rig_settle(self->rig);
+	ASSERT_EQ(0, shim_cancel(self->b->ep, mapped));
+	EXPECT_EQ(ECANCELED,
+		  rig_await_promptly(self->rig, self->b, mapped).error);
+
+	for (uint64_t i = 0; i < 3; i++) {
+		ASSERT_EQ(0,
+			  shim_recv(self->b->ep, self->to_a, &word, 8, NULL));
+		ASSERT_EQ(0, rig_await(self->rig, self->b, NULL).error);
+		EXPECT_EQ(i, word);
+	}
+	EXPECT_EQ(0, test_fence_signal(&fence));
+	EXPECT_EQ(0, shim_mem_free(self->b->ctx, mapped));
+	close(fd);
+}
+
 TEST_HARNESS_MAIN

@@ -282,4 +282,28 @@ PAIR_TEST(bad_options_and_addresses_are_refused)
 	EXPECT_NE(NULL, strstr(shim_last_error(), "format 2"));
 }
 
+PAIR_TEST(a_peer_that_is_lost_part_way_keeps_its_byte_counts)
+{
+	const size_t len = 64 * MIB;
+	uint8_t *out = calloc(1, len), *in = calloc(1, len);
+	uint64_t sent = 0, received = 0;
+
+	out[0] = 1;
+	ASSERT_EQ(0, shim_send(self->a->ep, self->to_b, out, len, NULL));
+	ASSERT_EQ(0, shim_recv(self->b->ep, self->to_a, in, len, NULL));
+	RIG_STEP_UNTIL(self->rig, in[0]);
+	ASSERT_EQ(0, shim_endpoint_shutdown(self->a->ep));
+	EXPECT_EQ(ECANCELED, rig_await(self->rig, self->a, NULL).error);
+	EXPECT_EQ(ECONNRESET, rig_await(self->rig, self->b, NULL).error);
+	for (int i = 0; i < SHIM_PROTOCOLS_MAX; i++) {
+		sent += node_peer(self->a, self->to_b).sent[i];
+		received += node_peer(self->b, self->to_a).received[i];
+	}
+	EXPECT_GT(received, 0);
+	EXPECT_GE(sent, received);
+	EXPECT_LT(sent, len);
+	free(out);
+	free(in);
+}
+
 TEST_HARNESS_MAIN

@@ -238,7 +238,7 @@ PAIR_TEST(a_million_unexpected_words_take_under_100_mib)
 	used = heap_in_use();
 	flood(self->rig, self->a, self->b, count);
 	rig_connect(self->rig, self->a, self->b);
-	/* Taking the newest builds both indexes. */
+	/* Taking the newest builds the index. */
 	receive_number(self->rig, self->b, self->to_a, count - 1);
 	receive_number(self->rig, self->b, SHIM_PEER_ANY, count - 2);
 	used = heap_in_use() - used;

@@ -107,6 +107,27 @@ TEST_F_TIMEOUT(rogue, a_frame_out_of_turn_fails_its_transfers_alone, 300)
 	free(copy);
 }
 
+TEST_F_TIMEOUT(rogue, a_sender_past_its_headers_is_lost, 300)
+{
+	const struct frame frame = { .type = FRAME_MESSAGE };
+	struct proto *proto = &self->victim->ep->proto;
+	shim_peer_t id;
+	struct channel *channel = turn_rogue(self->rig, self->victim, &id);
+
+	/* As if other peers had filled the queue. */
+	proto->queued += UNEXPECTED_MAX;
+	for (uint64_t until = rig_deadline();
+	     !node_peer(self->victim, id).error;) {
+		ASSERT_LT(rig_now_ms(), until);
+		channel_send(channel, &frame, NULL);
+		proto_flush(channel->proto);
+		node_step(self->victim);
+	}
+	proto->queued -= UNEXPECTED_MAX;
+	EXPECT_EQ(EPROTO, node_peer(self->victim, id).error);
+	EXPECT_LE(proto->queued, 8192);
+}
+
 TEST_F_TIMEOUT(rogue, a_sender_past_its_credit_is_lost_at_the_budget, 300)
 {
 	static const char payload[LINK_FRAME_MIN];

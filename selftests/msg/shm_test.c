@@ -431,30 +431,6 @@ SHM_TEST(no_operation_writes_a_read_only_import)
 	node_buffer_free(self->a, VISIBLE, buf);
 }
 
-SHM_TEST(a_peer_past_the_cap_on_headers_is_lost_alone)
-{
-	struct node *modest = rig_add(self->rig, OPTS());
-	const shim_peer_t flooder = rig_id(self->rig, self->b, self->a);
-	const struct shim_msg *msg =
-		MSG(NULL, 0, .peer = rig_id(self->rig, self->a, self->b),
-		    .flags = SHIM_MSG_TAGGED | SHIM_MSG_INJECT |
-			     SHIM_MSG_QUIET);
-	int err;
-
-	while ((err = shim_sendmsg(self->a->ep, msg)) != -ECONNRESET)
-		if (err)
-			rig_step(self->rig);
-	EXPECT_EQ(ENOBUFS, node_peer(self->b, flooder).error);
-	EXPECT_EQ(UNEXPECTED_MAX, self->b->ep->proto.queued);
-
-	ASSERT_EQ(0,
-		  shim_sendmsg(modest->ep,
-			       MSG(NULL, 0,
-				   .peer = rig_id(self->rig, modest, self->b),
-				   .flags = SHIM_MSG_CONFIRM)));
-	EXPECT_EQ(0, rig_await(self->rig, modest, NULL).error);
-}
-
 SHM_TEST(with_no_common_route_the_pipeline_takes_over_and_says_why)
 {
 	struct node *nodes[2];

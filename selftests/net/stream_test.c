@@ -114,6 +114,8 @@ FIXTURE_SETUP(pair)
 	self->b = node_open_tcp(NULL);
 	node_pair(&self->a, &self->b);
 	node_transfer(&self->a, &self->b, 1);
+	/* Now each has heard of the other's credit. */
+	node_transfer(&self->b, &self->a, 1);
 }
 
 FIXTURE_TEARDOWN(pair)
@@ -242,6 +244,7 @@ TEST_F(pair, so_does_a_burst_of_messages_that_take_two_frames)
 
 	/* This earns the credit. */
 	node_transfer(a, b, 40 * KIB);
+	node_transfer(b, a, 1);
 	for (int i = 0; i < COUNT; i++) {
 		sent[i] = pattern_new(LEN, i);
 		got[i] = calloc(1, LEN);

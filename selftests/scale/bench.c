@@ -68,9 +68,8 @@ static const struct part {
 	const char *name;
 	void (*run)(void);
 } parts[] = {
-	{ "peers", bench_peers },
-	{ "queues", bench_queues },
-	{ "imports", bench_imports },
+	{ "peers", bench_peers },	{ "queues", bench_queues },
+	{ "searches", bench_searches }, { "imports", bench_imports },
 	{ "ring", bench_ring },
 };
 
@@ -79,7 +78,7 @@ static const struct part *part_named(const char *name)
 	for (size_t i = 0; i < ARRAY_SIZE(parts); i++)
 		if (!strcmp(name, parts[i].name))
 			return &parts[i];
-	fputs("Usage: bench [peers|queues|imports|ring]...\n", stderr);
+	fputs("Usage: bench [peers|queues|searches|imports|ring]...\n", stderr);
 	exit(2);
 }
 

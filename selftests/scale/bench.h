@@ -26,6 +26,7 @@ void shuffle(uint32_t *order, size_t count);
 
 void bench_peers(void);
 void bench_queues(void);
+void bench_searches(void);
 void bench_imports(void);
 void bench_ring(void);
 

@@ -190,9 +190,12 @@ PAIR_TEST(transfers_that_one_peer_has_open)
 	rig_connect(self->rig, self->a, self->b);
 	channel = channel_find(&self->b->ep->proto, self->to_a);
 	channel->their_transfers = 4 * MOST - 1;
-	ASSERT_EQ(0, shim_send(self->a->ep, self->to_b, large, MIB, NULL));
-	RIG_STEP_UNTIL(self->rig, channel->their_transfers == 4 * MOST);
-	ASSERT_EQ(0, shim_send(self->a->ep, self->to_b, large, MIB, NULL));
+	for (int i = 0; i < 2; i++) {
+		MUST(!shim_recv(self->b->ep, self->to_a, large, MIB, NULL));
+		MUST(!shim_send(self->a->ep, self->to_b, large, MIB, NULL));
+	}
+	for (int i = 0; i < 2; i++)
+		EXPECT_EQ(ENOBUFS, rig_await(self->rig, self->b, NULL).error);
 	for (int i = 0; i < 2; i++)
 		EXPECT_EQ(ECONNRESET,
 			  rig_await(self->rig, self->a, NULL).error);

@@ -66,6 +66,8 @@ int shim_path_support(struct shim_context *ctx, enum shim_path path,
 #define SHIM_ENDPOINT_NO_VENDOR_CALLS (1u << 2)
 /* Load the vendors' libraries now; -EINVAL if none has a device. */
 #define SHIM_ENDPOINT_LOAD_VENDORS (1u << 3)
+/* shim_cancel() lets a receive that has matched finish, as MPI requires. */
+#define SHIM_ENDPOINT_KEEP_MATCHED (1u << 4)
 
 /**
  * struct shim_endpoint_opts - options of shim_endpoint_open()
@@ -75,7 +77,7 @@ int shim_path_support(struct shim_context *ctx, enum shim_path path,
  *	setting narrows it further.
  * @connect_timeout_ms: how long a peer may take to answer; default 60,000
  * @unexpected_bytes: budget for the payload of messages that arrive before
- *	their receive, beyond 64 KiB for each peer; default 32 MiB
+ *	their receive, beyond a little for each peer; default 32 MiB
  * @iface: the network interface to listen on, by name or by IP address;
  *	default SHIM_TCP_IFACE, or else loopback
  * @port: the TCP port to listen on; default any
@@ -255,10 +257,11 @@ enum shim_peer_state {
  * @state: enum shim_peer_state
  * @path: the SHIM_PATH_* that reaches the peer; 0 before it connects
  * @error: for a lost peer, the positive errno that its operations get
- * @sent: payload bytes, by enum shim_protocol
+ * @sent: payload bytes, by enum shim_protocol. A transfer counts when it ends,
+ *	and one that failed counts as far as it got.
  * @received: likewise
- * @reason: why the peer was lost, a transfer failed, or a faster way was
- *	passed over, whichever was last
+ * @reason: why sends to the peer wait. Otherwise why it was lost, a transfer
+ *	failed, or a faster way was passed over, whichever was last.
  */
 struct shim_peer_info {
 	uint32_t struct_size;

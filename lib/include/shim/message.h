@@ -107,7 +107,8 @@ struct shim_msg {
  * @user_data: as given to the operation
  * @op: enum shim_op
  * @error: 0 or a positive errno. EMSGSIZE: the message was longer than the
- *	buffer, which holds its start. ECANCELED: cancelled at either end.
+ *	buffer, which holds its start. ECANCELED: cancelled at either end, and
+ *	never delivered. EINPROGRESS: cancelled here, but it may still arrive.
  *	ECONNRESET: the peer ended. For that and any other,
  *	shim_peer_query() has the cause.
  * @flags: the operation's SHIM_MSG_*; for a receive, SHIM_MSG_DATA is the
@@ -138,8 +139,9 @@ struct shim_completion {
  * @ep: the endpoint
  * @msg: with any flag but SHIM_MSG_MULTI; free on return
  *
- * The buffer must stay unchanged until the SHIM_OP_SEND completion, which does
- * not mean that the message was received.
+ * The buffer must stay unchanged until the SHIM_OP_SEND completion. Success does
+ * not mean that the message was received, but that a receiver that goes on
+ * receiving will get it, however this process ends.
  *
  * Return: 0 if it was accepted, or a negative errno:
  * - EAGAIN: not now; call shim_poll() and try again
@@ -266,9 +268,11 @@ int shim_claim_discard(struct shim_endpoint *ep, struct shim_claim *claim);
  * @ep: the endpoint
  * @user_data: as given to the operation
  *
- * It then completes without the peer's help, as done or with ECANCELED. A
- * receive that had been matched uses up its message, whose length is then in
- * msg_len, even if the send has completed.
+ * It then completes without the peer's help: as done, with ECANCELED, or with
+ * EINPROGRESS if it is a send, write or atomic that may take effect all the same.
+ *
+ * If a receive had been matched, either its message goes to the next receive and
+ * msg_len is 0, or the send fails too. See also SHIM_ENDPOINT_KEEP_MATCHED.
  *
  * Return: 0, or a negative errno:
  * - ENOENT: no pending operation has this @user_data

@@ -42,7 +42,8 @@ struct shim_feeder;
  * struct shim_owner_ops - what a feeder asks of the owner
  * @struct_size: see common.h
  * @flags: zero
- * @match: takes the oldest receive that fits, or returns NULL
+ * @match: takes the oldest receive that fits, or returns NULL. A message whose
+ *	receive is cancelled may be offered again.
  * @queue: keeps a copy of the whole envelope and returns any non-NULL name for
  *	it, or NULL if it cannot, which loses the sender its connection
  * @withdraw: the queued message of that name will never come, because of the

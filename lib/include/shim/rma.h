@@ -5,7 +5,7 @@
  * from one endpoint on one region take effect in order; nothing else is
  * ordered until it completes.
  *
- * A write or an atomic that fails or is cancelled may have taken effect, in
+ * A write or an atomic that fails, but for ECANCELED, may have taken effect, in
  * part or in whole.
  *
  * Errors in completions: ENOKEY, no such region, or it was closed; EACCES, the

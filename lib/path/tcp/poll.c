@@ -105,4 +105,7 @@ void tcp_review_polling(struct tcp_path *path)
 	path->polls_at_tick = path->polls;
 	path->used_since_tick = false;
 	path->armed_since_tick = false;
+	/* The caller may have stopped spinning, and epoll misses this link. */
+	if (link && link->unwatched)
+		tcp_receive(link);
 }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-#include "endpoint/buckets.h"
+#include "base/buckets.h"
 
 #include <stdlib.h>
 
@@ -8,12 +8,22 @@
 #define SPARSE_BUCKETS_MAX (1 << 17)
 #define DENSE_LOAD 4
 
+static bool suit(size_t count, size_t entries)
+{
+	return count * (count < SPARSE_BUCKETS_MAX ? 1 : DENSE_LOAD) >= entries;
+}
+
+bool buckets_outgrown(const struct buckets *buckets, size_t entries)
+{
+	return !suit(buckets->count, entries);
+}
+
 bool buckets_fit(struct buckets *buckets, size_t entries)
 {
 	size_t count = buckets->count ?: FIRST_BUCKETS;
 	struct list *lists;
 
-	while (count * (count < SPARSE_BUCKETS_MAX ? 1 : DENSE_LOAD) < entries)
+	while (!suit(count, entries))
 		count *= 2;
 	if (count == buckets->count)
 		return false;

@@ -1,9 +1,7 @@
 /* SPDX-License-Identifier: MIT */
-/* Hash buckets, by peer and tag, that keep their entries oldest first. */
-#ifndef SHIM_ENDPOINT_BUCKETS_H
-#define SHIM_ENDPOINT_BUCKETS_H
-
-#include <shim/endpoint.h>
+/* Hash buckets, by two words, that keep their entries oldest first. */
+#ifndef SHIM_BASE_BUCKETS_H
+#define SHIM_BASE_BUCKETS_H
 
 #include "base/hash.h"
 #include "base/list.h"
@@ -14,6 +12,7 @@ struct buckets {
 	size_t count;
 };
 
+bool buckets_outgrown(const struct buckets *buckets, size_t entries);
 /*
  * Returns true if it has replaced the buckets by empty ones that suit
  * @entries. With no memory for them, the old ones stay, if there are any.
@@ -22,9 +21,9 @@ bool buckets_fit(struct buckets *buckets, size_t entries);
 void buckets_destroy(struct buckets *buckets);
 
 static inline struct list *bucket_of(const struct buckets *buckets,
-				     shim_peer_t peer, uint64_t tag)
+				     uint64_t high, uint64_t low)
 {
-	return &buckets->lists[hash_mix(tag, peer) & (buckets->count - 1)];
+	return &buckets->lists[hash_mix(low, high) & (buckets->count - 1)];
 }
 
 #endif
