@@ -20,6 +20,9 @@
 #define NETWORK "192.0.2."
 /* For what must happen, on a busy machine and across the longest cut. */
 #define CHAOS_PATIENCE_MS 60000
+/* A host counts as gone after 8 s at the latest. */
+#define LONG_CUT_MS 9000
+#define LEDGER_ENTRIES 4096
 
 enum order {
 	ORDER_WORK,
@@ -34,6 +37,10 @@ enum order {
 enum total {
 	TOTAL_OPERATIONS,
 	TOTAL_FAILED,
+	/* Sends that succeeded, and that arrived after their sender's end. */
+	TOTAL_OUTLIVED_SENDER,
+	/* Sends that succeeded, and that a long cut allowed to be lost. */
+	TOTAL_EXCUSED,
 	TOTAL_CANCELLED,
 	TOTAL_BYTES,
 	TOTAL_IMPORTS,
@@ -57,12 +64,30 @@ struct seat {
 	atomic_uint reaped;
 	atomic_uint order;
 	atomic_bool resting;
+	/* A message to it is late, so it must live to tell whether that comes. */
+	atomic_bool spared;
 	/* Its serial is the life. */
 	struct notice address;
 	/* Its serial has the life in its high half. */
 	struct notice handle;
 	/* For each seat, the last life whose memory this worker has read. */
 	atomic_uint reached[SEATS_MAX];
+};
+
+struct ledger_entry {
+	/* The message's number, and below it what has become of it. */
+	_Atomic uint64_t state;
+	_Atomic uint64_t ended_at;
+	/* The message that must arrive just before, or 0. */
+	_Atomic uint64_t previous;
+	atomic_uint from, to;
+};
+
+/* The messages from one seat to another, numbered from 1 across all lives. */
+struct ledger {
+	/* The sender's last number, and the last that the receiver is done with. */
+	_Atomic uint64_t added, settled;
+	struct ledger_entry entries[LEDGER_ENTRIES];
 };
 
 struct board {
@@ -76,8 +101,12 @@ struct board {
 	unsigned int nap_us;
 	/* When the link was last down; NO_DEADLINE while it is. */
 	_Atomic uint64_t cut_until;
+	/* When the last cut of LONG_CUT_MS began. */
+	_Atomic uint64_t long_cut_from;
 	_Atomic uint64_t totals[TOTALS];
 	struct seat seat[SEATS_MAX];
+	/* By sender, then receiver. */
+	struct ledger ledgers[SEATS_MAX][SEATS_MAX];
 };
 
 static inline unsigned int seat_of(unsigned int life)

@@ -68,7 +68,9 @@ void fleet_add_dmabufs(struct fleet *fleet)
 	MUST(!shim_context_open(NULL, &ctx));
 	MUST(!shim_mem_kind_support(ctx, SHIM_MEM_DMABUF, &support));
 	MUST(!shim_context_close(ctx));
-	if (!support.error)
+	if (support.error)
+		strcpy(fleet->left_out[SHIM_MEM_DMABUF], support.detail);
+	else
 		fleet->board->kinds |= 1u << SHIM_MEM_DMABUF;
 }
 
@@ -78,8 +80,13 @@ void fleet_add_gpus(struct fleet *fleet)
 	for (int kind = SHIM_MEM_CUDA; kind <= SHIM_MEM_ROCR; kind++) {
 		struct fake_gpu *gpu = fake_gpu_load(kind);
 
-		if (!gpu)
+		if (!gpu) {
+			snprintf(fleet->left_out[kind],
+				 sizeof(*fleet->left_out),
+				 "its fake driver does not load: %s",
+				 dlerror() ?: "unknown cause");
 			continue;
+		}
 		fleet->board->kinds |= 1u << kind;
 		/* So that cancels and deaths meet copies in flight. */
 		gpu->delay_us = COPY_DELAY_US;
@@ -93,6 +100,7 @@ void fleet_start(struct fleet *fleet, unsigned int index)
 
 	seat->order = ORDER_WORK;
 	seat->resting = false;
+	seat->spared = false;
 	for (int i = 0; i < SEATS_MAX; i++)
 		seat->reached[i] = 0;
 	seat->life = life;
@@ -205,6 +213,16 @@ static bool has_unix_sockets(int host)
 	return lines > 1;
 }
 
+static bool all_delivered(const struct board *board)
+{
+	for (unsigned int from = 0; from < board->seats; from++)
+		for (unsigned int to = 0; to < board->seats; to++)
+			if (board->ledgers[from][to].settled !=
+			    board->ledgers[from][to].added)
+				return false;
+	return true;
+}
+
 static void dismiss(struct fleet *fleet, unsigned int seat, enum order order)
 {
 	fleet->board->seat[seat].order = order;
@@ -226,6 +244,7 @@ void fleet_close(struct fleet *fleet)
 		board->seat[i].order = ORDER_REST;
 	for (unsigned int i = 0; i < board->seats; i++)
 		FLEET_AWAIT(fleet, board->seat[i].resting);
+	FLEET_AWAIT(fleet, all_delivered(board));
 	for (unsigned int i = board->seats; i--;)
 		dismiss(fleet, i, i ? ORDER_QUIT : ORDER_QUIT_LAST);
 
@@ -251,11 +270,19 @@ void fleet_print_totals(const struct fleet *fleet)
 	       " cancelled, %" PRIu64 " failed with a cause\n",
 	       totals[TOTAL_OPERATIONS], totals[TOTAL_IMPORTS],
 	       totals[TOTAL_CANCELLED], totals[TOTAL_FAILED]);
+	printf("# of the sends that succeeded, %" PRIu64
+	       " arrived after their sender's end, and a long cut excused %" PRIu64
+	       "\n",
+	       totals[TOTAL_OUTLIVED_SENDER], totals[TOTAL_EXCUSED]);
 	printf("# %" PRIu64 " bytes checked; payloads by memory:",
 	       totals[TOTAL_BYTES]);
 	for (int kind = SHIM_MEM_HOST; kind <= SHIM_MEM_ROCR; kind++)
 		printf(" %s %" PRIu64, shim_mem_kind_name(kind),
 		       totals[TOTAL_KINDS + kind]);
 	printf("\n");
+	for (int kind = SHIM_MEM_HOST; kind <= SHIM_MEM_ROCR; kind++)
+		if (*fleet->left_out[kind])
+			printf("# left out %s memory: %s\n",
+			       shim_mem_kind_name(kind), fleet->left_out[kind]);
 	fflush(stdout);
 }

@@ -24,6 +24,8 @@ struct fleet {
 	int wire_socket;
 	/* Negative where they cannot be counted. */
 	int dmabufs_at_start;
+	/* Why a kind of memory that was asked for is not used; or empty. */
+	char left_out[SHIM_MEM_ROCR + 1][SHIM_ERROR_TEXT_MAX];
 	char runtime_dir[PATH_MAX];
 };
 

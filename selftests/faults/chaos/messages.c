@@ -3,8 +3,8 @@
  * Messages. A tag holds a class, the sender's life and a number, and gives the
  * length and the payload.
  *
- * Nobody cancels a strict message, so its numbers must arrive without a gap.
- * Their high bits count the connections that the sender has lost.
+ * Nobody cancels a strict message, so those of one connection must arrive
+ * without a gap.
  */
 #include <inttypes.h>
 
@@ -55,7 +55,12 @@ static void check_error(const struct op *op, unsigned int life, int error)
 
 static void sent(struct op *op, const struct shim_completion *done)
 {
-	check_error(op, op->life, done->error);
+	if (done->error == EINPROGRESS)
+		CHECK(op_was_abandoned(op),
+		      "a send ended with EINPROGRESS unasked");
+	else
+		check_error(op, op->life, done->error);
+	ledger_sent(op->life, op->seed & NUMBER_MASK, done->error);
 	MUST(done->op == SHIM_OP_SEND);
 	MUST(done->len == (done->error ? 0 : op->len));
 	/* A reader that comes late now delivers a wrong payload. */
@@ -71,13 +76,16 @@ void messages_send_one(void)
 	struct peer *peer = peer_pick();
 	struct iovec iov[2];
 	struct shim_msg msg;
-	uint64_t *number;
+	uint64_t number;
 
 	if (!peer || op->completed)
 		return;
-	number = class == STRICT ? &peer->next_strict : &peer->next_any;
+	number = ledger_add(peer->life,
+			    class == STRICT ? peer->last_strict : 0);
+	if (!number)
+		return;
 	op->seed = (uint64_t) class << CLASS_SHIFT |
-		   (uint64_t)me.life << LIFE_SHIFT | *number;
+		   (uint64_t)me.life << LIFE_SHIFT | number;
 	op->len = length_of(op->seed);
 	op->may_cancel = class != STRICT;
 	buffer_prepare(&op->buffer, op->len);
@@ -89,7 +97,10 @@ void messages_send_one(void)
 		    (roll(2) ? 0 : SHIM_MSG_CANCELABLE);
 	if (op->len <= SHIM_INJECT_MAX && !roll(4))
 		msg.flags |= SHIM_MSG_INJECT;
-	*number += op_posted(op, shim_sendmsg(me.ep, &msg), sent);
+	if (!op_posted(op, shim_sendmsg(me.ep, &msg), sent))
+		ledger_sent(peer->life, number, ECANCELED);
+	else if (class == STRICT)
+		peer->last_strict = number;
 }
 
 static void check_order(const struct op *op, unsigned int life, uint64_t tag)
@@ -97,6 +108,7 @@ static void check_order(const struct op *op, unsigned int life, uint64_t tag)
 	const enum class class = tag >> CLASS_SHIFT;
 	struct arrival *last = &arrivals[seat_of(life)][class];
 	const uint64_t number = tag & NUMBER_MASK;
+	const uint64_t previous = ledger_arrived(life, number);
 	const bool first = last->life != life;
 
 	if (life < last->life)
@@ -105,8 +117,8 @@ static void check_order(const struct op *op, unsigned int life, uint64_t tag)
 			(number > last->number) ==
 				(op->serial > last->receive_serial)),
 	      "message %#" PRIx64 " came twice or out of order", tag);
-	if (class == STRICT && number & STRICT_COUNT_MASK)
-		CHECK((!first && number == last->number + 1) ||
+	if (previous)
+		CHECK((!first && last->number == previous) ||
 			      life_has_ended(life) ||
 			      me.peers[seat_of(life)].was_lost,
 		      "the message before %#" PRIx64 " is missing", tag);
@@ -155,4 +167,17 @@ void messages_post_receives(void)
 		msg.ignore = SENDER_MASK;
 		op_posted(op, shim_recvmsg(me.ep, &msg), received);
 	}
+}
+
+bool message_is_queued(unsigned int life, uint64_t number)
+{
+	const struct shim_msg filter = {
+		.struct_size = sizeof(filter),
+		.flags = SHIM_MSG_TAGGED,
+		.peer = SHIM_PEER_ANY,
+		.tag = (uint64_t)life << LIFE_SHIFT | number,
+		.ignore = ~SENDER_MASK,
+	};
+
+	return !shim_peek(me.ep, &filter, NULL, NULL);
 }

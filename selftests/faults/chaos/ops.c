@@ -38,6 +38,7 @@ bool op_posted(struct op *op, int result,
 		return false;
 	}
 	op->completed = completed;
+	op->cancelled = false;
 	op->started_at = clock_ns();
 	return true;
 }
@@ -53,7 +54,9 @@ static void complete(const struct shim_completion *done)
 	op->completed = NULL;
 	count(TOTAL_OPERATIONS, 1);
 	if (done->error)
-		count(done->error == ECANCELED ? TOTAL_CANCELLED : TOTAL_FAILED,
+		count(done->error == ECANCELED || done->error == EINPROGRESS ?
+			      TOTAL_CANCELLED :
+			      TOTAL_FAILED,
 		      1);
 	completed(op, done);
 }
@@ -82,7 +85,7 @@ void ops_complete(int timeout_ms)
 
 void ops_cancel_one(void)
 {
-	const struct op *op = &me.ops[roll(OPS)];
+	struct op *op = &me.ops[roll(OPS)];
 	int err;
 
 	if (!op->completed || !op->may_cancel)
@@ -90,6 +93,13 @@ void ops_cancel_one(void)
 	/* Its completion may be waiting to be read. */
 	err = shim_cancel(me.ep, user_data_of(op));
 	MUST(!err || err == -ENOENT);
+	op->cancelled |= !err;
+}
+
+bool op_was_abandoned(const struct op *op)
+{
+	return op->cancelled || me.closing ||
+	       me.peers[seat_of(op->life)].life != op->life;
 }
 
 unsigned int ops_awaited(void)

@@ -90,8 +90,12 @@ static void refresh(struct peer *peer, const struct seat *seat)
 	const unsigned int life = notice_read(&seat->address, &address,
 					      sizeof(address));
 
-	/* A dead peer stays until its successor comes, to fail by itself. */
-	if (life && life != peer->life && try_remove(peer)) {
+	/*
+	 * A dead peer stays until its successor comes, to fail by itself, and
+	 * until its messages are in, since removing it drops them.
+	 */
+	if (life && life != peer->life &&
+	    !(peer->life && ledger_awaits(peer->life)) && try_remove(peer)) {
 		peer->life = life;
 		peer->address = address;
 		MUST(!shim_peer_add(me.ep, &address, &peer->id));
@@ -120,8 +124,8 @@ void peer_on_lost(const struct shim_completion *event)
 		check_explained(peer->life, event->error);
 		peer->was_lost = true;
 		peer->retry_at = deadline_in(RETRY_MS);
-		/* What was under way is lost, so the count starts again. */
-		peer->next_strict = (peer->next_strict | STRICT_COUNT_MASK) + 1;
+		/* What was under way may be lost. */
+		peer->last_strict = 0;
 	}
 }
 

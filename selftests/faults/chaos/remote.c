@@ -45,6 +45,8 @@ static struct peer *outcome(struct op *op, const struct shim_completion *done)
 	if (done->error == ENOKEY)
 		MUST(!known || !peer->lane_seen || life_has_ended(op->life) ||
 		     me.closing);
+	else if (done->error == EINPROGRESS)
+		MUST(op_was_abandoned(op));
 	else if (done->error != ECANCELED)
 		check_explained(op->life, done->error);
 	buffer_take_back(&op->buffer, op->len);
@@ -91,12 +93,15 @@ static void start_write(struct op *op, const struct peer *peer)
 		  was_written);
 }
 
-/* An addition that failed may have taken effect, but only once. */
+/* An addition that failed, but for ECANCELED, may have taken effect once. */
 static void was_added(struct op *op, const struct shim_completion *done)
 {
 	struct peer *peer = outcome(op, done);
 	uint64_t old;
 
+	if (done->error == ECANCELED &&
+	    me.peers[seat_of(op->life)].life == op->life)
+		me.peers[seat_of(op->life)].adds_tried--;
 	if (!peer)
 		return;
 	MUST(!shim_mem_copy(me.ctx, &old, op->buffer.ptr, COUNTER_SIZE));

@@ -7,8 +7,6 @@
 
 #define STOP_MS_MAX 400
 #define SHORT_CUT_MS_MAX 300
-/* A host counts as gone after 8 s at the latest. */
-#define LONG_CUT_MS 9000
 #define CUTS_PER_LONG_CUT 6
 
 struct weather {
@@ -55,6 +53,8 @@ static void cut(struct weather *weather, unsigned int short_ms)
 
 	if (weather->mend_at)
 		return;
+	if (is_long)
+		fleet->board->long_cut_from = clock_ns();
 	fleet_set_link(fleet, false);
 	weather->mend_at = deadline_in(is_long ? LONG_CUT_MS : short_ms);
 }
@@ -69,7 +69,7 @@ static void strike(struct weather *weather)
 
 	if (percent < 3) {
 		cut(weather, length % SHORT_CUT_MS_MAX);
-	} else if (percent < 30 || !seat) {
+	} else if (percent < 30 || !seat || fleet->board->seat[seat].spared) {
 		send_signal(weather, seat, SIGSTOP);
 		weather->resume_at[seat] =
 			weather->resume_at[seat] ?:

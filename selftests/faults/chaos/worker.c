@@ -93,6 +93,7 @@ static enum order work(void)
 	while ((order = me.seat->order) < ORDER_QUIT) {
 		ops_complete(TURN_MS);
 		messages_post_receives();
+		ledger_check();
 		if (order == ORDER_WORK) {
 			remote_greet_newcomers();
 			for (int i = 1 + roll(8); i; i--)

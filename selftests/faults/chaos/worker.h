@@ -11,8 +11,6 @@
 #define BUFFER_MAX (1536 * KIB)
 #define SENDS 12
 #define RECEIVES 8
-/* See messages.c. */
-#define STRICT_COUNT_MASK ((UINT64_C(1) << 24) - 1)
 
 #define CHECK(condition, ...)                     \
 	do {                                      \
@@ -38,6 +36,7 @@ struct op {
 	/* The other side; 0 for a wildcard receive. */
 	unsigned int life;
 	bool may_cancel;
+	bool cancelled;
 	bool may_wait_forever;
 	uint64_t started_at;
 	uint64_t seed;
@@ -54,9 +53,8 @@ struct peer {
 	bool was_lost;
 	/* When to add it again; 0 unless it is lost. */
 	uint64_t retry_at;
-	/* The next message's place in the order; see messages.c. */
-	uint64_t next_any;
-	uint64_t next_strict;
+	/* The last strict message to it on this connection; see messages.c. */
+	uint64_t last_strict;
 	/* The bytes from it, by protocol, that are in the totals. */
 	uint64_t tallied[SHIM_PROTOCOL_DIRECT + 1];
 
@@ -125,6 +123,8 @@ bool op_posted(struct op *op, int result,
 /* Handles completions until none is left. */
 void ops_complete(int timeout_ms);
 void ops_cancel_one(void);
+/* Whether this worker gave the operation up, and so may get EINPROGRESS. */
+bool op_was_abandoned(const struct op *op);
 /* Counts those that must end unaided, and fails if one is overdue. */
 unsigned int ops_awaited(void);
 void ops_close(void);
@@ -146,6 +146,20 @@ void import_check_bytes(struct shim_import *imp, size_t len, uint64_t seed);
 /* messages.c */
 void messages_send_one(void);
 void messages_post_receives(void);
+/* Whether the endpoint holds it, for a receive yet to be posted. */
+bool message_is_queued(unsigned int life, uint64_t number);
+
+/* ledger.c */
+/* Returns the number of a new message to that life, or 0 if too many are open. */
+uint64_t ledger_add(unsigned int to, uint64_t previous);
+/* @error is a positive errno, or 0. */
+void ledger_sent(unsigned int to, uint64_t number, int error);
+/* Returns the @previous that ledger_add() was given. */
+uint64_t ledger_arrived(unsigned int from, uint64_t number);
+/* Fails if a message to this worker is overdue. */
+void ledger_check(void);
+/* Whether a message from that life must still come. */
+bool ledger_awaits(unsigned int from);
 
 /* remote.c */
 void lane_open(struct peer *peer);
