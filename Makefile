@@ -15,8 +15,8 @@ MAKEFLAGS += -r --no-print-directory
 
 all:
 
-PROVIDER_SRCS := $(wildcard lib/provider/*.c)
-LIB_SRCS := $(filter-out $(PROVIDER_SRCS),$(sort $(shell find lib -name '*.c' 2>/dev/null)))
+PROVIDER_SRCS := $(wildcard adapters/libfabric/*.c)
+LIB_SRCS := $(sort $(shell find lib -name '*.c' 2>/dev/null))
 SHIMCTL_SRCS := $(wildcard tools/shimctl/*.c tools/bench/*.c)
 
 # The project's own flags. CPPFLAGS, CFLAGS, LDFLAGS and LDLIBS are the user's.

@@ -5,8 +5,8 @@
 
 .PHONY: format lint lint-checks lint-style lint-scripts lint-python
 
-ALL_FILES = $(shell find .ci Kbuild Makefile dkms.conf docs kernel lib mk selftests tools uapi \
-	-type f 2>/dev/null)
+ALL_FILES = $(shell find .ci Kbuild Makefile adapters dkms.conf docs kernel lib mk selftests tools \
+	uapi -type f 2>/dev/null)
 LINT_FILES = $(patsubst ./%,%,$(or $(FILES),$(ALL_FILES)))
 C_FILES = $(filter %.c %.h,$(LINT_FILES))
 

@@ -7,7 +7,7 @@
 HAVE_FABRIC := $(call backend,fabric,rdma/providers/fi_prov.h,\
 	FI_MAJOR_VERSION * 100 + FI_MINOR_VERSION >= 117)
 PROVIDER := $(if $(HAVE_FABRIC),$(O)/lib/libshim-fi.so)
-PROVIDER_MAP := lib/provider/provider.map
+PROVIDER_MAP := adapters/libfabric/provider.map
 
 # libfabric fixes the signatures.
 PROVIDER_CFLAGS := -Wno-unused-parameter -Wno-deprecated-declarations
@@ -39,7 +39,7 @@ $(1): $(2) $$(PROVIDER_MAP) $$(SOURCES_STAMP)
 	$$(link)
 endef
 
-$(O)/obj/lib/provider/%.o: private OBJ_FLAGS += $(PROVIDER_CFLAGS)
+$(O)/obj/adapters/libfabric/%.o: private OBJ_FLAGS += $(LIB_CFLAGS) $(PROVIDER_CFLAGS)
 
 ifeq ($(PROVIDER),)
 .PHONY: no-provider

@@ -18,7 +18,7 @@ KERNELS ?= 6.1 6.12
 HARNESS_DIR := $(CACHE)/source/include
 HARNESS := $(HARNESS_DIR)/kselftest_harness.h
 # The harness defines fixtures without prototypes.
-TEST_CPPFLAGS := $(LIB_CPPFLAGS) -Iselftests -isystem $(HARNESS_DIR) -Wno-missing-prototypes
+TEST_CPPFLAGS := $(LIB_CPPFLAGS) -Iselftests -Iadapters -isystem $(HARNESS_DIR) -Wno-missing-prototypes
 LEAK_CHECK := -include selftests/runner/leak_check.h
 COMMON_SRCS := $(wildcard selftests/common/*.c)
 # Nothing calls into it, so the linker would leave it in the archive.

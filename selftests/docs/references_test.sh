@@ -55,7 +55,7 @@ a_broken_link_is_noticed() {
 
 quoted_messages_are_in_the_source() {
 	expect_match 'the handle is stale' "$(quotes docs/troubleshooting.md)"
-	expect_equal '' "$(missing_messages docs/troubleshooting.md lib tools/shimctl)"
+	expect_equal '' "$(missing_messages docs/troubleshooting.md adapters lib tools/shimctl)"
 }
 
 a_message_that_has_gone_is_noticed() {
@@ -72,7 +72,7 @@ a_message_that_has_gone_is_noticed() {
 functions_and_constants_that_pages_name_exist() {
 	grep -hoP '\b(shim_\w+(?=\(\))|SHIM_\w*[A-Z]\b)' README.md docs/*.md | sort -u >"$TMPDIR/named"
 	grep -qx shim_import_open "$TMPDIR/named"
-	expect_equal '' "$(grep -rhoE '\w+' lib tools uapi selftests --exclude-dir=docs | sort -u |
+	expect_equal '' "$(grep -rhoE '\w+' adapters lib tools uapi selftests --exclude-dir=docs | sort -u |
 		comm -13 - "$TMPDIR/named")"
 }
 

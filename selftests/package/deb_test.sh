@@ -16,7 +16,7 @@ without_chance_words() {
 
 	while IFS= read -r line; do
 		if [[ ! $line =~ ^I:.*\ spelling-error-in-binary\ ([^ ]+) ]] ||
-			grep -rqwF -- "${BASH_REMATCH[1]}" lib tools; then
+			grep -rqwF -- "${BASH_REMATCH[1]}" adapters lib tools; then
 			printf '%s\n' "$line"
 		fi
 	done

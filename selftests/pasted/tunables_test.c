@@ -3,7 +3,7 @@
 #include <kselftest_harness.h>
 #include <rdma/providers/fi_prov.h>
 
-#include "provider/provider.h"
+#include "libfabric/provider.h"
 
 struct fi_provider provider = { .name = PROVIDER_NAME };
 

@@ -11,7 +11,7 @@ readonly TOP=$PWD
 demo_needs_no_root_or_set_up() {
 	local user=()
 
-	cp -R "$TOP"/{Makefile,mk,lib,tools,uapi} .
+	cp -R "$TOP"/{Makefile,mk,adapters,lib,tools,uapi} .
 	chmod -R a+rwX .
 	((EUID != 0)) || user=(setpriv --reuid=65534 --regid=65534 --clear-groups)
 
