@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Connections and frames on the verbs path. */
+#include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
 #include <sys/wait.h>
@@ -238,6 +239,28 @@ TEST(a_fork_inherits_nothing_and_moves_no_page)
 	EXPECT_TRUE(side_holds(&b, sink, MIB, 99));
 	EXPECT_EQ(0, test_child_wait(&child));
 	pair_close(&a, &b);
+}
+
+static void run_without_streams(int sock, void *unused)
+{
+	struct side a, b;
+
+	(void)sock;
+	(void)unused;
+	for (int fd = 0; fd < 3; fd++)
+		close(fd);
+	pair_open(&a, &b);
+	must_exchange(&a, MIB);
+	for (int fd = 0; fd < 3; fd++)
+		MUST(fcntl(fd, F_GETFD) < 0);
+	pair_close(&a, &b);
+}
+
+TEST(closed_standard_streams_stay_closed)
+{
+	struct test_child child = test_child_start(run_without_streams, NULL);
+
+	EXPECT_EQ(0, test_child_wait(&child));
 }
 
 TEST(opening_survives_each_failure)

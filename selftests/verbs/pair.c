@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 
 #include "endpoint/endpoint.h"
+#include "path/verbs/verbs.h"
 #include "proto/transfer.h"
 
 int side_try_open(struct side *side, const struct shim_endpoint_opts *given)
@@ -90,6 +91,11 @@ struct shim_peer_info side_info(struct side *side)
 
 	MUST(!shim_peer_query(side->ep, side->peer, &info));
 	return info;
+}
+
+struct verbs_link *side_link(struct side *side)
+{
+	return verbs_link_of(channel_find(&side->ep->proto, side->peer)->link);
 }
 
 /* No two words of it are alike, nor are two seeds' words. */

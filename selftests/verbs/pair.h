@@ -39,6 +39,9 @@ void side_turn(struct side *side);
 struct shim_completion side_next(struct side *side);
 struct shim_peer_info side_info(struct side *side);
 
+/* Of a side that is connected. */
+struct verbs_link *side_link(struct side *side);
+
 /* Progress until @condition holds. */
 #define TURN_UNTIL(side, condition)                                   \
 	for (uint64_t give_up = deadline_in(240000); !(condition);) { \

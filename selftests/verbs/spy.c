@@ -36,7 +36,7 @@ static struct {
 
 static bool must_fail(void)
 {
-	if (!spy.fail_call || --spy.fail_call)
+	if (!spy.unplugged && (!spy.fail_call || --spy.fail_call))
 		return false;
 	errno = EIO;
 	return true;
@@ -51,7 +51,7 @@ static void *made(void *object)
 /* The library ignores these results, so a refusal would be a silent leak. */
 static int freed(int error)
 {
-	MUST(!error || spy.keep_keys);
+	MUST(!error || spy.keep_keys || spy.unplugged);
 	spy.objects -= !error;
 	return error;
 }
@@ -61,6 +61,8 @@ static int spy_post_send(struct ibv_qp *qp, struct ibv_send_wr *work,
 {
 	struct ibv_send_wr changed = *work;
 
+	if (spy.unplugged)
+		return 0;
 	spy.binds += work->opcode == IBV_WR_BIND_MW;
 	if (work->opcode == IBV_WR_LOCAL_INV && spy.keep_keys) {
 		/* It completes in the same place, and does nothing. */
@@ -82,6 +84,11 @@ static int spy_post_send(struct ibv_qp *qp, struct ibv_send_wr *work,
 		}
 	}
 	return real.ops.post_send(qp, &changed, refused);
+}
+
+static int spy_req_notify_cq(struct ibv_cq *cq, int solicited_only)
+{
+	return spy.unplugged ? EIO : real.ops.req_notify_cq(cq, solicited_only);
 }
 
 static struct ibv_mw *spy_alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
@@ -110,6 +117,7 @@ static struct ibv_context *spy_open_device(struct ibv_device *device)
 	if (context) {
 		real.ops = context->ops;
 		context->ops.post_send = spy_post_send;
+		context->ops.req_notify_cq = spy_req_notify_cq;
 		context->ops.alloc_mw = spy_alloc_mw;
 		context->ops.dealloc_mw = spy_dealloc_mw;
 	}
@@ -253,7 +261,7 @@ static struct ibv_cq *spy_create_cq(struct ibv_context *context, int size,
 
 static int spy_destroy_cq(struct ibv_cq *cq)
 {
-	return freed(real.destroy_cq(cq));
+	return spy.unplugged ? EIO : freed(real.destroy_cq(cq));
 }
 
 static struct ibv_qp *spy_create_qp(struct ibv_pd *pd,
@@ -277,6 +285,11 @@ static int spy_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
 
 static int spy_destroy_qp(struct ibv_qp *qp)
 {
+	void (*hook)(void) = spy.before_destroy_qp;
+
+	spy.before_destroy_qp = NULL;
+	if (hook)
+		hook();
 	return freed(real.destroy_qp(qp));
 }
 

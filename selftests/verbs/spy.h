@@ -40,6 +40,13 @@ struct spy {
 	 * device's own.
 	 */
 	bool emulate_dmabuf;
+	/* Called once, before the next queue pair is destroyed. */
+	void (*before_destroy_qp)(void);
+	/*
+	 * As on a NIC that was removed: work is taken and never completed, and
+	 * what needs the kernel gives EIO.
+	 */
+	bool unplugged;
 };
 
 extern struct spy spy;

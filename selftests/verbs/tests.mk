@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 
-VERBS_PROGRAMS := $(addprefix $(O)/selftests/verbs/,link_test registration_test rdma_test)
+VERBS_PROGRAMS := $(addprefix $(O)/selftests/verbs/,link_test registration_test rdma_test \
+	delivery_test unplug_test)
 # The messaging suite, built again for this path.
 VERBS_SUITE := $(MSG_SUITE:%=$(O)/selftests/verbs/msg_%_test)
 
@@ -10,7 +11,7 @@ GUEST_TESTS += $(patsubst selftests/%,%,$(wildcard selftests/verbs/*_test.sh))
 # Only guests run these, each through a script.
 guest-tests: $(VERBS_PROGRAMS) $(VERBS_SUITE)
 
-$(VERBS_PROGRAMS): $(call objects,selftests/verbs/pair.c selftests/verbs/spy.c)
+$(VERBS_PROGRAMS): $(call objects,$(addprefix selftests/verbs/,far.c pair.c spy.c))
 $(VERBS_PROGRAMS): private LINK_FLAGS += -Wl,--wrap=dlsym
 $(O)/selftests/verbs/link_test: private LINK_FLAGS += -Wl,--wrap=inet_send
 

@@ -38,9 +38,22 @@ static struct verbs_link *link_new(struct verbs_path *path)
 	list_init(&link->pulsing);
 	list_init(&link->unflushed);
 	list_init(&link->failed);
+	list_add_tail(&link->by_path, &path->links);
 	path->link_count++;
 	path->path.idle = false;
 	return link;
+}
+
+static void say_closed(struct verbs_link *link)
+{
+	struct verbs_note note;
+
+	if (!link->connected || link->error || link->conn.watch.fd < 0)
+		return;
+	memset(&note, 0, sizeof(note));
+	note.type = NOTE_CLOSED;
+	note.read = link->rx.tail;
+	inet_send(link->conn.watch.fd, &note, sizeof(note));
 }
 
 void verbs_disconnect(struct link *base)
@@ -48,10 +61,13 @@ void verbs_disconnect(struct link *base)
 	struct verbs_link *link = verbs_link_of(base);
 	struct verbs_path *path = link->path;
 
-	/* The peer takes the socket's end to mean that all has arrived. */
+	/* The peer may await a reply, and gives up at the socket's end. */
+	verbs_rings_drain(link);
 	verbs_lanes_close(link);
 	verbs_rings_close(link);
+	say_closed(link);
 	inet_conn_close(&link->conn, base->host);
+	list_del(&link->by_path);
 	list_del(&link->pulsing);
 	list_del(&link->failed);
 	free(link->cause);
@@ -65,15 +81,22 @@ void verbs_link_fail(struct verbs_link *link, int err)
 		return;
 	link->error = err;
 	link->cause = strdup(shim_last_error());
+	/* The NIC must not acknowledge frames that come too late to deliver. */
+	verbs_queue_stop(&link->queue);
 	list_add_tail(&link->failed, &link->path->failed);
 	link->link.host->armed = false;
 }
 
+int verbs_link_error(const struct verbs_link *link)
+{
+	return fail(-link->error, "%s",
+		    link->cause ?: error_name(-link->error));
+}
+
 void verbs_link_report(struct verbs_link *link)
 {
-	error_set("%s", link->cause ?: error_name(-link->error));
 	if (link->link.user)
-		link->link.host->up->lost(&link->link, link->error);
+		link->link.host->up->lost(&link->link, verbs_link_error(link));
 	else
 		verbs_disconnect(&link->link);
 }
@@ -170,8 +193,19 @@ int verbs_link_reached(struct verbs_link *link)
 	return 0;
 }
 
+static int on_closed(struct verbs_link *link, const struct verbs_note *note)
+{
+	if (note->read > link->tx.posted)
+		return fail(EPROTO,
+			    "the peer claims frames that were not sent");
+	link->link.safe = max_u64(link->link.safe, note->read);
+	return link->connected ? inet_lost(0) : 0;
+}
+
 static int on_note(struct verbs_link *link, const struct verbs_note *note)
 {
+	if (note->type == NOTE_CLOSED)
+		return on_closed(link, note);
 	if (link->connected || note->type > NOTE_REFUSED)
 		return verbs_lanes_on_note(link, note);
 	if (note->type == NOTE_LINK)
@@ -230,19 +264,22 @@ static int read_note(struct verbs_link *link)
 	return err <= 0 ? err : on_note(link, &link->note);
 }
 
-static void socket_ready(struct watch *watch, uint32_t events)
+void verbs_link_listen(struct verbs_link *link)
 {
-	struct verbs_link *link = container_of(watch, struct verbs_link,
-					       conn.watch);
 	int err;
 
-	(void)events;
 	if (link->error)
 		return;
 	err = link->conn.handshake.expect ? continue_handshake(link) :
 					    read_note(link);
 	if (err)
 		verbs_link_fail(link, err);
+}
+
+static void socket_ready(struct watch *watch, uint32_t events)
+{
+	(void)events;
+	verbs_link_listen(container_of(watch, struct verbs_link, conn.watch));
 }
 
 /* One queue pair, connected to itself. Frames are enough for that. */
@@ -262,9 +299,12 @@ int verbs_connect(struct path *base, const struct address *address,
 		  struct link **out)
 {
 	struct verbs_path *path = verbs_path_of(base);
-	struct verbs_link *link = link_new(path);
-	int err;
+	struct verbs_link *link;
+	int err = verbs_device_check(&path->device);
 
+	if (err)
+		return err;
+	link = link_new(path);
 	if (!link)
 		return fail_no_memory();
 	if (address_id(address) == address_id(&base->host->address))

@@ -17,6 +17,7 @@
 	F(dereg_mr) F(create_comp_channel) F(destroy_comp_channel)	\
 	F(create_cq) F(resize_cq) F(destroy_cq) F(get_cq_event)		\
 	F(ack_cq_events) F(create_qp) F(modify_qp) F(destroy_qp)	\
+	F(get_async_event) F(ack_async_event)				\
 	F(is_fork_initialized) F(wc_status_str)
 /* clang-format on */
 
@@ -62,7 +63,12 @@ struct verbs_device {
 
 	struct path_host *host;
 	struct ibv_comp_channel *channel;
-	struct watch watch;
+	struct watch completions;
+	struct watch events;
+	/* It was removed or has failed, so its work may never complete. */
+	bool gone;
+	/* Called when that is found. Makes no upcall. */
+	void (*lost)(struct verbs_device *device);
 	/* Two, so that sends can be reaped where no upcall is allowed. */
 	struct verbs_cq sends;
 	struct verbs_cq receives;
@@ -95,6 +101,15 @@ int verbs_device_open(struct verbs_device *device,
 		      const struct inet_iface *iface);
 void verbs_device_close(struct verbs_device *device);
 
+static inline int verbs_device_check(const struct verbs_device *device)
+{
+	if (!device->gone)
+		return 0;
+	return fail(
+		ENODEV,
+		"the RDMA device was removed or has failed; open a new endpoint once it is back");
+}
+
 /* queue.c */
 int verbs_cqs_open(struct verbs_device *device, struct path_host *host,
 		   int size);
@@ -111,6 +126,8 @@ int verbs_queue_open(struct verbs_queue *queue, struct verbs_device *device);
 int verbs_queue_connect(struct verbs_queue *queue,
 			const struct verbs_port *port,
 			const struct verbs_queue_name *name);
+/* Makes it take no more, if it is open. What it has taken is completed. */
+void verbs_queue_stop(struct verbs_queue *queue);
 /* The hardware has let go of all its work on return. */
 void verbs_queue_close(struct verbs_queue *queue);
 struct verbs_queue *verbs_queue_find(struct verbs_device *device, uint64_t id);

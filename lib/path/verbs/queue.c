@@ -16,20 +16,61 @@
 #define INLINE_WANTED 128
 #define REAP_BATCH 32
 
-static void channel_ready(struct watch *watch, uint32_t events)
+static void unwatch(struct verbs_device *device)
+{
+	loop_remove(&device->host->loop, &device->completions);
+	loop_remove(&device->host->loop, &device->events);
+}
+
+static __cold void lose_device(struct verbs_device *device)
+{
+	if (device->gone)
+		return;
+	device->gone = true;
+	/* Both descriptors stay ready for good. */
+	unwatch(device);
+	device->lost(device);
+}
+
+static void completions_ready(struct watch *watch, uint32_t events)
 {
 	struct verbs_device *device = container_of(watch, struct verbs_device,
-						   watch);
+						   completions);
 	struct ibv_cq *cq;
 	void *ours;
 
-	(void)events;
 	while (!device->ibv.get_cq_event(device->channel, &cq, &ours)) {
 		device->ibv.ack_cq_events(cq, 1);
 		((struct verbs_cq *)ours)->armed = false;
 		/* Arming may be under way, and this has used it up. */
 		device->host->armed = false;
 	}
+	if (events & (EPOLLERR | EPOLLHUP))
+		lose_device(device);
+}
+
+/* What concerns a port or a queue pair also shows in its completions. */
+static void events_ready(struct watch *watch, uint32_t events)
+{
+	struct verbs_device *device = container_of(watch, struct verbs_device,
+						   events);
+	bool fatal = events & (EPOLLERR | EPOLLHUP);
+	struct ibv_async_event event;
+
+	while (!device->ibv.get_async_event(device->context, &event)) {
+		fatal |= event.event_type == IBV_EVENT_DEVICE_FATAL ||
+			 event.event_type == IBV_EVENT_CQ_ERR;
+		device->ibv.ack_async_event(&event);
+	}
+	if (fatal)
+		lose_device(device);
+}
+
+static int watch_device(struct verbs_device *device, struct watch *watch)
+{
+	if (fcntl(watch->fd, F_SETFL, O_NONBLOCK))
+		return fail_errno("cannot watch the RDMA device");
+	return loop_add(&device->host->loop, watch, EPOLLIN);
 }
 
 static bool cq_open(struct verbs_device *device, struct verbs_cq *cq, int size)
@@ -47,39 +88,45 @@ int verbs_cqs_open(struct verbs_device *device, struct path_host *host,
 	device->channel = device->ibv.create_comp_channel(device->context);
 	if (!device->channel)
 		return fail_errno("cannot make a completion channel");
-	device->watch.fd = fd_track(device->channel->fd);
-	device->watch.ready = channel_ready;
+	device->completions.fd = fd_track(device->channel->fd);
+	device->completions.ready = completions_ready;
+	device->events.fd = device->context->async_fd;
+	device->events.ready = events_ready;
 
-	if (fcntl(device->watch.fd, F_SETFL, O_NONBLOCK) ||
-	    !cq_open(device, &device->sends, size) ||
+	if (!cq_open(device, &device->sends, size) ||
 	    !cq_open(device, &device->receives, size))
 		return fail(
 			ENODEV,
 			"cannot make a completion queue: %s; check the memlock limit",
 			error_name(errno));
-	return hash_init(&device->queues) ?:
-		       loop_add(&host->loop, &device->watch, EPOLLIN);
+	return hash_init(&device->queues)			  ?:
+		       watch_device(device, &device->completions) ?:
+		       watch_device(device, &device->events);
 }
 
 void verbs_cqs_close(struct verbs_device *device)
 {
 	if (!device->channel)
 		return;
-	loop_remove(&device->host->loop, &device->watch);
+	unwatch(device);
 	hash_destroy(&device->queues);
 	if (device->sends.cq)
 		device->ibv.destroy_cq(device->sends.cq);
 	if (device->receives.cq)
 		device->ibv.destroy_cq(device->receives.cq);
 	fd_untrack(device->channel->fd);
-	device->ibv.destroy_comp_channel(device->channel);
+	/* libibverbs refuses to destroy the queues of a removed device. */
+	if (device->ibv.destroy_comp_channel(device->channel))
+		fd_close(device->completions.fd);
 }
 
 static void cq_arm(struct verbs_device *device, struct verbs_cq *cq)
 {
-	if (!cq->armed)
-		cq->armed = !ibv_req_notify_cq(cq->cq, 0);
-	device->host->armed &= cq->armed;
+	if (cq->armed || device->gone)
+		return;
+	cq->armed = true;
+	if (ibv_req_notify_cq(cq->cq, 0))
+		lose_device(device);
 }
 
 void verbs_cqs_arm(struct verbs_device *device)
@@ -187,10 +234,13 @@ int verbs_queue_open(struct verbs_queue *queue, struct verbs_device *device)
 		.port_num = device->port_number,
 		.qp_access_flags = IBV_ACCESS_REMOTE_WRITE,
 	};
-	int err = cq_reserve(device, &device->sends, queue->send_depth) ?:
-			  cq_reserve(device, &device->receives,
-				     queue->receive_depth);
+	int err = verbs_device_check(device);
 
+	if (!err)
+		err = cq_reserve(device, &device->sends, queue->send_depth);
+	if (!err)
+		err = cq_reserve(device, &device->receives,
+				 queue->receive_depth);
 	/* Numbers of queue pairs repeat, so an old packet must not fit. */
 	if (!err)
 		err = random_fill(&queue->name, sizeof(queue->name));
@@ -266,6 +316,14 @@ int verbs_queue_connect(struct verbs_queue *queue,
 	return modify(queue, &sending,
 		      IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
 			      IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC);
+}
+
+void verbs_queue_stop(struct verbs_queue *queue)
+{
+	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_ERR };
+
+	if (queue->qp)
+		queue->device->ibv.modify_qp(queue->qp, &attr, IBV_QP_STATE);
 }
 
 void verbs_queue_close(struct verbs_queue *queue)

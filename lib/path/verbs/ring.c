@@ -7,6 +7,10 @@
  * Each write's immediate data says how long the run is, and gives back room and
  * receives. A write is made only when the peer has both. The last receive is
  * kept for a write without frames, so that the two ends cannot both run dry.
+ *
+ * A queue pair dies with its process, and what it had yet to send dies too. So
+ * a frame is safe only once the peer's NIC has acknowledged it, which takes a
+ * round trip but nothing of the peer's process.
  */
 #include <endian.h>
 #include <poll.h>
@@ -19,13 +23,13 @@
 #include "path/verbs/layout.h"
 #include "path/verbs/verbs.h"
 
-#define SENDS 32
-
-/* A flush spins for a round trip, then yields, then naps, and at last gives up. */
-#define FLUSH_SPIN_NS (30 * NS_PER_US)
-#define FLUSH_YIELD_NS NS_PER_MS
-#define FLUSH_NAP_NS (200 * NS_PER_US)
-#define FLUSH_LIMIT_NS (500 * NS_PER_MS)
+/* A wait for the peer's NIC spins for a round trip, then yields, then naps. */
+#define SPIN_NS (30 * NS_PER_US)
+#define YIELD_NS NS_PER_MS
+#define NAP_NS (200 * NS_PER_US)
+#define CLOSE_LIMIT_NS (500 * NS_PER_MS)
+/* Our NIC gives up on a write well before this, unless it is broken itself. */
+#define INJECT_LIMIT_S INET_SILENCE_S
 
 _Static_assert(VERBS_RING_MAX / UNIT <= IMM_UNITS_MASK, "a run fits its field");
 
@@ -57,7 +61,7 @@ static size_t offset_of(const struct verbs_link *link, uint64_t position)
 /* Whether the peer has a receive beyond @spare, and our queue a place. */
 static bool may_post(const struct verbs_link *link, unsigned int spare)
 {
-	return link->credits > spare && link->queue.in_flight < SENDS;
+	return link->credits > spare && link->queue.in_flight < VERBS_SENDS;
 }
 
 void verbs_rings_post(struct verbs_link *link)
@@ -65,7 +69,7 @@ void verbs_rings_post(struct verbs_link *link)
 	const size_t offset = offset_of(link, link->tx.posted);
 	struct ibv_sge run = {
 		.addr = (uintptr_t)link->tx.bytes + offset,
-		.length = link->tx.head - link->tx.posted,
+		.length = link->link.taken - link->tx.posted,
 		.lkey = link->mr->lkey,
 	};
 	struct ibv_send_wr work = {
@@ -81,12 +85,12 @@ void verbs_rings_post(struct verbs_link *link)
 
 	if (run.length && run.length <= link->queue.inline_max)
 		work.send_flags = IBV_SEND_INLINE;
+	link->tx.posted = link->link.taken;
+	link->write_ends[(link->writes_done + link->queue.in_flight) %
+			 VERBS_SENDS] = link->tx.posted;
 	err = verbs_queue_post(&link->queue, &work);
 	if (unlikely(err))
 		verbs_link_fail(link, err);
-	if (run.length)
-		link->awaited = link->queue.in_flight;
-	link->tx.posted = link->tx.head;
 	link->credits--;
 	link->credits_owed = 0;
 	link->room_owed = 0;
@@ -100,19 +104,125 @@ static void repay_if_due(struct verbs_link *link)
 		verbs_rings_post(link);
 }
 
+static void write_completed(struct verbs_queue *queue,
+			    enum ibv_wc_status status)
+{
+	struct verbs_link *link = container_of(queue, struct verbs_link, queue);
+	const uint64_t end =
+		link->write_ends[link->writes_done++ % VERBS_SENDS];
+
+	if (unlikely(status != IBV_WC_SUCCESS)) {
+		verbs_link_fail(link, verbs_queue_error(queue, status));
+		return;
+	}
+	link->link.safe = max_u64(link->link.safe, end);
+	repay_if_due(link);
+}
+
+void verbs_update_safe(struct link *base)
+{
+	struct verbs_link *link = verbs_link_of(base);
+
+	if (link->queue.in_flight)
+		verbs_reap_sends(&link->path->device);
+}
+
+static void post_held_frames(struct verbs_link *link)
+{
+	if (link->link.taken != link->tx.posted && !link->error)
+		verbs_rings_post(link);
+}
+
+void verbs_flush(struct path *base)
+{
+	struct verbs_path *path = verbs_path_of(base);
+
+	while (!list_empty(&path->unflushed)) {
+		post_held_frames(container_of(list_pop(&path->unflushed),
+					      struct verbs_link, unflushed));
+		/* The queue of completed sends may not be armed. */
+		base->host->armed = false;
+	}
+}
+
+/* A dead peer or device acknowledges nothing, but a descriptor says so. */
+static void nap(struct verbs_link *link)
+{
+	const struct timespec limit = { .tv_nsec = NAP_NS };
+	struct verbs_device *device = &link->path->device;
+	struct pollfd fds[] = {
+		{ .fd = link->conn.watch.fd, .events = POLLIN },
+		{ .fd = device->events.fd, .events = POLLIN },
+	};
+
+	ppoll(fds, ARRAY_SIZE(fds), &limit, NULL);
+	if (fds[0].revents)
+		verbs_link_listen(link);
+	if (fds[1].revents)
+		device->events.ready(&device->events, EPOLLIN);
+}
+
+/*
+ * Returns whether all frames are safe. Gives up if the link fails, or if no
+ * write is acknowledged for @limit_ns.
+ */
+static bool await_safety(struct verbs_link *link, uint64_t limit_ns)
+{
+	struct link *base = &link->link;
+	uint64_t safe = base->safe, since = 0;
+
+	post_held_frames(link);
+	while (base->safe < base->taken) {
+		/* The clock comes first, in case this process is stopped. */
+		const uint64_t now = clock_ns();
+
+		verbs_update_safe(base);
+		if (!since || base->safe != safe)
+			since = now;
+		safe = base->safe;
+
+		if (link->error || now - since > limit_ns)
+			break;
+		if (now - since > YIELD_NS)
+			nap(link);
+		else if (now - since > SPIN_NS)
+			sched_yield();
+	}
+	return base->safe == base->taken;
+}
+
+/* No completion will follow that could wait, or report a failure. */
+static __noinline int finish_injection(struct verbs_link *link)
+{
+	link->link.host->armed = false;
+	if (await_safety(link, INJECT_LIMIT_S * NS_PER_S))
+		return 0;
+	verbs_link_fail(link,
+			fail(ETIMEDOUT,
+			     "the RDMA device completed no write for %d s",
+			     INJECT_LIMIT_S));
+	return verbs_link_error(link);
+}
+
 int verbs_send(struct link *base, const struct frame *frame,
 	       const void *payload)
 {
 	struct verbs_link *link = verbs_link_of(base);
 	struct verbs_ring *tx = &link->tx;
 	const size_t size = frame_size(frame->len);
-	const size_t offset = offset_of(link, tx->head);
+	const size_t offset = offset_of(link, base->taken);
 	struct header *header = (void *)(tx->bytes + offset);
+	bool alone;
 
+	/* Such a send comes again with a transfer, which can wait. */
+	if (frame->must_be_safe && !frame->injected)
+		return -EAGAIN;
+	/* An injection that failed may have arrived, so ask for no retry. */
+	if (unlikely(link->error))
+		return frame->must_be_safe ? verbs_link_error(link) : -EAGAIN;
 	/* A run that is open has been promised its receive. */
-	if (unlikely(link->error ||
-		     tx->head + size - tx->tail > link->ring_size ||
-		     (tx->head == tx->posted && !may_post(link, 1))))
+	if (unlikely(base->taken + size - tx->tail > link->ring_size ||
+		     (base->taken == tx->posted && !may_post(link, 1))))
 		return -EAGAIN;
 
 	*header = (struct header){
@@ -123,89 +233,19 @@ int verbs_send(struct link *base, const struct frame *frame,
 	};
 	if (frame->len)
 		copy_bytes(header + 1, payload, frame->len);
-	tx->head += size;
+	base->taken += size;
+	if (frame->must_be_safe)
+		return finish_injection(link);
 
 	/* A lone frame leaves at once, and those close behind it together. */
-	if ((!link->awaited && !frame->more) ||
-	    offset + size >= link->ring_size ||
-	    tx->head - tx->posted >= link->ring_size / 4)
+	alone = list_empty(&link->unflushed);
+	if ((alone && !frame->more) || offset + size >= link->ring_size ||
+	    base->taken - tx->posted >= link->ring_size / 4)
 		verbs_rings_post(link);
-	if (list_empty(&link->unflushed))
+	if (alone)
 		list_add_tail(&link->unflushed, &link->path->unflushed);
 	base->host->unflushed = true;
 	return 0;
-}
-
-static void write_completed(struct verbs_queue *queue,
-			    enum ibv_wc_status status)
-{
-	struct verbs_link *link = container_of(queue, struct verbs_link, queue);
-
-	link->awaited -= !!link->awaited;
-	link->stalled = false;
-	if (unlikely(status != IBV_WC_SUCCESS))
-		verbs_link_fail(link, verbs_queue_error(queue, status));
-	else
-		repay_if_due(link);
-}
-
-/* A dead peer acknowledges nothing, but its socket says so. */
-static void nap(struct verbs_link *link)
-{
-	const struct timespec limit = { .tv_nsec = FLUSH_NAP_NS };
-	struct pollfd sock = { .fd = link->conn.watch.fd, .events = POLLRDHUP };
-
-	if (ppoll(&sock, 1, &limit, NULL) > 0)
-		verbs_link_fail(link, inet_lost(0));
-}
-
-static void await_acknowledgement(struct verbs_link *link, uint64_t start)
-{
-	while (link->awaited && !link->error && !link->stalled) {
-		uint64_t waited;
-
-		if (verbs_reap_sends(&link->path->device))
-			continue;
-		waited = clock_ns() - start;
-		if (waited > FLUSH_LIMIT_NS)
-			link->stalled = true;
-		else if (waited > FLUSH_YIELD_NS)
-			nap(link);
-		else if (waited > FLUSH_SPIN_NS)
-			sched_yield();
-	}
-	list_del_init(&link->unflushed);
-}
-
-static void post_held_frames(struct verbs_link *link)
-{
-	if (link->tx.head != link->tx.posted && !link->error)
-		verbs_rings_post(link);
-}
-
-/*
- * A queue pair dies with its process, and what it had yet to send dies too. So
- * a frame counts as sent only once the peer's NIC has it, which takes a round
- * trip but nothing of the peer's process.
- */
-void verbs_flush(struct path *base)
-{
-	struct verbs_path *path = verbs_path_of(base);
-	uint64_t start;
-
-	if (list_empty(&path->unflushed))
-		return;
-	list_for_each(pos, &path->unflushed)
-		post_held_frames(
-			container_of(pos, struct verbs_link, unflushed));
-	start = clock_ns();
-	while (!list_empty(&path->unflushed))
-		await_acknowledgement(list_first_entry(&path->unflushed,
-						       struct verbs_link,
-						       unflushed),
-				      start);
-	/* That may have made room which no event will announce. */
-	base->host->armed = false;
 }
 
 static int malformed(void)
@@ -323,7 +363,7 @@ int verbs_rings_open(struct verbs_link *link, size_t ring_size)
 {
 	int err;
 
-	link->queue.send_depth = SENDS;
+	link->queue.send_depth = VERBS_SENDS;
 	link->queue.receive_depth = RECEIVES;
 	link->queue.completed = write_completed;
 	err = verbs_queue_open(&link->queue, &link->path->device);
@@ -364,12 +404,16 @@ int verbs_rings_connect(struct verbs_link *link, const struct verbs_note *note)
 	return verbs_queue_connect(&link->queue, &note->port, &note->queue);
 }
 
+void verbs_rings_drain(struct verbs_link *link)
+{
+	await_safety(link, CLOSE_LIMIT_NS);
+}
+
 void verbs_rings_close(struct verbs_link *link)
 {
 	size_t size;
 
-	post_held_frames(link);
-	await_acknowledgement(link, clock_ns());
+	list_del(&link->unflushed);
 	verbs_queue_close(&link->queue);
 	if (!link->mr)
 		return;

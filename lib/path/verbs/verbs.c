@@ -32,6 +32,16 @@ static int check_memlock_limit(void)
 	return -ENODEV;
 }
 
+static void device_lost(struct verbs_device *device)
+{
+	struct verbs_path *path = container_of(device, struct verbs_path,
+					       device);
+
+	list_for_each(pos, &path->links)
+		verbs_link_fail(container_of(pos, struct verbs_link, by_path),
+				verbs_device_check(device));
+}
+
 static int set_up(struct verbs_path *path, struct path_host *host)
 {
 	struct verbs_device *device = &path->device;
@@ -67,11 +77,16 @@ static int verbs_path_open(struct path_host *host, struct path **out)
 		.host = host,
 		.idle = true,
 	};
+	path->device.lost = device_lost;
+	list_init(&path->links);
 	list_init(&path->unflushed);
 	list_init(&path->pulsing);
 	list_init(&path->failed);
 
+	/* Here libibverbs opens all the files that it keeps. */
+	stdio_reserve();
 	err = set_up(path, host);
+	stdio_release();
 	if (err)
 		verbs_path_close(&path->path);
 	else
@@ -167,6 +182,7 @@ const struct path_ops verbs_path_ops = {
 	.disconnect = verbs_disconnect,
 	.send = verbs_send,
 	.flush = verbs_flush,
+	.update_safe = verbs_update_safe,
 	.poll = verbs_poll,
 	.arm = verbs_arm,
 	.tick = verbs_tick,

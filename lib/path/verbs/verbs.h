@@ -12,6 +12,8 @@
 
 #define VERBS_RING_MIN (16 * KIB)
 #define VERBS_RING_MAX (128 * KIB)
+/* Writes of frames that a link may have in flight. */
+#define VERBS_SENDS 32
 
 enum verbs_note_type {
 	/* From the caller, and then from the listener: its frames' queue pair. */
@@ -23,6 +25,8 @@ enum verbs_note_type {
 	NOTE_LANE_JOINED,
 	NOTE_LANE_SINK_LEFT,
 	NOTE_LANE_SOURCE_LEFT,
+	/* The last note. It makes up for acknowledgements that are late or lost. */
+	NOTE_CLOSED,
 };
 
 /*
@@ -43,16 +47,17 @@ struct verbs_note {
 			uint32_t takes_bulk;
 		};
 		char cause[120];
+		/* How far the end that closed had read its ring. */
+		uint64_t read;
 	};
 };
 
 _Static_assert(sizeof(struct verbs_note) == 128, "note layout");
 
-/* One direction of frames, counted in bytes since the link began. */
+/* One direction of frames, in bytes since the link began, as link.taken is. */
 struct verbs_ring {
 	char *bytes;
-	/* Ours: sent, posted, and known to be read. The peer's: only read. */
-	uint64_t head;
+	/* Ours: posted, and known to be read. The peer's: only read. */
 	uint64_t posted;
 	uint64_t tail;
 };
@@ -60,6 +65,7 @@ struct verbs_ring {
 struct verbs_link {
 	struct link link;
 	struct verbs_path *path;
+	struct list by_path;
 	struct inet_conn conn;
 	bool incoming;
 	bool connected;
@@ -82,11 +88,11 @@ struct verbs_link {
 	unsigned int credits;
 	unsigned int credits_owed;
 	size_t room_owed;
-	/* In path->unflushed, until this many more writes are acknowledged. */
+	/* In path->unflushed, from a frame until the next flush. */
 	struct list unflushed;
-	unsigned int awaited;
-	/* A flush gave up on it, and no write has been acknowledged since. */
-	bool stalled;
+	/* Where each write in flight ends, from index @writes_done on. */
+	uint64_t write_ends[VERBS_SENDS];
+	unsigned int writes_done;
 
 	/* We are the sink of one, and the source of the other. */
 	struct verbs_lane *inbound;
@@ -108,6 +114,7 @@ struct verbs_path {
 	struct verbs_device device;
 	struct verbs_memory memory;
 	struct inet_listener listener;
+	struct list links;
 	unsigned int link_count;
 	unsigned int writes_in_flight;
 	struct list unflushed;
@@ -133,8 +140,12 @@ void verbs_disconnect(struct link *link);
 /* The first write has come through, so the fabric joins the two ends. */
 int verbs_link_reached(struct verbs_link *link);
 void verbs_link_tell(struct verbs_link *link, const struct verbs_note *note);
+/* Reads the socket, if it is ready. Makes no upcall once @link is connected. */
+void verbs_link_listen(struct verbs_link *link);
 /* Keeps shim_last_error() for poll(), which delivers what has arrived first. */
 void verbs_link_fail(struct verbs_link *link, int err);
+/* Returns that error, and restores its text. */
+int verbs_link_error(const struct verbs_link *link);
 void verbs_link_report(struct verbs_link *link);
 
 /* ring.c */
@@ -145,6 +156,8 @@ int verbs_rings_open(struct verbs_link *link, size_t ring_size);
 void verbs_rings_describe(const struct verbs_link *link,
 			  struct verbs_note *note);
 int verbs_rings_connect(struct verbs_link *link, const struct verbs_note *note);
+/* Gives the frames that are not safe yet a short time to arrive. */
+void verbs_rings_drain(struct verbs_link *link);
 void verbs_rings_close(struct verbs_link *link);
 /* Writes the frames held back, if any, and the credits owed. */
 void verbs_rings_post(struct verbs_link *link);
@@ -152,6 +165,7 @@ void verbs_rings_arrived(struct verbs_link *link, const struct ibv_wc *done);
 int verbs_send(struct link *link, const struct frame *frame,
 	       const void *payload);
 void verbs_flush(struct path *path);
+void verbs_update_safe(struct link *link);
 
 /* lane.c */
 extern const struct bulk_ops verbs_bulk_ops;
