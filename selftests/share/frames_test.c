@@ -8,6 +8,7 @@
 #include <sys/syscall.h>
 
 #include "common/syscalls.h"
+#include "hmem/hmem.h"
 
 #include "module.h"
 
@@ -426,6 +427,36 @@ TEST_F(module, without_the_module_a_mapped_dmabuf_outlives_its_exporter)
 		shim_import_release(imp);
 		EXPECT_EQ(0, shim_context_close(ctx));
 	}
+}
+
+/* As an endpoint does when an import is a message's buffer. */
+TEST_F(module, trying_to_begin_access_does_not_wait_for_a_stopped_exporter)
+{
+	struct exporter exporter =
+		exporter_start((struct offer){ .kind = SHIM_MEM_DMABUF });
+	long clients =
+		swap_setting("/sys/module/hmem_shim/parameters/max_clients", 0);
+	struct shim_mem_info info = { .struct_size = sizeof(info) };
+	struct shim_context *ctx = open_context(SHIM_ROUTE_SOCKET);
+	struct shim_import *imp = NULL;
+	int err = shim_import_open(ctx, &exporter.handle, IMPORT_OPTS(), &imp);
+
+	swap_setting("/sys/module/hmem_shim/parameters/max_clients", clients);
+	ASSERT_EQ(0, err);
+	ASSERT_EQ(0, shim_mem_query(ctx, shim_import_ptr(imp), &info));
+	test_child_stop(&exporter.child);
+	for (int i = 0; i < 3; i++)
+		EXPECT_EQ(-EAGAIN,
+			  hmem_try_begin_access(ctx, &info, SHIM_ACCESS_READ));
+	test_child_resume(&exporter.child);
+	while ((err = hmem_try_begin_access(ctx, &info, SHIM_ACCESS_READ)) ==
+	       -EAGAIN)
+		usleep(1000);
+	EXPECT_EQ(0, err);
+	hmem_end_access(ctx, &info, SHIM_ACCESS_READ);
+	shim_import_release(imp);
+	EXPECT_EQ(0, shim_context_close(ctx));
+	EXPECT_EQ(0, test_child_wait(&exporter.child));
 }
 
 TEST_HARNESS_MAIN
