@@ -60,9 +60,11 @@ TEST_F_TIMEOUT(module, cached_imports_go_with_their_killed_exporters,
 				held[j] = imp;
 		}
 	}
+	EXPECT_EQ(self->dmabufs + CLIENTS, test_dmabuf_count());
 	for (int i = 0; i < CLIENTS; i++)
 		test_child_kill(&clients[i]);
-	EXPECT_EQ(self->dmabufs + CLIENTS, test_dmabuf_count());
+	EXPECT_EQ(self->dmabufs + 1,
+		  test_dmabuf_await_count(self->dmabufs + 1));
 
 	for (size_t j = 0; j < ARRAY_SIZE(ctxs); j++) {
 		struct shim_event event = next_event(ctxs[j], PATIENCE_MS);
@@ -71,8 +73,6 @@ TEST_F_TIMEOUT(module, cached_imports_go_with_their_killed_exporters,
 		EXPECT_EQ(held[j], event.imp);
 		EXPECT_EQ(0, next_event(ctxs[j], 100).type);
 	}
-	EXPECT_EQ(self->dmabufs + 1,
-		  test_dmabuf_await_count(self->dmabufs + 1));
 	EXPECT_EQ(1, count_holders(self->ours, getpid(), SHIM_HOLDER_IMPORT));
 	EXPECT_EQ(2, count_holders(self->ours, getpid(), SHIM_HOLDER_ADOPTION));
 

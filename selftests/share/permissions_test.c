@@ -365,7 +365,7 @@ TEST_F(siblings, work_quietly_and_tell_why_without_the_module)
 		holds((struct trial){ .exporter.node = NODE_MISSING,
 				      .forced = "module",
 				      .error = EOPNOTSUPP,
-				      .says = { "offers (pidfd,socket)" } }));
+				      .says = { "offers (pidfd, socket)" } }));
 }
 
 /* In a PID namespace of its own, the next PID can be chosen. */
