@@ -18,7 +18,7 @@ static struct av *av_of(struct fid_av *fid)
 	return container_of(fid, struct av, fid);
 }
 
-static bool holds(const struct av *av, fi_addr_t at)
+static bool slot_used(const struct av *av, fi_addr_t at)
 {
 	return at < av->size && av->slots[at].used;
 }
@@ -26,9 +26,9 @@ static bool holds(const struct av *av, fi_addr_t at)
 int av_check(const struct shim_address *address)
 {
 	char text[SHIM_ADDRESS_TEXT_MAX];
-	union place place;
+	union ip_sockaddr sockaddr;
 
-	if (place_read(&place, address, sizeof(*address)))
+	if (sockaddr_read(&sockaddr, address, sizeof(*address)))
 		return refuse(
 			FI_EADDRNOTAVAIL,
 			"a host and a port reach no endpoint: pass on its fi_getname()\n");
@@ -61,7 +61,7 @@ int av_attach(struct ep *ep)
 	int err = 0;
 
 	for (size_t at = 0; at < ep->av->size && !err; at++)
-		if (holds(ep->av, at))
+		if (slot_used(ep->av, at))
 			err = peers_add(&ep->peers, ep->shim, at,
 					&ep->av->slots[at].address);
 	return err;
@@ -70,7 +70,7 @@ int av_attach(struct ep *ep)
 /* The table doubles, but a slot is not touched before it is needed. */
 static int find_free_slot(struct av *av)
 {
-	while (holds(av, av->first_free))
+	while (slot_used(av, av->first_free))
 		av->first_free++;
 	if (av->first_free < av->size)
 		return 0;
@@ -191,7 +191,7 @@ static int av_remove(struct fid_av *fid, fi_addr_t *all, size_t count,
 		return -FI_EBADFLAGS;
 	domain_enter(av->domain);
 	for (size_t i = 0; i < count; i++) {
-		if (holds(av, all[i]))
+		if (slot_used(av, all[i]))
 			remove_one(av, all[i]);
 		else
 			err = -FI_EINVAL;
@@ -208,7 +208,7 @@ static int av_lookup(struct fid_av *fid, fi_addr_t at, void *address,
 	bool found;
 
 	domain_enter(av->domain);
-	found = holds(av, at);
+	found = slot_used(av, at);
 	if (found && address)
 		memcpy(address, &av->slots[at].address,
 		       *len < size ? *len : size);

@@ -20,44 +20,44 @@ static struct cntr *cntr_of(struct fid_cntr *fid)
 	return container_of(fid, struct cntr, fid);
 }
 
-static void tally_add(struct tally *sum, struct tally more)
+static void counts_add(struct counts *sum, struct counts more)
 {
 	sum->of[DONE] += more.of[DONE];
 	sum->of[FAILED] += more.of[FAILED];
 }
 
-static bool tally_differs(struct tally a, struct tally b)
+static bool counts_differs(struct counts a, struct counts b)
 {
 	return a.of[DONE] != b.of[DONE] || a.of[FAILED] != b.of[FAILED];
 }
 
-static struct tally count_slot(const struct ep *ep, int slot)
+static struct counts count_slot(const struct ep *ep, int slot)
 {
-	struct tally sum = {};
+	struct counts sum = {};
 
 	for (size_t i = 0; i < count_of(slots[slot].ops) && slots[slot].ops[i];
 	     i++) {
-		struct tally one = {};
+		struct counts one = {};
 
 		shim_counter_read(ep->shim, slots[slot].ops[i], &one.of[DONE],
 				  &one.of[FAILED]);
-		tally_add(&sum, one);
+		counts_add(&sum, one);
 	}
 	return sum;
 }
 
-void cntr_take_counts(const struct ep *ep, struct tally counts[COUNTER_SLOTS])
+void cntr_read_counts(const struct ep *ep, struct counts counts[COUNTER_SLOTS])
 {
 	for (int i = 0; i < COUNTER_SLOTS; i++)
 		counts[i] = count_slot(ep, i);
 }
 
-void cntr_keep_counts(const struct ep *ep,
-		      const struct tally counts[COUNTER_SLOTS])
+void cntr_save_counts(const struct ep *ep,
+		      const struct counts counts[COUNTER_SLOTS])
 {
 	for (int i = 0; i < COUNTER_SLOTS; i++)
 		if (ep->cntrs[i])
-			tally_add(&ep->cntrs[i]->base, counts[i]);
+			counts_add(&ep->cntrs[i]->base, counts[i]);
 }
 
 uint64_t cntr_bound_for(const struct ep *ep)
@@ -86,34 +86,34 @@ int cntr_bind(struct cntr *cntr, struct ep *ep, uint64_t flags)
 	return 0;
 }
 
-static struct tally value_of(const struct cntr *cntr)
+static struct counts value_of(const struct cntr *cntr)
 {
-	struct tally value = cntr->base;
+	struct counts value = cntr->base;
 	struct ep *ep;
 
 	LIST_FOREACH(ep, &cntr->waiter.domain->eps, link)
 		for (int i = 0; i < COUNTER_SLOTS; i++)
 			if (ep->cntrs[i] == cntr)
-				tally_add(&value, count_slot(ep, i));
+				counts_add(&value, count_slot(ep, i));
 	return value;
 }
 
-static struct tally progress(struct cntr *cntr)
+static struct counts progress(struct cntr *cntr)
 {
 	struct ep *ep;
 
 	LIST_FOREACH(ep, &cntr->waiter.domain->eps, link)
-		if (ep_feeds(ep, &cntr->waiter))
+		if (ep_signals(ep, &cntr->waiter))
 			cq_collect(ep);
 	return value_of(cntr);
 }
 
 /* A change that one thread sees first must still wake the others. */
-static struct tally look(struct cntr *cntr)
+static struct counts read_value(struct cntr *cntr)
 {
-	const struct tally value = progress(cntr);
+	const struct counts value = progress(cntr);
 
-	if (tally_differs(value, cntr->seen) || cntr->waiter.armed_by_user)
+	if (counts_differs(value, cntr->seen) || cntr->waiter.armed_by_user)
 		waiter_wake(&cntr->waiter);
 	cntr->seen = value;
 	return value;
@@ -123,15 +123,15 @@ static bool cntr_ready(struct waiter *waiter)
 {
 	const struct cntr *cntr = container_of(waiter, struct cntr, waiter);
 
-	return tally_differs(value_of(cntr), cntr->seen);
+	return counts_differs(value_of(cntr), cntr->seen);
 }
 
 bool cntr_poll(struct cntr *cntr)
 {
-	const struct tally before = cntr->polled;
+	const struct counts before = cntr->polled;
 
 	cntr->polled = progress(cntr);
-	return tally_differs(cntr->polled, before);
+	return counts_differs(cntr->polled, before);
 }
 
 static uint64_t read_outcome(struct fid_cntr *fid, enum outcome outcome)
@@ -140,7 +140,7 @@ static uint64_t read_outcome(struct fid_cntr *fid, enum outcome outcome)
 	uint64_t value;
 
 	domain_enter(cntr->waiter.domain);
-	value = look(cntr).of[outcome];
+	value = read_value(cntr).of[outcome];
 	domain_leave(cntr->waiter.domain);
 	return value;
 }
@@ -199,13 +199,13 @@ struct blocking_count {
 static ssize_t attempt_count(void *arg)
 {
 	struct blocking_count *count = arg;
-	struct tally value;
+	struct counts value;
 
 	/* An error that nobody has looked at yet ends the wait too. */
 	if (!count->started)
 		count->failed = count->cntr->seen.of[FAILED];
 	count->started = true;
-	value = look(count->cntr);
+	value = read_value(count->cntr);
 	if (value.of[DONE] >= count->threshold)
 		return 0;
 	return value.of[FAILED] != count->failed ? -FI_EAVAIL : -FI_EAGAIN;

@@ -11,17 +11,17 @@ enum outcome {
 	OUTCOMES
 };
 
-struct tally {
+struct counts {
 	uint64_t of[OUTCOMES];
 };
 
 struct cntr {
 	struct fid_cntr fid;
 	/* What to add to the counts of the enabled endpoints. */
-	struct tally base;
-	/* The value when the user last looked, and when a poll set did. */
-	struct tally seen;
-	struct tally polled;
+	struct counts base;
+	/* The value when the user last read it, and when a poll set did. */
+	struct counts seen;
+	struct counts polled;
 	struct waiter waiter;
 	/* Bindings and poll sets. */
 	atomic_uint users;
@@ -37,10 +37,10 @@ int cntr_bind(struct cntr *cntr, struct ep *ep, uint64_t flags);
 uint64_t cntr_bound_for(const struct ep *ep);
 
 /* What @ep has counted so far. */
-void cntr_take_counts(const struct ep *ep, struct tally counts[COUNTER_SLOTS]);
+void cntr_read_counts(const struct ep *ep, struct counts counts[COUNTER_SLOTS]);
 /* Keeps those counts in its counters, now that it is disabled. */
-void cntr_keep_counts(const struct ep *ep,
-		      const struct tally counts[COUNTER_SLOTS]);
+void cntr_save_counts(const struct ep *ep,
+		      const struct counts counts[COUNTER_SLOTS]);
 
 /* Makes progress, and returns whether it changed since the last time. */
 bool cntr_poll(struct cntr *cntr);

@@ -151,12 +151,12 @@ int cq_collect(struct ep *ep)
 	return count;
 }
 
-static bool feeds(const struct ep *ep, const struct cq *cq)
+static bool is_bound(const struct ep *ep, const struct cq *cq)
 {
 	return ep->cqs[TX] == cq || ep->cqs[RX] == cq;
 }
 
-/* Whether the other queue's completions may be hiding some of ours. */
+/* Returns whether to go on: a full batch may have been for the other queue. */
 static bool collect_for(struct cq *cq, struct ep *ep, uint32_t wanted)
 {
 	return cq_collect(ep) == CQ_BATCH && cq->count < wanted;
@@ -166,13 +166,13 @@ static void collect_all(struct cq *cq, uint32_t wanted)
 {
 	struct ep *ep;
 
-	if (cq->sole) {
-		while (collect_for(cq, cq->sole, wanted))
+	if (cq->only_ep) {
+		while (collect_for(cq, cq->only_ep, wanted))
 			;
 		return;
 	}
 	LIST_FOREACH(ep, &cq->waiter.domain->eps, link)
-		while (feeds(ep, cq) && collect_for(cq, ep, wanted))
+		while (is_bound(ep, cq) && collect_for(cq, ep, wanted))
 			;
 }
 
@@ -182,18 +182,18 @@ bool cq_poll(struct cq *cq)
 	return cq->count;
 }
 
-void cq_find_feeders(struct cq *cq)
+void cq_update_endpoints(struct cq *cq)
 {
 	struct ep *ep, *last = NULL;
 	size_t count = 0;
 
 	LIST_FOREACH(ep, &cq->waiter.domain->eps, link) {
-		if (feeds(ep, cq)) {
+		if (is_bound(ep, cq)) {
 			last = ep;
 			count++;
 		}
 	}
-	cq->sole = count == 1 ? last : NULL;
+	cq->only_ep = count == 1 ? last : NULL;
 	cq->direct = count == 1 && last->cqs[TX] == last->cqs[RX] ? last : NULL;
 }
 
@@ -235,9 +235,9 @@ static __always_inline ssize_t read_direct(struct cq *cq, void *array,
 	int count = shim_poll(ep->shim, batch, max);
 	int good;
 
-	if (!count && ep->spin.expects)
+	if (!count && ep->spin.recv_posted)
 		count = spin_poll(&ep->spin, ep->shim, batch, max);
-	ep->spin.expects = false;
+	ep->spin.recv_posted = false;
 	if (count <= 0)
 		return likely(!count) ? -FI_EAGAIN : fabric_failure(count);
 	for (good = 0; good < count && likely(!batch[good].error); good++) {

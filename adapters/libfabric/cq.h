@@ -25,9 +25,9 @@ struct cq_event {
 
 struct cq {
 	struct fid_cq fid;
-	/* The only endpoint that feeds it, if there is just one. */
-	struct ep *sole;
-	/* The same, if it feeds no other queue. */
+	/* The endpoint that is bound to it, if there is just one. */
+	struct ep *only_ep;
+	/* The same, if that endpoint has no other queue. */
 	struct ep *direct;
 	enum fi_cq_format format;
 	/* The backlog: a ring, whose size is a power of two. */
@@ -48,7 +48,7 @@ int cq_open(struct fid_domain *domain, struct fi_cq_attr *attr,
 struct cq *cq_from(struct fid *fid);
 
 /* To be called when one of its endpoints is enabled or disabled. */
-void cq_find_feeders(struct cq *cq);
+void cq_update_endpoints(struct cq *cq);
 
 /* Makes progress, moves a batch to the backlogs, and returns its size. */
 int cq_collect(struct ep *ep);

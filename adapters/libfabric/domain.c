@@ -23,7 +23,7 @@ static void unlock_domains(void)
 }
 
 /* A lock may be held by a thread that the child does not have. */
-static void disown_domains(void)
+static void mark_inherited(void)
 {
 	struct domain *domain;
 
@@ -36,10 +36,10 @@ static void disown_domains(void)
 
 static void watch_forks(void)
 {
-	pthread_atfork(lock_domains, unlock_domains, disown_domains);
+	pthread_atfork(lock_domains, unlock_domains, mark_inherited);
 }
 
-static void remember(struct domain *domain)
+static void add_to_list(struct domain *domain)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 
@@ -157,7 +157,7 @@ int domain_open(struct fid_fabric *fid, struct fi_info *info,
 	domain->av_type = attr->av_type ?: FI_AV_TABLE;
 	domain->mr_mode = attr->mr_mode;
 	text_copy(domain->name, sizeof(domain->name), attr->name);
-	remember(domain);
+	add_to_list(domain);
 	fabric->users++;
 	*out = &domain->fid;
 	return 0;

@@ -14,7 +14,7 @@
 
 struct domain {
 	struct fid_domain fid;
-	/* Clear under FI_THREAD_DOMAIN, where the user takes turns. */
+	/* Clear under FI_THREAD_DOMAIN, where the user serialises the calls. */
 	bool locks;
 	/* This is a forked child's copy. */
 	bool inherited;
@@ -56,7 +56,7 @@ int domain_open(struct fid_fabric *fabric, struct fi_info *info,
 int domain_refuse_child(void);
 
 /* Arms the endpoints again, and wakes each armed waiter that is ready. */
-__noinline void waiters_settle(struct domain *domain);
+__noinline void waiters_rearm(struct domain *domain);
 
 static inline void domain_enter(struct domain *domain)
 {
@@ -74,7 +74,7 @@ static inline void domain_unlock(struct domain *domain)
 static inline void domain_leave(struct domain *domain)
 {
 	if (unlikely(!LIST_EMPTY(&domain->armed)))
-		waiters_settle(domain);
+		waiters_rearm(domain);
 	domain_unlock(domain);
 }
 

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* An endpoint's life: open, bind, enable, alias and close. */
+/* Opening, binding, enabling, aliasing and closing endpoints. */
 #include <arpa/inet.h>
 #include <rdma/fi_cm.h>
 #include <rdma/fi_collective.h>
@@ -30,7 +30,7 @@ static size_t list_waiters(const struct ep *ep, struct waiter **waiters)
 	return count;
 }
 
-bool ep_feeds(const struct ep *ep, const struct waiter *waiter)
+bool ep_signals(const struct ep *ep, const struct waiter *waiter)
 {
 	struct waiter *waiters[WAITERS_MAX];
 
@@ -103,9 +103,9 @@ static int open_shim(struct ep *ep)
 		shim_endpoint_open(ep->domain->ctx, &ep->opts, &ep->shim));
 }
 
-/* Whether something would tell the user of operations, and make progress. */
-static bool is_observed(const struct ep *ep, enum direction way,
-			uint64_t operations)
+/* Without either, the user could not see these operations complete. */
+static bool has_cq_or_counter(const struct ep *ep, enum direction way,
+			      uint64_t operations)
 {
 	return ep->cqs[way] || !(ep->caps & operations) ||
 	       cntr_bound_for(ep) & operations;
@@ -115,7 +115,7 @@ static void attach_queues(struct ep *ep)
 {
 	for (int i = 0; i < DIRECTIONS; i++)
 		if (ep->cqs[i])
-			cq_find_feeders(ep->cqs[i]);
+			cq_update_endpoints(ep->cqs[i]);
 }
 
 static void detach(struct ep *ep, int fd)
@@ -136,8 +136,8 @@ static int enable(struct ep *ep)
 		return 0;
 	if (!ep->av)
 		return refuse(FI_ENOAV, "bind an address vector first\n");
-	if (!is_observed(ep, TX, FI_SEND | FI_READ | FI_WRITE) ||
-	    !is_observed(ep, RX, FI_RECV))
+	if (!has_cq_or_counter(ep, TX, FI_SEND | FI_READ | FI_WRITE) ||
+	    !has_cq_or_counter(ep, RX, FI_RECV))
 		return refuse(FI_ENOCQ, "bind the completion queues first\n");
 	err = open_shim(ep);
 	if (err)
@@ -160,17 +160,17 @@ static int enable(struct ep *ep)
 /* What has completed stays in the queues, and the rest is dropped. */
 static int disable(struct ep *ep)
 {
-	struct tally counts[COUNTER_SLOTS];
+	struct counts counts[COUNTER_SLOTS];
 	int err;
 
 	while (cq_collect(ep) == CQ_BATCH)
 		;
-	cntr_take_counts(ep, counts);
+	cntr_read_counts(ep, counts);
 	peers_report(&ep->peers, ep->shim);
 	err = shim_endpoint_shutdown(ep->shim);
 	if (err)
 		return fabric_failure(err);
-	cntr_keep_counts(ep, counts);
+	cntr_save_counts(ep, counts);
 	mrs_detach(ep);
 	detach(ep, shim_endpoint_fd(ep->shim));
 	ep->enabled = false;
@@ -179,7 +179,7 @@ static int disable(struct ep *ep)
 	return 0;
 }
 
-static int shut(struct ep *ep)
+static int release(struct ep *ep)
 {
 	int err = ep->aliases ? -FI_EBUSY : 0;
 
@@ -211,7 +211,7 @@ static int ep_close(struct fid *fid)
 
 	domain_enter(domain);
 	if (view == &ep->view)
-		err = shut(ep);
+		err = release(ep);
 	else
 		ep->aliases--;
 	domain_leave(domain);
@@ -317,31 +317,31 @@ static int ep_getname(fid_t fid, void *addr, size_t *len)
 }
 
 /* Says where the endpoint is to listen. */
-static void set_place(struct ep *ep, const union place *place)
+static void set_listen_address(struct ep *ep, const union ip_sockaddr *sockaddr)
 {
-	const void *ip = place->any.sa_family == AF_INET ?
-				 (const void *)&place->in.sin_addr :
-				 &place->in6.sin6_addr;
+	const void *ip = sockaddr->any.sa_family == AF_INET ?
+				 (const void *)&sockaddr->in.sin_addr :
+				 &sockaddr->in6.sin6_addr;
 
-	ep->opts.port = place_port(place);
-	if (!place_is_wildcard(place))
-		ep->opts.iface = inet_ntop(place->any.sa_family, ip, ep->ip,
+	ep->opts.port = sockaddr_port(sockaddr);
+	if (!sockaddr_is_wildcard(sockaddr))
+		ep->opts.iface = inet_ntop(sockaddr->any.sa_family, ip, ep->ip,
 					   sizeof(ep->ip));
 }
 
 static int ep_setname(fid_t fid, void *addr, size_t len)
 {
 	struct ep *ep = ep_from(fid);
-	union place place;
+	union ip_sockaddr sockaddr;
 	int err;
 
-	if (!place_read(&place, addr, len))
+	if (!sockaddr_read(&sockaddr, addr, len))
 		return refuse(FI_EINVAL,
 			      "only an IP address and a port can be set\n");
 	domain_enter(ep->domain);
 	err = ep->shim ? -FI_EOPBADSTATE : 0;
 	if (!err)
-		set_place(ep, &place);
+		set_listen_address(ep, &sockaddr);
 	domain_leave(ep->domain);
 	return err;
 }
@@ -385,7 +385,7 @@ struct ep *ep_from(struct fid *fid)
 
 static void read_info(struct ep *ep, const struct fi_info *info)
 {
-	union place place;
+	union ip_sockaddr sockaddr;
 
 	ep->caps = caps_complete(info->caps);
 	ep->kind = ep->caps & FI_HMEM ? SHIM_MEM_AUTO : SHIM_MEM_HOST;
@@ -398,8 +398,8 @@ static void read_info(struct ep *ep, const struct fi_info *info)
 
 	if (strcmp(ep->domain->name, LOCAL_DOMAIN) != 0)
 		ep->opts.iface = ep->domain->name;
-	if (place_read(&place, info->src_addr, info->src_addrlen))
-		set_place(ep, &place);
+	if (sockaddr_read(&sockaddr, info->src_addr, info->src_addrlen))
+		set_listen_address(ep, &sockaddr);
 }
 
 int ep_open(struct fid_domain *fid, struct fi_info *info, struct fid_ep **out,

@@ -8,7 +8,7 @@
 
 #include "info.h"
 #include "peers.h"
-#include "place.h"
+#include "sockaddr.h"
 #include "spin.h"
 #include "waiter.h"
 
@@ -69,7 +69,7 @@ int ep_open(struct fid_domain *domain, struct fi_info *info,
 /* NULL if @fid is anything else. */
 struct ep *ep_from(struct fid *fid);
 /* Whether @waiter is that of a queue or counter that is bound to @ep. */
-bool ep_feeds(const struct ep *ep, const struct waiter *waiter);
+bool ep_signals(const struct ep *ep, const struct waiter *waiter);
 
 int atomic_query(struct fid_domain *domain, enum fi_datatype datatype,
 		 enum fi_op op, struct fi_atomic_attr *attr, uint64_t flags);

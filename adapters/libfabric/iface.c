@@ -7,11 +7,11 @@
 
 #include "info.h"
 
-/* From the most telling down: see merit_of(). */
-#define MERIT_LEADS_OUT (UINT64_C(1) << 40)
-#define MERIT_PER_MBIT 4
-#define MERIT_DEFAULT_ROUTE 2
-#define MERIT_NOT_LOOPBACK 1
+/* From the most telling down: see score_of(). */
+#define SCORE_EXTERNAL (UINT64_C(1) << 40)
+#define SCORE_PER_MBIT 4
+#define SCORE_DEFAULT_ROUTE 2
+#define SCORE_NOT_LOOPBACK 1
 
 static bool has_default_route(const char *name)
 {
@@ -60,39 +60,40 @@ static bool has_hardware(const char *name)
 }
 
 /* A container bridge claims a high speed, but leads to no other host. */
-static uint64_t merit_of(const struct ifaddrs *entry)
+static uint64_t score_of(const struct ifaddrs *entry)
 {
 	const char *name = entry->ifa_name;
-	uint64_t merit = MERIT_NOT_LOOPBACK;
+	uint64_t score = SCORE_NOT_LOOPBACK;
 
 	if (entry->ifa_flags & IFF_LOOPBACK)
 		return 0;
 	if (has_default_route(name))
-		merit |= MERIT_LEADS_OUT | MERIT_DEFAULT_ROUTE;
+		score |= SCORE_EXTERNAL | SCORE_DEFAULT_ROUTE;
 	if (has_hardware(name))
-		merit |= MERIT_LEADS_OUT;
-	return merit + (uint64_t)speed_of(name) * MERIT_PER_MBIT;
+		score |= SCORE_EXTERNAL;
+	return score + (uint64_t)speed_of(name) * SCORE_PER_MBIT;
 }
 
-static bool read_usable(const struct ifaddrs *entry, union place *place)
+static bool read_usable(const struct ifaddrs *entry,
+			union ip_sockaddr *sockaddr)
 {
 	const unsigned int up = IFF_UP | IFF_RUNNING;
 
 	if (!entry->ifa_addr || (entry->ifa_flags & up) != up ||
-	    !place_read(place, entry->ifa_addr,
-			sockaddr_size(entry->ifa_addr->sa_family)))
+	    !sockaddr_read(sockaddr, entry->ifa_addr,
+			   sockaddr_size(entry->ifa_addr->sa_family)))
 		return false;
-	return place->any.sa_family == AF_INET ||
-	       !IN6_IS_ADDR_LINKLOCAL(&place->in6.sin6_addr);
+	return sockaddr->any.sa_family == AF_INET ||
+	       !IN6_IS_ADDR_LINKLOCAL(&sockaddr->in6.sin6_addr);
 }
 
 static bool fits_setting(const char *setting, const char *name,
-			 const union place *place)
+			 const union ip_sockaddr *sockaddr)
 {
-	union place named;
+	union ip_sockaddr named;
 
-	return !strcmp(setting, name) ||
-	       (place_parse(&named, setting) && place_same_ip(&named, place));
+	return !strcmp(setting, name) || (sockaddr_parse(&named, setting) &&
+					  sockaddr_same_ip(&named, sockaddr));
 }
 
 /* Where a sandbox forbids the listing, an IP address is taken on trust. */
@@ -104,33 +105,33 @@ static int list_unseen(const char *setting, struct iface **list)
 	if (!*list)
 		return -FI_ENOMEM;
 	**list = (struct iface){ .name = LOCAL_DOMAIN };
-	return setting && place_parse(&(*list)->place, setting);
+	return setting && sockaddr_parse(&(*list)->sockaddr, setting);
 }
 
 /* Keeps the list in order, and each interface in it once, IPv4 preferred. */
 static int add_iface(struct iface *list, int count, const struct ifaddrs *entry,
-		     const union place *place)
+		     const union ip_sockaddr *sockaddr)
 {
-	uint64_t merit;
+	uint64_t score;
 	int at;
 
 	for (at = 0; at < count; at++) {
 		if (strcmp(list[at].name, entry->ifa_name) != 0)
 			continue;
-		if (list[at].place.any.sa_family == AF_INET6 &&
-		    place->any.sa_family == AF_INET)
-			list[at].place = *place;
+		if (list[at].sockaddr.any.sa_family == AF_INET6 &&
+		    sockaddr->any.sa_family == AF_INET)
+			list[at].sockaddr = *sockaddr;
 		return count;
 	}
-	merit = merit_of(entry);
-	for (; at && list[at - 1].merit < merit; at--)
+	score = score_of(entry);
+	for (; at && list[at - 1].score < score; at--)
 		list[at] = list[at - 1];
-	list[at] = (struct iface){ .place = *place, .merit = merit };
+	list[at] = (struct iface){ .sockaddr = *sockaddr, .score = score };
 	text_copy(list[at].name, sizeof(list[at].name), entry->ifa_name);
 	return count + 1;
 }
 
-int ifaces_list(const char *setting, const union place *wanted,
+int ifaces_list(const char *setting, const union ip_sockaddr *wanted,
 		struct iface **list)
 {
 	struct ifaddrs *all = NULL;
@@ -145,13 +146,13 @@ int ifaces_list(const char *setting, const union place *wanted,
 
 	for (struct ifaddrs *entry = all; entry && *list;
 	     entry = entry->ifa_next) {
-		union place place;
+		union ip_sockaddr sockaddr;
 
-		if (read_usable(entry, &place) &&
-		    (!wanted || place_same_ip(wanted, &place)) &&
+		if (read_usable(entry, &sockaddr) &&
+		    (!wanted || sockaddr_same_ip(wanted, &sockaddr)) &&
 		    (!setting ||
-		     fits_setting(setting, entry->ifa_name, &place)))
-			count = add_iface(*list, count, entry, &place);
+		     fits_setting(setting, entry->ifa_name, &sockaddr)))
+			count = add_iface(*list, count, entry, &sockaddr);
 	}
 	freeifaddrs(all);
 	return *list ? count : -FI_ENOMEM;

@@ -5,13 +5,13 @@
 
 #include <net/if.h>
 
-#include "place.h"
+#include "sockaddr.h"
 
 struct iface {
 	char name[IF_NAMESIZE];
-	union place place;
+	union ip_sockaddr sockaddr;
 	/* Higher is better, and loopback has 0. */
-	uint64_t merit;
+	uint64_t score;
 };
 
 /*
@@ -19,7 +19,7 @@ struct iface {
  * it is NULL, @setting keeps only the one of that name or IP address, and
  * @place only the one with that address. Returns their number; free *@list.
  */
-int ifaces_list(const char *setting, const union place *place,
+int ifaces_list(const char *setting, const union ip_sockaddr *sockaddr,
 		struct iface **list);
 
 #endif

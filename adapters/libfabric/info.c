@@ -13,10 +13,10 @@ struct request {
 	struct domain *domain;
 	const char *domain_name;
 	/* The address to listen on, if its family is set. */
-	union place source;
+	union ip_sockaddr source;
 	uint16_t port;
 	bool has_destination;
-	union place destination;
+	union ip_sockaddr destination;
 	/* Whether the user chose the interface, in any way. */
 	bool chosen;
 };
@@ -28,16 +28,16 @@ static int read_source(struct request *request, const char *node,
 
 	if (flags & FI_SOURCE) {
 		if ((node || service) &&
-		    place_resolve(&request->source, node, service, flags))
+		    sockaddr_resolve(&request->source, node, service, flags))
 			return -FI_ENODATA;
 	} else if (hints && hints->src_addr &&
-		   !place_read(&request->source, hints->src_addr,
-			       hints->src_addrlen)) {
+		   !sockaddr_read(&request->source, hints->src_addr,
+				  hints->src_addrlen)) {
 		return refuse(FI_ENODATA,
 			      "the source is not an IP address and a port\n");
 	}
-	request->port = place_port(&request->source);
-	if (place_is_wildcard(&request->source))
+	request->port = sockaddr_port(&request->source);
+	if (sockaddr_is_wildcard(&request->source))
 		request->source.any.sa_family = AF_UNSPEC;
 	return 0;
 }
@@ -46,33 +46,35 @@ static int read_destination(struct request *request, const char *node,
 			    const char *service, uint64_t flags)
 {
 	const struct fi_info *hints = request->hints;
-	union place *place = &request->destination;
+	union ip_sockaddr *sockaddr = &request->destination;
 
 	request->has_destination = true;
 	if (!(flags & FI_SOURCE) && node && strstr(node, "://"))
-		return av_parse(node, service, &place->padded);
+		return av_parse(node, service, &sockaddr->padded);
 
 	if (!(flags & FI_SOURCE) && (node || service)) {
-		if (place_resolve(place, node ?: "127.0.0.1", service, flags))
+		if (sockaddr_resolve(sockaddr, node ?: "127.0.0.1", service,
+				     flags))
 			return -FI_ENODATA;
 	} else if (!hints || !hints->dest_addr) {
 		request->has_destination = false;
 		return 0;
-	} else if (!place_read(place, hints->dest_addr, hints->dest_addrlen)) {
-		return hints->dest_addrlen == sizeof(*place) ?
-			       av_check(&place->padded) :
+	} else if (!sockaddr_read(sockaddr, hints->dest_addr,
+				  hints->dest_addrlen)) {
+		return hints->dest_addrlen == sizeof(*sockaddr) ?
+			       av_check(&sockaddr->padded) :
 			       -FI_ENODATA;
 	}
 	if (request->source.any.sa_family)
 		return 0;
-	return place_route(&request->source, place);
+	return sockaddr_route(&request->source, sockaddr);
 }
 
-static void *duplicate(const union place *place)
+static void *duplicate(const union ip_sockaddr *sockaddr)
 {
-	void *copy = malloc(sizeof(*place));
+	void *copy = malloc(sizeof(*sockaddr));
 
-	return copy ? memcpy(copy, place, sizeof(*place)) : NULL;
+	return copy ? memcpy(copy, sockaddr, sizeof(*sockaddr)) : NULL;
 }
 
 /* What an open domain has settled, other hints cannot change. */
@@ -89,7 +91,7 @@ static struct fi_info *info_new(const struct request *request,
 {
 	const struct fi_info *hints = request->hints;
 	struct fi_info *info = fi_allocinfo();
-	union place source = iface->place;
+	union ip_sockaddr source = iface->sockaddr;
 
 	if (!info)
 		return NULL;
@@ -99,7 +101,7 @@ static struct fi_info *info_new(const struct request *request,
 	if (request->domain)
 		describe_domain(request->domain, info->domain_attr);
 
-	place_set_port(&source, request->port);
+	sockaddr_set_port(&source, request->port);
 	info->src_addr = duplicate(&source);
 	info->src_addrlen = sizeof(source);
 	if (request->has_destination) {
@@ -129,7 +131,7 @@ static bool suits(const struct request *request, const struct iface *iface,
 		return !strcmp(request->domain_name, iface->name);
 	if (request->chosen || !(caps & COMM_CAPS))
 		return true;
-	return iface->merit == (caps & FI_REMOTE_COMM ? best : worst)->merit;
+	return iface->score == (caps & FI_REMOTE_COMM ? best : worst)->score;
 }
 
 static int list_infos(const struct request *request, const struct iface *ifaces,
@@ -189,7 +191,7 @@ int info_get(uint32_t version, const char *node, const char *service,
 	     uint64_t flags, const struct fi_info *hints, struct fi_info **info)
 {
 	struct request request = { .version = version, .hints = hints };
-	const union place *source = &request.source;
+	const union ip_sockaddr *source = &request.source;
 	struct tunables tunables;
 	struct iface *ifaces;
 	int count, err;

@@ -121,7 +121,7 @@ void mrs_detach(struct ep *ep)
 		close_on(mr, ep);
 }
 
-static void withdraw(struct mr *mr)
+static void unpublish(struct mr *mr)
 {
 	if (!mr->access)
 		return;
@@ -154,7 +154,7 @@ static int publish(struct mr *mr)
 	LIST_FOREACH(ep, &domain->eps, link)
 		err = err ?: open_on(mr, ep);
 	if (err)
-		withdraw(mr);
+		unpublish(mr);
 	return err;
 }
 
@@ -170,7 +170,7 @@ static int mr_close(struct fid *fid)
 	struct domain *domain = mr->domain;
 
 	domain_enter(domain);
-	withdraw(mr);
+	unpublish(mr);
 	domain->mapped_mrs -= !!mr->mapping;
 	domain_leave(domain);
 	mr_free(mr);
@@ -341,7 +341,7 @@ static int check_attr(const struct domain *domain,
 	    (has_auth_key && attr->auth_key_size))
 		return refuse(
 			FI_EINVAL,
-			"a region has no offset, no key of authority, and only known rights\n");
+			"a region has no offset, no authorization key, and only known rights\n");
 	return 0;
 }
 
@@ -357,7 +357,7 @@ static int add(struct mr *mr)
 	if (!err && domain->reports_mrs) {
 		err = eq_report(domain->eq, FI_MR_COMPLETE, event, 0);
 		if (err)
-			withdraw(mr);
+			unpublish(mr);
 	}
 	domain->mapped_mrs += !err && mr->mapping;
 	domain_leave(domain);

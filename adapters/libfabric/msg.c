@@ -132,7 +132,7 @@ static __always_inline ssize_t post_recv(struct fid_ep *fid, struct post post,
 	msg.flags |= match.flag;
 	msg.tag = match.tag;
 	msg.ignore = match.ignore;
-	ep->spin.expects = !(post.flags & FI_PEEK);
+	ep->spin.recv_posted = !(post.flags & FI_PEEK);
 	if (post.flags & FI_MULTI_RECV) {
 		msg.flags |= SHIM_MSG_MULTI;
 		msg.min_free = ep->min_multi_recv;

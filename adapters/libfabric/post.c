@@ -22,7 +22,10 @@ int post_failure(struct ep *ep, int err)
 	return fabric_failure(err);
 }
 
-/* Others send what they could not inject, and a poll would split their burst. */
+/*
+ * The first refusal does not poll: that would split the burst of a program that
+ * sends what it could not inject.
+ */
 int post_send_failure(struct ep *ep, shim_peer_t peer, int err)
 {
 	const bool first = !ep->refused_peer;

@@ -23,7 +23,7 @@
 #define likely(condition) __builtin_expect(!!(condition), 1)
 #define unlikely(condition) __builtin_expect(!!(condition), 0)
 
-/* With LTO, a flat function takes in libshim's usual case, up to a __noinline. */
+/* With LTO, __flatten inlines libshim's fast path, stopping at each __noinline. */
 #define __flatten __attribute__((__flatten__))
 #define __noinline __attribute__((__noinline__))
 
@@ -77,7 +77,7 @@ struct fabric {
 
 /* The FI_SHIM_* settings. */
 struct tunables {
-	/* Empty if neither FI_SHIM_TCP_IFACE nor SHIM_TCP_IFACE is set. */
+	/* Empty if FI_SHIM_TCP_IFACE is not set. */
 	char iface[SETTING_SIZE];
 	/* Without the interface and the port. */
 	struct shim_endpoint_opts endpoint;

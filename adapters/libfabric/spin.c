@@ -7,7 +7,7 @@
 #define POLLS_PER_CLOCK 16
 #define SKIPS_MAX 255
 
-/* Polling flat out takes the line from the peer while it writes. */
+/* Polling without a pause takes the cache line while the peer writes it. */
 static inline void relax(void)
 {
 #ifdef __x86_64__

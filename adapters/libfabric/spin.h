@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Looking a little longer for the answer to a receive that was just posted.
+ * Polling briefly for the completion of a receive that was just posted.
  *
  * A local peer answers within a microsecond or two, while one turn of an MPI's
  * progress loop, with its other components and sched_yield(), can take longer
  * than the message did. So the first read after a receive polls on for a moment
- * before it reports nothing. Each time that is in vain, it is tried half as often.
+ * before it reports nothing. Each time that fails, it is tried half as often.
  */
 #ifndef SHIM_PROVIDER_SPIN_H
 #define SHIM_PROVIDER_SPIN_H
@@ -14,8 +14,8 @@
 
 struct spin {
 	/* A receive was posted since the last read. */
-	bool expects;
-	/* Chances to let pass: those left, and after the next failure. */
+	bool recv_posted;
+	/* Spins to skip: those left, and how many after the next failure. */
 	uint16_t skips_left;
 	uint16_t skips;
 };

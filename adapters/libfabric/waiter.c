@@ -160,12 +160,12 @@ void waiter_wake(struct waiter *waiter)
 	disarm(waiter);
 }
 
-static bool feeds_armed(struct ep *ep)
+static bool has_armed_waiter(struct ep *ep)
 {
 	struct waiter *waiter;
 
 	LIST_FOREACH(waiter, &ep->domain->armed, link)
-		if (ep_feeds(ep, waiter))
+		if (ep_signals(ep, waiter))
 			return true;
 	return false;
 }
@@ -180,15 +180,15 @@ static bool arm_endpoint(struct ep *ep)
 	return false;
 }
 
-void waiters_settle(struct domain *domain)
+void waiters_rearm(struct domain *domain)
 {
 	struct waiter *waiter, *next;
 	bool busy = false;
 	struct ep *ep;
 
-	/* Arming makes progress, so nothing is judged until all are armed. */
+	/* Arming makes progress, so arm all endpoints before checking waiters. */
 	LIST_FOREACH(ep, &domain->eps, link)
-		busy |= feeds_armed(ep) && !arm_endpoint(ep);
+		busy |= has_armed_waiter(ep) && !arm_endpoint(ep);
 	for (waiter = LIST_FIRST(&domain->armed); waiter; waiter = next) {
 		next = LIST_NEXT(waiter, link);
 		if (busy || waiter->ready(waiter))
@@ -209,7 +209,7 @@ static bool arm(struct waiter *waiter)
 	if (!waiter->armed)
 		LIST_INSERT_HEAD(&waiter->domain->armed, waiter, link);
 	waiter->armed = true;
-	waiters_settle(waiter->domain);
+	waiters_rearm(waiter->domain);
 	return waiter->armed;
 }
 
@@ -259,7 +259,8 @@ int waiter_sleep(const struct waiter *waiter, uint64_t deadline)
 }
 
 /* Lets other threads into the domain, and sleeps if that is safe. */
-static int rest(struct waiter *waiter, uint64_t deadline, unsigned int signals)
+static int sleep_unlocked(struct waiter *waiter, uint64_t deadline,
+			  unsigned int signals)
 {
 	struct domain *domain = waiter->domain;
 	int err = 0;
@@ -310,7 +311,7 @@ ssize_t waiter_block(struct waiter *waiter, int timeout_ms,
 		} else if (now >= deadline) {
 			err = -FI_ETIMEDOUT;
 		} else if (now >= spin_end) {
-			err = rest(waiter, deadline, signals);
+			err = sleep_unlocked(waiter, deadline, signals);
 		} else {
 			domain_leave(domain);
 			domain_enter(domain);

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * The wait object of a completion queue, a counter or an event queue: an epoll
- * descriptor over the endpoints that feed it, and over an eventfd.
+ * descriptor over the endpoints bound to it, and over an eventfd.
  *
  * An endpoint's descriptor reports only what no call has picked up yet. So
  * while a waiter is armed, every call on the domain ends by arming the

@@ -15,7 +15,7 @@ TEST(values_reach_the_endpoint_in_its_units)
 	ASSERT_EQ(0, tunables_read(&got));
 	EXPECT_EQ(86400000, got.endpoint.connect_timeout_ms);
 	EXPECT_EQ(0, got.endpoint.unexpected_bytes);
-	EXPECT_EQ(0, got.endpoint.flags);
+	EXPECT_EQ(SHIM_ENDPOINT_KEEP_MATCHED, got.endpoint.flags);
 
 	setenv("FI_SHIM_CONNECT_TIMEOUT", "90", 1);
 	setenv("FI_SHIM_UNEXPECTED_BYTES", "64M", 1);
@@ -23,7 +23,8 @@ TEST(values_reach_the_endpoint_in_its_units)
 	ASSERT_EQ(0, tunables_read(&got));
 	EXPECT_EQ(90000, got.endpoint.connect_timeout_ms);
 	EXPECT_EQ(64 << 20, got.endpoint.unexpected_bytes);
-	EXPECT_EQ(SHIM_ENDPOINT_PEERS_MAY_MAP, got.endpoint.flags);
+	EXPECT_EQ(SHIM_ENDPOINT_KEEP_MATCHED | SHIM_ENDPOINT_PEERS_MAY_MAP,
+		  got.endpoint.flags);
 }
 
 TEST_HARNESS_MAIN

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-#include "place.h"
+#include "sockaddr.h"
 
 #include <arpa/inet.h>
 #include <netdb.h>
@@ -14,23 +14,24 @@ size_t sockaddr_size(sa_family_t family)
 	return family == AF_INET6 ? sizeof(struct sockaddr_in6) : 0;
 }
 
-bool place_read(union place *place, const void *addr, size_t len)
+bool sockaddr_read(union ip_sockaddr *sockaddr, const void *addr, size_t len)
 {
 	size_t used;
 
-	memset(place, 0, sizeof(*place));
+	memset(sockaddr, 0, sizeof(*sockaddr));
 	if (!addr || len > sizeof(struct sockaddr_storage))
 		return false;
-	memcpy(place, addr, len < sizeof(*place) ? len : sizeof(*place));
-	used = sockaddr_size(place->any.sa_family);
-	for (size_t i = used; i < sizeof(*place); i++)
-		if (place->padded.bytes[i])
+	memcpy(sockaddr, addr,
+	       len < sizeof(*sockaddr) ? len : sizeof(*sockaddr));
+	used = sockaddr_size(sockaddr->any.sa_family);
+	for (size_t i = used; i < sizeof(*sockaddr); i++)
+		if (sockaddr->padded.bytes[i])
 			return false;
 	return used && used <= len;
 }
 
-int place_resolve(union place *place, const char *node, const char *service,
-		  uint64_t flags)
+int sockaddr_resolve(union ip_sockaddr *sockaddr, const char *node,
+		     const char *service, uint64_t flags)
 {
 	const struct addrinfo hints = {
 		.ai_flags = AI_PASSIVE |
@@ -55,13 +56,14 @@ int place_resolve(union place *place, const char *node, const char *service,
 		best = best->ai_next;
 	if (best->ai_family != AF_INET)
 		best = found;
-	err = place_read(place, best->ai_addr, best->ai_addrlen) ? 0 :
-								   -FI_ENODATA;
+	err = sockaddr_read(sockaddr, best->ai_addr, best->ai_addrlen) ?
+		      0 :
+		      -FI_ENODATA;
 	freeaddrinfo(found);
 	return err;
 }
 
-int place_route(union place *local, const union place *remote)
+int sockaddr_route(union ip_sockaddr *local, const union ip_sockaddr *remote)
 {
 	const sa_family_t family = remote->any.sa_family;
 	const int sock = socket(family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
@@ -74,32 +76,32 @@ int place_route(union place *local, const union place *remote)
 		err = refuse(FI_ENODATA, "no route to the node: %m\n");
 	if (sock >= 0)
 		close(sock);
-	place_set_port(local, 0);
+	sockaddr_set_port(local, 0);
 	return err;
 }
 
-bool place_is_wildcard(const union place *place)
+bool sockaddr_is_wildcard(const union ip_sockaddr *sockaddr)
 {
-	if (place->any.sa_family == AF_INET)
-		return place->in.sin_addr.s_addr == htonl(INADDR_ANY);
-	return IN6_IS_ADDR_UNSPECIFIED(&place->in6.sin6_addr);
+	if (sockaddr->any.sa_family == AF_INET)
+		return sockaddr->in.sin_addr.s_addr == htonl(INADDR_ANY);
+	return IN6_IS_ADDR_UNSPECIFIED(&sockaddr->in6.sin6_addr);
 }
 
-_Static_assert(offsetof(union place, in.sin_port) ==
-		       offsetof(union place, in6.sin6_port),
-	       "both families keep the port in one place");
+_Static_assert(offsetof(union ip_sockaddr, in.sin_port) ==
+		       offsetof(union ip_sockaddr, in6.sin6_port),
+	       "both families keep the port at one offset");
 
-uint16_t place_port(const union place *place)
+uint16_t sockaddr_port(const union ip_sockaddr *sockaddr)
 {
-	return ntohs(place->in.sin_port);
+	return ntohs(sockaddr->in.sin_port);
 }
 
-void place_set_port(union place *place, uint16_t port)
+void sockaddr_set_port(union ip_sockaddr *sockaddr, uint16_t port)
 {
-	place->in.sin_port = htons(port);
+	sockaddr->in.sin_port = htons(port);
 }
 
-bool place_same_ip(const union place *a, const union place *b)
+bool sockaddr_same_ip(const union ip_sockaddr *a, const union ip_sockaddr *b)
 {
 	if (a->any.sa_family != b->any.sa_family)
 		return false;
@@ -108,7 +110,7 @@ bool place_same_ip(const union place *a, const union place *b)
 	return IN6_ARE_ADDR_EQUAL(&a->in6.sin6_addr, &b->in6.sin6_addr);
 }
 
-bool place_parse(union place *place, const char *setting)
+bool sockaddr_parse(union ip_sockaddr *sockaddr, const char *setting)
 {
 	const int len = (int)strlen(setting);
 	const int bracket = *setting == '[' && setting[len - 1] == ']';
@@ -116,10 +118,10 @@ bool place_parse(union place *place, const char *setting)
 
 	snprintf(text, sizeof(text), "%.*s", len - 2 * bracket,
 		 setting + bracket);
-	memset(place, 0, sizeof(*place));
-	if (inet_pton(AF_INET, text, &place->in.sin_addr) == 1)
-		place->any.sa_family = AF_INET;
-	else if (inet_pton(AF_INET6, text, &place->in6.sin6_addr) == 1)
-		place->any.sa_family = AF_INET6;
-	return place->any.sa_family;
+	memset(sockaddr, 0, sizeof(*sockaddr));
+	if (inet_pton(AF_INET, text, &sockaddr->in.sin_addr) == 1)
+		sockaddr->any.sa_family = AF_INET;
+	else if (inet_pton(AF_INET6, text, &sockaddr->in6.sin6_addr) == 1)
+		sockaddr->any.sa_family = AF_INET6;
+	return sockaddr->any.sa_family;
 }
