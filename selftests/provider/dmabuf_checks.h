@@ -5,7 +5,7 @@
 
 #include <sys/mman.h>
 
-#include "provider/compat.h"
+#include "libfabric/compat.h"
 #include "rig.h"
 
 #define FILE_SIZE (1 << 20)

@@ -4,7 +4,7 @@
 #include <kselftest_harness.h>
 #include <rdma/fi_collective.h>
 
-#include "provider/compat.h"
+#include "libfabric/compat.h"
 #include "rig.h"
 
 RIG_FIXTURE(endpoint);

@@ -2,7 +2,7 @@
 /* fi_cq(3), fi_cntr(3) and fi_eq(3), short of blocking. */
 #include <kselftest_harness.h>
 
-#include "provider/compat.h"
+#include "libfabric/compat.h"
 #include "rig.h"
 
 #define ANY FI_ADDR_UNSPEC
