@@ -4,7 +4,6 @@
 
 #include "av.h"
 #include "domain.h"
-#include "iface.h"
 
 struct request {
 	uint32_t version;
@@ -17,8 +16,10 @@ struct request {
 	uint16_t port;
 	bool has_destination;
 	union ip_sockaddr destination;
-	/* Whether the user chose the interface, in any way. */
-	bool chosen;
+	/* The entries so far, and the interface of the last one. */
+	struct fi_info *list;
+	struct fi_info **tail;
+	struct shim_iface last;
 };
 
 static int read_source(struct request *request, const char *node,
@@ -86,12 +87,11 @@ static void describe_domain(struct domain *domain, struct fi_domain_attr *attr)
 		attr->threading = FI_THREAD_DOMAIN;
 }
 
-static struct fi_info *info_new(const struct request *request,
-				const struct iface *iface)
+static struct fi_info *info_new(const struct request *request, const char *name,
+				union ip_sockaddr source)
 {
 	const struct fi_info *hints = request->hints;
 	struct fi_info *info = fi_allocinfo();
-	union ip_sockaddr source = iface->sockaddr;
 
 	if (!info)
 		return NULL;
@@ -109,7 +109,7 @@ static struct fi_info *info_new(const struct request *request,
 		info->dest_addrlen = sizeof(request->destination);
 	}
 	info->fabric_attr->name = strdup(PROVIDER_NAME);
-	info->domain_attr->name = strdup(iface->name);
+	info->domain_attr->name = strdup(name);
 
 	if (info->src_addr && info->fabric_attr->name &&
 	    info->domain_attr->name && (info->dest_addr || !info->dest_addrlen))
@@ -118,50 +118,66 @@ static struct fi_info *info_new(const struct request *request,
 	return NULL;
 }
 
+static int add_info(struct request *request, const char *name,
+		    union ip_sockaddr source)
+{
+	if (request->domain_name && strcmp(request->domain_name, name) != 0)
+		return 0;
+	if (!request->list)
+		request->tail = &request->list;
+	*request->tail = info_new(request, name, source);
+	if (!*request->tail)
+		return -FI_ENOMEM;
+	request->tail = &(*request->tail)->next;
+	return 0;
+}
+
 /*
- * Open MPI deals its ranks out over all entries. So a request for other hosts
+ * Open MPI spreads its ranks over all entries. So a request for other hosts
  * gets only the best interfaces, and one for this host the least exposed.
  */
-static bool suits(const struct request *request, const struct iface *iface,
-		  const struct iface *best, const struct iface *worst)
+static int add_iface(const struct shim_iface *iface, void *arg)
 {
+	struct request *request = arg;
 	const uint64_t caps = request->hints ? request->hints->caps : 0;
+	union ip_sockaddr source;
 
-	if (request->domain_name)
-		return !strcmp(request->domain_name, iface->name);
-	if (request->chosen || !(caps & COMM_CAPS))
-		return true;
-	return iface->score == (caps & FI_REMOTE_COMM ? best : worst)->score;
-}
-
-static int list_infos(const struct request *request, const struct iface *ifaces,
-		      int count, struct fi_info **list)
-{
-	struct fi_info **tail = list;
-
-	for (int i = 0; i < count; i++) {
-		if (!suits(request, &ifaces[i], ifaces, &ifaces[count - 1]))
-			continue;
-		*tail = info_new(request, &ifaces[i]);
-		if (!*tail) {
-			fi_freeinfo(*list);
-			*list = NULL;
-			return -FI_ENOMEM;
-		}
-		tail = &(*tail)->next;
+	if (sockaddr_resolve(&source, iface->address, NULL, FI_NUMERICHOST))
+		return -FI_ENODATA;
+	if ((request->source.any.sa_family &&
+	     !sockaddr_same_ip(&request->source, &source)) ||
+	    (request->list && !strcmp(request->last.name, iface->name)))
+		return 0;
+	if (request->list && caps & COMM_CAPS &&
+	    iface->score < request->last.score && !request->domain_name) {
+		if (caps & FI_REMOTE_COMM)
+			return 0;
+		fi_freeinfo(request->list);
+		request->list = NULL;
 	}
-	return *list ? 0 : -FI_ENODATA;
+	request->last = *iface;
+	return add_info(request, *iface->name ? iface->name : LOCAL_DOMAIN,
+			source);
 }
 
-/* Opening a context is what checks libshim's own settings. */
-static int check_settings(struct tunables *tunables)
+static int add_ifaces(struct request *request, struct shim_context *ctx,
+		      const char *filter)
 {
-	struct shim_context *ctx = NULL;
-	int err = tunables_read(tunables) ?:
-			  fabric_result(shim_context_open(NULL, &ctx));
+	const int err = shim_list_ifaces(ctx, filter, add_iface, request);
 
-	shim_context_close(ctx);
-	return err;
+	if (err == -EINVAL && *filter)
+		return refuse(FI_ENODATA, "FI_SHIM_TCP_IFACE: %s\n",
+			      shim_last_error());
+	/* A sandbox that forbids the listing still has shared memory. */
+	if (err && fabric_failure(err) != -FI_EPERM)
+		return err == -ENOMEM ? -FI_ENOMEM : -FI_ENODATA;
+	if (request->last.struct_size)
+		return 0;
+	if (request->source.any.sa_family)
+		return refuse(
+			FI_ENODATA,
+			"no interface that is up fits the node; if SHIM_TCP_IFACE or FI_SHIM_TCP_IFACE is set, it must name the node's\n");
+	return add_info(request, LOCAL_DOMAIN, (union ip_sockaddr){});
 }
 
 static int read_domain(struct request *request)
@@ -191,39 +207,24 @@ int info_get(uint32_t version, const char *node, const char *service,
 	     uint64_t flags, const struct fi_info *hints, struct fi_info **info)
 {
 	struct request request = { .version = version, .hints = hints };
-	const union ip_sockaddr *source = &request.source;
+	struct shim_context *ctx;
 	struct tunables tunables;
-	struct iface *ifaces;
-	int count, err;
+	int err;
 
 	*info = NULL;
+	/* Opening a context also checks libshim's own settings. */
 	if ((hints && !attrs_supported(version, hints)) ||
-	    read_domain(&request) || check_settings(&tunables) ||
+	    read_domain(&request) || tunables_read(&tunables) ||
 	    read_source(&request, node, service, flags) ||
-	    read_destination(&request, node, service, flags))
+	    read_destination(&request, node, service, flags) ||
+	    fabric_result(shim_context_open(NULL, &ctx)))
 		return -FI_ENODATA;
-
-	source = source->any.sa_family ? source : NULL;
-	request.chosen = source || *tunables.iface;
-	count = ifaces_list(*tunables.iface ? tunables.iface : NULL, source,
-			    &ifaces);
-	if (count < 0)
-		return count;
-
-	if (count)
-		err = list_infos(&request, ifaces, count, info);
-	else if (!request.chosen)
-		err = list_infos(&request,
-				 &(struct iface){ .name = LOCAL_DOMAIN }, 1,
-				 info);
-	else if (*tunables.iface)
-		err = refuse(
-			FI_ENODATA,
-			"no interface that is up fits \"%s\"%s; set SHIM_TCP_IFACE or FI_SHIM_TCP_IFACE to one name or IP address\n",
-			tunables.iface, source ? " and the node" : "");
-	else
-		err = refuse(FI_ENODATA,
-			     "no interface that is up fits the node\n");
-	free(ifaces);
-	return err;
+	err = add_ifaces(&request, ctx, tunables.iface);
+	shim_context_close(ctx);
+	if (err) {
+		fi_freeinfo(request.list);
+		return err;
+	}
+	*info = request.list;
+	return *info ? 0 : -FI_ENODATA;
 }

@@ -3,11 +3,10 @@
 
 #include <arpa/inet.h>
 #include <netdb.h>
-#include <stdio.h>
 #include <strings.h>
 #include <unistd.h>
 
-size_t sockaddr_size(sa_family_t family)
+static size_t sockaddr_size(sa_family_t family)
 {
 	if (family == AF_INET)
 		return sizeof(struct sockaddr_in);
@@ -108,20 +107,4 @@ bool sockaddr_same_ip(const union ip_sockaddr *a, const union ip_sockaddr *b)
 	if (a->any.sa_family == AF_INET)
 		return a->in.sin_addr.s_addr == b->in.sin_addr.s_addr;
 	return IN6_ARE_ADDR_EQUAL(&a->in6.sin6_addr, &b->in6.sin6_addr);
-}
-
-bool sockaddr_parse(union ip_sockaddr *sockaddr, const char *setting)
-{
-	const int len = (int)strlen(setting);
-	const int bracket = *setting == '[' && setting[len - 1] == ']';
-	char text[SETTING_SIZE];
-
-	snprintf(text, sizeof(text), "%.*s", len - 2 * bracket,
-		 setting + bracket);
-	memset(sockaddr, 0, sizeof(*sockaddr));
-	if (inet_pton(AF_INET, text, &sockaddr->in.sin_addr) == 1)
-		sockaddr->any.sa_family = AF_INET;
-	else if (inet_pton(AF_INET6, text, &sockaddr->in6.sin6_addr) == 1)
-		sockaddr->any.sa_family = AF_INET6;
-	return sockaddr->any.sa_family;
 }

@@ -19,13 +19,8 @@ union ip_sockaddr {
 	struct shim_address padded;
 };
 
-/* 0 for a family other than IPv4 and IPv6. */
-size_t sockaddr_size(sa_family_t family);
-
 /* Takes a padded or a bare sockaddr; returns false for anything else. */
 bool sockaddr_read(union ip_sockaddr *sockaddr, const void *addr, size_t len);
-/* Takes an IP address, which may stand in brackets. */
-bool sockaddr_parse(union ip_sockaddr *sockaddr, const char *setting);
 /* Either name may be NULL. @flags may have FI_NUMERICHOST. */
 int sockaddr_resolve(union ip_sockaddr *sockaddr, const char *node,
 		     const char *service, uint64_t flags);

@@ -63,19 +63,15 @@ static int get_value(enum setting setting, enum shim_value_type type,
 		      shim_last_error());
 }
 
-/* The name goes into libfabric's log, so what is not printable ASCII becomes '?'. */
-static int copy_iface(char iface[SETTING_SIZE], const char *variable,
-		      const char *text)
+static int get_iface(char iface[SETTING_SIZE])
 {
 	size_t len;
+	const char *text = shim_value_trim(get_text(TCP_IFACE), &len);
 
-	text = shim_value_trim(text, &len);
 	if (len >= SETTING_SIZE)
-		return refuse(FI_EINVAL, "%s is over %d bytes long\n", variable,
-			      SETTING_SIZE - 1);
-	for (size_t i = 0; i < len; i++)
-		iface[i] = (char)(text[i] >= ' ' && text[i] <= '~' ? text[i] :
-								     '?');
+		return refuse(FI_EINVAL, "%s is over %d bytes long\n",
+			      settings[TCP_IFACE].variable, SETTING_SIZE - 1);
+	memcpy(iface, text, len);
 	iface[len] = '\0';
 	return 0;
 }
@@ -84,16 +80,12 @@ int tunables_read(struct tunables *tunables)
 {
 	uint64_t timeout = CONNECT_TIMEOUT_MS, unexpected = 0, may_map = 0;
 
-	if (copy_iface(tunables->iface, settings[TCP_IFACE].variable,
-		       get_text(TCP_IFACE)) ||
+	if (get_iface(tunables->iface) ||
 	    get_value(CONNECT_TIMEOUT, SHIM_VALUE_TIME, CONNECT_TIMEOUT_MIN_MS,
 		      CONNECT_TIMEOUT_MAX_MS, &timeout) ||
 	    get_value(UNEXPECTED_BYTES, SHIM_VALUE_SIZE, 1, SHIM_MSG_LEN_MAX,
 		      &unexpected) ||
 	    get_value(PEERS_MAY_MAP, SHIM_VALUE_BOOL, 0, 1, &may_map))
-		return -FI_EINVAL;
-	if (!*tunables->iface && copy_iface(tunables->iface, "SHIM_TCP_IFACE",
-					    secure_getenv("SHIM_TCP_IFACE")))
 		return -FI_EINVAL;
 
 	tunables->endpoint = (struct shim_endpoint_opts){

@@ -1,21 +1,41 @@
 // SPDX-License-Identifier: MIT
-/* Choosing the IP address to listen on. */
+/* This host's IP addresses: listing them, and choosing one to listen on. */
 #include <arpa/inet.h>
 #include <ifaddrs.h>
 #include <net/if.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
+#include "base/context.h"
+#include "base/sysfile.h"
 #include "path/inet.h"
 
 #define IPV4_OFFSET 12
 
+/* The parts of an interface's score, the weightiest first. */
+#define SCORE_EXTERNAL (UINT64_C(1) << 40)
+#define SCORE_PER_MBIT 4
+#define SCORE_DEFAULT_ROUTE 2
+#define SCORE_NOT_LOOPBACK 1
+
 /* What the user asked for: a name, an address, both, or neither. */
-struct wish {
+struct iface_filter {
 	const char *name;
 	bool has_ip;
 	struct in6_addr ip;
 	char text[sizeof(((struct path_host *)NULL)->iface)];
+};
+
+/* One address of an interface that is up. */
+struct iface_addr {
+	char name[IF_NAMESIZE];
+	struct in6_addr ip;
+	unsigned int flags;
+	/* Where the kernel first lists the interface, and this address. */
+	int iface_order;
+	int order;
+	uint64_t score;
 };
 
 static struct in6_addr map_ipv4(struct in_addr ipv4)
@@ -42,31 +62,38 @@ const char *inet_ip_text(const struct in6_addr *ip, char text[INET6_ADDRSTRLEN])
 }
 
 /* An address may stand in brackets, and have "%name" after it. */
-static void parse_wish(struct wish *wish, const char *wanted)
+static void parse_filter(struct iface_filter *filter, const char *wanted)
 {
 	const size_t len = strlen(wanted);
 	const int bracket = len > 2 && *wanted == '[' && wanted[len - 1] == ']';
 	struct in_addr ipv4;
 	char *zone;
 
-	snprintf(wish->text, sizeof(wish->text), "%.*s", (int)len - 2 * bracket,
-		 wanted + bracket);
-	zone = strchr(wish->text, '%');
+	snprintf(filter->text, sizeof(filter->text), "%.*s",
+		 (int)len - 2 * bracket, wanted + bracket);
+	zone = strchr(filter->text, '%');
 	if (zone)
 		*zone++ = '\0';
 
-	wish->has_ip = true;
-	wish->name = zone;
-	if (inet_pton(AF_INET, wish->text, &ipv4) == 1) {
-		wish->ip = map_ipv4(ipv4);
-	} else if (inet_pton(AF_INET6, wish->text, &wish->ip) != 1) {
-		wish->has_ip = false;
-		wish->name = len ? wanted : NULL;
+	filter->has_ip = true;
+	filter->name = zone;
+	if (inet_pton(AF_INET, filter->text, &ipv4) == 1) {
+		filter->ip = map_ipv4(ipv4);
+	} else if (inet_pton(AF_INET6, filter->text, &filter->ip) != 1) {
+		filter->has_ip = false;
+		filter->name = len ? wanted : NULL;
 	}
 }
 
+static bool filter_matches(const struct iface_filter *filter,
+			   const struct iface_addr *addr)
+{
+	return (!filter->name || !strcmp(filter->name, addr->name)) &&
+	       (!filter->has_ip || IN6_ARE_ADDR_EQUAL(&filter->ip, &addr->ip));
+}
+
 /* Gives the entry's IP address, if it has one and is up. */
-static bool usable(const struct ifaddrs *entry, struct in6_addr *ip)
+static bool read_ip(const struct ifaddrs *entry, struct in6_addr *ip)
 {
 	const void *address = entry->ifa_addr;
 
@@ -81,33 +108,57 @@ static bool usable(const struct ifaddrs *entry, struct in6_addr *ip)
 	return true;
 }
 
-/* 0 if it does not fit the wish. Otherwise, the more peers reach it the higher. */
-static int rank(const struct wish *wish, const char *name,
-		const struct in6_addr *ip)
+/* Returns their number, or -EPERM if a sandbox forbids it. Free *@addrs. */
+static int read_addrs(struct iface_addr **addrs)
 {
-	if (wish->name && strcmp(wish->name, name) != 0)
-		return 0;
-	if (wish->has_ip && !IN6_ARE_ADDR_EQUAL(&wish->ip, ip))
-		return 0;
-	if (!wish->name && !wish->has_ip && !inet_is_loopback(ip))
-		return 0;
+	struct ifaddrs *all;
+	int count = 0;
+
+	*addrs = NULL;
+	if (getifaddrs(&all)) {
+		if (errno == EMFILE || errno == ENFILE || errno == ENOMEM)
+			return fail_errno("cannot list the network interfaces");
+		return fail(
+			EPERM,
+			"cannot list the network interfaces: %s; set SHIM_TCP_IFACE to an IP address",
+			error_name(errno));
+	}
+	for (struct ifaddrs *entry = all; entry; entry = entry->ifa_next)
+		count++;
+	*addrs = calloc(count + 1, sizeof(**addrs));
+	count = 0;
+	for (struct ifaddrs *entry = all; entry && *addrs;
+	     entry = entry->ifa_next) {
+		struct iface_addr *addr = *addrs + count;
+
+		if (!read_ip(entry, &addr->ip))
+			continue;
+		snprintf(addr->name, sizeof(addr->name), "%s", entry->ifa_name);
+		addr->flags = entry->ifa_flags;
+		count++;
+	}
+	freeifaddrs(all);
+	return *addrs ? count : fail_no_memory();
+}
+
+/* The more peers can reach such an address, the higher. */
+static int ip_score(const struct in6_addr *ip)
+{
 	if (IN6_IS_ADDR_V4MAPPED(ip))
 		return 3;
 	return IN6_IS_ADDR_LINKLOCAL(ip) ? 1 : 2;
 }
 
-static int refuse(const char *wanted, const struct ifaddrs *all)
+static int fail_no_match(const char *wanted, const struct iface_addr *addrs,
+			 int count)
 {
 	char list[SHIM_ERROR_TEXT_MAX] = "", text[INET6_ADDRSTRLEN];
-	struct in6_addr ip;
 	size_t used = 0;
 
-	for (; all && used < sizeof(list); all = all->ifa_next)
-		if (usable(all, &ip))
-			used += snprintf(list + used, sizeof(list) - used,
-					 "%s%s (%s)", used ? ", " : "",
-					 all->ifa_name,
-					 inet_ip_text(&ip, text));
+	for (int i = 0; i < count && used < sizeof(list); i++)
+		used += snprintf(list + used, sizeof(list) - used, "%s%s (%s)",
+				 used ? ", " : "", addrs[i].name,
+				 inet_ip_text(&addrs[i].ip, text));
 	if (!used)
 		return fail(
 			*wanted ? EINVAL : ENODEV,
@@ -124,52 +175,41 @@ static int refuse(const char *wanted, const struct ifaddrs *all)
 		wanted, list);
 }
 
-/* A sandbox may forbid the listing and still allow sockets. */
-static int trust_wish(const struct wish *wish, struct inet_iface *iface)
+/*
+ * A sandbox may forbid the listing and still allow sockets, so an IP address is
+ * then taken on trust. A name cannot be.
+ */
+static int assume_ip(const struct iface_filter *filter, struct in6_addr *ip)
 {
 	const struct in_addr loopback = { htonl(INADDR_LOOPBACK) };
 
-	if (wish->name && !wish->has_ip)
-		return fail(
-			EINVAL,
-			"cannot list the network interfaces: %s; set SHIM_TCP_IFACE to an IP address",
-			error_name(errno));
-	*iface = (struct inet_iface){
-		.ip = wish->has_ip ? wish->ip : map_ipv4(loopback),
-	};
-	return 0;
+	*ip = filter->has_ip ? filter->ip : map_ipv4(loopback);
+	return filter->name && !filter->has_ip ? -EINVAL : 0;
 }
 
 static int find(const char *wanted, struct inet_iface *iface)
 {
-	const char *best_name = NULL;
-	struct ifaddrs *all;
-	struct wish wish;
-	int best = 0, err = 0;
+	struct iface_addr *addrs, *best = NULL;
+	const int count = read_addrs(&addrs);
+	struct iface_filter filter;
+	int err = 0;
 
-	parse_wish(&wish, wanted);
-	if (getifaddrs(&all)) {
-		if (errno == EMFILE || errno == ENFILE || errno == ENOMEM)
-			return fail_errno("cannot list the network interfaces");
-		return trust_wish(&wish, iface);
-	}
+	parse_filter(&filter, wanted);
+	*iface = (struct inet_iface){};
+	if (count < 0)
+		return count == -EPERM ? assume_ip(&filter, &iface->ip) : count;
 
-	for (const struct ifaddrs *entry = all; entry;
-	     entry = entry->ifa_next) {
-		struct in6_addr ip;
-
-		if (usable(entry, &ip) &&
-		    rank(&wish, entry->ifa_name, &ip) > best) {
-			best = rank(&wish, entry->ifa_name, &ip);
-			best_name = entry->ifa_name;
-			iface->ip = ip;
-		}
-	}
-	if (best_name)
-		iface->index = if_nametoindex(best_name);
+	for (struct iface_addr *addr = addrs; addr < addrs + count; addr++)
+		if (filter_matches(&filter, addr) &&
+		    (*wanted || inet_is_loopback(&addr->ip)) &&
+		    (!best || ip_score(&addr->ip) > ip_score(&best->ip)))
+			best = addr;
+	if (best)
+		*iface = (struct inet_iface){ best->ip,
+					      if_nametoindex(best->name) };
 	else
-		err = refuse(wanted, all);
-	freeifaddrs(all);
+		err = fail_no_match(wanted, addrs, count);
+	free(addrs);
 	return err;
 }
 
@@ -182,4 +222,133 @@ int inet_iface_find(const char *wanted, struct inet_iface *iface)
 	err = find(wanted, iface);
 	stdio_release();
 	return err;
+}
+
+static bool has_default_route(const char *name)
+{
+	FILE *routes = fopen("/proc/net/route", "re");
+	char line[256], iface[IF_NAMESIZE], mask[9];
+	bool found = false;
+
+	if (!routes)
+		return false;
+	while (!found && fgets(line, sizeof(line), routes))
+		found = sscanf(line, "%15s %*s %*s %*s %*s %*s %*s %8s", iface,
+			       mask) == 2 &&
+			!strcmp(iface, name) && !strcmp(mask, "00000000");
+	fclose(routes);
+	return found;
+}
+
+static bool sysfs_has(const char *name, const char *file)
+{
+	char path[64];
+
+	snprintf(path, sizeof(path), "/sys/class/net/%s/%s", name, file);
+	return !access(path, F_OK);
+}
+
+/* A container bridge claims a high speed, but leads to no other host. */
+static uint64_t iface_score(const struct iface_addr *addr)
+{
+	uint64_t score = SCORE_NOT_LOOPBACK;
+	char path[64], text[16];
+	long mbits;
+
+	if (addr->flags & IFF_LOOPBACK)
+		return 0;
+	if (has_default_route(addr->name))
+		score |= SCORE_EXTERNAL | SCORE_DEFAULT_ROUTE;
+	if (sysfs_has(addr->name, "device") || sysfs_has(addr->name, "bonding"))
+		score |= SCORE_EXTERNAL;
+	snprintf(path, sizeof(path), "/sys/class/net/%s/speed", addr->name);
+	mbits = strtol(sysfile_read(path, text, sizeof(text)), NULL, 10);
+	return score + (mbits > 0 ? (uint64_t)mbits * SCORE_PER_MBIT : 0);
+}
+
+static int compare_addrs(const void *left, const void *right)
+{
+	const struct iface_addr *a = left, *b = right;
+
+	if (a->score != b->score)
+		return a->score < b->score ? 1 : -1;
+	if (a->iface_order != b->iface_order)
+		return a->iface_order - b->iface_order;
+	return ip_score(&b->ip) - ip_score(&a->ip) ?: a->order - b->order;
+}
+
+static void sort_addrs(struct iface_addr *addrs, int count)
+{
+	for (int i = 0; i < count; i++) {
+		int first = 0;
+
+		while (strcmp(addrs[first].name, addrs[i].name) != 0)
+			first++;
+		addrs[i].order = i;
+		addrs[i].iface_order = first;
+		addrs[i].score = first < i ? addrs[first].score :
+					     iface_score(&addrs[i]);
+	}
+	qsort(addrs, count, sizeof(*addrs), compare_addrs);
+}
+
+/* Drops the addresses that have no carrier, or that need a zone. */
+static int keep_usable(struct iface_addr *addrs, int count)
+{
+	int kept = 0;
+
+	for (int i = 0; i < count; i++)
+		if (addrs[i].flags & IFF_RUNNING &&
+		    !IN6_IS_ADDR_LINKLOCAL(&addrs[i].ip))
+			addrs[kept++] = addrs[i];
+	return kept;
+}
+
+int shim_list_ifaces(struct shim_context *ctx, const char *wanted,
+		     int (*visit)(const struct shim_iface *iface, void *arg),
+		     void *arg)
+{
+	struct shim_iface iface = { .struct_size = sizeof(iface) };
+	struct iface_filter filter;
+	struct iface_addr *addrs;
+	bool matched = false;
+	int count, result = 0;
+
+	if (!ctx || !visit)
+		return fail(EINVAL, "the context or the callback is NULL");
+	if (fork_check(ctx->epoch))
+		return -ECHILD;
+	wanted = wanted && *wanted ? wanted : ctx->settings.tcp_iface;
+	parse_filter(&filter, wanted);
+
+	stdio_reserve();
+	count = read_addrs(&addrs);
+	if (count > 0) {
+		count = keep_usable(addrs, count);
+		sort_addrs(addrs, count);
+	}
+	stdio_release();
+	if (count == -EPERM && *wanted) {
+		struct in6_addr ip;
+
+		result = assume_ip(&filter, &ip);
+		inet_ip_text(&ip, iface.address);
+		return result ?: visit(&iface, arg);
+	}
+	if (count < 0)
+		return count;
+
+	for (int i = 0; i < count && !result; i++) {
+		if (!filter_matches(&filter, &addrs[i]))
+			continue;
+		matched = true;
+		iface.score = addrs[i].score;
+		memcpy(iface.name, addrs[i].name, sizeof(iface.name));
+		inet_ip_text(&addrs[i].ip, iface.address);
+		result = visit(&iface, arg);
+	}
+	if (!matched && *wanted)
+		result = fail_no_match(wanted, addrs, count);
+	free(addrs);
+	return result;
 }

@@ -95,6 +95,91 @@ TEST(a_wrong_interface_is_refused_with_the_usable_ones)
 	}
 }
 
+#define LISTING_SIZE 256
+
+static int append_iface(const struct shim_iface *iface, void *arg)
+{
+	char *text = arg;
+	const size_t used = strlen(text);
+
+	MUST(iface->struct_size == sizeof(*iface));
+	snprintf(text + used, LISTING_SIZE - used, "%s=%s%s ", iface->name,
+		 iface->address, iface->score ? "+" : "");
+	return 0;
+}
+
+/* "NAME=ADDRESS " for each, with a "+" if it has a score; or the errno. */
+static const char *listing(const char *filter)
+{
+	static char text[LISTING_SIZE];
+	struct shim_context *ctx;
+	int err;
+
+	*text = '\0';
+	MUST(!shim_context_open(NULL, &ctx));
+	err = shim_list_ifaces(ctx, filter, append_iface, text);
+	MUST(!shim_context_close(ctx));
+	return err ? strerrorname_np(-err) : text;
+}
+
+static int count_and_stop(const struct shim_iface *iface, void *arg)
+{
+	(void)iface;
+	++*(int *)arg;
+	return 7;
+}
+
+TEST(the_listing_has_the_usable_addresses_best_first)
+{
+	struct shim_context *ctx;
+	int calls = 0;
+
+	if (!hosts_make("2001:db8::"))
+		SKIP(return, NO_NAMESPACES);
+	host_run("ip address add 192.0.2.1/24 dev " WIRE
+		 " && ip address add fe80::9/64 dev " WIRE " nodad"
+		 " && ip link add unplugged type veth peer name down"
+		 " && ip address add 10.1.0.1/24 dev unplugged"
+		 " && ip address add 10.2.0.1/24 dev down"
+		 " && ip link set unplugged up");
+	host_run("until ip link show " WIRE
+		 " | grep -q 'state UP'; do sleep 0.05; done");
+
+	EXPECT_STREQ("wire=192.0.2.1+ wire=2001:db8::1+ lo=127.0.0.1 lo=::1 ",
+		     listing(NULL));
+	EXPECT_STREQ("wire=2001:db8::1+ ", listing("[2001:DB8::1]"));
+	EXPECT_STREQ("EINVAL", listing("unplugged"));
+	EXPECT_SAYS("one of wire (192.0.2.1), wire (2001:db8::1), lo",
+		    shim_last_error());
+
+	setenv("SHIM_TCP_IFACE", "lo", 1);
+	EXPECT_STREQ("lo=127.0.0.1 lo=::1 ", listing(NULL));
+	EXPECT_STREQ("wire=192.0.2.1+ wire=2001:db8::1+ ", listing(WIRE));
+
+	ASSERT_EQ(0, shim_context_open(NULL, &ctx));
+	EXPECT_EQ(7, shim_list_ifaces(ctx, NULL, count_and_stop, &calls));
+	EXPECT_EQ(1, calls);
+	EXPECT_EQ(-EINVAL, shim_list_ifaces(ctx, NULL, NULL, NULL));
+	EXPECT_EQ(0, shim_context_close(ctx));
+}
+
+TEST(the_listing_is_empty_without_a_network)
+{
+	if (!host_isolate())
+		SKIP(return, NO_NAMESPACES);
+	EXPECT_STREQ("", listing(NULL));
+	EXPECT_STREQ("EINVAL", listing("lo"));
+}
+
+TEST(a_forbidden_listing_trusts_only_an_address)
+{
+	test_deny_syscall(SYS_socket, EACCES);
+	EXPECT_STREQ("EPERM", listing(NULL));
+	EXPECT_STREQ("EINVAL", listing("lo"));
+	EXPECT_SAYS("set SHIM_TCP_IFACE to an IP address", shim_last_error());
+	EXPECT_STREQ("=192.0.2.1 ", listing("192.0.2.1"));
+}
+
 TEST(a_chosen_port_is_exclusive_and_free_again_at_once)
 {
 	const struct shim_endpoint_opts opts = { .paths = SHIM_PATH_TCP,

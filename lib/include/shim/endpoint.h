@@ -58,6 +58,46 @@ const char *shim_path_name(enum shim_path path);
 int shim_path_support(struct shim_context *ctx, enum shim_path path,
 		      struct shim_support *support);
 
+/**
+ * struct shim_iface - one address of a network interface
+ * @struct_size: set by the library
+ * @reserved: zero
+ * @score: higher is better for reaching other hosts, and loopback has 0. An
+ *	interface with hardware or the default route beats any without, and then
+ *	the faster wins.
+ * @name: such as "eth0"; empty if a sandbox hides it
+ * @address: IPv4 or IPv6, as text that the iface option of an endpoint takes
+ */
+struct shim_iface {
+	uint32_t struct_size;
+	uint32_t reserved;
+	uint64_t score;
+	char name[16];
+	char address[48];
+};
+
+/**
+ * shim_list_ifaces() - walk the addresses at which an endpoint can be reached
+ * @ctx: the context
+ * @filter: keeps only the interface with this name, or only this IP address.
+ *	NULL or empty stands for SHIM_TCP_IFACE, or else for all.
+ * @visit: called for each. Its iface is valid during the call, and a result
+ *	other than 0 ends the walk.
+ * @arg: passed to @visit
+ *
+ * The best interface comes first. An interface's addresses come together, IPv4
+ * before IPv6. Interfaces that are down or have no carrier are left out, and so
+ * are link-local IPv6 addresses. Where a sandbox forbids the listing, a filter
+ * that is an IP address is taken on trust.
+ *
+ * Return: 0, the result that ended the walk, or a negative errno:
+ * - EINVAL: there is a filter, and it matches nothing
+ * - EPERM: there is no filter, and a sandbox forbids the listing
+ */
+int shim_list_ifaces(struct shim_context *ctx, const char *filter,
+		     int (*visit)(const struct shim_iface *iface, void *arg),
+		     void *arg);
+
 /* Report each lost peer with a SHIM_OP_PEER_LOST completion. */
 #define SHIM_ENDPOINT_PEER_EVENTS (1u << 0)
 /* Treat every allocation that is sent from as SHIM_MEM_PEER_VISIBLE. */
