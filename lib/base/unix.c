@@ -352,17 +352,9 @@ int unix_skip(int sock)
 		       0;
 }
 
-static bool is_socket(int fd)
-{
-	int type;
-
-	return !getsockopt(fd, SOL_SOCKET, SO_TYPE, &type,
-			   &(socklen_t){ sizeof(type) });
-}
-
 /* Peeks, and tracks the @count copies of descriptors that this gives. */
 static ssize_t peek_with_fds(int sock, struct msghdr *msg, int *fds,
-			     unsigned int *count)
+			     unsigned int *count, unsigned int sockets)
 {
 	const struct cmsghdr *header = msg->msg_control;
 	ssize_t len;
@@ -377,7 +369,7 @@ static ssize_t peek_with_fds(int sock, struct msghdr *msg, int *fds,
 		fds[i] = fd_adopt(fds[i]);
 		if (fds[i] < 0)
 			msg->msg_flags |= MSG_CTRUNC;
-		else if (is_socket(fds[i]))
+		else if (i >= sockets && is_socket(fds[i]))
 			len = fail(EPROTO, "the other process sent a socket");
 	}
 	fork_unblock();
@@ -388,8 +380,8 @@ static ssize_t peek_with_fds(int sock, struct msghdr *msg, int *fds,
  * The packet stays queued until its descriptors are accepted, so the last
  * reference to one that is refused is never dropped here.
  */
-ssize_t unix_recv(int sock, void *data, size_t size, int *fds,
-		  unsigned int *fd_count)
+ssize_t unix_recv_sockets(int sock, void *data, size_t size, int *fds,
+			  unsigned int *fd_count, unsigned int sockets)
 {
 	unsigned int room = fd_count ? *fd_count : 0, count = 0;
 	struct iovec iov = { data, size };
@@ -402,7 +394,8 @@ ssize_t unix_recv(int sock, void *data, size_t size, int *fds,
 		msg.msg_control = &control;
 		msg.msg_controllen = sizeof(control);
 	}
-	len = room ? peek_with_fds(sock, &msg, got, &count) : peek(sock, &msg);
+	len = room ? peek_with_fds(sock, &msg, got, &count, sockets) :
+		     peek(sock, &msg);
 	if (len >= 0 && (count > room || (msg.msg_flags & MSG_CTRUNC))) {
 		errno = EMFILE;
 		len = count >= room ? fail_oversized() :

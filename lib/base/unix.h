@@ -54,8 +54,11 @@ int unix_send(int sock, const void *data, size_t len, const int *fds,
  * Whoever serves a FUSE file decides how long closing it takes, so make room
  * for descriptors only once unix_peek() has shown the sender's proof.
  */
-ssize_t unix_recv(int sock, void *data, size_t size, int *fds,
-		  unsigned int *fd_count);
+#define unix_recv(sock, data, size, fds, fd_count) \
+	unix_recv_sockets(sock, data, size, fds, fd_count, 0)
+/* The first @sockets may be sockets, so close them with unix_close_received(). */
+ssize_t unix_recv_sockets(int sock, void *data, size_t size, int *fds,
+			  unsigned int *fd_count, unsigned int sockets);
 /* Gives the bytes alone, and leaves the packet queued. */
 ssize_t unix_peek(int sock, void *data, size_t size);
 /* Drops a packet that has no descriptors, or whose sender is trusted. */
@@ -67,5 +70,9 @@ int unix_skip(int sock);
  */
 void unix_close(int sock);
 void unix_close_listening(int listen_fd);
+/* For any descriptor. A socket stays as it is for its other holders. */
+void unix_close_received(int fd);
+
+bool is_socket(int fd);
 
 #endif

@@ -133,3 +133,22 @@ void unix_close_listening(int listen_fd)
 {
 	close_with(listen_fd, drain_callers);
 }
+
+bool is_socket(int fd)
+{
+	int type;
+
+	return !getsockopt(fd, SOL_SOCKET, SO_TYPE, &type,
+			   &(socklen_t){ sizeof(type) });
+}
+
+void unix_close_received(int fd)
+{
+	const int saved = errno;
+
+	if (fd >= 0 && is_socket(fd))
+		close_in_thread(fd);
+	else
+		fd_close(fd);
+	errno = saved;
+}

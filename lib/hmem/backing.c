@@ -8,8 +8,8 @@
 #include "hmem/file.h"
 
 /*
- * A driver will not open a process's own IPC handle, so a backing without a
- * file ends with this. The seal makes sense only in the process that made it.
+ * A driver will not open a process's own IPC handle, so the blob that holds
+ * one ends with this. The seal makes sense only in the process that made it.
  */
 struct origin {
 	uint64_t base;
@@ -96,6 +96,15 @@ static int unshareable(const struct hmem_span *span)
 			EOPNOTSUPP,
 			"managed %s memory cannot be exported; send it, or use device memory",
 			name);
+	if (span->info.flags & SHIM_MEM_POOL)
+		return fail(
+			EOPNOTSUPP,
+			"this stream-ordered pool (cudaMallocAsync, as in PyTorch's backend:cudaMallocAsync, CuPy's MemoryAsyncPool or JAX's cuda_async) is not exportable; create it with cudaMemHandleTypePosixFileDescriptor, use the default allocator, or send the memory");
+	if (span->info.flags & SHIM_MEM_VMM)
+		return fail(
+			EOPNOTSUPP,
+			"this %s virtual memory (as in PyTorch's expandable_segments) is not all on one device and exportable; create it with the POSIX descriptor handle type, use another allocator, or send the memory",
+			name);
 	return fail(
 		EOPNOTSUPP,
 		"this %s range is not within one allocation that was made for sharing; use shim_mem_alloc()",
@@ -113,9 +122,10 @@ static int vendor_backing(struct hmem *hmem, const struct hmem_span *span,
 	memcpy(backing->wire.uuid, backend->uuids[span->info.device],
 	       HMEM_UUID_SIZE);
 	err = backend->ops->get_backing(backend, span, backing);
-	if (!err && backing->fd < 0)
+	if (!err && (backing->fd < 0 || span->info.flags & SHIM_MEM_POOL))
 		err = add_origin(backend, span->info.base, backing);
-	if (!err && !span->region)
+	backing->watched = !span->region;
+	if (!err && backing->watched)
 		err = hmem_watch(hmem, &span->info);
 	if (err)
 		hmem_put_backing(hmem->ctx, backing);
@@ -260,8 +270,7 @@ static struct hmem_region *import_region_new(struct hmem_backend *backend,
 	region->imported = true;
 	region->borrowed = access & HMEM_BORROWED;
 	region->attachments = 1;
-	/* Imports may share a driver's mapping, so it is whole and writable. */
-	if (!backend->ops->vendor && !(access & SHIM_ACCESS_WRITE))
+	if (!(access & SHIM_ACCESS_WRITE))
 		region->info.flags = SHIM_MEM_READ_ONLY;
 	return region;
 }

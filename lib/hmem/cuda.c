@@ -1,89 +1,15 @@
 // SPDX-License-Identifier: MIT
 /*
  * CUDA: allocating and sharing. Memory from cuMemAlloc() travels as a legacy
- * IPC handle. VMM memory travels as a descriptor, with its mapped size as blob.
+ * IPC handle, and that of a stream-ordered pool as the pool's descriptor with a
+ * handle of its place there. For the rest, see cuda_vmm.c.
  */
 #include <string.h>
 
 #include "hmem/cuda_driver.h"
 
-#define VMM_HANDLE_TYPE CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
-
-_Static_assert(sizeof(CUipcMemHandle) <= HMEM_VENDOR_BLOB_MAX,
+_Static_assert(sizeof(struct cuda_blob) <= HMEM_VENDOR_BLOB_MAX,
 	       "the IPC handle does not fit");
-
-static CUresult vmm_allow(struct cuda *cuda, CUdeviceptr base, size_t size,
-			  uint32_t device)
-{
-	const CUmemAccessDesc access = {
-		.location = cuda_location(cuda, device),
-		.flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE,
-	};
-
-	return cuda->cuMemSetAccess(base, size, &access, 1);
-}
-
-/* Consumes @handle: the mapping alone keeps the memory. */
-static int vmm_map(struct hmem_backend *backend,
-		   CUmemGenericAllocationHandle handle, size_t size,
-		   struct hmem_region *region)
-{
-	struct cuda *cuda = backend->state;
-	CUdeviceptr base;
-	int err;
-
-	err = cuda_call(cuda, cuMemAddressReserve, &base, size, 0, 0, 0);
-	if (err)
-		goto release_handle;
-	err = cuda_call(cuda, cuMemMap, base, size, 0, handle, 0);
-	if (err)
-		goto free_addresses;
-	err = cuda_check(cuda, vmm_allow(cuda, base, size, region->info.device),
-			 "cuMemSetAccess");
-	if (err)
-		goto unmap;
-	/* A device that is no peer of this one copies through the host. */
-	for (uint32_t peer = 0; peer < backend->device_count; peer++)
-		if (peer != region->info.device)
-			vmm_allow(cuda, base, size, peer);
-
-	region->info.flags |= SHIM_MEM_VMM;
-	hmem_region_place(region, cuda_pointer(base), size);
-	goto release_handle;
-
-unmap:
-	cuda->cuMemUnmap(base, size);
-free_addresses:
-	cuda->cuMemAddressFree(base, size);
-release_handle:
-	cuda->cuMemRelease(handle);
-	return err;
-}
-
-static int vmm_alloc(struct hmem_backend *backend, struct hmem_region *region)
-{
-	struct cuda *cuda = backend->state;
-	uint32_t device = region->info.device;
-	CUmemAllocationProp properties = {
-		.type = CU_MEM_ALLOCATION_TYPE_PINNED,
-		.requestedHandleTypes = VMM_HANDLE_TYPE,
-		.location = cuda_location(cuda, device),
-		.allocFlags.gpuDirectRDMACapable = cuda_has(
-			cuda, device,
-			CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED),
-	};
-	CUmemGenericAllocationHandle handle;
-	size_t size;
-	int err;
-
-	err = cuda_call(cuda, cuMemGetAllocationGranularity, &size, &properties,
-			CU_MEM_ALLOC_GRANULARITY_MINIMUM);
-	if (err)
-		return err;
-	size = align_up(region->info.size ?: 1, size);
-	return cuda_call(cuda, cuMemCreate, &handle, size, &properties, 0) ?:
-		       vmm_map(backend, handle, size, region);
-}
 
 static int plain_alloc(struct cuda *cuda, struct hmem_region *region)
 {
@@ -100,21 +26,33 @@ static int plain_alloc(struct cuda *cuda, struct hmem_region *region)
 		region->info.flags |= SHIM_MEM_LEGACY_IPC;
 	}
 	if (!err)
-		hmem_region_place(region, cuda_pointer(base), size);
+		cuda_place(cuda, region, base, size);
 	return err;
 }
 
 static int cuda_alloc(struct hmem_backend *backend, struct hmem_region *region)
 {
 	struct cuda *cuda = backend->state;
-	int err = cuda_enter(cuda, region->info.device);
+	struct cuda_scope scope;
+	int err = cuda_enter(backend, region->info.device, &scope);
 
 	if (err)
 		return err;
-	err = region->info.flags & SHIM_MEM_VMM ? vmm_alloc(backend, region) :
-						  plain_alloc(cuda, region);
-	cuda_leave(cuda);
+	stdio_reserve();
+	err = region->info.flags & SHIM_MEM_VMM ?
+		      cuda_vmm_alloc(backend, region) :
+		      plain_alloc(cuda, region);
+	stdio_release();
+	cuda_leave(cuda, &scope);
 	return err;
+}
+
+static void pool_release(struct cuda *cuda, CUdeviceptr base)
+{
+	CUmemoryPool pool = cuda_pool_of(cuda, cuda_pointer(base));
+
+	cuda->cuMemFree(base);
+	cuda->cuMemPoolDestroy(pool);
 }
 
 static void cuda_release(struct hmem_backend *backend,
@@ -122,73 +60,53 @@ static void cuda_release(struct hmem_backend *backend,
 {
 	CUdeviceptr base = region->range.start;
 	struct cuda *cuda = backend->state;
+	struct cuda_scope scope;
 
-	if (cuda_enter(cuda, region->info.device))
+	/* After a reset, the address may be that of other memory. */
+	if (cuda_check_region(backend, region, 0) ||
+	    cuda_enter(backend, region->info.device, &scope))
 		return;
-	if (region->info.flags & SHIM_MEM_VMM) {
-		cuda->cuMemUnmap(base, region->range.len);
-		cuda->cuMemAddressFree(base, region->range.len);
-	} else if (region->imported) {
+	if (region->info.flags & SHIM_MEM_VMM)
+		cuda_vmm_release(cuda, region);
+	else if (region->info.flags & SHIM_MEM_POOL)
+		pool_release(cuda, base);
+	else if (region->imported)
 		cuda->cuIpcCloseMemHandle(base);
-	} else {
+	else
 		cuda->cuMemFree(base);
-	}
-	cuda_leave(cuda);
+	cuda_leave(cuda, &scope);
 }
 
-/* The program may have made the memory in a context of its own. */
-static int enter_owner(struct cuda *cuda, const struct hmem_span *span)
+static int pool_export(struct cuda *cuda, const void *base,
+		       struct cuda_blob *blob, struct hmem_backing *backing)
 {
-	CUpointer_attribute name = CU_POINTER_ATTRIBUTE_CONTEXT;
-	CUcontext owner = NULL;
-	void *value = &owner;
+	int fd, err = cuda_call(cuda, cuMemPoolExportToShareableHandle, &fd,
+				cuda_pool_of(cuda, base), CUDA_FD_TYPE, 0);
 
-	cuda->cuPointerGetAttributes(1, &name, &value, cuda_address(span->ptr));
-	return owner ? cuda_call(cuda, cuCtxPushCurrent, owner) :
-		       cuda_enter(cuda, span->info.device);
-}
-
-/* Swaps a descriptor that the driver made for a tracked, close-on-exec one. */
-static int take_fd(int fd)
-{
-	int copy = hmem_dup(fd);
-
-	close(fd);
-	return copy;
-}
-
-static int vmm_export(struct cuda *cuda, const struct hmem_span *span,
-		      struct hmem_backing *backing)
-{
-	uint64_t size = span->region ? span->region->range.len :
-				       span->info.size;
-	CUmemGenericAllocationHandle handle;
-	int err, fd;
-
-	err = cuda_call(cuda, cuMemRetainAllocationHandle, &handle,
-			span->info.base);
-	if (err)
-		return err;
-	err = cuda_call(cuda, cuMemExportToShareableHandle, &fd, handle,
-			VMM_HANDLE_TYPE, 0);
-	cuda->cuMemRelease(handle);
-	fd = err ?: take_fd(fd);
+	fd = err ?: cuda_take_fd(fd);
 	if (fd < 0)
 		return fd;
 	backing->fd = fd;
-	memcpy(backing->wire.blob, &size, sizeof(size));
-	backing->wire.blob_len = sizeof(size);
-	return 0;
+	blob->form = CUDA_POOLED;
+	return cuda_call(cuda, cuMemPoolExportPointer, &blob->pooled,
+			 cuda_address(base));
 }
 
-static int legacy_export(struct cuda *cuda, const struct hmem_span *span,
-			 struct hmem_backing *backing)
+static int export(struct cuda *cuda, const struct hmem_span *span,
+		  struct hmem_backing *backing)
 {
-	CUipcMemHandle handle = { { 0 } };
-	int err = cuda_call(cuda, cuIpcGetMemHandle, &handle,
-			    cuda_address(span->info.base));
+	struct cuda_blob blob;
+	int err;
 
-	memcpy(backing->wire.blob, &handle, sizeof(handle));
+	if (span->info.flags & SHIM_MEM_VMM)
+		return cuda_vmm_export(cuda, span, backing);
+	memset(&blob, 0, sizeof(blob));
+	if (span->info.flags & SHIM_MEM_POOL)
+		err = pool_export(cuda, span->info.base, &blob, backing);
+	else
+		err = cuda_call(cuda, cuIpcGetMemHandle, &blob.legacy,
+				cuda_address(span->info.base));
+	memcpy(backing->wire.blob, &blob, sizeof(blob));
 	return err;
 }
 
@@ -196,88 +114,160 @@ static int cuda_get_backing(struct hmem_backend *backend,
 			    const struct hmem_span *span,
 			    struct hmem_backing *backing)
 {
-	struct cuda *cuda = backend->state;
-	int err = enter_owner(cuda, span);
+	struct cuda_scope scope;
+	int err = cuda_enter_owner(backend, span->info.device, span->ptr,
+				   &scope);
 
 	if (err)
 		return err;
-	err = span->info.flags & SHIM_MEM_VMM ?
-		      vmm_export(cuda, span, backing) :
-		      legacy_export(cuda, span, backing);
-	cuda_leave(cuda);
+	stdio_reserve();
+	err = export(backend->state, span, backing);
+	stdio_release();
+	cuda_leave(backend->state, &scope);
 	return err;
 }
 
-static int vmm_import(struct hmem_backend *backend,
-		      const struct hmem_backing *backing,
-		      struct hmem_region *region)
+/* A driver may report the whole block that a small allocation was cut from. */
+static int place_import(struct cuda *cuda, CUdeviceptr opened,
+			struct hmem_region *region)
 {
-	struct cuda *cuda = backend->state;
-	CUmemGenericAllocationHandle handle;
-	uint64_t size;
+	CUdeviceptr base;
+	size_t size;
+	int err = cuda_call(cuda, cuMemGetAddressRange, &base, &size, opened);
 
-	if (backing->fd < 0)
-		return fail(EBADF,
-			    "CUDA VMM memory came without its descriptor");
-	/* The driver refuses to map more than there is. */
-	memcpy(&size, backing->wire.blob, sizeof(size));
-	return cuda_call(cuda, cuMemImportFromShareableHandle, &handle,
-			 (void *)(intptr_t)backing->fd, VMM_HANDLE_TYPE) ?:
-		       vmm_map(backend, handle, size, region);
+	if (err)
+		return err;
+	region->info.flags |= SHIM_MEM_LEGACY_IPC;
+	cuda_place(cuda, region, opened,
+		   min_u64(base + size - opened, region->info.size ?: 1));
+	return 0;
 }
 
-static int legacy_import(struct cuda *cuda, const struct hmem_backing *backing,
+static int fail_stale(void)
+{
+	return fail(
+		ESTALE,
+		"%s: the memory was freed, or its exporter is gone or in another container; SHIM_MEM_VMM memory outlives both",
+		shim_last_error());
+}
+
+static int legacy_import(struct cuda *cuda, const struct cuda_blob *blob,
 			 struct hmem_region *region)
 {
-	CUdeviceptr opened, base;
-	CUipcMemHandle handle;
-	size_t size;
-	int err;
+	CUdeviceptr opened;
+	int err = cuda_call(cuda, cuIpcOpenMemHandle, &opened, blob->legacy,
+			    CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
 
-	memcpy(&handle, backing->wire.blob, sizeof(handle));
-	err = cuda_call(cuda, cuIpcOpenMemHandle, &opened, handle,
-			CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
 	if (err == -EINVAL)
-		return fail(
-			ESTALE,
-			"%s: the memory was freed, or its exporter is gone or in another container; SHIM_MEM_VMM memory outlives both",
-			shim_last_error());
+		return fail_stale();
 	if (err == -EADDRINUSE)
 		return fail(
 			EADDRINUSE,
 			"an import of freed CUDA memory is in the way of its successor; release it");
 	if (err)
 		return err;
-	err = cuda_call(cuda, cuMemGetAddressRange, &base, &size, opened);
-	if (err) {
+	/* Each open of a handle gives the one mapping, which is writable. */
+	region->info.flags &= ~SHIM_MEM_READ_ONLY;
+	err = place_import(cuda, opened, region);
+	if (err)
 		cuda->cuIpcCloseMemHandle(opened);
-		return err;
-	}
-	region->info.flags |= SHIM_MEM_LEGACY_IPC;
-	hmem_region_place(region, cuda_pointer(opened), base + size - opened);
-	return 0;
+	return err;
 }
 
+/* Each import has the pool to itself, so that its addresses are its own. */
+static int pool_import(struct cuda *cuda, struct cuda_blob *blob, int fd,
+		       struct hmem_region *region)
+{
+	const CUmemAccessDesc access = {
+		.location = cuda_location(cuda, region->info.device),
+		.flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE,
+	};
+	CUdeviceptr opened;
+	CUmemoryPool pool;
+	int err = cuda_call(cuda, cuMemPoolImportFromShareableHandle, &pool,
+			    (void *)(intptr_t)fd, CUDA_FD_TYPE, 0);
+
+	if (err)
+		return err;
+	err = cuda_call(cuda, cuMemPoolSetAccess, pool, &access, 1);
+	if (err)
+		goto destroy_pool;
+	err = cuda_call(cuda, cuMemPoolImportPointer, &opened, pool,
+			&blob->pooled);
+	if (err) {
+		err = err == -EINVAL ? fail_stale() : err;
+		goto destroy_pool;
+	}
+	region->info.flags |= SHIM_MEM_POOL;
+	err = place_import(cuda, opened, region);
+	if (!err)
+		return 0;
+	cuda->cuMemFree(opened);
+destroy_pool:
+	cuda->cuMemPoolDestroy(pool);
+	return err;
+}
+
+static int import_on(struct hmem_backend *backend, uint32_t device,
+		     const struct hmem_backing *backing,
+		     struct hmem_region *region)
+{
+	const bool one_mapping = backing->wire.blob_len == sizeof(uint64_t);
+	struct cuda *cuda = backend->state;
+	struct cuda_blob blob = { 0 };
+	struct cuda_scope scope;
+	int err;
+
+	memcpy(&blob, backing->wire.blob,
+	       min_u64(backing->wire.blob_len, sizeof(blob)));
+	if (blob.form > CUDA_MAPPINGS)
+		return fail(
+			EPROTO,
+			"the CUDA memory has a form that libshim " SHIM_VERSION
+			" does not know");
+	if ((one_mapping || blob.form != CUDA_LEGACY) && backing->fd < 0)
+		return fail(EBADF, "CUDA memory came without its descriptor");
+	err = cuda_enter(backend, device, &scope);
+	if (err)
+		return err;
+	region->info.device = device;
+	stdio_reserve();
+	if (one_mapping || blob.form == CUDA_MAPPINGS)
+		err = cuda_vmm_import(backend, &blob, backing->fd, region);
+	else if (blob.form == CUDA_POOLED)
+		err = pool_import(cuda, &blob, backing->fd, region);
+	else
+		err = legacy_import(cuda, &blob, region);
+	stdio_release();
+	cuda_leave(cuda, &scope);
+	return err;
+}
+
+/*
+ * An import that is opened on the program's own device is open to its kernels,
+ * and needs no context on the exporter's. Devices can run out of peers, though.
+ */
 static int cuda_attach(struct hmem_backend *backend,
 		       const struct hmem_backing *backing,
 		       struct hmem_region *region)
 {
-	struct cuda *cuda = backend->state;
-	int err = cuda_enter(cuda, region->info.device);
+	const uint32_t theirs = region->info.device;
+	const uint32_t ours = cuda_device_in_use(backend, theirs);
 
-	if (err)
-		return err;
-	err = backing->wire.blob_len == sizeof(uint64_t) ?
-		      vmm_import(backend, backing, region) :
-		      legacy_import(cuda, backing, region);
-	cuda_leave(cuda);
-	return err;
+	if (ours != theirs && cuda_is_peer(backend->state, ours, theirs)) {
+		int err = import_on(backend, ours, backing, region);
+
+		if (err != -EIO && err != -EOPNOTSUPP)
+			return err;
+	}
+	return import_on(backend, theirs, backing, region);
 }
 
 static int cuda_get_dmabuf(struct hmem_backend *backend,
 			   const struct hmem_span *span, uint64_t *offset)
 {
 	struct cuda *cuda = backend->state;
+	struct cuda_scope scope;
 	int err, fd;
 
 	if (!cuda->cuMemGetHandleForAddressRange ||
@@ -287,16 +277,18 @@ static int cuda_get_dmabuf(struct hmem_backend *backend,
 			EOPNOTSUPP,
 			"CUDA device %u exports no dma-bufs; that takes CUDA 11.7, NVIDIA's open kernel modules and a GPU with GPUDirect RDMA",
 			span->info.device);
-	err = enter_owner(cuda, span);
+	err = cuda_enter_owner(backend, span->info.device, span->ptr, &scope);
 	if (err)
 		return err;
 	*offset = (uintptr_t)span->ptr % hmem_page_size();
+	stdio_reserve();
 	err = cuda_call(cuda, cuMemGetHandleForAddressRange, &fd,
 			cuda_address(span->ptr) - *offset,
 			hmem_padded(*offset + span->len),
 			CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0);
-	cuda_leave(cuda);
-	return err ?: take_fd(fd);
+	stdio_release();
+	cuda_leave(cuda, &scope);
+	return err ?: cuda_take_fd(fd);
 }
 
 const struct hmem_ops hmem_cuda_ops = {

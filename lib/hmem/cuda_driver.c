@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* CUDA: starting the driver, classifying pointers, and copying. */
+/* CUDA: starting the driver, and entering its contexts. */
 #include "hmem/cuda_driver.h"
 
 #include <string.h>
@@ -51,6 +51,47 @@ bool cuda_has(const struct cuda *cuda, uint32_t device,
 	return value;
 }
 
+bool cuda_is_peer(const struct cuda *cuda, uint32_t device, uint32_t other)
+{
+	int can = 0;
+
+	cuda->cuDeviceCanAccessPeer(&can, cuda->devices[device].device,
+				    cuda->devices[other].device);
+	return can;
+}
+
+uint32_t cuda_device_in_use(struct hmem_backend *backend, uint32_t preferred)
+{
+	const struct cuda *cuda = backend->state;
+	CUcontext context = NULL;
+	CUdevice current;
+
+	cuda->cuCtxGetCurrent(&context);
+	if (context && !cuda->cuCtxGetDevice(&current))
+		for (uint32_t i = 0; i < backend->device_count; i++)
+			if (cuda->devices[i].device == current)
+				return i;
+	for (uint32_t i = 0; i < backend->device_count; i++) {
+		const uint32_t index = (preferred + i) % backend->device_count;
+		unsigned int flags;
+		int active = 0;
+
+		cuda->cuDevicePrimaryCtxGetState(cuda->devices[index].device,
+						 &flags, &active);
+		if (active)
+			return index;
+	}
+	return preferred;
+}
+
+int cuda_take_fd(int fd)
+{
+	int copy = hmem_dup(fd);
+
+	close(fd);
+	return copy;
+}
+
 static int cuda_start(struct hmem_backend *backend)
 {
 	struct cuda *cuda = backend->state;
@@ -88,289 +129,136 @@ static int cuda_start(struct hmem_backend *backend)
 	return 0;
 }
 
+bool cuda_is_alive(struct cuda *cuda, uint32_t device, uint64_t life)
+{
+	return life &&
+	       cuda_buffer_id(cuda, cuda->devices[device].canary) == life;
+}
+
+void cuda_relax(struct cuda *cuda, struct cuda_scope *scope)
+{
+	*scope = (struct cuda_scope){ .mode = CU_STREAM_CAPTURE_MODE_RELAXED };
+	cuda->cuThreadExchangeStreamCaptureMode(&scope->mode);
+}
+
+void cuda_leave(struct cuda *cuda, struct cuda_scope *scope)
+{
+	CUcontext popped;
+
+	if (scope->pushed)
+		cuda->cuCtxPopCurrent(&popped);
+	cuda->cuThreadExchangeStreamCaptureMode(&scope->mode);
+}
+
+static int enter(struct cuda *cuda, CUcontext context, struct cuda_scope *scope)
+{
+	int err = cuda_call(cuda, cuCtxPushCurrent, context);
+
+	if (err)
+		return err;
+	cuda_relax(cuda, scope);
+	scope->pushed = true;
+	return 0;
+}
+
+/* After a reset, retaining the context again is what brings it back. */
+static int open_device(struct cuda *cuda, struct cuda_device *device)
+{
+	struct cuda_scope scope;
+	CUcontext primary;
+	void *canary;
+	int err;
+
+	device->life = 0;
+	memset(device->streams, 0, sizeof(device->streams));
+	for (size_t i = 0; i < ARRAY_SIZE(device->peers); i++)
+		device->peers[i] = 0;
+
+	err = cuda_call(cuda, cuDevicePrimaryCtxRetain, &primary,
+			device->device);
+	if (err)
+		return err;
+	if (device->primary)
+		cuda->cuDevicePrimaryCtxRelease(device->device);
+	device->primary = primary;
+	err = enter(cuda, primary, &scope);
+	if (err)
+		return err;
+	err = cuda_call(cuda, cuMemHostAlloc, &canary, 1, 0);
+	if (!err) {
+		device->canary = canary;
+		device->life = cuda_buffer_id(cuda, canary);
+	}
+	cuda_leave(cuda, &scope);
+	return err;
+}
+
+static __noinline int open_once(struct hmem_backend *backend, uint32_t index)
+{
+	struct cuda *cuda = backend->state;
+	struct cuda_device *device = &cuda->devices[index];
+	bool was_reset = false;
+	int err = 0;
+
+	stdio_reserve();
+	pthread_mutex_lock(&cuda->lock);
+	if (!cuda_is_alive(cuda, index, device->life)) {
+		was_reset = device->life;
+		err = open_device(cuda, device);
+	}
+	if (!err && !cuda->pin_device)
+		cuda->pin_device = index + 1;
+	pthread_mutex_unlock(&cuda->lock);
+	stdio_release();
+	if (was_reset)
+		hmem_tell_freed(backend->hmem, NULL);
+	return err;
+}
+
+int cuda_enter(struct hmem_backend *backend, uint32_t index,
+	       struct cuda_scope *scope)
+{
+	struct cuda *cuda = backend->state;
+	struct cuda_device *device = &cuda->devices[index];
+	int err = 0;
+
+	if (unlikely(!cuda_is_alive(cuda, index, device->life)))
+		err = open_once(backend, index);
+	return err ?: enter(cuda, device->primary, scope);
+}
+
+int cuda_enter_owner(struct hmem_backend *backend, uint32_t device,
+		     const void *ptr, struct cuda_scope *scope)
+{
+	CUcontext owner =
+		cuda_pointer(cuda_attribute(backend->state, ptr,
+					    CU_POINTER_ATTRIBUTE_CONTEXT));
+
+	return owner ? enter(backend->state, owner, scope) :
+		       cuda_enter(backend, device, scope);
+}
+
 static void cuda_stop(struct hmem_backend *backend)
 {
 	struct cuda *cuda = backend->state;
 
 	for (uint32_t i = 0; i < backend->device_count; i++) {
 		struct cuda_device *device = &cuda->devices[i];
+		struct cuda_scope scope;
 
-		if (!device->primary)
-			continue;
-		if (!cuda_enter(cuda, i)) {
+		if (cuda_is_alive(cuda, i, device->life) &&
+		    !enter(cuda, device->primary, &scope)) {
 			for (int at = 0; at < CUDA_STREAMS; at++)
 				if (device->streams[at])
 					cuda->cuStreamDestroy(
 						device->streams[at]);
-			cuda_leave(cuda);
+			cuda->cuMemFreeHost(device->canary);
+			cuda_leave(cuda, &scope);
 		}
-		cuda->cuDevicePrimaryCtxRelease(device->device);
+		if (device->primary)
+			cuda->cuDevicePrimaryCtxRelease(device->device);
 	}
 	pthread_mutex_destroy(&cuda->lock);
-}
-
-int cuda_enter(struct cuda *cuda, uint32_t index)
-{
-	struct cuda_device *device = &cuda->devices[index];
-	CUcontext primary = device->primary;
-	int err = 0;
-
-	if (unlikely(!primary)) {
-		pthread_mutex_lock(&cuda->lock);
-		primary = device->primary;
-		if (!primary)
-			err = cuda_call(cuda, cuDevicePrimaryCtxRetain,
-					&primary, device->device);
-		if (!err)
-			device->primary = primary;
-		if (!err && !cuda->pin_device)
-			cuda->pin_device = index + 1;
-		pthread_mutex_unlock(&cuda->lock);
-	}
-	return err ?: cuda_call(cuda, cuCtxPushCurrent, primary);
-}
-
-void cuda_leave(struct cuda *cuda)
-{
-	CUcontext popped;
-
-	cuda->cuCtxPopCurrent(&popped);
-}
-
-/*
- * Narrows @info from a reservation of addresses to the mapping at @ptr. A range
- * that runs on through further mappings can be copied, but has no one identity.
- */
-static int find_mapping(struct hmem_backend *backend, const void *ptr,
-			size_t len, struct shim_mem_info *info)
-{
-	CUdeviceptr limit = cuda_address(info->base) + info->size, base, end;
-	struct cuda *cuda = backend->state;
-	size_t size;
-	int err;
-
-	err = hmem_vendor_start(backend);
-	if (err || info->device >= backend->device_count)
-		return err;
-	err = cuda_enter(cuda, info->device);
-	if (err)
-		return err;
-	err = cuda_call(cuda, cuMemGetAddressRange, &base, &size,
-			cuda_address(ptr));
-	if (!err) {
-		info->base = cuda_pointer(base);
-		for (end = base + size;
-		     end - cuda_address(ptr) < len && end < limit &&
-		     !cuda->cuMemGetAddressRange(&base, &size, end);
-		     end = base + size) {
-			info->flags &= ~SHIM_MEM_SHAREABLE;
-			info->id = 0;
-		}
-		info->size = end - cuda_address(info->base);
-	}
-	cuda_leave(cuda);
-	return err;
-}
-
-static int cuda_identify(struct hmem_backend *backend, const void *ptr,
-			 size_t len, struct shim_mem_info *info)
-{
-	CUpointer_attribute names[] = {
-		CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
-		CU_POINTER_ATTRIBUTE_IS_MANAGED,
-		CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
-		CU_POINTER_ATTRIBUTE_BUFFER_ID,
-		CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
-		CU_POINTER_ATTRIBUTE_RANGE_SIZE,
-		CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE,
-		CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES,
-		CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE,
-	};
-	/* cuda.h leaves the width of some of these unsaid. */
-	uint64_t managed = 0, legacy = 0, handle_types = 0;
-	unsigned int type = 0, ordinal = 0;
-	struct cuda *cuda = backend->state;
-	unsigned long long id = 0;
-	CUmemoryPool pool = NULL;
-	CUdeviceptr base = 0;
-	size_t size = 0;
-	void *values[] = { &type, &managed, &ordinal,	   &id,	 &base,
-			   &size, &legacy,  &handle_types, &pool };
-	CUresult result;
-
-	result = cuda->cuPointerGetAttributes(ARRAY_SIZE(names), names, values,
-					      cuda_address(ptr));
-	switch (result) {
-	case CUDA_SUCCESS:
-		break;
-	case CUDA_ERROR_NOT_INITIALIZED:
-	case CUDA_ERROR_DEINITIALIZED:
-	case CUDA_ERROR_STUB_LIBRARY:
-	case CUDA_ERROR_NO_DEVICE:
-	case CUDA_ERROR_INVALID_CONTEXT:
-	case CUDA_ERROR_INVALID_VALUE:
-		return -ENOENT;
-	default:
-		/* A driver that never started owns nothing. */
-		return backend->started ? cuda_check(cuda, result,
-						     "cuPointerGetAttributes") :
-					  -ENOENT;
-	}
-	if (type != CU_MEMORYTYPE_DEVICE && !managed)
-		return -ENOENT;
-
-	info->base = cuda_pointer(base);
-	info->size = size;
-	info->id = id;
-	/* Managed memory may be on no device in particular. */
-	info->device = managed && (int)ordinal < 0 ? 0 : ordinal;
-	if (managed) {
-		info->flags = SHIM_MEM_MANAGED;
-		return 0;
-	}
-	if (legacy) {
-		info->flags = SHIM_MEM_LEGACY_IPC | SHIM_MEM_SHAREABLE;
-		return 0;
-	}
-	/* Memory from a stream-ordered pool can be shared only as a pool. */
-	info->flags = pool ? 0 : SHIM_MEM_VMM;
-	if (!pool && handle_types & CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR)
-		info->flags |= SHIM_MEM_SHAREABLE;
-	return find_mapping(backend, ptr, len, info);
-}
-
-/* Every copy has an event, so streams are made with the first. */
-static int make_streams(struct cuda *cuda, struct cuda_device *device)
-{
-	int err = 0;
-
-	pthread_mutex_lock(&cuda->lock);
-	for (int at = 0; at < CUDA_STREAMS && !err; at++) {
-		CUstream stream;
-
-		if (device->streams[at])
-			continue;
-		err = cuda_call(cuda, cuStreamCreate, &stream,
-				CU_STREAM_NON_BLOCKING);
-		if (!err)
-			device->streams[at] = stream;
-	}
-	pthread_mutex_unlock(&cuda->lock);
-	return err;
-}
-
-static int cuda_event_new(struct hmem_backend *backend, uint32_t device,
-			  void **event)
-{
-	struct cuda *cuda = backend->state;
-	CUevent made = NULL;
-	int err = cuda_enter(cuda, device);
-
-	if (err)
-		return err;
-	err = make_streams(cuda, &cuda->devices[device]) ?:
-		      cuda_call(cuda, cuEventCreate, &made,
-				CU_EVENT_DISABLE_TIMING);
-	cuda_leave(cuda);
-	*event = made;
-	return err;
-}
-
-static void cuda_event_free(struct hmem_backend *backend, uint32_t device,
-			    void *event)
-{
-	struct cuda *cuda = backend->state;
-
-	(void)device;
-	cuda->cuEventDestroy(event);
-}
-
-/* VMM memory is open only to the devices that its owner named. */
-static bool reaches(struct cuda *cuda, uint32_t device,
-		    const struct hmem_end *end)
-{
-	CUmemLocation location = cuda_location(cuda, device);
-	unsigned long long access = 0;
-
-	if (!(end->flags & SHIM_MEM_VMM) || end->device == device)
-		return true;
-	cuda->cuMemGetAccess(&access, &location, cuda_address(end->ptr));
-	return access;
-}
-
-static int enqueue(struct cuda *cuda, struct cuda_device *device, void *dst,
-		   const void *src, size_t len, CUevent event)
-{
-	CUstream stream = device->streams[device->next_stream++ % CUDA_STREAMS];
-	int err;
-
-	err = cuda_call(cuda, cuMemcpyAsync, cuda_address(dst),
-			cuda_address(src), len, stream);
-	if (err)
-		return err;
-	err = cuda_call(cuda, cuEventRecord, event, stream);
-	if (err)
-		cuda->cuStreamSynchronize(stream);
-	return err;
-}
-
-static int cuda_copy(struct hmem_backend *backend, uint32_t device,
-		     const struct hmem_end *dst, const struct hmem_end *src,
-		     size_t len, void *event)
-{
-	struct cuda *cuda = backend->state;
-	int err = cuda_enter(cuda, device);
-
-	if (err)
-		return err;
-	if (reaches(cuda, device, src))
-		err = enqueue(cuda, &cuda->devices[device], dst->ptr, src->ptr,
-			      len, event);
-	else
-		err = -EXDEV;
-	cuda_leave(cuda);
-	return err;
-}
-
-static int cuda_poll(struct hmem_backend *backend, uint32_t device, void *event)
-{
-	struct cuda *cuda = backend->state;
-	CUresult result = cuda->cuEventQuery(event);
-
-	(void)device;
-	if (result == CUDA_ERROR_NOT_READY)
-		return -EAGAIN;
-	return cuda_check(cuda, result, "a CUDA copy");
-}
-
-/* Any context will do, so avoid making one on a device that is not in use. */
-static int enter_for_pins(struct cuda *cuda)
-{
-	return cuda_enter(cuda, (cuda->pin_device ?: 1) - 1);
-}
-
-static int cuda_host_register(struct hmem_backend *backend, void *ptr,
-			      size_t len)
-{
-	struct cuda *cuda = backend->state;
-	int err = enter_for_pins(cuda);
-
-	if (err)
-		return err;
-	err = cuda_call(cuda, cuMemHostRegister, ptr, len,
-			CU_MEMHOSTREGISTER_PORTABLE);
-	cuda_leave(cuda);
-	return err;
-}
-
-static void cuda_host_unregister(struct hmem_backend *backend, void *ptr)
-{
-	struct cuda *cuda = backend->state;
-
-	if (enter_for_pins(cuda))
-		return;
-	cuda->cuMemHostUnregister(ptr);
-	cuda_leave(cuda);
 }
 
 #define CUDA_SYMBOL(name) LIBRARY_SYMBOL(struct cuda, name, false)
@@ -379,6 +267,7 @@ static void cuda_host_unregister(struct hmem_backend *backend, void *ptr)
 static const struct library_symbol cuda_symbols[] = {
 	CUDA_FUNCTIONS(CUDA_SYMBOL)
 	LIBRARY_SYMBOL(struct cuda, cuMemGetHandleForAddressRange, true)
+	LIBRARY_SYMBOL(struct cuda, cuCtxSetFlags, true)
 	{ 0 },
 };
 /* clang-format on */
@@ -391,6 +280,7 @@ const struct hmem_vendor_ops cuda_vendor_ops = {
 	.start = cuda_start,
 	.stop = cuda_stop,
 	.identify = cuda_identify,
+	.check = cuda_check_region,
 	.event_new = cuda_event_new,
 	.event_free = cuda_event_free,
 	.copy = cuda_copy,

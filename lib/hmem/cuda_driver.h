@@ -9,6 +9,12 @@
 
 /* Copies on different streams overlap. */
 #define CUDA_STREAMS 4
+#define CUDA_FD_TYPE CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
+
+#if CUDA_VERSION < 12010
+#define CU_CTX_SYNC_MEMOPS 0x80
+CUresult cuCtxSetFlags(unsigned int flags);
+#endif
 
 /* clang-format off */
 #define CUDA_FUNCTIONS(each) \
@@ -18,15 +24,25 @@
 	each(cuDeviceGetAttribute) \
 	each(cuDeviceGetCount) \
 	each(cuDeviceGetUuid_v2) \
+	each(cuDeviceCanAccessPeer) \
+	each(cuDevicePrimaryCtxGetState) \
 	each(cuDevicePrimaryCtxRetain) \
 	each(cuDevicePrimaryCtxRelease) \
 	each(cuCtxPushCurrent) \
 	each(cuCtxPopCurrent) \
+	each(cuCtxGetCurrent) \
+	each(cuCtxGetDevice) \
+	each(cuCtxGetFlags) \
+	each(cuCtxEnablePeerAccess) \
+	each(cuThreadExchangeStreamCaptureMode) \
 	each(cuPointerGetAttributes) \
+	each(cuPointerSetAttribute) \
 	each(cuMemAlloc) \
 	each(cuMemAllocManaged) \
 	each(cuMemFree) \
 	each(cuMemGetAddressRange) \
+	each(cuMemHostAlloc) \
+	each(cuMemFreeHost) \
 	each(cuMemHostRegister) \
 	each(cuMemHostUnregister) \
 	each(cuIpcGetMemHandle) \
@@ -44,6 +60,14 @@
 	each(cuMemUnmap) \
 	each(cuMemGetAccess) \
 	each(cuMemSetAccess) \
+	each(cuMemPoolExportToShareableHandle) \
+	each(cuMemPoolImportFromShareableHandle) \
+	each(cuMemPoolExportPointer) \
+	each(cuMemPoolImportPointer) \
+	each(cuMemPoolGetAccess) \
+	each(cuMemPoolSetAccess) \
+	each(cuMemPoolDestroy) \
+	each(cuStreamIsCapturing) \
 	each(cuStreamCreate) \
 	each(cuStreamDestroy) \
 	each(cuStreamSynchronize) \
@@ -54,18 +78,33 @@
 	each(cuMemcpyAsync)
 /* clang-format on */
 
-/* The context and streams are made on first use, under cuda->lock. */
+/**
+ * struct cuda_device - what is made on first use, under cuda->lock
+ * @device: the driver's name for it
+ * @primary: its primary context, retained
+ * @canary: a byte that the context owns. A reset frees it, with the streams
+ *	and the events, and nothing else tells of that.
+ * @life: the canary's buffer id, which never repeats; 0 without one
+ * @streams: for copies
+ * @next_stream: takes them in turn
+ * @peers: the @life of each device that peer access was tried with
+ */
 struct cuda_device {
 	CUdevice device;
 	_Atomic(CUcontext) primary;
+	void *_Atomic canary;
+	_Atomic uint64_t life;
 	CUstream streams[CUDA_STREAMS];
 	atomic_uint next_stream;
+	_Atomic uint64_t peers[HMEM_DEVICES_MAX];
 };
 
 struct cuda {
 	CUDA_FUNCTIONS(LIBRARY_POINTER)
 	/* NULL before CUDA 11.7. */
 	LIBRARY_POINTER(cuMemGetHandleForAddressRange)
+	/* NULL before CUDA 12.1. */
+	LIBRARY_POINTER(cuCtxSetFlags)
 	pthread_mutex_t lock;
 	/* The device whose context holds the host registrations, plus one. */
 	atomic_uint pin_device;
@@ -95,14 +134,100 @@ int cuda_check(const struct cuda *cuda, CUresult result, const char *call);
 #define cuda_call(cuda, name, ...) \
 	cuda_check(cuda, (cuda)->name(__VA_ARGS__), #name)
 
-/* Make the device's primary context current, and put the caller's back. */
-int cuda_enter(struct cuda *cuda, uint32_t device);
-void cuda_leave(struct cuda *cuda);
+/* cuda_driver.c */
+
+/*
+ * A scope of calls that break no graph capture, in this thread or another.
+ * cuda_enter() also makes the device's primary context current, and
+ * cuda_enter_owner() the context that @ptr was allocated in, if it has one.
+ */
+struct cuda_scope {
+	CUstreamCaptureMode mode;
+	bool pushed;
+};
+
+void cuda_relax(struct cuda *cuda, struct cuda_scope *scope);
+int cuda_enter(struct hmem_backend *backend, uint32_t device,
+	       struct cuda_scope *scope);
+int cuda_enter_owner(struct hmem_backend *backend, uint32_t device,
+		     const void *ptr, struct cuda_scope *scope);
+void cuda_leave(struct cuda *cuda, struct cuda_scope *scope);
+
+/* Whether the device has not been reset since it had this @life. */
+bool cuda_is_alive(struct cuda *cuda, uint32_t device, uint64_t life);
 
 /* Whether the device has a feature. */
 bool cuda_has(const struct cuda *cuda, uint32_t device,
 	      CUdevice_attribute feature);
+bool cuda_is_peer(const struct cuda *cuda, uint32_t device, uint32_t other);
+
+/* The calling thread's, or else one that has a context, or else @preferred. */
+uint32_t cuda_device_in_use(struct hmem_backend *backend, uint32_t preferred);
+
+/* Takes over a descriptor that the driver made, and returns a tracked one. */
+int cuda_take_fd(int fd);
 
 extern const struct hmem_vendor_ops cuda_vendor_ops;
+
+/* cuda_pointer.c */
+
+/* 0 for memory that the driver does not know. */
+uint64_t cuda_attribute(struct cuda *cuda, const void *ptr,
+			CUpointer_attribute name);
+
+static inline uint64_t cuda_buffer_id(struct cuda *cuda, const void *ptr)
+{
+	return cuda_attribute(cuda, ptr, CU_POINTER_ATTRIBUTE_BUFFER_ID);
+}
+
+static inline CUmemoryPool cuda_pool_of(struct cuda *cuda, const void *ptr)
+{
+	return cuda_pointer(
+		cuda_attribute(cuda, ptr, CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE));
+}
+
+/* hmem_region_place(), in the memory's context. */
+void cuda_place(struct cuda *cuda, struct hmem_region *region, CUdeviceptr base,
+		size_t len);
+int cuda_identify(struct hmem_backend *backend, const void *ptr, size_t len,
+		  struct shim_mem_info *info);
+int cuda_check_region(struct hmem_backend *backend,
+		      const struct hmem_region *region, size_t len);
+
+/* cuda_copy.c: these are struct hmem_vendor_ops' */
+
+int cuda_event_new(struct hmem_backend *backend, uint32_t device, void **event);
+void cuda_event_free(struct hmem_backend *backend, uint32_t device,
+		     void *event);
+int cuda_copy(struct hmem_backend *backend, uint32_t device,
+	      const struct hmem_end *dst, const struct hmem_end *src,
+	      size_t len, void *event);
+int cuda_poll(struct hmem_backend *backend, uint32_t device, void *event);
+int cuda_host_register(struct hmem_backend *backend, void *ptr, size_t len);
+void cuda_host_unregister(struct hmem_backend *backend, void *ptr);
+
+/* cuda_vmm.c: all need a current context */
+
+/* The start of a backing's blob. */
+struct cuda_blob {
+	union {
+		CUipcMemHandle legacy;
+		CUmemPoolPtrExportData pooled;
+		/* Of VMM memory. A blob that ends here is for one mapping. */
+		uint64_t size;
+	};
+	enum __attribute__((packed)) {
+		CUDA_LEGACY,
+		CUDA_POOLED,
+		CUDA_MAPPINGS,
+	} form;
+};
+
+int cuda_vmm_alloc(struct hmem_backend *backend, struct hmem_region *region);
+void cuda_vmm_release(struct cuda *cuda, struct hmem_region *region);
+int cuda_vmm_export(struct cuda *cuda, const struct hmem_span *span,
+		    struct hmem_backing *backing);
+int cuda_vmm_import(struct hmem_backend *backend, const struct cuda_blob *blob,
+		    int fd, struct hmem_region *region);
 
 #endif

@@ -61,6 +61,17 @@ int hmem_identify(struct shim_context *ctx, const void *ptr, size_t len,
 		  enum shim_mem_kind kind, bool vendor_calls,
 		  struct shim_mem_info *info);
 
+/*
+ * A range over several of a driver's mappings is described as one allocation,
+ * with this bit in its id. Unlike any other, it may overlap live ones.
+ */
+#define HMEM_JOINED_ID (UINT64_C(1) << 62)
+
+static inline bool hmem_is_joined(const struct shim_mem_info *info)
+{
+	return info->id & HMEM_JOINED_ID;
+}
+
 /* Checks a user's mask of SHIM_ACCESS_*, which may not be empty. */
 int hmem_access_check(uint32_t access);
 
@@ -71,6 +82,7 @@ int hmem_access_check(uint32_t access);
  * @fd: its file, or -1 if @blob alone names it
  * @module_ok: @fd is a dma-buf or memfd, which the module can carry
  * @own: shim_mem_alloc() made it, and it exposes nothing else but padding
+ * @watched: the program's own, which it may free unannounced; see hmem_confirm()
  * @lender: private
  * @wire: plain bytes that go to the importer
  * @wire.kind: enum shim_mem_kind
@@ -84,6 +96,7 @@ struct hmem_backing {
 	int fd;
 	bool module_ok;
 	bool own;
+	bool watched;
 	struct hmem_region *lender;
 	struct {
 		uint32_t kind;
@@ -149,9 +162,16 @@ void hmem_detach(struct shim_context *ctx, void *ptr);
 /* The whole mapping that holds @ptr; empty if a vendor's driver made it. */
 struct iovec hmem_mapping_of(struct shim_context *ctx, const void *ptr);
 
+/* Whether an attachment has survived, which it does not if its GPU is reset. */
+bool hmem_is_attached(struct shim_context *ctx, const void *ptr);
+
+/* Asks the driver about an exported allocation, and reports it if it is freed. */
+void hmem_confirm(struct shim_context *ctx, const struct shim_mem_info *info);
+
 /*
  * @freed is called, with no lock held, before the library frees an allocation
- * and when it learns that a driver has. Setting NULL waits for calls to end.
+ * and when it learns that a driver has. A NULL @info means that attachments may
+ * have been lost. Setting NULL waits for calls to end.
  */
 void hmem_watch_frees(struct shim_context *ctx,
 		      void (*freed)(struct shim_context *ctx,

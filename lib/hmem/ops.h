@@ -38,6 +38,7 @@ struct hmem_backend;
  * @imported: the kind's attach() made it
  * @borrowed: with HMEM_BORROWED
  * @own: the kind's alloc() made it
+ * @driver_id: private to a kind that has check()
  *
  * hmem->registry_lock guards @allocated and @attachments. hmem->lock guards
  * @accesses, and @fd where there is a @source.
@@ -56,6 +57,7 @@ struct hmem_region {
 	uint64_t file_offset;
 	struct hmem_fd_source *source;
 	unsigned int accesses;
+	uint64_t driver_id;
 };
 
 /* Part of an allocation. @region is NULL unless the registry has it. */
@@ -84,7 +86,9 @@ struct hmem_end {
  * @stop: undoes a start that succeeded
  * @identify: fills in all but @info->kind, or gives -ENOENT and no message for
  *	memory that is not the vendor's. The id is 0 where the driver has none.
- *	It alone may run before @start.
+ *	It alone may run before @start. A @len means that the bytes are about to
+ *	be used, so the program's synchronous copies to them must land first.
+ * @check: optional; does that for a region, or gives -ESTALE if it is lost
  * @event_new: makes what marks the end of one copy at a time on @device
  * @event_free: frees it
  * @copy: starts a copy on @device. At least one end is the vendor's, and the
@@ -103,6 +107,8 @@ struct hmem_vendor_ops {
 	void (*stop)(struct hmem_backend *backend);
 	int (*identify)(struct hmem_backend *backend, const void *ptr,
 			size_t len, struct shim_mem_info *info);
+	int (*check)(struct hmem_backend *backend,
+		     const struct hmem_region *region, size_t len);
 	int (*event_new)(struct hmem_backend *backend, uint32_t device,
 			 void **event);
 	void (*event_free)(struct hmem_backend *backend, uint32_t device,
@@ -126,7 +132,8 @@ struct hmem_vendor_ops {
  * @get_backing: for memory without @region->fd; sets @backing->fd, which is
  *	then the caller's, or the blob, and may correct the size
  * @attach: as @alloc, for another process's backing: the @region->info.size bytes
- *	at @region->file_offset. For a vendor, that is all of it.
+ *	at @region->file_offset. For a vendor, that is all of it. It clears
+ *	SHIM_MEM_READ_ONLY if a writable import could get the same mapping.
  * @get_dmabuf: returns a tracked descriptor, which is the caller's
  * @vendor: NULL for memory that the CPU maps
  */
@@ -225,6 +232,12 @@ static inline void hmem_region_place(struct hmem_region *region, void *base,
 		region->info.size = min_u64(region->info.size, len);
 }
 
+/* The id of a range that runs on from what has @id into the mapping @next. */
+static inline uint64_t hmem_joined_id(uint64_t id, uint64_t next)
+{
+	return HMEM_JOINED_ID | hash_mix(id, next) >> 2;
+}
+
 /* hmem.c */
 
 /* What every public call checks first. */
@@ -271,6 +284,7 @@ int hmem_span_of(struct shim_context *ctx, const void *ptr, size_t len,
 /* watch.c */
 
 void hmem_tell_freed(struct hmem *hmem, const struct shim_mem_info *info);
+/* For a joined range, watches each of its mappings. */
 int hmem_watch(struct hmem *hmem, const struct shim_mem_info *info);
 /* Reports the watched allocations whose place @live has taken. */
 void hmem_watch_check(struct hmem *hmem, const struct shim_mem_info *live);

@@ -74,12 +74,13 @@ int hmem_region_add(struct hmem_region *region)
 	/* A driver that opens one handle twice gives one address, counted. */
 	else if (region->imported && found->imported && is_special(region) &&
 		 found->backend == region->backend &&
-		 found->range.start == region->range.start)
+		 found->range.start == region->range.start &&
+		 found->driver_id == region->driver_id)
 		found->attachments++;
 	else
 		err = fail(
 			EEXIST,
-			"memory at %p was freed behind the library's back; free it with the call that pairs with its allocation",
+			"memory at %p was freed behind the library's back, or its device was reset; free it with the call that pairs with its allocation",
 			found->info.base);
 	pthread_rwlock_unlock(&hmem->registry_lock);
 
@@ -199,10 +200,43 @@ static int identify_unregistered(struct hmem *hmem, const void *ptr, size_t len,
 	return 0;
 }
 
+static int check(const struct hmem_region *region, size_t len)
+{
+	const struct hmem_vendor_ops *vendor = region->backend->ops->vendor;
+
+	return vendor && vendor->check ?
+		       vendor->check(region->backend, region, len) :
+		       0;
+}
+
+bool hmem_is_attached(struct shim_context *ctx, const void *ptr)
+{
+	const struct hmem_region *region = hmem_region_find(ctx->hmem, ptr);
+
+	return !region || check(region, 0) != -ESTALE;
+}
+
+/* The driver may have given a lost region's addresses to the program. */
+static int identify_lost(struct hmem *hmem, const void *ptr, size_t len,
+			 struct shim_mem_info *info)
+{
+	int err = identify_unregistered(hmem, ptr, len, SHIM_MEM_AUTO, true,
+					info);
+
+	if (!err && !info->id)
+		return fail(
+			ESTALE,
+			"the memory at %p was lost in a reset of its device; free or release it",
+			ptr);
+	return err;
+}
+
 static int identify(struct hmem *hmem, const void *ptr, size_t len,
 		    enum shim_mem_kind kind, bool vendor_calls,
 		    struct shim_mem_info *info, struct hmem_region **region)
 {
+	int err;
+
 	*region = hmem_region_find(hmem, ptr);
 	if (!*region)
 		return identify_unregistered(hmem, ptr, len, kind, vendor_calls,
@@ -210,7 +244,12 @@ static int identify(struct hmem *hmem, const void *ptr, size_t len,
 	*info = (*region)->info;
 	if (unlikely(!vendor_calls && hmem_is_vendor(info->kind)))
 		return vendor_calls_off(info->kind);
-	return bounds_check(info, ptr, len);
+	err = check(*region, len);
+	if (unlikely(err == -ESTALE)) {
+		*region = NULL;
+		return identify_lost(hmem, ptr, len, info);
+	}
+	return err ?: bounds_check(info, ptr, len);
 }
 
 int hmem_identify(struct shim_context *ctx, const void *ptr, size_t len,

@@ -3,9 +3,9 @@
  * Learning that the program freed device memory that was exported.
  *
  * CUDA and Level Zero announce no free. One shows when another allocation turns
- * up at the address, or in a sweep. Sweeps run when the number of watched
- * allocations has doubled and when a device is out of memory, since a cached
- * export's descriptor keeps freed memory alive.
+ * up at the address, when an importer asks, or in a sweep. Sweeps run when the
+ * number of watched allocations has doubled and when a device is out of memory,
+ * since a cached export's descriptor keeps freed memory alive.
  */
 #include <stdlib.h>
 
@@ -47,7 +47,7 @@ static bool same_allocation(const struct shim_mem_info *a,
 	       a->size == b->size;
 }
 
-int hmem_watch(struct hmem *hmem, const struct shim_mem_info *info)
+static int watch_one(struct hmem *hmem, const struct shim_mem_info *info)
 {
 	struct watched *watched = malloc(sizeof(*watched));
 	struct range *found;
@@ -64,6 +64,21 @@ int hmem_watch(struct hmem *hmem, const struct shim_mem_info *info)
 	if (found != &watched->range)
 		free(watched);
 	return found ? 0 : fail_no_memory();
+}
+
+int hmem_watch(struct hmem *hmem, const struct shim_mem_info *info)
+{
+	struct shim_mem_info piece;
+	int err = 0;
+
+	if (!hmem_is_joined(info))
+		return watch_one(hmem, info);
+	for (size_t at = 0; at < info->size && !err; at += piece.size)
+		err = hmem_vendor_identify(hmem, info->kind, (char *)info->base + at, 0, &piece) ?:
+			      watch_one(hmem, &piece);
+	if (err == -ENOENT)
+		return fail(ESTALE, "the memory was freed during its export");
+	return err;
 }
 
 /* Copies out the highest watched allocation that overlaps the range. */
@@ -109,23 +124,13 @@ void hmem_watch_freed(struct hmem *hmem, const void *base, size_t size)
 		report(hmem, &old);
 }
 
-void hmem_watch_check(struct hmem *hmem, const struct shim_mem_info *live)
-{
-	struct shim_mem_info old;
-
-	while (peek(hmem, (uintptr_t)live->base, live->size, &old) &&
-	       !same_allocation(&old, live))
-		report(hmem, &old);
-	if (range_count(&hmem->watched) >= hmem->sweep_at + SWEEP_MIN)
-		hmem_watch_sweep(hmem);
-}
-
-bool hmem_watch_sweep(struct hmem *hmem)
+/* Asks the drivers about each that overlaps the range, from the top down. */
+static bool sweep(struct hmem *hmem, uintptr_t start, uintptr_t end)
 {
 	struct shim_mem_info old, now;
 	bool any = false;
 
-	for (uintptr_t end = UINTPTR_MAX; peek(hmem, 0, end, &old);
+	for (; end > start && peek(hmem, start, end - start, &old);
 	     end = (uintptr_t)old.base) {
 		int err = hmem_vendor_identify(hmem, old.kind, old.base, 0,
 					       &now);
@@ -135,6 +140,33 @@ bool hmem_watch_sweep(struct hmem *hmem)
 			any = true;
 		}
 	}
+	return any;
+}
+
+void hmem_confirm(struct shim_context *ctx, const struct shim_mem_info *info)
+{
+	sweep(ctx->hmem, (uintptr_t)info->base,
+	      (uintptr_t)info->base + info->size);
+}
+
+void hmem_watch_check(struct hmem *hmem, const struct shim_mem_info *live)
+{
+	struct shim_mem_info old;
+
+	if (hmem_is_joined(live))
+		hmem_confirm(hmem->ctx, live);
+	else
+		while (peek(hmem, (uintptr_t)live->base, live->size, &old) &&
+		       !same_allocation(&old, live))
+			report(hmem, &old);
+	if (range_count(&hmem->watched) >= hmem->sweep_at + SWEEP_MIN)
+		hmem_watch_sweep(hmem);
+}
+
+bool hmem_watch_sweep(struct hmem *hmem)
+{
+	const bool any = sweep(hmem, 0, UINTPTR_MAX);
+
 	hmem->sweep_at = 2 * range_count(&hmem->watched);
 	return any;
 }

@@ -90,6 +90,9 @@ static bool may_offer(const struct transfer *t)
 	if (only->mem.flags & SHIM_MEM_LEGACY_IPC &&
 	    t->envelope.flags & SHIM_MSG_CANCELABLE)
 		return false;
+	/* A cached loan would expose a whole pool, or hold many descriptors. */
+	if (only->mem.flags & SHIM_MEM_POOL || hmem_is_joined(&only->mem))
+		return false;
 	return only->mem.flags & SHIM_MEM_SHAREABLE &&
 	       (policy->peers_may_map ||
 		only->mem.flags & SHIM_MEM_PEER_VISIBLE);

@@ -27,16 +27,38 @@ static struct allocation *find_overlap(struct share *share,
 	return node ? container_of(*node, struct allocation, info) : NULL;
 }
 
+static struct allocation *joined_at(struct list *link)
+{
+	return container_of(link, struct allocation, joined_link);
+}
+
+static bool is_same(const struct shim_mem_info *a,
+		    const struct shim_mem_info *b)
+{
+	return a->id == b->id && a->kind == b->kind && a->base == b->base &&
+	       a->size == b->size;
+}
+
 struct allocation *allocation_find(struct share *share,
 				   const struct shim_mem_info *info)
 {
-	struct allocation *found = find_overlap(share, info);
+	struct allocation *found;
 
-	if (!found || found->info.id != info->id ||
-	    found->info.kind != info->kind || found->info.base != info->base ||
-	    found->info.size != info->size)
-		return NULL;
-	return found;
+	if (hmem_is_joined(info))
+		list_for_each(link, &share->joined)
+			if (is_same(&joined_at(link)->info, info))
+				return joined_at(link);
+	found = find_overlap(share, info);
+	return found && is_same(&found->info, info) ? found : NULL;
+}
+
+static void unlink_allocation(struct share *share,
+			      struct allocation *allocation)
+{
+	if (hmem_is_joined(&allocation->info))
+		list_del(&allocation->joined_link);
+	else
+		tdelete(&allocation->info, &share->allocations, compare);
 }
 
 void allocation_put(struct share *share, struct allocation *allocation)
@@ -44,13 +66,13 @@ void allocation_put(struct share *share, struct allocation *allocation)
 	if (!allocation || --allocation->refs)
 		return;
 	if (!allocation->freed)
-		tdelete(&allocation->info, &share->allocations, compare);
+		unlink_allocation(share, allocation);
 	free(allocation);
 }
 
 static void end_exports(struct share *share, struct allocation *allocation)
 {
-	tdelete(&allocation->info, &share->allocations, compare);
+	unlink_allocation(share, allocation);
 	allocation->freed = true;
 	allocation->refs++;
 	list_for_each_safe(link, &allocation->exports) {
@@ -82,7 +104,8 @@ int allocation_get(struct share *share, const struct shim_mem_info *info,
 	struct allocation *allocation = allocation_find(share, info);
 
 	if (!allocation) {
-		while ((allocation = find_overlap(share, info)))
+		while (!hmem_is_joined(info) &&
+		       (allocation = find_overlap(share, info)))
 			end_exports(share, allocation);
 
 		allocation = calloc(1, sizeof(*allocation));
@@ -90,7 +113,10 @@ int allocation_get(struct share *share, const struct shim_mem_info *info,
 			return fail_no_memory();
 		allocation->info = *info;
 		list_init(&allocation->exports);
-		if (!tsearch(&allocation->info, &share->allocations, compare)) {
+		if (hmem_is_joined(info)) {
+			list_add(&allocation->joined_link, &share->joined);
+		} else if (!tsearch(&allocation->info, &share->allocations,
+				    compare)) {
 			free(allocation);
 			return fail_no_memory();
 		}
@@ -100,15 +126,13 @@ int allocation_get(struct share *share, const struct shim_mem_info *info,
 	return 0;
 }
 
-void allocation_freed(struct shim_context *ctx,
-		      const struct shim_mem_info *info)
+void allocation_freed(struct share *share, const struct shim_mem_info *info)
 {
-	struct share *share = ctx->share;
-	struct allocation *allocation;
+	struct allocation *allocation = allocation_find(share, info);
 
-	share_lock(share);
-	allocation = allocation_find(share, info);
 	if (allocation)
 		end_exports(share, allocation);
-	share_unlock(share);
+	list_for_each_safe(link, &share->joined)
+		if (!compare(&joined_at(link)->info, info))
+			end_exports(share, joined_at(link));
 }

@@ -17,7 +17,7 @@ static void destroy(struct shim_context *ctx, struct doomed *doomed)
 	if (entry->ptr)
 		hmem_detach(ctx, entry->ptr);
 	socket_call_end(&entry->call);
-	fd_close(entry->fd);
+	entry_close_file(entry, entry->fd);
 	free(entry->metadata);
 	free(entry);
 }

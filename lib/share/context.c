@@ -83,6 +83,7 @@ static int share_open(struct shim_context *ctx,
 	list_init(&share->device_files);
 	list_init(&share->spare_imports);
 	list_init(&share->idle_peers);
+	list_init(&share->joined);
 	list_init(&share->lent);
 	list_init(&share->events);
 	table_init(&share->table);
@@ -123,6 +124,17 @@ static int read_settings(struct settings *settings,
 	return 0;
 }
 
+static void memory_freed(struct shim_context *ctx,
+			 const struct shim_mem_info *info)
+{
+	share_lock(ctx->share);
+	if (info)
+		allocation_freed(ctx->share, info);
+	else
+		cache_shrink(ctx->share, 0, 0);
+	share_unlock(ctx->share);
+}
+
 int shim_context_open(const struct shim_context_opts *user_opts,
 		      struct shim_context **out)
 {
@@ -149,7 +161,7 @@ int shim_context_open(const struct shim_context_opts *user_opts,
 	err = share_open(ctx, &opts);
 	if (err)
 		goto close_hmem;
-	hmem_watch_frees(ctx, allocation_freed);
+	hmem_watch_frees(ctx, memory_freed);
 	log_line(&ctx->settings, LOG_DEBUG,
 		 "opened a context of libshim " SHIM_VERSION
 		 ": flags %#x; it caches up to %zu imports of %" PRIu64

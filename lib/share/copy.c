@@ -229,7 +229,7 @@ static int map_and_copy(const struct transfer *transfer)
 	}
 	err = entry_attach(entry, fd, transfer->start,
 			   transfer->end - transfer->start, &start);
-	fd_close(fd);
+	entry_close_file(entry, fd);
 	if (err)
 		return err;
 	err = copy_mapped(transfer, start);

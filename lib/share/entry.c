@@ -56,6 +56,23 @@ int entry_open_file(struct entry *entry)
 	return open_file(entry, NULL);
 }
 
+int entry_confirm(struct entry *entry)
+{
+	const uint32_t routes = entry->share->ctx->settings.routes;
+	struct fetched fetched;
+	enum shim_route route;
+	int err;
+
+	if (!(entry->handle.care & HANDLE_WATCHED))
+		return 0;
+	fetched.call = NULL;
+	err = route_fetch(entry, routes & SHIM_ROUTE_SOCKET, &fetched, &route);
+	if (!err)
+		entry_close_file(entry, fetched.fd);
+	/* An exporter that is stopped or out of reach does not fail the import. */
+	return err == -ESTALE || is_shortage(err) ? err : 0;
+}
+
 static int get_fd_for_hmem(struct hmem_fd_source *source, bool wait)
 {
 	struct entry *entry = container_of(source, struct entry, fd_source);
@@ -175,6 +192,8 @@ int entry_load(struct entry *entry)
 	entry->fd = fetched.fd;
 	entry->fd_source.get = get_fd_for_hmem;
 	err = keep_parcel(entry, &fetched.parcel);
+	if (!err && !entry->borrowed && entry->route != SHIM_ROUTE_SOCKET)
+		err = entry_confirm(entry);
 	if (err)
 		return err;
 	if (entry->fd >= 0 && !entry->module_id)
@@ -193,7 +212,7 @@ int entry_load(struct entry *entry)
 
 	if (!(entry->flags & SHIM_IMPORT_FD) &&
 	    (entry->ptr || entry->module_id || !handle->len)) {
-		fd_close(entry->fd);
+		entry_close_file(entry, entry->fd);
 		entry->fd = -1;
 	}
 	return 0;

@@ -233,6 +233,12 @@ static void write_handle(struct shim_export *exp)
 		memcpy(handle.table_token, share->table.token, SECRET_SIZE);
 	if (exp->routes & SHIM_ROUTE_SOCKET)
 		server_locate(share->server, &handle);
+	if (export_is_watched(exp))
+		handle.care |= HANDLE_WATCHED;
+	if (exp->allocation && exp->allocation->info.flags & SHIM_MEM_POOL)
+		handle.care |= HANDLE_NO_CACHE;
+	if (exp->allocation && hmem_is_joined(&exp->allocation->info))
+		handle.care |= HANDLE_BUNDLE;
 	handle_encode(&handle, &exp->handle);
 }
 

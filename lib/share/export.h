@@ -25,6 +25,8 @@ struct held_file {
 /* An allocation that has exports. Those in the tree never overlap. */
 struct allocation {
 	struct shim_mem_info info;
+	/* A joined range is in the share's list of those, and not in the tree. */
+	struct list joined_link;
 	/* Each export holds one, from before it is published until it ends. */
 	size_t refs;
 	bool freed;
@@ -110,6 +112,13 @@ static inline int export_check(const struct shim_export *exp)
 		     fail(EINVAL, "the export is NULL");
 }
 
+/* A sender looks at what it lends each time, so nobody need ask about that. */
+static inline bool export_is_watched(const struct shim_export *exp)
+{
+	return exp->routes & SHIM_ROUTE_SOCKET && exp->file->backing.watched &&
+	       !exp->lent;
+}
+
 /* Reads and checks options, and then makes and publishes an export. */
 int export_create(struct share *share, const struct source *source,
 		  const struct shim_export_opts *opts,
@@ -136,9 +145,8 @@ int allocation_get(struct share *share, const struct shim_mem_info *info,
 void allocation_put(struct share *share, struct allocation *allocation);
 struct allocation *allocation_find(struct share *share,
 				   const struct shim_mem_info *info);
-/* For hmem_watch_frees(). Takes the lock. */
-void allocation_freed(struct shim_context *ctx,
-		      const struct shim_mem_info *info);
+/* Ends its exports, and those of the joined ranges that it is part of. */
+void allocation_freed(struct share *share, const struct shim_mem_info *info);
 
 /* A live export that has pinned exactly this range, or NULL. */
 struct shim_export *pin_find(struct share *share, uint64_t address,

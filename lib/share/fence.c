@@ -133,7 +133,7 @@ static int import_fence(struct shim_import *imp, struct fence_call call)
 	if (fd < 0)
 		return fd;
 	result = through_file(fd, call);
-	fd_close(fd);
+	entry_close_file(entry, fd);
 	return result;
 }
 

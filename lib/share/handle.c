@@ -13,7 +13,7 @@
 #define HANDLE_MAGIC "SHIM"
 #define HANDLE_VERSION 1
 
-_Static_assert(sizeof(struct handle_key) == 48 && sizeof(struct handle) == 160,
+_Static_assert(sizeof(struct handle_key) == 48 && sizeof(struct handle) == 168,
 	       "the layout of a handle is fixed");
 
 /* Converts in either direction. */
@@ -33,6 +33,7 @@ static void swap_to_little_endian(struct handle *handle)
 	handle->pid_ns = htole64(handle->pid_ns);
 	handle->net_ns = htole64(handle->net_ns);
 	handle->runtime_dir = htole64(handle->runtime_dir);
+	handle->care = htole64(handle->care);
 }
 
 void handle_encode(const struct handle *handle, struct shim_handle *bytes)

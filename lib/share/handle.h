@@ -33,6 +33,13 @@ static inline bool form_has_file(enum form form)
 	return form != FORM_BLOB && form != FORM_COPY;
 }
 
+/* Only its exporter can tell whether it was freed, so each import asks. */
+#define HANDLE_WATCHED (1u << 0)
+/* The driver wants its imports closed before it is freed, so none is cached. */
+#define HANDLE_NO_CACHE (1u << 1)
+/* Its file is a socket; see hmem/bundle.h. */
+#define HANDLE_BUNDLE (1u << 2)
+
 /* The start of a handle, which is all that a cache hit reads. */
 struct handle_key {
 	uint8_t magic[4];
@@ -62,6 +69,7 @@ struct handle_key {
  * @boot_id: of its kernel
  * @uuid: of the device
  * @table_token: imports its table by the module route
+ * @care: HANDLE_*
  *
  * Zeros follow, which readers ignore, like the bits of routes to come. In this
  * struct the numbers are in the host's order.
@@ -83,6 +91,7 @@ struct handle {
 	uint8_t boot_id[BOOT_ID_SIZE];
 	uint8_t uuid[16];
 	uint8_t table_token[SECRET_SIZE];
+	uint64_t care;
 };
 
 /* Sets the magic and the version. */

@@ -254,7 +254,9 @@ static int add_first(struct entry *entry)
 		.generation = entry->handle.key.generation,
 		.kind = entry->key.kind,
 		.offered_access = entry->key.access,
-		.fixed = { entry->access, entry->flags, entry->counted, false },
+		.fixed = { entry->access, entry->flags, entry->counted, false,
+			   entry->handle.form == FORM_BLOB ||
+				   entry->handle.care & HANDLE_WATCHED },
 	};
 	memcpy(first->token, entry->key.token, SECRET_SIZE);
 	entry->first = first;
@@ -285,7 +287,7 @@ static int publish(struct entry *entry, void *user_data, bool silent,
 			  sentinel_is_posted(&entry->peer->table->sentinel) &&
 			  !(handle->flags & SHIM_EXPORT_SINGLE_USE);
 	first->cacheable = reaper_start(entry->share) && first->reusable &&
-			   entry->fd < 0 &&
+			   entry->fd < 0 && !(handle->care & HANDLE_NO_CACHE) &&
 			   entry->bytes <= entry->share->idle_bytes_max;
 	cache_add(entry);
 	*imp = use(entry->share, first, user_data, silent);
@@ -349,6 +351,23 @@ static __noinline int import_afresh(struct share *share,
 		       end_miss(entry, entry_load(entry), opts->user_data, imp);
 }
 
+/* Gives NULL, and spoils the entry, if its driver has ended it. */
+static __noinline struct shim_import *check_hit(struct shim_import *imp,
+						bool may_wait)
+{
+	struct entry *entry = imp->entry;
+
+	if (hmem_is_attached(entry->share->ctx, entry->ptr) &&
+	    !(may_wait && entry_confirm(entry)))
+		return imp;
+	share_lock(entry->share);
+	entry->first->reusable = false;
+	entry->first->cacheable = false;
+	share_unlock(entry->share);
+	shim_import_release(imp);
+	return NULL;
+}
+
 static inline struct shim_import *hit(struct share *share,
 				      const struct shim_handle *handle,
 				      const struct shim_import_opts *opts,
@@ -361,6 +380,8 @@ static inline struct shim_import *hit(struct share *share,
 	if (likely(imp))
 		imp = use(share, imp, opts->user_data, silent);
 	share_unlock(share);
+	if (unlikely(imp && imp->fixed.checked))
+		return check_hit(imp, !silent);
 	return imp;
 }
 

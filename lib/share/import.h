@@ -69,6 +69,8 @@ struct shim_import {
 		bool counted : 1;
 		/* It is in a struct further_import. */
 		bool further : 1;
+		/* A driver may end it unannounced, so each hit checks. */
+		bool checked : 1;
 	} fixed;
 
 	bool in_use : 1;
@@ -179,6 +181,20 @@ static inline void socket_call_end(struct socket_call *call)
 	if (call->deadline)
 		unix_close(call->sock);
 	call->deadline = 0;
+}
+
+static inline bool entry_has_bundle(const struct entry *entry)
+{
+	return entry->handle.care & HANDLE_BUNDLE && !entry->borrowed;
+}
+
+/* For a descriptor that came from the entry's exporter. */
+static inline void entry_close_file(const struct entry *entry, int fd)
+{
+	if (entry_has_bundle(entry))
+		unix_close_received(fd);
+	else
+		fd_close(fd);
 }
 
 static inline struct further_import *further_of(struct shim_import *imp)
@@ -346,6 +362,8 @@ void reaper_stop(struct share *share);
  * -EINPROGRESS rather than wait for its exporter; call again.
  */
 int entry_load(struct entry *entry);
+/* Gives -ESTALE if the exporter, when asked, finds the memory freed. */
+int entry_confirm(struct entry *entry);
 /* Returns a new, tracked descriptor of the entry's file. */
 int entry_open_file(struct entry *entry);
 /* Makes part of the range addressable. The caller detaches it. */

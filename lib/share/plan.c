@@ -37,6 +37,14 @@ static int plan_range(struct shim_export *exp, const struct source *source,
 			    " do not lie within the buffer's %" PRIu64,
 			    description->len, description->offset, size);
 
+	if (source->info.flags & SHIM_MEM_POOL) {
+		exp->exposed_len = UINT64_MAX;
+		if (opts->flags & SHIM_EXPORT_WIDEN_RANGE)
+			return 0;
+		return fail(
+			EPERM,
+			"exporting this would expose its whole stream-ordered pool; agree with SHIM_EXPORT_WIDEN_RANGE");
+	}
 	exp->exposed_len = size;
 	if (description->form == FORM_COPY || description->len == size ||
 	    (backing->own && covers_allocation(source)) ||

@@ -45,7 +45,7 @@ static int try_route(const struct route *route, struct entry *entry,
 	}
 	err = err ?: check_description(handle, fetched);
 	if (err) {
-		fd_close(fetched->fd);
+		entry_close_file(entry, fetched->fd);
 		fetched->fd = -1;
 	}
 	return err;

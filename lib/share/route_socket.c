@@ -76,9 +76,10 @@ static ssize_t ask(const struct entry *entry, struct exchange *exchange)
 	len = unix_peek(call->sock, &exchange->reply, sizeof(exchange->reply));
 	if (len > 0 && is_proved(entry, exchange, len)) {
 		exchange->fd_count = ARRAY_SIZE(exchange->fds);
-		len = unix_recv(call->sock, &exchange->reply,
-				sizeof(exchange->reply), exchange->fds,
-				&exchange->fd_count);
+		len = unix_recv_sockets(call->sock, &exchange->reply,
+					sizeof(exchange->reply), exchange->fds,
+					&exchange->fd_count,
+					entry_has_bundle(entry));
 	}
 	if (len != -ECONNRESET)
 		return len;
@@ -190,7 +191,7 @@ static int fetch(struct entry *entry, struct fetched *fetched)
 	err = check_answer(entry, &exchange, len);
 	if (err) {
 		while (exchange.fd_count)
-			fd_close(fds[--exchange.fd_count]);
+			entry_close_file(entry, fds[--exchange.fd_count]);
 		return err;
 	}
 	fetched->parcel = exchange.reply.body.parcel;

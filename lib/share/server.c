@@ -57,20 +57,44 @@ struct unix_name server_name(const uint8_t exporter[EXPORTER_ID_SIZE])
 	return unix_name("share", digest, sizeof(digest));
 }
 
-static int send_export(struct share *share, int sock,
-		       const struct request *request)
+static struct shim_export *find_export(struct share *share,
+				       const struct request *request)
 {
 	struct shim_export *exp = table_find(&share->table,
 					     request->body.generation);
+	uint8_t proof[SECRET_SIZE];
+
+	if (!exp || !(exp->routes & SHIM_ROUTE_SOCKET))
+		return NULL;
+	secret_mac(exp->token, &request->body, sizeof(request->body), proof);
+	return secret_equal(proof, request->proof) ? exp : NULL;
+}
+
+/* The same, unless the program has freed its memory. May drop the lock. */
+static struct shim_export *find_confirmed(struct share *share,
+					  const struct request *request)
+{
+	struct shim_export *exp = find_export(share, request);
+	struct shim_mem_info info;
+
+	if (!exp || !export_is_watched(exp))
+		return exp;
+	info = exp->allocation->info;
+	share_unlock(share);
+	hmem_confirm(share->ctx, &info);
+	share_lock(share);
+	return find_export(share, request);
+}
+
+static int send_export(struct share *share, int sock,
+		       const struct request *request)
+{
+	struct shim_export *exp = find_confirmed(share, request);
 	unsigned int fd_count = 0;
 	struct reply reply;
 	int fds[3];
 
-	if (!exp || !(exp->routes & SHIM_ROUTE_SOCKET))
-		return -ESTALE;
-	secret_mac(exp->token, &request->body, sizeof(request->body),
-		   reply.proof);
-	if (!secret_equal(reply.proof, request->proof))
+	if (!exp)
 		return -ESTALE;
 
 	memcpy(reply.body.nonce, request->body.nonce, SECRET_SIZE);

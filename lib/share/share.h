@@ -74,6 +74,8 @@ struct share {
 	struct hash_table pins;
 	/* A tsearch() tree of the allocations that have exports. */
 	void *allocations;
+	/* Those of them that are joined ranges, which may overlap. */
+	struct list joined;
 	/* The export cache, least recently used first. */
 	struct list lent;
 	size_t lent_count;

@@ -1,22 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
-/* A fake libcuda.so.1: devices, contexts, streams, events and copies. */
+/* A fake libcuda.so.1: devices and contexts. */
 #include <string.h>
 
 #include "fake/cuda_fake.h"
 
 #define STACK_DEPTH 16
-
-struct CUstream_st {
-	CUcontext context;
-	struct engine engine;
-	/* Copies that no event follows yet. */
-	struct fence fence;
-};
-
-struct CUevent_st {
-	CUcontext context;
-	struct fence fence;
-};
 
 static CUcontext primaries[FAKE_DEVICES];
 static _Thread_local CUcontext stack[STACK_DEPTH];
@@ -54,6 +42,7 @@ CUresult cuGetErrorName(CUresult error, const char **name)
 		NAME_OF(CUDA_ERROR_INVALID_VALUE);
 		NAME_OF(CUDA_ERROR_NO_DEVICE);
 		NAME_OF(CUDA_ERROR_OUT_OF_MEMORY);
+		NAME_OF(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
 	default:
 		*name = NULL;
 		return CUDA_ERROR_INVALID_VALUE;
@@ -100,21 +89,72 @@ static CUcontext context_new(CUdevice device)
 	CUcontext context = object_new(CONTEXT, sizeof(*context));
 
 	context->device = device;
+	context->active = true;
 	return context;
+}
+
+CUcontext context_of(const struct block *block)
+{
+	return block->type == BLOCK_MAPPING || block->type == BLOCK_POOLED ?
+		       NULL :
+		       block->owner;
+}
+
+/* Destroys what the context owns, and returns whether there was any. */
+static bool context_empty(CUcontext context)
+{
+	bool used = streams_destroy(context);
+
+	list_for_each_safe(node, &blocks) {
+		struct block *block = container_of(node, struct block, node);
+
+		if (context_of(block) != context)
+			continue;
+		fake_gpu.ipc_closes += block->opens;
+		release(block);
+		used = true;
+	}
+	for (int i = 0; i < FAKE_DEVICES; i++)
+		if (primaries[i] && primaries[context->device] == context)
+			primaries[i]->peers &= ~(1u << context->device);
+	*context = (struct CUctx_st){ .device = context->device,
+				      .retains = context->retains };
+	return used;
 }
 
 static CUresult context_free(CUcontext context)
 {
-	bool used = context->children;
+	const bool used = context_empty(context);
 
-	list_for_each(node, &blocks)
-		used |= container_of(node, struct block, node)->owner ==
-			context;
+	if (primaries[context->device] == context)
+		primaries[context->device] = NULL;
+	object_free(context);
 	if (used)
 		return violation(
 			CUDA_ERROR_INVALID_CONTEXT,
 			"the context takes memory, streams or events with it");
-	object_free(context);
+	return CUDA_SUCCESS;
+}
+
+/* cuda.h: it destroys everything in the context, but does not release it. */
+CUresult cuDevicePrimaryCtxReset(CUdevice device)
+{
+	STARTED();
+	if (!device_valid(device))
+		return violation(CUDA_ERROR_INVALID_DEVICE, "no such device");
+	if (primaries[device])
+		context_empty(primaries[device]);
+	return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned int *flags,
+				    int *active)
+{
+	STARTED();
+	if (!device_valid(device))
+		return violation(CUDA_ERROR_INVALID_DEVICE, "no such device");
+	*active = primaries[device] && primaries[device]->active;
+	*flags = *active ? primaries[device]->flags : 0;
 	return CUDA_SUCCESS;
 }
 
@@ -127,6 +167,7 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device)
 		return CUDA_ERROR_OUT_OF_MEMORY;
 	primaries[device] = primaries[device] ?: context_new(device);
 	primaries[device]->retains++;
+	primaries[device]->active = true;
 	*context = primaries[device];
 	return CUDA_SUCCESS;
 }
@@ -140,10 +181,7 @@ CUresult cuDevicePrimaryCtxRelease(CUdevice device)
 	if (!context)
 		return violation(CUDA_ERROR_INVALID_CONTEXT,
 				 "it is not retained");
-	if (--context->retains)
-		return CUDA_SUCCESS;
-	primaries[device] = NULL;
-	return context_free(context);
+	return --context->retains ? CUDA_SUCCESS : context_free(context);
 }
 
 static CUresult push(CUcontext context)
@@ -182,7 +220,10 @@ CUresult cuCtxPushCurrent(CUcontext context)
 
 CUresult cuCtxPopCurrent(CUcontext *context)
 {
-	IN_CONTEXT();
+	STARTED();
+	if (!depth)
+		return violation(CUDA_ERROR_INVALID_CONTEXT,
+				 "no context is current");
 	depth--;
 	if (context)
 		*context = stack[depth];
@@ -196,119 +237,75 @@ CUresult cuCtxGetCurrent(CUcontext *context)
 	return CUDA_SUCCESS;
 }
 
-CUresult cuStreamCreate(CUstream *out, unsigned int flags)
-{
-	CUstream stream;
-
-	IN_CONTEXT();
-	if (flags != CU_STREAM_NON_BLOCKING)
-		return violation(
-			CUDA_ERROR_INVALID_VALUE,
-			"the stream would wait for the program's kernels");
-	if (injected_failure())
-		return CUDA_ERROR_OUT_OF_MEMORY;
-	stream = object_new(STREAM, sizeof(*stream));
-	stream->context = current_context();
-	stream->context->children++;
-	stream->engine.device = stream->context->device;
-	fence_init(&stream->fence);
-	*out = stream;
-	return CUDA_SUCCESS;
-}
-
-CUresult cuStreamDestroy(CUstream stream)
+CUresult cuCtxSetCurrent(CUcontext context)
 {
 	STARTED();
-	if (!object_valid(STREAM, stream) || !list_empty(&stream->fence.copies))
-		return violation(CUDA_ERROR_INVALID_HANDLE,
-				 "a bad or busy stream");
-	stream->context->children--;
-	object_free(stream);
-	return CUDA_SUCCESS;
+	depth -= !!depth;
+	return context ? push(context) : CUDA_SUCCESS;
 }
 
-CUresult cuStreamSynchronize(CUstream stream)
-{
-	bool failed;
-
-	STARTED();
-	if (!object_valid(STREAM, stream))
-		return violation(CUDA_ERROR_INVALID_HANDLE, "a bad stream");
-	fence_wait(&stream->fence);
-	failed = stream->fence.failed;
-	stream->fence.failed = false;
-	return failed ? CUDA_ERROR_ILLEGAL_ADDRESS : CUDA_SUCCESS;
-}
-
-CUresult cuEventCreate(CUevent *out, unsigned int flags)
-{
-	CUevent event;
-
-	IN_CONTEXT();
-	if (flags & ~CU_EVENT_DISABLE_TIMING)
-		return CUDA_ERROR_INVALID_VALUE;
-	if (injected_failure())
-		return CUDA_ERROR_OUT_OF_MEMORY;
-	event = object_new(EVENT, sizeof(*event));
-	event->context = current_context();
-	event->context->children++;
-	fence_init(&event->fence);
-	fake_gpu.events_made++;
-	*out = event;
-	return CUDA_SUCCESS;
-}
-
-CUresult cuEventDestroy(CUevent event)
-{
-	STARTED();
-	if (!object_valid(EVENT, event) || !list_empty(&event->fence.copies))
-		return violation(CUDA_ERROR_INVALID_HANDLE,
-				 "a bad or pending event");
-	event->context->children--;
-	object_free(event);
-	return CUDA_SUCCESS;
-}
-
-CUresult cuEventRecord(CUevent event, CUstream stream)
-{
-	STARTED();
-	if (!object_valid(EVENT, event) || !object_valid(STREAM, stream) ||
-	    event->context != stream->context)
-		return violation(
-			CUDA_ERROR_INVALID_HANDLE,
-			"the event and the stream are not of one context");
-	if (!list_empty(&event->fence.copies))
-		return violation(CUDA_ERROR_INVALID_HANDLE,
-				 "the event is pending");
-	if (injected_failure())
-		return CUDA_ERROR_OUT_OF_MEMORY;
-	event->fence.failed = false;
-	fence_move(&event->fence, &stream->fence);
-	return CUDA_SUCCESS;
-}
-
-CUresult cuEventQuery(CUevent event)
-{
-	STARTED();
-	if (!object_valid(EVENT, event))
-		return violation(CUDA_ERROR_INVALID_HANDLE, "a bad event");
-	if (!fence_poll(&event->fence))
-		return CUDA_ERROR_NOT_READY;
-	return event->fence.failed ? CUDA_ERROR_ILLEGAL_ADDRESS : CUDA_SUCCESS;
-}
-
-CUresult cuMemcpyAsync(CUdeviceptr dst, CUdeviceptr src, size_t len,
-		       CUstream stream)
+CUresult cuCtxGetDevice(CUdevice *device)
 {
 	IN_CONTEXT();
-	if (!object_valid(STREAM, stream) ||
-	    stream->context != current_context())
-		return violation(CUDA_ERROR_INVALID_HANDLE,
-				 "the stream is not of the current context");
-	if (injected_failure())
-		return CUDA_ERROR_OUT_OF_MEMORY;
-	return copy_submit(&stream->engine, &stream->fence, pointer(dst),
-			   pointer(src), len) ?
-		       CUDA_SUCCESS :
-		       CUDA_ERROR_INVALID_VALUE;
+	*device = current_context()->device;
+	return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetFlags(unsigned int *flags)
+{
+	IN_CONTEXT();
+	*flags = current_context()->flags;
+	return CUDA_SUCCESS;
+}
+
+/* cuda.h does not say that it waits for earlier copies, so it does not. */
+CUresult cuCtxSetFlags(unsigned int flags)
+{
+	IN_CONTEXT();
+	if (fake_gpu.version == FAKE_CUDA_11)
+		return CUDA_ERROR_NOT_SUPPORTED;
+	current_context()->flags = flags;
+	return CUDA_SUCCESS;
+}
+
+bool are_peers(unsigned int device, unsigned int other)
+{
+	return device != other && !fake_gpu.no_peer_access;
+}
+
+CUresult cuDeviceCanAccessPeer(int *can, CUdevice device, CUdevice other)
+{
+	STARTED();
+	if (!device_valid(device) || !device_valid(other))
+		return violation(CUDA_ERROR_INVALID_DEVICE, "no such device");
+	*can = are_peers(device, other);
+	return CUDA_SUCCESS;
+}
+
+/* cuda.h: it opens one direction, and nothing is open until it is called. */
+CUresult cuCtxEnablePeerAccess(CUcontext peer, unsigned int flags)
+{
+	IN_CONTEXT();
+	if (flags || !object_valid(CONTEXT, peer) || !peer->active ||
+	    peer == current_context())
+		return violation(CUDA_ERROR_INVALID_CONTEXT, "a bad peer");
+	if (!are_peers(current_context()->device, peer->device))
+		return CUDA_ERROR_PEER_ACCESS_UNSUPPORTED;
+	if (current_context()->peers & 1u << peer->device)
+		return CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED;
+	current_context()->peers |= 1u << peer->device;
+	return CUDA_SUCCESS;
+}
+
+bool kernels_reach(const struct block *block)
+{
+	CUcontext context = current_context(), owner = context_of(block);
+
+	if (!context || !block->memory)
+		return false;
+	if (!owner)
+		return block->access & 1u << context->device;
+	return block->type == BLOCK_MANAGED ||
+	       owner->device == context->device ||
+	       context->peers & 1u << owner->device;
 }

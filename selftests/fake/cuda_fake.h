@@ -9,24 +9,37 @@
 /* Every driver has this, though newer headers hide it. */
 CUresult cuCtxCreate_v2(CUcontext *context, unsigned int flags,
 			CUdevice device);
+#if CUDA_VERSION < 12010
+#define CU_CTX_SYNC_MEMOPS 0x80
+CUresult cuCtxSetFlags(unsigned int flags);
+#endif
 #pragma GCC visibility pop
 
 #include <unistd.h>
 
 #include "fake/device.h"
 
+#define GRANULE (2 * MIB)
+#define POSIX_FD CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
+
 enum {
 	CONTEXT,
 	STREAM,
 	EVENT,
-	VMM_HANDLE
+	VMM_HANDLE,
+	POOL
 };
 
 struct CUctx_st {
 	CUdevice device;
 	unsigned int retains;
-	/* Streams and events. */
-	unsigned int children;
+	/* A primary one is not until it is retained, nor after a reset. */
+	bool active;
+	unsigned int flags;
+	/* A mask of the devices whose primary context's memory it can reach. */
+	unsigned int peers;
+	/* Made on first use. */
+	CUstream legacy, per_thread;
 };
 
 struct vmm_handle {
@@ -37,17 +50,57 @@ struct vmm_handle {
 	CUmemAllocationHandleType types;
 };
 
+/* Its blocks have it as their owner. */
+struct CUmemPoolHandle_st {
+	struct memory *memory;
+	CUmemAllocationHandleType types;
+	unsigned int access;
+	/* Pointers can be exported only once the pool has been. */
+	bool exported;
+};
+
+/* cuda.c */
 CUcontext current_context(void);
+/* The context that a block was allocated, registered or opened in, if any. */
+CUcontext context_of(const struct block *block);
+bool are_peers(unsigned int device, unsigned int other);
+/* Whether a kernel in the current context could use it. */
+bool kernels_reach(const struct block *block);
+
+/* cuda_stream.c */
+/* Gives an error, and breaks the captures, if any of them forbids unsafe calls. */
+CUresult unsafe_call(void);
+/* The stream that a handle stands for in the current context, or NULL. */
+CUstream stream_of(CUstream handle);
+/* Takes over @staging, which is freed once the copy has ended. */
+CUresult stream_copy(CUstream handle, void *dst, const void *src, size_t len,
+		     void *staging);
+CUresult stream_finish(CUstream handle);
+/* Waits for the legacy stream and for the streams that block on it. */
+void streams_finish_blocking(CUcontext context);
+/* Ends all its streams and events. Returns whether the program had made any. */
+bool streams_destroy(CUcontext context);
+
+/* cuda_pool.c */
+CUresult pool_free(struct block *block);
 
 #define STARTED()              \
 	ENTER();               \
 	if (!driver_started()) \
 	return CUDA_ERROR_NOT_INITIALIZED
 
-#define IN_CONTEXT()            \
-	STARTED();              \
-	if (!current_context()) \
-	return violation(CUDA_ERROR_INVALID_CONTEXT, "no context is current")
+#define IN_CONTEXT()                                         \
+	STARTED();                                           \
+	if (!current_context())                              \
+		return violation(CUDA_ERROR_INVALID_CONTEXT, \
+				 "no context is current");   \
+	if (!current_context()->active)                      \
+	return CUDA_ERROR_CONTEXT_IS_DESTROYED
+
+/* cuThreadExchangeStreamCaptureMode() in cuda.h: a "potentially unsafe" call. */
+#define UNSAFE()           \
+	if (unsafe_call()) \
+	return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED
 
 static inline void *pointer(CUdeviceptr address)
 {
@@ -57,6 +110,12 @@ static inline void *pointer(CUdeviceptr address)
 static inline bool device_valid(int device)
 {
 	return device >= 0 && device < fake_gpu.devices;
+}
+
+static inline bool location_valid(const CUmemLocation *location)
+{
+	return location->type == CU_MEM_LOCATION_TYPE_DEVICE &&
+	       device_valid(location->id);
 }
 
 /* The block of this type that starts at @address, if any. */
@@ -70,7 +129,13 @@ static inline struct block *block_starting(enum block_type type,
 
 static inline CUresult release(struct block *block)
 {
-	return block_free(block) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+	/* What cuMemHostAlloc() gave, if it is from there. */
+	void *host = block->context;
+
+	if (!block_free(block))
+		return CUDA_ERROR_INVALID_VALUE;
+	free(host);
+	return CUDA_SUCCESS;
 }
 
 #endif

@@ -15,6 +15,7 @@ static CUresult alloc(CUdeviceptr *address, size_t size, enum block_type type)
 
 	if (!size)
 		return violation(CUDA_ERROR_INVALID_VALUE, "the size is 0");
+	UNSAFE();
 	block = injected_failure() ? NULL :
 				     block_alloc(type, size, skew, PAGE + skew,
 						 current_context()->device);
@@ -23,6 +24,7 @@ static CUresult alloc(CUdeviceptr *address, size_t size, enum block_type type)
 	/* The driver itself stages copies between devices. */
 	block->access = ALL_DEVICES;
 	block->owner = current_context();
+	block->sync_memops = type == BLOCK_MANAGED;
 	*address = (uintptr_t)block->base;
 	return CUDA_SUCCESS;
 }
@@ -47,11 +49,28 @@ CUresult cuMemFree(CUdeviceptr address)
 	struct block *block;
 
 	IN_CONTEXT();
+	UNSAFE();
+	streams_finish_blocking(current_context());
+	block = block_starting(BLOCK_POOLED, address);
+	if (block)
+		return pool_free(block);
 	block = block_starting(BLOCK_DEVICE, address) ?:
 			block_starting(BLOCK_MANAGED, address);
 	if (!block)
 		return violation(CUDA_ERROR_INVALID_VALUE, "not an allocation");
 	return release(block);
+}
+
+CUresult cuMemGetInfo(size_t *unused, size_t *total)
+{
+	IN_CONTEXT();
+	*unused = *total = fake_gpu.capacity;
+	list_for_each(node, &blocks) {
+		struct block *block = container_of(node, struct block, node);
+
+		*unused -= block->memory ? block->size : 0;
+	}
+	return CUDA_SUCCESS;
 }
 
 CUresult cuMemGetAddressRange(CUdeviceptr *base, size_t *size,
@@ -72,6 +91,7 @@ static bool get_attribute(const struct block *block, CUpointer_attribute name,
 			  void *value)
 {
 	bool mapping = block->type == BLOCK_MAPPING;
+	CUmemoryPool pool = block->type == BLOCK_POOLED ? block->owner : NULL;
 	const struct block *range =
 		mapping ?
 			block_overlap(1u << BLOCK_RESERVATION, block->base, 1) :
@@ -79,7 +99,7 @@ static bool get_attribute(const struct block *block, CUpointer_attribute name,
 
 	switch (name) {
 	case CU_POINTER_ATTRIBUTE_CONTEXT:
-		*(CUcontext *)value = mapping ? NULL : block->owner;
+		*(CUcontext *)value = context_of(block);
 		return true;
 	case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
 		*(unsigned int *)value = block->memory ? CU_MEMORYTYPE_DEVICE :
@@ -107,10 +127,22 @@ static bool get_attribute(const struct block *block, CUpointer_attribute name,
 	case CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES:
 		*(uint64_t *)value =
 			mapping ? ((struct vmm_handle *)block->owner)->types :
+			pool	? pool->types :
 				  0;
 		return true;
 	case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
-		*(CUmemoryPool *)value = NULL;
+		*(CUmemoryPool *)value = pool;
+		return true;
+	case CU_POINTER_ATTRIBUTE_SYNC_MEMOPS:
+		*(unsigned int *)value = block->sync_memops;
+		return true;
+	case CU_POINTER_ATTRIBUTE_ACCESS_FLAGS:
+		*(unsigned int *)value =
+			!kernels_reach(block) ?
+				CU_POINTER_ATTRIBUTE_ACCESS_FLAG_NONE :
+			block->read_only ?
+				CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READ :
+				CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READWRITE;
 		return true;
 	default:
 		return false;
@@ -132,11 +164,70 @@ CUresult cuPointerGetAttributes(unsigned int count, CUpointer_attribute *names,
 	return CUDA_SUCCESS;
 }
 
+/* It does not wait for earlier copies, though cuda.h says so. */
+CUresult cuPointerSetAttribute(const void *value, CUpointer_attribute name,
+			       CUdeviceptr address)
+{
+	struct block *block;
+
+	STARTED();
+	block = block_find(pointer(address));
+	if (!block || name != CU_POINTER_ATTRIBUTE_SYNC_MEMOPS)
+		return violation(CUDA_ERROR_INVALID_VALUE,
+				 "a bad pointer or attribute");
+	/* As UCX's issue 9895 and libfabric's 12853 report of VMM memory. */
+	if (!context_of(block))
+		return CUDA_ERROR_NOT_SUPPORTED;
+	block->sync_memops = *(const unsigned int *)value;
+	return CUDA_SUCCESS;
+}
+
+CUresult cuMemHostAlloc(void **ptr, size_t size, unsigned int flags)
+{
+	struct block *block;
+
+	IN_CONTEXT();
+	UNSAFE();
+	(void)flags;
+	*ptr = injected_failure() ? NULL :
+				    aligned_alloc(PAGE, align_up(size, PAGE));
+	if (!*ptr)
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	block = block_at(BLOCK_PINNED, *ptr, size);
+	block->owner = current_context();
+	block->context = *ptr;
+	return CUDA_SUCCESS;
+}
+
+CUresult cuMemFreeHost(void *ptr)
+{
+	struct block *block;
+
+	IN_CONTEXT();
+	UNSAFE();
+	block = block_starting(BLOCK_PINNED, (uintptr_t)ptr);
+	if (!block || !block->context)
+		return violation(CUDA_ERROR_INVALID_VALUE,
+				 "not from cuMemHostAlloc");
+	return release(block);
+}
+
+CUresult cuMemHostGetDevicePointer(CUdeviceptr *address, void *ptr,
+				   unsigned int flags)
+{
+	IN_CONTEXT();
+	if (flags || !block_overlap(1u << BLOCK_PINNED, ptr, 1))
+		return CUDA_ERROR_INVALID_VALUE;
+	*address = (uintptr_t)ptr;
+	return CUDA_SUCCESS;
+}
+
 CUresult cuMemHostRegister(void *ptr, size_t size, unsigned int flags)
 {
 	IN_CONTEXT();
+	UNSAFE();
 	if (!ptr || !size || is_device_address(ptr) ||
-	    flags != CU_MEMHOSTREGISTER_PORTABLE)
+	    !(flags & CU_MEMHOSTREGISTER_PORTABLE))
 		return violation(CUDA_ERROR_INVALID_VALUE,
 				 "not a portable range of host memory");
 	if (block_overlap(1u << BLOCK_PINNED, ptr, size))
@@ -182,7 +273,7 @@ CUresult cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr address)
 	return CUDA_SUCCESS;
 }
 
-/* An open import of the same addresses in the same exporter, if any. */
+/* This device's open import of the same addresses in the same exporter. */
 static struct block *import_in_the_way(const struct memory_name *name,
 				       const struct memory_label *label)
 {
@@ -190,6 +281,7 @@ static struct block *import_in_the_way(const struct memory_name *name,
 		struct block *block = container_of(node, struct block, node);
 
 		if (block->type == BLOCK_IMPORT &&
+		    context_of(block)->device == current_context()->device &&
 		    block->name.pid == name->pid &&
 		    (block->memory->label->address - label->address <
 			     label->size ||
@@ -234,6 +326,12 @@ CUresult cuIpcOpenMemHandle(CUdeviceptr *address, CUipcMemHandle handle,
 		return errno == ENOENT ? CUDA_ERROR_INVALID_HANDLE :
 					 CUDA_ERROR_OUT_OF_MEMORY;
 
+	/* cuda.h: it is mapped for the current device, if that is a peer. */
+	if ((int)memory->label->device != current_context()->device &&
+	    fake_gpu.no_peer_access) {
+		memory_put(memory);
+		return CUDA_ERROR_PEER_ACCESS_UNSUPPORTED;
+	}
 	block = import_in_the_way(&name, memory->label);
 	if (block) {
 		memory_put(memory);
@@ -260,6 +358,7 @@ CUresult cuIpcCloseMemHandle(CUdeviceptr address)
 	if (!block || block->owner != current_context())
 		return violation(CUDA_ERROR_INVALID_VALUE,
 				 "not an import of the current context");
+	streams_finish_blocking(current_context());
 	fake_gpu.ipc_closes++;
 	return --block->opens ? CUDA_SUCCESS : release(block);
 }

@@ -2,9 +2,6 @@
 /* A fake libcuda.so.1: virtual memory management. */
 #include "fake/cuda_fake.h"
 
-#define GRANULE (2 * MIB)
-#define POSIX_FD CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
-
 static struct vmm_handle *vmm_of(CUmemGenericAllocationHandle handle)
 {
 	struct vmm_handle *vmm = pointer(handle);
@@ -34,12 +31,6 @@ static CUresult vmm_collect(struct vmm_handle *vmm)
 	return CUDA_SUCCESS;
 }
 
-static bool location_valid(const CUmemLocation *location)
-{
-	return location->type == CU_MEM_LOCATION_TYPE_DEVICE &&
-	       device_valid(location->id);
-}
-
 static bool properties_valid(const CUmemAllocationProp *properties)
 {
 	return properties->type == CU_MEM_ALLOCATION_TYPE_PINNED &&
@@ -66,6 +57,7 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
 	struct memory *memory;
 
 	STARTED();
+	UNSAFE();
 	if (flags || !size || size % GRANULE || !properties_valid(properties))
 		return violation(CUDA_ERROR_INVALID_VALUE,
 				 "bad size or properties");
@@ -205,21 +197,35 @@ CUresult cuMemMap(CUdeviceptr address, size_t size, size_t offset,
 	return CUDA_SUCCESS;
 }
 
+/* cuda.h: a range may have several mappings, but no part of one and no hole. */
+static bool whole_mappings(CUdeviceptr address, size_t size)
+{
+	const CUdeviceptr end = address + size;
+	const struct block *block = NULL;
+
+	while (address < end &&
+	       (block = block_starting(BLOCK_MAPPING, address)))
+		address += block->size;
+	return block && address == end;
+}
+
 CUresult cuMemUnmap(CUdeviceptr address, size_t size)
 {
-	struct vmm_handle *vmm;
-	struct block *block;
-
 	STARTED();
-	block = block_starting(BLOCK_MAPPING, address);
-	if (!block || block->size != size)
+	if (!whole_mappings(address, size))
 		return violation(CUDA_ERROR_INVALID_VALUE,
-				 "not a whole mapping");
-	vmm = block->owner;
-	if (release(block))
-		return CUDA_ERROR_INVALID_VALUE;
-	vmm->mappings--;
-	return vmm_collect(vmm);
+				 "not whole mappings");
+	for (CUdeviceptr at = address; at < address + size;) {
+		struct block *block = block_starting(BLOCK_MAPPING, at);
+		struct vmm_handle *vmm = block->owner;
+
+		at += block->size;
+		if (release(block))
+			return CUDA_ERROR_INVALID_VALUE;
+		vmm->mappings--;
+		vmm_collect(vmm);
+	}
+	return CUDA_SUCCESS;
 }
 
 CUresult cuMemSetAccess(CUdeviceptr address, size_t size,
@@ -228,16 +234,20 @@ CUresult cuMemSetAccess(CUdeviceptr address, size_t size,
 	struct block *block;
 
 	STARTED();
-	block = block_starting(BLOCK_MAPPING, address);
-	if (!block || block->size != size || count != 1 ||
-	    !location_valid(&access->location))
-		return violation(CUDA_ERROR_INVALID_VALUE,
-				 "not a whole mapping and one device");
-	if ((unsigned int)access->location.id == block->device ?
-		    injected_failure() :
-		    fake_gpu.no_peer_access)
-		return CUDA_ERROR_INVALID_DEVICE;
-	block->access |= 1u << access->location.id;
+	if (count != 1 || !location_valid(&access->location))
+		return violation(CUDA_ERROR_INVALID_VALUE, "not one device");
+	if (!whole_mappings(address, size))
+		return CUDA_ERROR_INVALID_VALUE;
+	for (CUdeviceptr at = address; at < address + size; at += block->size) {
+		block = block_starting(BLOCK_MAPPING, at);
+		if ((unsigned int)access->location.id == block->device ?
+			    injected_failure() :
+			    fake_gpu.no_peer_access)
+			return CUDA_ERROR_INVALID_DEVICE;
+		block->access |= 1u << access->location.id;
+		block->read_only = access->flags ==
+				   CU_MEM_ACCESS_FLAGS_PROT_READ;
+	}
 	return CUDA_SUCCESS;
 }
 
@@ -250,8 +260,11 @@ CUresult cuMemGetAccess(unsigned long long *flags,
 	block = block_overlap(1u << BLOCK_MAPPING, pointer(address), 1);
 	if (!block || !location_valid(location))
 		return violation(CUDA_ERROR_INVALID_VALUE, "not a mapping");
-	*flags = block->access & 1u << location->id ?
-			 CU_MEM_ACCESS_FLAGS_PROT_READWRITE :
-			 CU_MEM_ACCESS_FLAGS_PROT_NONE;
+	if (!(block->access & 1u << location->id))
+		*flags = CU_MEM_ACCESS_FLAGS_PROT_NONE;
+	else if (block->read_only)
+		*flags = CU_MEM_ACCESS_FLAGS_PROT_READ;
+	else
+		*flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
 	return CUDA_SUCCESS;
 }

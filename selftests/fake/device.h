@@ -87,6 +87,7 @@ enum block_type {
 	BLOCK_RESERVATION,
 	BLOCK_MAPPING,
 	BLOCK_PINNED,
+	BLOCK_POOLED,
 };
 
 /* A range of addresses. A mapping lies in a reservation; a pin is the host's. */
@@ -107,6 +108,7 @@ struct block {
 	bool fragile;
 	/* The driver's own. */
 	unsigned int opens;
+	bool sync_memops;
 	void *owner;
 	void *context;
 	struct memory_name name;

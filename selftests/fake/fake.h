@@ -34,6 +34,8 @@ enum fake_version {
 	FAKE_ROCM_7,
 	/* An import leaves its descriptor open, and pools are smaller. */
 	FAKE_INTEL_2025,
+	/* A context cannot be given SYNC_MEMOPS. */
+	FAKE_CUDA_11,
 };
 
 /* One driver in one process. */
@@ -50,6 +52,8 @@ struct fake_gpu {
 	/* Those that ROCr would run as a kernel, not on a DMA engine. */
 	atomic_long kernel_copies;
 	atomic_long events_made;
+	/* CUDA's copies that crossed the host for want of peer access. */
+	atomic_long staged_copies;
 	atomic_long violations;
 
 	/* Now. */

@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-static void require(bool condition, const char *what)
+void require(bool condition, const char *what)
 {
 	if (condition)
 		return;
@@ -13,8 +13,6 @@ static void require(bool condition, const char *what)
 	fflush(stdout);
 	_exit(1);
 }
-
-#define SUCCEED(call) require(!(call), #call)
 
 void *bare_symbol(enum shim_mem_kind kind, const char *name)
 {

@@ -4,6 +4,7 @@
 #define SELFTESTS_HMEM_BARE_H
 
 #include <shim/mem.h>
+#include <stdbool.h>
 
 #ifdef HAVE_CUDA
 #include <cuda.h>
@@ -14,6 +15,10 @@
 #ifdef HAVE_ROCR
 #include "hmem/rocr_api.h"
 #endif
+
+/* Ends the test unless @condition holds. */
+void require(bool condition, const char *what);
+#define SUCCEED(call) require(!(call), #call)
 
 /* Ends the test if the library or the symbol is missing. */
 void *bare_symbol(enum shim_mem_kind kind, const char *name);

@@ -51,8 +51,16 @@ the_gpu_tests_load_drivers_by_name_and_own_up_to_fakes() {
 	expect_equal 4 "$(grep -c 'the driver is a fake' <<<"$output")"
 }
 
+the_probe_finds_the_fake_like_itself() {
+	local output
+
+	output=$(with_fakes selftests/hmem/probe_test.sh) || fail "$output"
+	expect_match '# 0 of [0-9]{3} answers differ' "$output"
+}
+
 tap_case backends_without_headers_are_not_built
 tap_case a_library_that_cannot_be_loaded_is_missing
 tap_case the_gpu_tests_fail_without_a_gpu
 tap_case the_gpu_tests_load_drivers_by_name_and_own_up_to_fakes
+tap_case the_probe_finds_the_fake_like_itself
 tap_end

@@ -2,7 +2,7 @@
 /*
  * Bare IPC handles, for a program that passes descriptors itself. They are the
  * layer below shim_export_mem(): they have no token, cache or revocation, and
- * give read and write access to the whole allocation.
+ * give read and write access to the whole allocation, or its whole pool.
  */
 #ifndef SHIM_IPC_H
 #define SHIM_IPC_H

@@ -47,6 +47,8 @@ enum shim_mem_kind {
 #define SHIM_MEM_VMM (1u << 14)
 /* CUDA managed or Level Zero shared memory, which cannot be exported. */
 #define SHIM_MEM_MANAGED (1u << 15)
+/* Reported only: it is from a stream-ordered pool, as by cudaMallocAsync(). */
+#define SHIM_MEM_POOL (1u << 16)
 
 /**
  * struct shim_mem_opts - options of shim_mem_alloc() and shim_mem_map_fd()
@@ -67,7 +69,7 @@ struct shim_mem_opts {
  * @struct_size: set by the caller
  * @flags: SHIM_MEM_* flags
  * @kind: enum shim_mem_kind
- * @device: which device of that kind
+ * @device: which device of that kind; for an import, the one it is mapped for
  * @base: its first byte; NULL for ordinary host memory
  * @size: its length; 0 for ordinary host memory
  * @id: never repeats within a context and kind; 0 for ordinary host memory
@@ -180,6 +182,7 @@ int shim_mem_query(struct shim_context *ctx, const void *ptr,
  * - EINVAL: a range runs out of its allocation, or ranges of device memory
  *   overlap
  * - EACCES: @dst is read-only
+ * - ESTALE: a reset of the device has destroyed the memory
  * - EIO: the device failed
  */
 int shim_mem_copy(struct shim_context *ctx, void *dst, const void *src,

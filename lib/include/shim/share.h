@@ -167,7 +167,7 @@ const struct shim_handle *shim_export_handle(const struct shim_export *exp);
  * @access: the SHIM_ACCESS_* that an importer can get, even by cheating
  * @len: bytes exported
  * @exposed_offset: where they start in the bytes that an importer can reach
- * @exposed_len: how many those are
+ * @exposed_len: how many those are; UINT64_MAX for a stream-ordered pool
  * @done: imports by the module route that have been released
  * @died: those that ended with their process
  * @holders: those now held. Without SHIM_EXPORT_NOTIFY_IDLE, a context counts

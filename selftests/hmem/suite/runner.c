@@ -22,9 +22,9 @@ static const struct variant known[] = {
 };
 
 static const struct test_case *const lists[] = {
-	memory_cases, copy_cases,      sharing_cases,
-	vendor_cases, messaging_cases, speed_cases,
-	ze_cases,     rocr_cases,      dmabuf_gpu_cases,
+	cuda_driver_cases, cuda_allocator_cases, memory_cases,	   copy_cases,
+	sharing_cases,	   vendor_cases,	 messaging_cases,  speed_cases,
+	ze_cases,	   rocr_cases,		 dmabuf_gpu_cases,
 };
 
 const struct variant *variants[ARRAY_SIZE(known) + 1];

@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Export and import: offsets, stale addresses, and descriptors that add up. */
+#include <signal.h>
+
 #include "hmem/suite/suite.h"
 
 #define CYCLES 10000
@@ -7,8 +9,8 @@
 #define UNIT (2 * MIB)
 #define PROBE 4096
 
-static int try_export(const void *ptr, size_t len, uint32_t routes,
-		      struct shim_export **exp)
+int try_export(const void *ptr, size_t len, uint32_t routes,
+	       struct shim_export **exp)
 {
 	const struct shim_export_opts opts = {
 		.struct_size = sizeof(opts),
@@ -19,7 +21,7 @@ static int try_export(const void *ptr, size_t len, uint32_t routes,
 	return shim_export_mem(ctx, ptr, len, &opts, exp);
 }
 
-static struct shim_export *offer(const void *ptr, size_t len, uint32_t routes)
+struct shim_export *offer(const void *ptr, size_t len, uint32_t routes)
 {
 	struct shim_export *exp;
 
@@ -28,7 +30,7 @@ static struct shim_export *offer(const void *ptr, size_t len, uint32_t routes)
 	return exp;
 }
 
-static struct shim_import *accept_offer(struct shim_handle *handle)
+struct shim_import *accept_offer(struct shim_handle *handle)
 {
 	/* An emulated or loaded exporter is slow to answer. */
 	const struct shim_import_opts opts = { .struct_size = sizeof(opts),
@@ -156,20 +158,6 @@ static void a_reused_address_never_gives_the_wrong_buffer(void)
 		replace(&shapes[i]);
 }
 
-/* Until its exporter has noticed, a handle may still give the old bytes. */
-static void check_old_or_stale(const struct shim_handle *handle)
-{
-	struct shim_import *imp;
-	int err = shim_import_open(ctx, handle, NULL, &imp);
-
-	if (err) {
-		EQUAL(-ESTALE, err);
-		return;
-	}
-	CHECK(holds(shim_import_ptr(imp), PROBE, 1));
-	OK(shim_import_release(imp));
-}
-
 static void watch_replacement(const struct shape *shape)
 {
 	struct shim_handle old[2], handle;
@@ -186,21 +174,15 @@ static void watch_replacement(const struct shape *shape)
 	}
 	meet();
 	meet();
-	for (size_t i = 0; i < shape->old_count && !shape->cached; i++)
-		check_old_or_stale(&old[i]);
+	for (size_t i = 0; i < shape->old_count; i++)
+		EQUAL(-ESTALE, shim_import_open(ctx, &old[i], NULL, &stale));
 	meet();
 
 	imp = accept_offer(&handle);
 	for (size_t at = 0; at < shape->new_size; at += UNIT)
 		CHECK(holds((char *)shim_import_ptr(imp) + at, PROBE, 2));
-	for (size_t i = 0; i < shape->old_count; i++) {
-		/* Only the fakes promise to put B over each A. */
-		if (gpu || !is_device(variant))
-			EQUAL(-ESTALE,
-			      shim_import_open(ctx, &old[i], NULL, &stale));
-		else if (!shape->cached)
-			check_old_or_stale(&old[i]);
-	}
+	for (size_t i = 0; i < shape->old_count; i++)
+		EQUAL(-ESTALE, shim_import_open(ctx, &old[i], NULL, &stale));
 	OK(shim_import_release(imp));
 	meet();
 }
@@ -214,11 +196,10 @@ static void a_reused_address_never_gives_the_wrong_buffer_peer(void)
 /* A real driver holds many descriptors itself. */
 static int fd_limit(void)
 {
-	return (int)max_u64(FD_LIMIT, open_fds() + FD_LIMIT / 2);
+	return (int)max_u64(FD_LIMIT, open_fds() + FD_LIMIT * 3 / 4);
 }
 
-/* Runs @step with each of the driver's calls failing, then each new descriptor. */
-static void fail_each_step(int (*step)(void *arg), void *arg)
+void fail_each_step(int (*step)(void *arg), void *arg)
 {
 	int limit = fd_limit(), fds = open_fds(), lowest = dup(0);
 	long objects = gpu ? gpu->objects : 0;
@@ -277,7 +258,7 @@ static int own_once(void *unused)
 	return err;
 }
 
-static int import_once(void *handle)
+int import_once(void *handle)
 {
 	const struct shim_import_opts opts = { .struct_size = sizeof(opts),
 					       .timeout_ms = 30000 };
@@ -381,11 +362,126 @@ static void an_import_outlives_the_free_peer(void)
 	OK(shim_import_release(imp));
 }
 
+/* Nothing in the exporter touches the address again, or calls libshim at all. */
+static void a_free_by_the_program_makes_handles_stale(void)
+{
+	for (int cached = 0; cached < 2; cached++) {
+		char *ptr = alloc_unseen(UNIT, 1);
+		struct shim_export *exp = offer(ptr, UNIT, 0);
+
+		meet();
+		OK(shim_mem_free(allocator(), ptr));
+		meet();
+		meet();
+		OK(shim_export_release(exp));
+	}
+}
+
+static void a_free_by_the_program_makes_handles_stale_peer(void)
+{
+	for (int cached = 0; cached < 2; cached++) {
+		struct shim_handle handle;
+		struct shim_import *imp;
+
+		if (cached)
+			OK(shim_import_release(accept_offer(&handle)));
+		else
+			hear(&handle, sizeof(handle));
+		meet();
+		meet();
+		EQUAL(-ESTALE, shim_import_open(ctx, &handle, NULL, &imp));
+		meet();
+	}
+}
+
+static void a_stopped_exporter_fails_no_import(void)
+{
+	const pid_t pid = getpid();
+	char *ptr = alloc_unseen(UNIT, 1);
+	struct shim_export *exp = offer(ptr, UNIT, 0);
+
+	tell(&pid, sizeof(pid), -1);
+	meet();
+	OK(shim_export_release(exp));
+	OK(shim_mem_free(allocator(), ptr));
+}
+
+static void a_stopped_exporter_fails_no_import_peer(void)
+{
+	struct shim_import *imp;
+	struct shim_handle handle;
+	pid_t pid;
+	int err;
+
+	hear(&handle, sizeof(handle));
+	hear(&pid, sizeof(pid));
+	/* A loaded machine may need more than one try in the default time. */
+	while ((err = shim_import_open(ctx, &handle, NULL, &imp)) == -ETIMEDOUT)
+		;
+	OK(err ?: shim_import_release(imp));
+	OK(kill(pid, SIGSTOP));
+	usleep(20000);
+	err = shim_import_open(ctx, &handle, NULL, &imp);
+	OK(kill(pid, SIGCONT));
+	OK(err);
+	CHECK(holds(shim_import_ptr(imp), PROBE, 1));
+	OK(shim_import_release(imp));
+	meet();
+}
+
+static void a_read_only_import_refuses_copies(void)
+{
+	const struct shim_export_opts opts = {
+		.struct_size = sizeof(opts),
+		.flags = SHIM_EXPORT_WIDEN_ACCESS,
+		.access = SHIM_ACCESS_READ,
+	};
+	struct shim_export_opts unwidened = opts;
+	struct shim_export *exps[2];
+	char *ptr = alloc(PROBE);
+
+	fill(ptr, PROBE, 1);
+	unwidened.flags = 0;
+	EQUAL(-EPERM, shim_export_mem(ctx, ptr, PROBE, &unwidened, &exps[0]));
+	OK(shim_export_mem(ctx, ptr, PROBE, &opts, &exps[0]));
+	tell(shim_export_handle(exps[0]), sizeof(struct shim_handle), -1);
+	exps[1] = offer(ptr, PROBE, 0);
+	meet();
+	OK(shim_export_release_batch(exps, 2));
+	OK(shim_mem_free(ctx, ptr));
+}
+
+/* A writable import of the same memory is none the worse. */
+static void a_read_only_import_refuses_copies_peer(void)
+{
+	struct shim_mem_info info = { .struct_size = sizeof(info) };
+	struct shim_handle handle;
+	struct shim_import *reader = accept_offer(&handle);
+	struct shim_import *writer = accept_offer(&handle);
+
+	OK(shim_mem_query(ctx, shim_import_ptr(reader), &info));
+	/* CUDA cannot protect a legacy import. */
+	if (!(info.flags & SHIM_MEM_LEGACY_IPC)) {
+		CHECK(info.flags & SHIM_MEM_READ_ONLY);
+		EQUAL(-EACCES,
+		      shim_mem_copy(ctx, shim_import_ptr(reader), "x", 1));
+	}
+	CHECK(holds(shim_import_ptr(reader), PROBE, 1));
+	fill(shim_import_ptr(writer), PROBE, 2);
+	CHECK(holds(shim_import_ptr(reader), PROBE, 2));
+	OK(shim_import_release(reader));
+	OK(shim_import_release(writer));
+	meet();
+}
+
 const struct test_case sharing_cases[] = {
 	PAIR(only_the_exported_bytes_change, 0),
 	PAIR(a_reused_address_never_gives_the_wrong_buffer, 0),
 	PAIR(descriptors_return_to_their_start, NO_CACHE),
 	CASE(an_exporter_imports_its_own_handle, 0),
 	PAIR(an_import_outlives_the_free, 0),
+	PAIR(a_free_by_the_program_makes_handles_stale, DEVICE),
+	PAIR(a_stopped_exporter_fails_no_import, FAKE | CUDA | PER_DRIVER),
+	PAIR(a_read_only_import_refuses_copies, DEVICE),
 	{ 0 },
 };

@@ -66,6 +66,8 @@ extern const struct test_case memory_cases[], copy_cases[], sharing_cases[],
 	vendor_cases[], ze_cases[], rocr_cases[], dmabuf_gpu_cases[],
 	messaging_cases[], speed_cases[];
 
+extern const struct test_case cuda_driver_cases[], cuda_allocator_cases[];
+
 /* Words among the arguments select the cases whose names contain them. */
 int suite_main(bool fake, int argc, char **argv);
 
@@ -120,6 +122,15 @@ struct shim_completion await(void);
 void send_all(const void *buf, size_t len);
 void recv_all(void *buf, size_t len);
 uint64_t received_directly(void);
+
+/* Exports with SHIM_EXPORT_WIDEN_RANGE; the second also tells the handle. */
+int try_export(const void *ptr, size_t len, uint32_t routes,
+	       struct shim_export **exp);
+struct shim_export *offer(const void *ptr, size_t len, uint32_t routes);
+struct shim_import *accept_offer(struct shim_handle *handle);
+int import_once(void *handle);
+/* Runs @step with each of the driver's calls failing, then each new descriptor. */
+void fail_each_step(int (*step)(void *arg), void *arg);
 
 /* @count, or a small part of it in a guest, where taking turns is slow. */
 int scaled(int count);

@@ -209,50 +209,6 @@ static void the_programs_context_is_used_and_left_current(void)
 	OK(CU(cuCtxDestroy)(own));
 }
 
-static void map_piece(CUdeviceptr address, size_t size,
-		      CUmemAllocationHandleType types)
-{
-	const CUmemAllocationProp properties = {
-		.type = CU_MEM_ALLOCATION_TYPE_PINNED,
-		.requestedHandleTypes = types,
-		.location.type = CU_MEM_LOCATION_TYPE_DEVICE,
-	};
-	const CUmemAccessDesc access = { properties.location,
-					 CU_MEM_ACCESS_FLAGS_PROT_READWRITE };
-	CUmemGenericAllocationHandle handle;
-
-	OK(CU(cuMemCreate)(&handle, size, &properties, 0));
-	OK(CU(cuMemMap)(address, size, 0, handle, 0));
-	OK(CU(cuMemSetAccess)(address, size, &access, 1));
-	OK(CU(cuMemRelease)(handle));
-}
-
-/* As allocators with expandable segments make. */
-static void a_range_over_two_mappings_is_copied_but_not_exported(void)
-{
-	const struct bare_ops *bare = bare_open();
-	struct shim_export *exp;
-	CUdeviceptr address;
-	char *ptr;
-
-	OK(CU(cuMemAddressReserve)(&address, 3 * BIG, 0, 0, 0));
-	map_piece(address, BIG, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
-	map_piece(address + BIG, BIG, CU_MEM_HANDLE_TYPE_NONE);
-	ptr = (char *)(uintptr_t)address;
-
-	fill(ptr + BIG - 9, SMALL, 1);
-	CHECK(holds(ptr + BIG - 9, SMALL, 1));
-	EQUAL(-EINVAL, shim_mem_copy(ctx, ptr + 2 * BIG - 1, "ab", 2));
-	EQUAL(-EOPNOTSUPP, export_all(ptr + BIG - 9, SMALL, &exp));
-	EQUAL(-EOPNOTSUPP, export_all(ptr + BIG, BIG, &exp));
-	OK(export_all(ptr, BIG, &exp));
-	OK(shim_export_release(exp));
-
-	OK(CU(cuMemUnmap)(address, BIG));
-	OK(CU(cuMemUnmap)(address + BIG, BIG));
-	OK(CU(cuMemAddressFree)(address, 3 * BIG));
-	bare->close();
-}
 #endif
 
 const struct test_case vendor_cases[] = {
@@ -262,8 +218,6 @@ const struct test_case vendor_cases[] = {
 	CASE(the_fake_faults_and_finds_violations, FAKE | PER_DRIVER),
 #ifdef HAVE_CUDA
 	CASE(the_programs_context_is_used_and_left_current, CUDA | PER_DRIVER),
-	CASE(a_range_over_two_mappings_is_copied_but_not_exported,
-	     CUDA | PER_DRIVER),
 #endif
 	{ 0 },
 };
