@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /* The import cache keeps nothing of an export that has ended. */
+#include <pthread.h>
 #include <sys/syscall.h>
 
 #include "common/syscalls.h"
@@ -58,22 +59,39 @@ TEST_F(route, the_thread_leaves_a_held_import_and_its_event_alone)
 	EXPECT_EQ(0, test_mapping_count(HOST_MAPPING));
 }
 
+struct confined {
+	struct shim_context *ctx;
+	struct shim_handle handle;
+};
+
+static void *import_confined(void *arg)
+{
+	const struct confined *confined = arg;
+	const int fds = test_fd_count(0);
+
+	deny_threads();
+	for (int i = 0; i < 2; i++) {
+		struct shim_import *imp = must_import(confined->ctx,
+						      &confined->handle);
+
+		MUST(matches(shim_import_ptr(imp), PAGE, 1));
+		shim_import_release(imp);
+		MUST(!test_mapping_count(HOST_MAPPING));
+		MUST(test_fd_count(0) == fds);
+	}
+	return NULL;
+}
+
+/* The filter ends with its thread, since LeakSanitizer needs clone() at exit. */
 TEST_F(route, an_importer_that_may_have_no_thread_keeps_nothing)
 {
 	struct exporter exporter = exporter_start((struct offer){ .seed = 1 });
-	struct shim_import *imp;
-	int fds;
+	struct confined confined = { self->ctx, exporter.handle };
+	pthread_t thread;
 
 	count_holders(self->ctx, 0, 0);
-	fds = test_fd_count(0);
-	deny_threads();
-	for (int i = 0; i < 2; i++) {
-		imp = must_import(self->ctx, &exporter.handle);
-		EXPECT_TRUE(matches(shim_import_ptr(imp), PAGE, 1));
-		shim_import_release(imp);
-		EXPECT_EQ(0, test_mapping_count(HOST_MAPPING));
-		EXPECT_EQ(fds, test_fd_count(0));
-	}
+	ASSERT_EQ(0, pthread_create(&thread, NULL, import_confined, &confined));
+	pthread_join(thread, NULL);
 	EXPECT_EQ(0, test_child_wait(&exporter.child));
 }
 
