@@ -6,7 +6,7 @@
 #include "base/clock.h"
 #include "endpoint/cq.h"
 #include "endpoint/match.h"
-#include "proto/channel.h"
+#include "conn/connection.h"
 
 /* Long enough for a peer that sleeps to wake and answer. */
 #define SPIN_MAX_NS (100 * NS_PER_US)
@@ -21,7 +21,7 @@ struct shim_endpoint {
 	/* Untagged, then tagged. */
 	struct posted_queue posted[2];
 	struct unexpected_queue unexpected[2];
-	/* Posted receives that name no peer. A channel lists those that name it. */
+	/* Posted receives that name no peer. A connection lists those that name it. */
 	struct list wildcards;
 	struct pool receive_pool;
 	struct pool message_pool;

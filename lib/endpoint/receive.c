@@ -268,10 +268,9 @@ static void fail_posted(struct shim_endpoint *ep, struct receive *receive,
 
 void receives_fail(struct shim_endpoint *ep, shim_peer_t peer, int error)
 {
-	struct list *of_peer =
-		peer == SHIM_PEER_ANY ?
-			&ep->wildcards :
-			&channel_find(&ep->proto, peer)->receives;
+	struct list *of_peer = peer == SHIM_PEER_ANY ?
+				       &ep->wildcards :
+				       &conn_find(&ep->proto, peer)->receives;
 
 	list_for_each_safe(pos, of_peer)
 		fail_posted(ep,
@@ -363,30 +362,30 @@ static void start_message(struct shim_endpoint *ep, struct shim_claim *message,
 static inline struct list *receives_if_watched(struct shim_endpoint *ep,
 					       shim_peer_t peer)
 {
-	struct channel *channel = channel_find(&ep->proto, peer);
+	struct connection *conn = conn_find(&ep->proto, peer);
 
-	if (likely(channel && channel->clear))
-		return &channel->receives;
+	if (likely(conn && conn->clear))
+		return &conn->receives;
 	return peer == SHIM_PEER_ANY ? &ep->wildcards : NULL;
 }
 
 /* A receive that names a peer connects to it, so as to learn of its death. */
 static int watch_peer(struct shim_endpoint *ep, shim_peer_t peer)
 {
-	struct channel *channel;
+	struct connection *conn;
 
 	if (receives_if_watched(ep, peer))
 		return 0;
-	return channel_contact(&ep->proto, peer, &channel);
+	return conn_contact(&ep->proto, peer, &conn);
 }
 
 static void post(struct shim_endpoint *ep, struct receive *receive)
 {
-	struct channel *channel = channel_find(&ep->proto,
-					       receive->posting.filter.peer);
+	struct connection *conn = conn_find(&ep->proto,
+					    receive->posting.filter.peer);
 
 	posted_add(queue_of(ep, receive->flags), &receive->posting,
-		   channel ? &channel->receives : &ep->wildcards);
+		   conn ? &conn->receives : &ep->wildcards);
 }
 
 static __noinline void post_multi(struct shim_endpoint *ep,

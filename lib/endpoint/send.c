@@ -36,7 +36,7 @@ static __always_inline void complete_send(struct shim_endpoint *ep,
 static __always_inline bool send_at_once(struct shim_endpoint *ep,
 					 const struct shim_msg *given)
 {
-	struct channel *channel;
+	struct connection *conn;
 	struct shim_msg msg;
 	struct iovec only;
 
@@ -46,12 +46,12 @@ static __always_inline bool send_at_once(struct shim_endpoint *ep,
 	/* What the compiler knows of a copy outlasts the call to the path. */
 	msg = *given;
 	only = *msg.iov;
-	channel = channel_find(&ep->proto, msg.peer);
-	if (unlikely(!channel || !channel->clear ||
+	conn = conn_find(&ep->proto, msg.peer);
+	if (unlikely(!conn || !conn->clear ||
 		     (only.iov_len > SHIM_INJECT_MAX &&
 		      msg.flags & SHIM_MSG_INJECT) ||
-		     channel_send_message(channel, msg.flags, msg.tag, msg.data,
-					  only.iov_base, only.iov_len, true)))
+		     conn_send_message(conn, msg.flags, msg.tag, msg.data,
+				       only.iov_base, only.iov_len, true)))
 		return false;
 	cq_take_room(&ep->cq);
 	complete_send(ep, &msg, only.iov_base, only.iov_len);

@@ -15,7 +15,7 @@ void *message_queue(struct shim_feeder *feeder,
 		    const struct shim_envelope *envelope)
 {
 	struct shim_endpoint *ep = endpoint_of(feeder);
-	struct channel *channel = channel_find(&ep->proto, envelope->peer);
+	struct connection *conn = conn_find(&ep->proto, envelope->peer);
 	struct shim_claim *message = pool_get(&ep->message_pool);
 
 	if (!message)
@@ -31,7 +31,7 @@ void *message_queue(struct shim_feeder *feeder,
 	};
 	/* A receive had taken a returned one, so none older fitted that. */
 	unexpected_add(queue_of(ep, envelope->flags), message,
-		       &channel->messages[envelope->flags & SHIM_MSG_TAGGED],
+		       &conn->messages[envelope->flags & SHIM_MSG_TAGGED],
 		       envelope->cookie_type == COOKIE_RETURNED);
 	return message;
 }
@@ -39,14 +39,14 @@ void *message_queue(struct shim_feeder *feeder,
 struct shim_claim *message_find(struct shim_endpoint *ep, uint32_t flags,
 				const struct filter *filter)
 {
-	struct channel *channel = channel_find(&ep->proto, filter->peer);
+	struct connection *conn = conn_find(&ep->proto, filter->peer);
 
-	if (!channel && filter->peer != SHIM_PEER_ANY)
+	if (!conn && filter->peer != SHIM_PEER_ANY)
 		return NULL;
-	return unexpected_find(
-		queue_of(ep, flags),
-		channel ? &channel->messages[flags & SHIM_MSG_TAGGED] : NULL,
-		filter);
+	return unexpected_find(queue_of(ep, flags),
+			       conn ? &conn->messages[flags & SHIM_MSG_TAGGED] :
+				      NULL,
+			       filter);
 }
 
 static struct shim_envelope envelope_of(const struct shim_claim *message)
@@ -119,7 +119,7 @@ int shim_peek(struct shim_endpoint *ep, const struct shim_msg *msg,
 	      struct shim_envelope *envelope, struct shim_claim **claim)
 {
 	struct shim_claim *message;
-	struct channel *channel;
+	struct connection *conn;
 	struct filter filter;
 	struct shim_msg copy;
 	int err = endpoint_check(ep) ?: receives_check(ep);
@@ -134,7 +134,7 @@ int shim_peek(struct shim_endpoint *ep, const struct shim_msg *msg,
 	message = message_find(ep, msg->flags, &filter);
 	if (!message) {
 		if (msg->peer != SHIM_PEER_ANY)
-			err = channel_contact(&ep->proto, msg->peer, &channel);
+			err = conn_contact(&ep->proto, msg->peer, &conn);
 		return err ?: -ENOMSG;
 	}
 

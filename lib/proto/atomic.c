@@ -234,7 +234,7 @@ static bool replace(const struct element_type *type, void *at,
 	}
 }
 
-void atomic_apply(const struct wire_start *request, const void *arrays,
+void atomic_apply(const struct wire_rts *request, const void *arrays,
 		  void *target, void *old_values)
 {
 	const struct element_type *type = &types[request->atomic_type];

@@ -3,7 +3,7 @@
 #ifndef SHIM_PROTO_ATOMIC_H
 #define SHIM_PROTO_ATOMIC_H
 
-#include "proto/wire.h"
+#include "conn/wire.h"
 
 struct atomic_shape {
 	/* Bytes in the target array. */
@@ -17,7 +17,7 @@ int atomic_check(uint32_t op, uint32_t type, uint32_t count,
 		 struct atomic_shape *shape);
 
 /* Updates @target as a checked request says, and stores its old values. */
-void atomic_apply(const struct wire_start *request, const void *arrays,
+void atomic_apply(const struct wire_rts *request, const void *arrays,
 		  void *target, void *old);
 
 #endif

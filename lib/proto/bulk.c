@@ -1,27 +1,27 @@
 // SPDX-License-Identifier: MIT
-/* What both ends of a bulk transfer do. */
+/* What both ends of a bulk request do. */
 #include "proto/bulk.h"
 
-int bulk_begin(struct transfer *t)
+int bulk_begin(struct request *req)
 {
-	if (t->bulk)
+	if (req->bulk)
 		return 0;
-	t->bulk = calloc(1, sizeof(*t->bulk));
-	if (!t->bulk)
+	req->bulk = calloc(1, sizeof(*req->bulk));
+	if (!req->bulk)
 		return fail_no_memory();
 	/* What a source was granted without a key has gone through chunks. */
-	t->bulk->staging = t->granted;
+	req->bulk->staging = req->granted;
 	return 0;
 }
 
-bool bulk_release(struct transfer *t)
+bool bulk_release(struct request *req)
 {
-	struct bulk_spans *ops = &t->bulk->ops;
+	struct bulk_spans *ops = &req->bulk->ops;
 	bool all = true;
 
 	for (unsigned int i = 0; i < ops->count; i++) {
 		struct bulk_span *span = &ops->at[i];
-		const bool early = span->keyed && span->end > t->moved;
+		const bool early = span->keyed && span->end > req->moved;
 
 		if (span->op && span->op->ops->release(span->op, early))
 			span->op = NULL;
@@ -32,19 +32,19 @@ bool bulk_release(struct transfer *t)
 	return all;
 }
 
-void bulk_count(struct transfer *t, uint64_t len)
+void bulk_count(struct request *req, uint64_t len)
 {
-	if (t->buf.staged && t->bulk->staging)
+	if (req->buf.staged && req->bulk->staging)
 		return;
-	t->bulk->in_place += len;
-	if (t->bulk->in_place == t->want)
-		t->protocol = SHIM_PROTOCOL_DIRECT;
+	req->bulk->in_place += len;
+	if (req->bulk->in_place == req->want)
+		req->protocol = SHIM_PROTOCOL_DIRECT;
 }
 
-struct bulk_range bulk_range_at(const struct transfer *t, struct chunk *chunk,
+struct bulk_range bulk_range_at(const struct request *req, struct chunk *chunk,
 				uint64_t offset, uint64_t limit)
 {
-	const struct extent user = buffer_at(&t->buf, offset);
+	const struct extent user = buffer_at(&req->buf, offset);
 	struct bulk_range range = { user.addr, user.len, user.mem, NULL };
 
 	if (chunk)

@@ -3,7 +3,7 @@
 #include <sched.h>
 
 #include "base/clock.h"
-#include "proto/transfer.h"
+#include "proto/request.h"
 
 static void init_state(struct proto *proto, struct shim_context *ctx,
 		       const struct shim_endpoint_opts *opts)
@@ -17,7 +17,7 @@ static void init_state(struct proto *proto, struct shim_context *ctx,
 	proto->budget = opts->unexpected_bytes;
 	proto->last_tick = clock_coarse_ns();
 	proto->host.ctx = ctx;
-	proto->host.up = &channel_upcalls;
+	proto->host.up = &conn_upcalls;
 	proto->host.connect_timeout_ns = opts->connect_timeout_ms * NS_PER_MS;
 
 	list_init(&proto->host.strangers);
@@ -28,9 +28,9 @@ static void init_state(struct proto *proto, struct shim_context *ctx,
 	list_init(&proto->creditors);
 	list_init(&proto->throttled);
 	list_init(&proto->idle_chunks);
-	multimap_init(&proto->cancelable, transfer_user_data);
+	multimap_init(&proto->cancelable, request_user_data);
 	pool_init(&proto->announcement_pool, sizeof(struct announcement));
-	pool_init(&proto->transfer_pool, sizeof(struct transfer));
+	pool_init(&proto->request_pool, sizeof(struct request));
 	pool_init(&proto->control_pool, sizeof(struct control));
 	pool_init(&proto->tiny_pool, TINY_MAX);
 }
@@ -49,8 +49,7 @@ int proto_open(struct proto *proto, struct shim_context *ctx,
 
 	err = peers_init(proto);
 	if (!err)
-		err = hash_init(&proto->transfers) ?:
-						     hash_init(&proto->regions);
+		err = hash_init(&proto->requests) ?: hash_init(&proto->regions);
 	if (!err)
 		err = address_create(&proto->host.address);
 	if (!err)
@@ -62,27 +61,26 @@ int proto_open(struct proto *proto, struct shim_context *ctx,
 
 int proto_shutdown(struct proto *proto)
 {
-	int err = channels_await_readers(proto, SHIM_PEER_ANY);
+	int err = conns_await_readers(proto, SHIM_PEER_ANY);
 
 	if (err)
 		return err;
 	proto->shut_down = true;
 	for (uint32_t i = 0; i < proto->peer_slots; i++) {
-		struct channel *channel = proto->peers[i].channel;
+		struct connection *conn = proto->peers[i].conn;
 
-		if (channel && channel->state != SHIM_PEER_LOST)
-			channel_lose(channel,
-				     fail(ECANCELED,
-					  "the endpoint is shut down"));
+		if (conn && conn->state != SHIM_PEER_LOST)
+			conn_lose(conn,
+				  fail(ECANCELED, "the endpoint is shut down"));
 	}
 	paths_close(proto);
 
 	/* What is left waits for a fence, or for the device to let go. */
 	list_for_each_safe(pos, &proto->busy)
-		transfer_end(container_of(pos, struct transfer, busy),
-			     -ECANCELED);
+		request_end(container_of(pos, struct request, busy),
+			    -ECANCELED);
 	while (!list_empty(&proto->busy))
-		if (!transfers_step(proto))
+		if (!requests_step(proto))
 			sched_yield();
 	return 0;
 }
@@ -92,10 +90,10 @@ void proto_close(struct proto *proto)
 	paths_close(proto);
 	peers_destroy(proto);
 	chunks_destroy(proto);
-	hash_destroy(&proto->transfers);
+	hash_destroy(&proto->requests);
 	hash_destroy(&proto->regions);
 	multimap_destroy(&proto->cancelable);
-	pool_destroy(&proto->transfer_pool);
+	pool_destroy(&proto->request_pool);
 	pool_destroy(&proto->announcement_pool);
 	pool_destroy(&proto->control_pool);
 	pool_destroy(&proto->tiny_pool);

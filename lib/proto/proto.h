@@ -14,14 +14,14 @@
 #include "base/multimap.h"
 #include "base/pool.h"
 #include "proto/buffer.h"
-#include "proto/wire.h"
+#include "conn/wire.h"
 
 #define PATHS_MAX 3
 #define PEERS_MAX (1u << 20)
 /* Messages that may wait for their receive, whatever their size. */
 #define UNEXPECTED_MAX 1100000
-/* Transfers that one peer may have open here; more than it can post. */
-#define THEIR_TRANSFERS_MAX (4u << 20)
+/* Requests that one peer may have open here; more than it can post. */
+#define THEIR_REQUESTS_MAX (4u << 20)
 
 /* What the cookie of a queued message's envelope is. */
 enum cookie_type {
@@ -31,8 +31,8 @@ enum cookie_type {
 	COOKIE_HELD,
 	/* The number of a struct announcement. */
 	COOKIE_NUMBER,
-	COOKIE_TRANSFER,
-	/* A transfer whose receive was cancelled, and that may not be the newest. */
+	COOKIE_REQUEST,
+	/* A request whose receive was cancelled, and that may not be the newest. */
 	COOKIE_RETURNED,
 };
 
@@ -67,11 +67,11 @@ struct proto {
 	const struct proto_upcalls *up;
 	struct memory_policy memory;
 
-	/* Channels that have something to send, or have failed. */
+	/* Connections that have something to send, or have failed. */
 	struct list backlog;
-	/* Transfers that have local work, or wait for a device or a fence. */
+	/* Requests that have local work, or wait for a device or a fence. */
 	struct list busy;
-	/* Channels with no link yet, by deadline. */
+	/* Connections with no link yet, by deadline. */
 	struct list connecting;
 	/* The last progress left something waiting that no event announces. */
 	bool waits_on_memory;
@@ -83,10 +83,10 @@ struct proto {
 	uint64_t last_trim;
 	uint64_t nap_ns;
 
-	struct hash_table transfers;
+	struct hash_table requests;
 	/* Those that shim_cancel() may name, by user data. */
 	struct multimap cancelable;
-	struct pool transfer_pool;
+	struct pool request_pool;
 	struct pool announcement_pool;
 	struct pool control_pool;
 	struct pool tiny_pool;
@@ -101,12 +101,12 @@ struct proto {
 	/* See credit.c. */
 	uint64_t budget;
 	uint64_t budget_used;
-	/* Channels, by the time of their last refill. */
+	/* Connections, by the time of their last refill. */
 	struct list creditors;
 	uint32_t connected;
 	/* Messages in the owner's queue. */
 	uint32_t queued;
-	/* See headers.c. The list has channels that get less than they could. */
+	/* See headers.c. The list has connections that get less than they could. */
 	uint32_t headers_lent;
 	struct list throttled;
 
@@ -204,7 +204,7 @@ int proto_inject(struct proto *proto, const struct shim_msg *msg, size_t *len);
 /* receive.c */
 void proto_feed(struct proto *proto, struct shim_feeder *feeder);
 
-/* transfer.c. Returns whether it found an operation. */
+/* request.c. Returns whether it found an operation. */
 bool proto_cancel(struct proto *proto, void *user_data, bool receives_only);
 
 /* region.c */

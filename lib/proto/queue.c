@@ -2,31 +2,31 @@
 /*
  * Putting messages in the owner's queue, and taking them back.
  *
- * A million messages may wait there that were only announced. A transfer for
+ * A million messages may wait there that were only announced. A request for
  * each would be too large, so all they keep is a way to find them by number.
  */
-#include "proto/transfer.h"
+#include "proto/request.h"
 
-int queue_add(struct channel *channel, const struct shim_envelope *envelope,
+int queue_add(struct connection *conn, const struct shim_envelope *envelope,
 	      void **queued)
 {
-	struct proto *proto = channel->proto;
+	struct proto *proto = conn->proto;
 
 	*queued = proto->feeder->owner_ops->queue(proto->feeder, envelope);
 	if (!*queued)
 		return fail(ENOMEM, "no memory to queue a message");
 	proto->queued++;
-	channel->queued++;
+	conn->queued++;
 	return 0;
 }
 
 void queue_left(struct proto *proto, shim_peer_t peer)
 {
-	struct channel *channel = channel_find(proto, peer);
+	struct connection *conn = conn_find(proto, peer);
 
 	proto->queued--;
-	if (channel)
-		channel->queued--;
+	if (conn)
+		conn->queued--;
 }
 
 void queue_withdraw(struct proto *proto, shim_peer_t peer, void *queued,
@@ -36,31 +36,30 @@ void queue_withdraw(struct proto *proto, shim_peer_t peer, void *queued,
 	proto->feeder->owner_ops->withdraw(proto->feeder, queued, -err);
 }
 
-int announcement_add(struct channel *channel,
+int announcement_add(struct connection *conn,
 		     const struct shim_envelope *envelope)
 {
-	struct pool *pool = &channel->proto->announcement_pool;
+	struct pool *pool = &conn->proto->announcement_pool;
 	struct announcement *announcement;
-	int err = channel->announced.buckets ? 0 :
-					       hash_init(&channel->announced);
+	int err = conn->announced.buckets ? 0 : hash_init(&conn->announced);
 
 	if (err)
 		return err;
 	announcement = pool_get(pool);
 	if (!announcement)
 		return fail_no_memory();
-	err = queue_add(channel, envelope, &announcement->queued);
+	err = queue_add(conn, envelope, &announcement->queued);
 	if (err)
 		pool_put(pool, announcement);
 	else
-		hash_insert(&channel->announced, &announcement->by_number,
+		hash_insert(&conn->announced, &announcement->by_number,
 			    envelope->cookie);
 	return err;
 }
 
-void *announcement_take(struct channel *channel, uint64_t number)
+void *announcement_take(struct connection *conn, uint64_t number)
 {
-	struct hash_table *table = &channel->announced;
+	struct hash_table *table = &conn->announced;
 
 	if (!table->count)
 		return NULL;
@@ -71,7 +70,7 @@ void *announcement_take(struct channel *channel, uint64_t number)
 		if (pos->hash != number)
 			continue;
 		hash_remove(table, pos);
-		pool_put(&channel->proto->announcement_pool, pos);
+		pool_put(&conn->proto->announcement_pool, pos);
 		if (!table->count && table->mask >= KIB)
 			hash_destroy(table);
 		return queued;
@@ -79,16 +78,15 @@ void *announcement_take(struct channel *channel, uint64_t number)
 	return NULL;
 }
 
-void announcements_withdraw(struct channel *channel)
+void announcements_withdraw(struct connection *conn)
 {
-	struct hash_table *table = &channel->announced;
+	struct hash_table *table = &conn->announced;
 
 	for (size_t i = 0; table->count; i++)
 		while (table->count && table->buckets[i])
-			queue_withdraw(
-				channel->proto, channel->id,
-				announcement_take(channel,
-						  table->buckets[i]->hash),
-				channel->error);
+			queue_withdraw(conn->proto, conn->id,
+				       announcement_take(
+					       conn, table->buckets[i]->hash),
+				       conn->error);
 	hash_destroy(table);
 }

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* Bringing arrivals to the owner's receive queue, and resuming queued ones. */
 #include "base/copy.h"
-#include "proto/transfer.h"
+#include "proto/request.h"
 
 static void *cookie_pointer(const struct shim_envelope *envelope)
 {
@@ -20,40 +20,42 @@ static inline void hand_back(struct proto *proto, struct shim_target *target,
 					   -err);
 }
 
-static int finish_receive(struct transfer *t)
+static int finish_receive(struct request *req)
 {
-	struct proto *proto = t->proto;
+	struct proto *proto = req->proto;
 
-	if (t->target)
-		hand_back(proto, t->target, &t->envelope, t->want, t->error);
-	else if (t->queued)
-		queue_withdraw(proto, t->envelope.peer, t->queued, t->error);
+	if (req->target)
+		hand_back(proto, req->target, &req->envelope, req->want,
+			  req->error);
+	else if (req->queued)
+		queue_withdraw(proto, req->envelope.peer, req->queued,
+			       req->error);
 	return 0;
 }
 
-static const struct transfer_type incoming = { .finish = finish_receive };
+static const struct request_type incoming = { .finish = finish_receive };
 
-static int take_target(struct transfer *t, struct shim_target *target)
+static int take_target(struct request *req, struct shim_target *target)
 {
-	int err = buffer_init(&t->buf, &t->proto->memory, target->iov,
+	int err = buffer_init(&req->buf, &req->proto->memory, target->iov,
 			      target->iov_count, target->kind,
 			      SHIM_ACCESS_WRITE);
 
-	t->queued = NULL;
-	t->target = target;
-	transfer_name(t, target->user_data);
-	t->want = min_u64(t->envelope.len, t->buf.len);
+	req->queued = NULL;
+	req->target = target;
+	request_name(req, target->user_data);
+	req->want = min_u64(req->envelope.len, req->buf.len);
 	return err;
 }
 
-static void start_transfer(struct transfer *t, struct shim_target *target)
+static void start_request(struct request *req, struct shim_target *target)
 {
-	int err = take_target(t, target);
+	int err = take_target(req, target);
 
 	if (err)
-		transfer_end(t, err);
+		request_end(req, err);
 	else
-		sink_start(t);
+		sink_start(req);
 }
 
 static __noinline void fill_vector(struct proto *proto,
@@ -91,17 +93,17 @@ static inline void fill_plain(struct proto *proto, struct shim_target *target,
 static void fill_special(struct proto *proto, struct shim_target *target,
 			 const struct shim_envelope *envelope, void *held)
 {
-	struct transfer *t = held ? transfer_new(proto, NULL, &incoming) : NULL;
+	struct request *req = held ? request_new(proto, NULL, &incoming) : NULL;
 
-	if (!t) {
+	if (!req) {
 		if (held)
 			held_free(proto, envelope->peer, held, envelope->len);
 		hand_back(proto, target, envelope, 0, -ENOMEM);
 		return;
 	}
-	t->envelope = *envelope;
-	t->held = held;
-	start_transfer(t, target);
+	req->envelope = *envelope;
+	req->held = held;
+	start_request(req, target);
 }
 
 static __noinline void *hold_copy(struct proto *proto,
@@ -115,11 +117,11 @@ static __noinline void *hold_copy(struct proto *proto,
 	return held;
 }
 
-static __noinline int queue_message(struct channel *channel,
+static __noinline int queue_message(struct connection *conn,
 				    struct shim_envelope *envelope,
 				    const void *payload)
 {
-	struct proto *proto = channel->proto;
+	struct proto *proto = conn->proto;
 	void *held = NULL, *queued;
 	int err;
 
@@ -132,136 +134,137 @@ static __noinline int queue_message(struct channel *channel,
 		envelope->cookie_type = COOKIE_HELD;
 		envelope->cookie = (uintptr_t)held;
 	}
-	err = queue_add(channel, envelope, &queued);
+	err = queue_add(conn, envelope, &queued);
 	if (err && held)
 		held_free(proto, envelope->peer, held, envelope->len);
 	return err;
 }
 
-int receive_on_message(struct channel *channel, const struct frame *frame,
+int receive_on_message(struct connection *conn, const struct frame *frame,
 		       const void *payload)
 {
-	struct proto *proto = channel->proto;
+	struct proto *proto = conn->proto;
 	struct shim_envelope envelope = {
-		.peer = channel->id,
+		.peer = conn->id,
 		.tag = frame->flags & SHIM_MSG_TAGGED ? frame->arg[0] : 0,
 		.data = frame->flags & SHIM_MSG_DATA ? frame->arg[1] : 0,
 		.len = frame->len,
 		.flags = frame->flags & WIRE_ENVELOPE_FLAGS,
 	};
 	struct shim_target *target;
-	int err = headers_spend(channel) ?: credit_spend(channel, frame->len);
+	int err = headers_spend(conn) ?: credit_spend(conn, frame->len);
 
 	if (unlikely(err))
 		return err;
-	channel->received[SHIM_PROTOCOL_EAGER] += frame->len;
+	conn->received[SHIM_PROTOCOL_EAGER] += frame->len;
 
 	target = proto->feeder->owner_ops->match(proto->feeder, &envelope);
 	if (!target)
-		err = queue_message(channel, &envelope, payload);
+		err = queue_message(conn, &envelope, payload);
 	else if (likely(memory_is_plain_target(&proto->memory, target->kind)))
 		fill_plain(proto, target, &envelope, payload);
 	else
 		fill_special(proto, target, &envelope,
 			     hold_copy(proto, &envelope, payload));
 	if (envelope.len > TINY_MAX)
-		credit_review(channel);
+		credit_review(conn);
 	return err;
 }
 
-/* @t may be detached from @channel. Frees @t on failure. */
-static int accept_message(struct transfer *t, struct channel *channel,
+/* @req may be detached from @conn. Frees @req on failure. */
+static int accept_message(struct request *req, struct connection *conn,
 			  enum cookie_type type)
 {
-	struct shim_feeder *feeder = t->proto->feeder;
+	struct shim_feeder *feeder = req->proto->feeder;
 	struct shim_target *target = feeder->owner_ops->match(feeder,
-							      &t->envelope);
+							      &req->envelope);
 	int err;
 
 	if (target) {
-		err = take_target(t, target) ?: sink_hold_if_needed(t);
+		err = take_target(req, target) ?: sink_hold_if_needed(req);
 		if (err)
-			transfer_end(t, err);
+			request_end(req, err);
 		else
-			sink_start(t);
+			sink_start(req);
 		return 0;
 	}
 
-	if (t->protocol != SHIM_PROTOCOL_EAGER && !t->lease) {
-		t->envelope.cookie_type = COOKIE_NUMBER;
-		t->envelope.cookie = t->number;
-		err = announcement_add(channel, &t->envelope);
-		transfer_abandon(t);
+	if (req->protocol != SHIM_PROTOCOL_EAGER && !req->lease) {
+		req->envelope.cookie_type = COOKIE_NUMBER;
+		req->envelope.cookie = req->number;
+		err = announcement_add(conn, &req->envelope);
+		request_abandon(req);
 		return err;
 	}
 
-	t->envelope.cookie_type = type;
-	t->envelope.cookie = (uintptr_t)t;
-	err = sink_hold_if_needed(t) ?:
-		      queue_add(channel, &t->envelope, &t->queued);
+	req->envelope.cookie_type = type;
+	req->envelope.cookie = (uintptr_t)req;
+	err = sink_hold_if_needed(req) ?:
+		      queue_add(conn, &req->envelope, &req->queued);
 	if (err)
-		transfer_abandon(t);
-	else if (t->channel && t->held && !t->envelope.len)
-		sink_held_whole(t);
+		request_abandon(req);
+	else if (req->conn && req->held && !req->envelope.len)
+		sink_held_whole(req);
 	return err;
 }
 
 /* Moves what has arrived out of the user's buffer. */
-static bool hold_arrived(struct transfer *t)
+static bool hold_arrived(struct request *req)
 {
-	t->held = held_alloc(t->proto, t->envelope.peer, t->envelope.len);
-	for (size_t done = 0; t->held && done < t->moved;) {
-		const struct extent from = buffer_at(&t->buf, done);
-		const size_t len = min_u64(from.len, t->moved - done);
+	req->held = held_alloc(req->proto, req->envelope.peer,
+			       req->envelope.len);
+	for (size_t done = 0; req->held && done < req->moved;) {
+		const struct extent from = buffer_at(&req->buf, done);
+		const size_t len = min_u64(from.len, req->moved - done);
 
-		memcpy((char *)t->held + done, from.addr, len);
+		memcpy((char *)req->held + done, from.addr, len);
 		done += len;
 	}
-	return t->held;
+	return req->held;
 }
 
-void receive_cancel(struct transfer *t)
+void receive_cancel(struct request *req)
 {
-	struct proto *proto = t->proto;
-	struct channel *channel = channel_find(proto, t->envelope.peer);
-	const struct shim_envelope none = { .peer = t->envelope.peer,
-					    .tag = t->envelope.tag };
-	const bool whole = t->held && t->moved == t->granted;
-	struct shim_target *target = t->target;
+	struct proto *proto = req->proto;
+	struct connection *conn = conn_find(proto, req->envelope.peer);
+	const struct shim_envelope none = { .peer = req->envelope.peer,
+					    .tag = req->envelope.tag };
+	const bool whole = req->held && req->moved == req->granted;
+	struct shim_target *target = req->target;
 	int err;
 
 	if (proto->keep_matched)
 		return;
 	/* Its send fails with it, or its peer was removed. */
-	if (t->protocol != SHIM_PROTOCOL_EAGER || !channel) {
-		transfer_end(t, -ECANCELED);
+	if (req->protocol != SHIM_PROTOCOL_EAGER || !conn) {
+		request_end(req, -ECANCELED);
 		return;
 	}
 	/* In these two cases the receive goes on, and completes as done. */
-	if (whole ? buffer_acquire(&t->buf, proto->memory.ctx) != -EAGAIN :
-		    !t->held && !hold_arrived(t))
+	if (whole ? buffer_acquire(&req->buf, proto->memory.ctx) != -EAGAIN :
+		    !req->held && !hold_arrived(req))
 		return;
 
-	list_del_init(&t->busy);
-	transfer_unname(t);
-	buffer_release(&t->buf, proto->memory.ctx);
-	t->target = NULL;
-	t->want = 0;
+	list_del_init(&req->busy);
+	request_unname(req);
+	buffer_release(&req->buf, proto->memory.ctx);
+	req->target = NULL;
+	req->want = 0;
 	hand_back(proto, target, &none, 0, -ECANCELED);
-	err = accept_message(t, channel,
-			     whole ? COOKIE_RETURNED : COOKIE_TRANSFER);
+	err = accept_message(req, conn,
+			     whole ? COOKIE_RETURNED : COOKIE_REQUEST);
 	if (err)
-		channel_break(channel, err);
+		conn_break(conn, err);
 }
 
-static bool start_is_sound(const struct channel *channel,
+static bool start_is_sound(const struct connection *conn,
 			   const struct frame *frame,
-			   const struct wire_start *start)
+			   const struct wire_rts *start)
 {
 	const size_t extra_len = frame->len - sizeof(*start);
 	const uint64_t len = frame->arg[1];
 
-	if (frame->arg[0] != channel->their_last_number + 1 ||
+	if (frame->arg[0] != conn->their_last_number + 1 ||
 	    len > min_u64(SHIM_MSG_LEN_MAX, SIZE_MAX / 2))
 		return false;
 
@@ -272,7 +275,7 @@ static bool start_is_sound(const struct channel *channel,
 			return !(frame->flags & WIRE_OFFER) && !extra_len &&
 			       len <= EAGER_MAX;
 		if (frame->flags & WIRE_OFFER)
-			return channel->link->leases_in &&
+			return conn->link->leases_in &&
 			       extra_len == sizeof(struct shim_handle);
 		return !extra_len;
 	case SHIM_OP_READ:
@@ -281,102 +284,102 @@ static bool start_is_sound(const struct channel *channel,
 		fallthrough;
 	case SHIM_OP_ATOMIC:
 		return !(frame->flags & (WIRE_EAGER | WIRE_OFFER)) &&
-		       frame->len <= WIRE_START_MAX;
+		       frame->len <= WIRE_RTS_MAX;
 	default:
 		return false;
 	}
 }
 
-static int read_start(struct transfer *t, const struct frame *frame,
+static int read_start(struct request *req, const struct frame *frame,
 		      const char *payload)
 {
-	if (frame->len >= sizeof(t->start))
-		memcpy(&t->start, payload, sizeof(t->start));
-	if (!start_is_sound(t->channel, frame, &t->start))
+	if (frame->len >= sizeof(req->rts))
+		memcpy(&req->rts, payload, sizeof(req->rts));
+	if (!start_is_sound(req->conn, frame, &req->rts))
 		return fail(EPROTO, "the peer sent a malformed request");
-	if (t->channel->their_transfers == THEIR_TRANSFERS_MAX)
+	if (req->conn->their_requests == THEIR_REQUESTS_MAX)
 		return fail(ENOBUFS,
 			    "the peer has %u transfers open, which is the limit",
-			    THEIR_TRANSFERS_MAX);
+			    THEIR_REQUESTS_MAX);
 
-	t->extra_len = frame->len - sizeof(t->start);
-	if (t->extra_len) {
-		t->extra = extra_alloc(t->proto, t->extra_len);
-		if (!t->extra)
+	req->extra_len = frame->len - sizeof(req->rts);
+	if (req->extra_len) {
+		req->extra = extra_alloc(req->proto, req->extra_len);
+		if (!req->extra)
 			return fail_no_memory();
-		memcpy(t->extra, payload + sizeof(t->start), t->extra_len);
+		memcpy(req->extra, payload + sizeof(req->rts), req->extra_len);
 	}
 
-	t->envelope.peer = t->channel->id;
-	t->envelope.flags = frame->flags & WIRE_ENVELOPE_FLAGS;
-	t->envelope.len = frame->arg[1];
-	if (t->start.op != SHIM_OP_SEND || frame->flags & SHIM_MSG_TAGGED)
-		t->envelope.tag = frame->arg[2];
+	req->envelope.peer = req->conn->id;
+	req->envelope.flags = frame->flags & WIRE_ENVELOPE_FLAGS;
+	req->envelope.len = frame->arg[1];
+	if (req->rts.op != SHIM_OP_SEND || frame->flags & SHIM_MSG_TAGGED)
+		req->envelope.tag = frame->arg[2];
 	if (frame->flags & SHIM_MSG_DATA)
-		t->envelope.data = t->start.data;
+		req->envelope.data = req->rts.data;
 
-	t->owes_end = frame->flags & WIRE_CONFIRM ||
-		      !(frame->flags & WIRE_EAGER);
+	req->owes_fin = frame->flags & WIRE_CONFIRM ||
+			!(frame->flags & WIRE_EAGER);
 	if (frame->flags & WIRE_OFFER)
-		t->lease = frame->flags & (WIRE_OFFER | WIRE_PINNING);
+		req->lease = frame->flags & (WIRE_OFFER | WIRE_PINNING);
 	if (!(frame->flags & WIRE_EAGER)) {
-		t->protocol = SHIM_PROTOCOL_PIPELINE;
+		req->protocol = SHIM_PROTOCOL_PIPELINE;
 		return 0;
 	}
-	t->granted = t->envelope.len;
-	return credit_spend(t->channel, t->granted);
+	req->granted = req->envelope.len;
+	return credit_spend(req->conn, req->granted);
 }
 
-int receive_on_start(struct channel *channel, const struct frame *frame,
+int receive_on_start(struct connection *conn, const struct frame *frame,
 		     const void *payload)
 {
-	struct transfer *t = transfer_new(channel->proto, channel, &incoming);
+	struct request *req = request_new(conn->proto, conn, &incoming);
 	int err;
 
-	if (!t)
+	if (!req)
 		return fail_no_memory();
-	err = read_start(t, frame, payload);
-	if (!err && t->start.op == SHIM_OP_SEND)
-		err = headers_spend(channel);
+	err = read_start(req, frame, payload);
+	if (!err && req->rts.op == SHIM_OP_SEND)
+		err = headers_spend(conn);
 	if (err) {
-		transfer_abandon(t);
+		request_abandon(req);
 		return err;
 	}
-	transfer_publish(t, ++channel->their_last_number);
-	if (t->start.op == SHIM_OP_SEND)
-		err = accept_message(t, channel, COOKIE_TRANSFER);
+	request_publish(req, ++conn->their_last_number);
+	if (req->rts.op == SHIM_OP_SEND)
+		err = accept_message(req, conn, COOKIE_REQUEST);
 	else
-		rma_accept(t);
-	credit_review(channel);
+		rma_accept(req);
+	credit_review(conn);
 	return err;
 }
 
-static void end_announced(struct channel *channel, uint64_t number, int err)
+static void end_announced(struct connection *conn, uint64_t number, int err)
 {
-	const struct frame end = { .type = FRAME_END, .arg = { number, -err } };
+	const struct frame end = { .type = FRAME_FIN, .arg = { number, -err } };
 
-	channel_control(channel, &end);
+	conn_control(conn, &end);
 }
 
 static __noinline void start_announced(struct proto *proto,
 				       const struct shim_envelope *envelope,
 				       struct shim_target *target)
 {
-	struct channel *channel = channel_find(proto, envelope->peer);
-	struct transfer *t = transfer_new(proto, channel, &incoming);
+	struct connection *conn = conn_find(proto, envelope->peer);
+	struct request *req = request_new(proto, conn, &incoming);
 
-	announcement_take(channel, envelope->cookie);
-	if (!t) {
-		end_announced(channel, envelope->cookie, -ENOMEM);
+	announcement_take(conn, envelope->cookie);
+	if (!req) {
+		end_announced(conn, envelope->cookie, -ENOMEM);
 		hand_back(proto, target, envelope, 0, -ENOMEM);
 		return;
 	}
-	t->envelope = *envelope;
-	t->start.op = SHIM_OP_SEND;
-	t->protocol = SHIM_PROTOCOL_PIPELINE;
-	t->owes_end = true;
-	transfer_publish(t, envelope->cookie);
-	start_transfer(t, target);
+	req->envelope = *envelope;
+	req->rts.op = SHIM_OP_SEND;
+	req->protocol = SHIM_PROTOCOL_PIPELINE;
+	req->owes_fin = true;
+	request_publish(req, envelope->cookie);
+	start_request(req, target);
 }
 
 static void start_queued(struct shim_feeder *feeder,
@@ -393,8 +396,8 @@ static void start_queued(struct shim_feeder *feeder,
 	queue_left(proto, copy.peer);
 	if (copy.cookie_type == COOKIE_NUMBER) {
 		start_announced(proto, &copy, target);
-	} else if (copy.cookie_type >= COOKIE_TRANSFER) {
-		start_transfer(cookie_pointer(&copy), target);
+	} else if (copy.cookie_type >= COOKIE_REQUEST) {
+		start_request(cookie_pointer(&copy), target);
 	} else if (memory_is_plain_target(&proto->memory, target->kind)) {
 		fill_plain(proto, target, &copy, held ?: (void *)&copy.cookie);
 		if (held)
@@ -415,16 +418,16 @@ static void discard_queued(struct shim_feeder *feeder,
 		held_free(proto, envelope->peer, cookie_pointer(envelope),
 			  envelope->len);
 	} else if (envelope->cookie_type == COOKIE_NUMBER) {
-		struct channel *channel = channel_find(proto, envelope->peer);
+		struct connection *conn = conn_find(proto, envelope->peer);
 
-		announcement_take(channel, envelope->cookie);
-		end_announced(channel, envelope->cookie, 0);
-	} else if (envelope->cookie_type >= COOKIE_TRANSFER) {
-		struct transfer *t = cookie_pointer(envelope);
+		announcement_take(conn, envelope->cookie);
+		end_announced(conn, envelope->cookie, 0);
+	} else if (envelope->cookie_type >= COOKIE_REQUEST) {
+		struct request *req = cookie_pointer(envelope);
 
-		t->queued = NULL;
-		t->owes_end = true;
-		transfer_end(t, 0);
+		req->queued = NULL;
+		req->owes_fin = true;
+		request_end(req, 0);
 	}
 }
 

@@ -102,7 +102,7 @@ int proto_region_open(struct proto *proto, void *buf, size_t len,
 		.kind = opts.kind,
 		.user_data = opts.user_data,
 	};
-	list_init(&region->transfers);
+	list_init(&region->requests);
 	hash_insert(&proto->regions, &region->by_key, hash_mix(opts.key, 0));
 	*out = region;
 	return 0;
@@ -124,21 +124,21 @@ int shim_region_close(struct shim_region *region)
 		return -ECHILD;
 
 	hash_remove(&proto->regions, &region->by_key);
-	list_for_each_safe(pos, &region->transfers)
-		transfer_end(container_of(pos, struct transfer, by_region),
-			     fail(ENOKEY, "the region was closed"));
+	list_for_each_safe(pos, &region->requests)
+		request_end(container_of(pos, struct request, by_region),
+			    fail(ENOKEY, "the region was closed"));
 	/* Those that are left wait for a device copy, not for the peer. */
-	while (!list_empty(&region->transfers))
-		if (!transfers_step(proto))
+	while (!list_empty(&region->requests))
+		if (!requests_step(proto))
 			sched_yield();
 	free(region);
 	return 0;
 }
 
-int region_enter(struct transfer *t, uint64_t len, uint32_t access)
+int region_enter(struct request *req, uint64_t len, uint32_t access)
 {
-	struct shim_region *region = region_find(t->proto, t->envelope.tag);
-	const uint64_t offset = t->start.region_offset;
+	struct shim_region *region = region_find(req->proto, req->envelope.tag);
+	const uint64_t offset = req->rts.region_offset;
 	struct iovec iov;
 
 	if (!region)
@@ -153,10 +153,10 @@ int region_enter(struct transfer *t, uint64_t len, uint32_t access)
 	iov.iov_base = len ? region->addr + (offset - region->first_offset) :
 			     region->addr;
 	iov.iov_len = len;
-	t->region = region;
-	t->user_data = region->user_data;
-	t->user_buf = iov.iov_base;
-	list_add_tail(&t->by_region, &region->transfers);
-	return buffer_init(&t->buf, &t->proto->memory, &iov, 1, region->kind,
-			   access);
+	req->region = region;
+	req->user_data = region->user_data;
+	req->user_buf = iov.iov_base;
+	list_add_tail(&req->by_region, &region->requests);
+	return buffer_init(&req->buf, &req->proto->memory, &iov, 1,
+			   region->kind, access);
 }

@@ -3,7 +3,7 @@
 #ifndef SHIM_PROTO_REGION_H
 #define SHIM_PROTO_REGION_H
 
-#include "proto/transfer.h"
+#include "proto/request.h"
 
 struct shim_region {
 	struct proto *proto;
@@ -15,14 +15,14 @@ struct shim_region {
 	uint32_t access;
 	uint32_t kind;
 	void *user_data;
-	/* The peers' transfers that reach into it, oldest first. */
-	struct list transfers;
+	/* The peers' requests that reach into it, oldest first. */
+	struct list requests;
 };
 
 /*
- * Checks the peer's request in @t for @len bytes, and makes them t->buf. The
- * transfer ends before the region closes.
+ * Checks the peer's request in @req for @len bytes, and makes them req->buf. The
+ * request ends before the region closes.
  */
-int region_enter(struct transfer *t, uint64_t len, uint32_t access);
+int region_enter(struct request *req, uint64_t len, uint32_t access);
 
 #endif

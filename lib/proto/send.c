@@ -2,35 +2,36 @@
 /* Starting the user's operations, and choosing how their bytes move. */
 #include <inttypes.h>
 
-#include "proto/transfer.h"
+#include "proto/request.h"
 
-static int complete_operation(struct transfer *t)
+static int complete_operation(struct request *req)
 {
-	const bool fetch = t->start.op == SHIM_OP_ATOMIC && t->envelope.len;
+	const bool fetch = req->rts.op == SHIM_OP_ATOMIC && req->envelope.len;
 	const struct shim_completion completion = {
-		.user_data = t->user_data,
-		.op = fetch ? SHIM_OP_FETCH : t->start.op,
-		.error = t->error == -ECANCELED && t->may_arrive ? EINPROGRESS :
-								   -t->error,
-		.flags = t->envelope.flags,
-		.len = t->error ? 0 : t->envelope.len,
-		.msg_len = t->envelope.len,
-		.tag = t->start.op == SHIM_OP_SEND ? t->envelope.tag : 0,
-		.peer = t->envelope.peer,
-		.data = t->start.data,
-		.buf = t->user_buf,
+		.user_data = req->user_data,
+		.op = fetch ? SHIM_OP_FETCH : req->rts.op,
+		.error = req->error == -ECANCELED && req->may_arrive ?
+				 EINPROGRESS :
+				 -req->error,
+		.flags = req->envelope.flags,
+		.len = req->error ? 0 : req->envelope.len,
+		.msg_len = req->envelope.len,
+		.tag = req->rts.op == SHIM_OP_SEND ? req->envelope.tag : 0,
+		.peer = req->envelope.peer,
+		.data = req->rts.data,
+		.buf = req->user_buf,
 	};
 
-	t->proto->up->complete(t->proto, &completion);
+	req->proto->up->complete(req->proto, &completion);
 	return 0;
 }
 
-static const struct transfer_type outgoing = {
+static const struct request_type outgoing = {
 	.source = true,
 	.finish = complete_operation,
 };
 
-static const struct transfer_type fetching = {
+static const struct request_type fetching = {
 	.finish = complete_operation,
 };
 
@@ -45,234 +46,235 @@ static int inject_check(const struct shim_msg *msg, size_t *len)
 	return err;
 }
 
-int operation_set_extra(struct transfer *t, size_t len)
+int operation_set_extra(struct request *req, size_t len)
 {
-	t->extra = extra_alloc(t->proto, len);
-	t->extra_len = len;
-	return t->extra ? 0 : fail_no_memory();
+	req->extra = extra_alloc(req->proto, len);
+	req->extra_len = len;
+	return req->extra ? 0 : fail_no_memory();
 }
 
 /* An injected operation that outlives its call sends from a copy. */
-static int copy_injected(struct transfer *t, const struct shim_msg *msg)
+static int copy_injected(struct request *req, const struct shim_msg *msg)
 {
 	size_t len;
 	int err = inject_check(msg, &len);
 
 	if (!err)
-		err = t->channel->clear ? operation_set_extra(t, len) : -EAGAIN;
+		err = req->conn->clear ? operation_set_extra(req, len) :
+					 -EAGAIN;
 	if (err)
 		return err;
-	buffer_init_host(&t->buf, t->extra, len);
-	return iov_load(&t->proto->memory, msg->iov, msg->iov_count, msg->kind,
-			t->extra);
+	buffer_init_host(&req->buf, req->extra, len);
+	return iov_load(&req->proto->memory, msg->iov, msg->iov_count,
+			msg->kind, req->extra);
 }
 
 int operation_new(struct proto *proto, enum shim_op op,
-		  const struct shim_msg *msg, struct transfer **out)
+		  const struct shim_msg *msg, struct request **out)
 {
 	const bool source = op == SHIM_OP_SEND || op == SHIM_OP_WRITE;
-	struct channel *channel;
-	struct transfer *t;
-	int err = channel_contact(proto, msg->peer, &channel);
+	struct connection *conn;
+	struct request *req;
+	int err = conn_contact(proto, msg->peer, &conn);
 
 	if (err)
 		return err;
-	t = transfer_new(proto, channel, source ? &outgoing : &fetching);
-	if (!t)
+	req = request_new(proto, conn, source ? &outgoing : &fetching);
+	if (!req)
 		return fail_no_memory();
 	if (msg->flags & SHIM_MSG_INJECT)
-		err = copy_injected(t, msg);
+		err = copy_injected(req, msg);
 	else
-		err = buffer_init(&t->buf, &proto->memory, msg->iov,
+		err = buffer_init(&req->buf, &proto->memory, msg->iov,
 				  msg->iov_count, msg->kind,
 				  source ? SHIM_ACCESS_READ :
 					   SHIM_ACCESS_WRITE);
 	if (err) {
-		transfer_abandon(t);
+		request_abandon(req);
 		return err;
 	}
 
-	t->initiator = true;
-	t->awaits_end = op != SHIM_OP_SEND || msg->flags & SHIM_MSG_CONFIRM;
-	t->want = t->buf.len;
-	t->envelope.peer = msg->peer;
-	t->envelope.flags = msg->flags;
-	t->envelope.len = t->buf.len;
-	t->envelope.tag = msg->flags & SHIM_MSG_TAGGED ? msg->tag : 0;
-	t->start.op = op;
-	t->start.data = msg->flags & SHIM_MSG_DATA ? msg->data : 0;
-	transfer_name(t, msg->user_data);
-	t->user_buf = msg->iov_count ? msg->iov[0].iov_base : NULL;
-	*out = t;
+	req->initiator = true;
+	req->awaits_fin = op != SHIM_OP_SEND || msg->flags & SHIM_MSG_CONFIRM;
+	req->want = req->buf.len;
+	req->envelope.peer = msg->peer;
+	req->envelope.flags = msg->flags;
+	req->envelope.len = req->buf.len;
+	req->envelope.tag = msg->flags & SHIM_MSG_TAGGED ? msg->tag : 0;
+	req->rts.op = op;
+	req->rts.data = msg->flags & SHIM_MSG_DATA ? msg->data : 0;
+	request_name(req, msg->user_data);
+	req->user_buf = msg->iov_count ? msg->iov[0].iov_base : NULL;
+	*out = req;
 	return 0;
 }
 
-void operation_post(struct transfer *t)
+void operation_post(struct request *req)
 {
-	struct channel *channel = t->channel;
+	struct connection *conn = req->conn;
 
-	list_add_tail(&t->sending, &channel->unstarted);
-	if (channel->clear && !operation_start(t))
+	list_add_tail(&req->sending, &conn->unstarted);
+	if (conn->clear && !operation_start(req))
 		return;
-	channel->clear = false;
-	channel_schedule(channel);
+	conn->clear = false;
+	conn_schedule(conn);
 }
 
 /* Whether the bytes can be read now, and the peer has promised to take them. */
-static bool may_send_unasked(struct transfer *t)
+static bool may_send_eagerly(struct request *req)
 {
-	const size_t len = t->buf.len;
-	size_t most = min_u64(t->channel->credit, EAGER_MAX);
+	const size_t len = req->buf.len;
+	size_t most = min_u64(req->conn->credit, EAGER_MAX);
 
 	if (len <= TINY_MAX)
-		most = t->start.op == SHIM_OP_SEND ? t->channel->tiny_max :
+		most = req->rts.op == SHIM_OP_SEND ? req->conn->tiny_max :
 						     TINY_MAX;
-	return len <= most && !t->buf.staged &&
-	       !buffer_acquire(&t->buf, t->proto->memory.ctx);
+	return len <= most && !req->buf.staged &&
+	       !buffer_acquire(&req->buf, req->proto->memory.ctx);
 }
 
-static int send_whole(struct transfer *t)
+static int send_whole(struct request *req)
 {
 	char gathered[LINK_FRAME_MIN];
-	const void *bytes = t->buf.only.addr;
+	const void *bytes = req->buf.only.addr;
 	int err;
 
-	if (t->buf.count > 1) {
-		if (t->buf.len > sizeof(gathered))
+	if (req->buf.count > 1) {
+		if (req->buf.len > sizeof(gathered))
 			return -EMSGSIZE;
-		buffer_load_all(&t->buf, t->proto->memory.ctx, gathered);
+		buffer_load_all(&req->buf, req->proto->memory.ctx, gathered);
 		bytes = gathered;
 	}
-	err = channel_send_message(t->channel, t->envelope.flags,
-				   t->envelope.tag, t->start.data, bytes,
-				   t->buf.len, false);
+	err = conn_send_message(req->conn, req->envelope.flags,
+				req->envelope.tag, req->rts.data, bytes,
+				req->buf.len, false);
 	if (err)
 		return err;
 	/* Its bytes are counted already. */
-	t->want = 0;
-	source_end_when_safe(t);
+	req->want = 0;
+	source_end_when_safe(req);
 	return 0;
 }
 
-static int send_start(struct transfer *t, uint8_t flags, const void *extra,
+static int send_start(struct request *req, uint8_t flags, const void *extra,
 		      size_t extra_len)
 {
-	char payload[WIRE_START_MAX];
+	char payload[WIRE_RTS_MAX];
 	const struct frame frame = {
-		.type = FRAME_START,
-		.flags = flags | (t->envelope.flags & WIRE_ENVELOPE_FLAGS) |
-			 (t->awaits_end ? WIRE_CONFIRM : 0),
-		.more = flags & WIRE_EAGER && t->want,
-		.len = sizeof(t->start) + extra_len,
-		.arg = { t->number, t->envelope.len, t->envelope.tag },
+		.type = FRAME_RTS,
+		.flags = flags | (req->envelope.flags & WIRE_ENVELOPE_FLAGS) |
+			 (req->awaits_fin ? WIRE_CONFIRM : 0),
+		.more = flags & WIRE_EAGER && req->want,
+		.len = sizeof(req->rts) + extra_len,
+		.arg = { req->number, req->envelope.len, req->envelope.tag },
 	};
 
-	memcpy(payload, &t->start, sizeof(t->start));
+	memcpy(payload, &req->rts, sizeof(req->rts));
 	if (extra_len)
-		memcpy(payload + sizeof(t->start), extra, extra_len);
-	if (channel_send(t->channel, &frame, payload)) {
-		if (t->lease)
-			lease_close(t, true);
-		t->number = 0;
+		memcpy(payload + sizeof(req->rts), extra, extra_len);
+	if (conn_send(req->conn, &frame, payload)) {
+		if (req->lease)
+			lease_close(req, true);
+		req->number = 0;
 		return STEP_FULL;
 	}
-	list_del_init(&t->sending);
-	transfer_publish(t, ++t->channel->last_number);
-	t->channel->headers -= t->start.op == SHIM_OP_SEND;
+	list_del_init(&req->sending);
+	request_publish(req, ++req->conn->last_number);
+	req->conn->headers -= req->rts.op == SHIM_OP_SEND;
 	/* The receive may yet be cancelled, and then the send must fail. */
-	t->awaits_end |= !(flags & WIRE_EAGER);
+	req->awaits_fin |= !(flags & WIRE_EAGER);
 	return 0;
 }
 
-static int start_fetch(struct transfer *t)
+static int start_fetch(struct request *req)
 {
-	if (send_start(t, 0, t->extra, t->extra_len))
+	if (send_start(req, 0, req->extra, req->extra_len))
 		return STEP_FULL;
-	if (t->want)
-		sink_start(t);
+	if (req->want)
+		sink_start(req);
 	return 0;
 }
 
-static int start_offer(struct transfer *t, const struct shim_handle *handle)
+static int start_offer(struct request *req, const struct shim_handle *handle)
 {
-	if (send_start(t, t->lease, handle, sizeof(*handle)))
+	if (send_start(req, req->lease, handle, sizeof(*handle)))
 		return STEP_FULL;
-	t->protocol = SHIM_PROTOCOL_DIRECT;
+	req->protocol = SHIM_PROTOCOL_DIRECT;
 	return 0;
 }
 
-static int start_eager(struct transfer *t)
+static int start_eager(struct request *req)
 {
-	struct channel *channel = t->channel;
+	struct connection *conn = req->conn;
 
-	if (send_start(t, WIRE_EAGER, NULL, 0))
+	if (send_start(req, WIRE_EAGER, NULL, 0))
 		return STEP_FULL;
-	if (t->want > TINY_MAX)
-		channel->credit -= t->want;
-	list_add(&t->sending, &channel->streams);
-	source_grant(t, t->want);
-	if (source_push(t))
-		channel->clear = false;
+	if (req->want > TINY_MAX)
+		conn->credit -= req->want;
+	list_add(&req->sending, &conn->streams);
+	source_grant(req, req->want);
+	if (source_push(req))
+		conn->clear = false;
 	return 0;
 }
 
-int operation_start(struct transfer *t)
+int operation_start(struct request *req)
 {
 	struct shim_handle handle;
 	bool direct, eager;
 
-	if (t->start.op == SHIM_OP_SEND && !t->channel->headers)
+	if (req->rts.op == SHIM_OP_SEND && !req->conn->headers)
 		return STEP_FULL;
-	direct = t->type->source && direct_prepare(t, &handle);
-	eager = t->type->source && may_send_unasked(t);
-	if (eager && !direct && !t->awaits_end) {
-		int err = send_whole(t);
+	direct = req->type->source && direct_prepare(req, &handle);
+	eager = req->type->source && may_send_eagerly(req);
+	if (eager && !direct && !req->awaits_fin) {
+		int err = send_whole(req);
 
 		if (err != -EMSGSIZE)
 			return err ? STEP_FULL : 0;
 	}
 
-	t->number = t->channel->last_number + 1;
-	if (!t->type->source)
-		return start_fetch(t);
-	t->lease = direct ? lease_open(t) : 0;
-	log_line(&t->proto->memory.ctx->settings, LOG_DEBUG,
+	req->number = req->conn->last_number + 1;
+	if (!req->type->source)
+		return start_fetch(req);
+	req->lease = direct ? lease_open(req) : 0;
+	log_line(&req->proto->memory.ctx->settings, LOG_DEBUG,
 		 "peer %#" PRIx64 ": %zu bytes go %s, with %" PRIu64
 		 " of credit",
-		 t->channel->id, t->buf.len,
-		 t->lease ? "direct" :
-		 eager	  ? "eager" :
-			    "by pipeline",
-		 t->channel->credit);
-	if (t->lease)
-		return start_offer(t, &handle);
-	return eager ? start_eager(t) : send_start(t, 0, NULL, 0);
+		 req->conn->id, req->buf.len,
+		 req->lease ? "direct" :
+		 eager	    ? "eager" :
+			      "by pipeline",
+		 req->conn->credit);
+	if (req->lease)
+		return start_offer(req, &handle);
+	return eager ? start_eager(req) : send_start(req, 0, NULL, 0);
 }
 
 int proto_send(struct proto *proto, const struct shim_msg *msg)
 {
-	struct transfer *t;
-	int err = operation_new(proto, SHIM_OP_SEND, msg, &t);
+	struct request *req;
+	int err = operation_new(proto, SHIM_OP_SEND, msg, &req);
 
 	if (!err)
-		operation_post(t);
+		operation_post(req);
 	return err;
 }
 
 int proto_inject(struct proto *proto, const struct shim_msg *msg, size_t *len)
 {
 	char bytes[SHIM_INJECT_MAX];
-	struct channel *channel;
+	struct connection *conn;
 	int err = inject_check(msg, len) ?:
-			  channel_contact(proto, msg->peer, &channel);
+					   conn_contact(proto, msg->peer, &conn);
 
 	if (err)
 		return err;
-	if (!channel->clear)
+	if (!conn->clear)
 		return -EAGAIN;
 	err = iov_load(&proto->memory, msg->iov, msg->iov_count, msg->kind, bytes) ?:
-		      channel_send_message(channel, msg->flags, msg->tag,
-					   msg->data, bytes, *len, true);
+		      conn_send_message(conn, msg->flags, msg->tag, msg->data,
+					bytes, *len, true);
 	/* Announcing it would need this process until it is received. */
 	return err == -EMSGSIZE ? -EAGAIN : err;
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /*
- * The end of a transfer that the bytes reach. It never asks for bytes that it
+ * The end of a request that the bytes reach. It never asks for bytes that it
  * has no room for, so a link can always be drained.
  */
 #include "proto/bulk.h"
@@ -8,212 +8,215 @@
 /* The start of a message this long has left the caches when its end arrives. */
 #define OUTGROWS_CACHES (16 * MIB)
 
-void sink_grant(struct transfer *t, uint64_t limit)
+void sink_grant(struct request *req, uint64_t limit)
 {
-	if (limit == t->granted)
+	if (limit == req->granted)
 		return;
-	t->granted = limit;
-	transfer_control(t, FRAME_PULL, limit, t->want);
+	req->granted = limit;
+	request_control(req, FRAME_CTS, limit, req->want);
 }
 
-int sink_restock(struct transfer *t)
+int sink_restock(struct request *req)
 {
 	struct chunk *chunk;
 	int result;
 
-	while ((chunk = chunk_first(t)) && chunk->copy &&
-	       !(t->bulk && bulk_exposes(t, chunk))) {
+	while ((chunk = chunk_first(req)) && chunk->copy &&
+	       !(req->bulk && bulk_exposes(req, chunk))) {
 		result = copy_poll(&chunk->copy);
 		if (result < 0)
 			return result;
 		if (result)
 			break;
-		chunk_put(t, chunk);
+		chunk_put(req, chunk);
 	}
 	do {
-		result = chunk_add(t, t->want, &chunk);
+		result = chunk_add(req, req->want, &chunk);
 	} while (chunk);
 	if (result)
 		return result;
 
 	/* While the oldest chunk waits for the link, a frame brings us back. */
-	chunk = chunk_first(t);
-	return (chunk ? !chunk->copy : t->staged == t->want) ? 0 : STEP_WAIT;
+	chunk = chunk_first(req);
+	return (chunk ? !chunk->copy : req->staged == req->want) ? 0 :
+								   STEP_WAIT;
 }
 
-static int pull_staged(struct transfer *t)
+static int pull_staged(struct request *req)
 {
-	const uint64_t granted = t->granted;
-	const int result = sink_restock(t);
+	const uint64_t granted = req->granted;
+	const int result = sink_restock(req);
 
 	if (result < 0)
 		return result;
-	sink_grant(t, t->staged);
-	return result && t->granted != granted ? STEP_AGAIN : result;
+	sink_grant(req, req->staged);
+	return result && req->granted != granted ? STEP_AGAIN : result;
 }
 
-static bool suits_bulk(const struct transfer *t)
+static bool suits_bulk(const struct request *req)
 {
-	return t->channel->link->bulk && t->want > BULK_MIN;
+	return req->conn->link->bulk && req->want > BULK_MIN;
 }
 
-int sink_pull(struct transfer *t)
+int sink_pull(struct request *req)
 {
-	int err = buffer_acquire(&t->buf, t->proto->memory.ctx);
+	int err = buffer_acquire(&req->buf, req->proto->memory.ctx);
 
 	if (err)
 		return err == -EAGAIN ? STEP_WAIT : err;
-	if (!t->bulk)
-		t->protocol = SHIM_PROTOCOL_PIPELINE;
-	if (suits_bulk(t))
-		return bulk_begin(t) ?: bulk_pull(t);
-	if (t->buf.staged)
-		return pull_staged(t);
-	sink_grant(t, t->want);
+	if (!req->bulk)
+		req->protocol = SHIM_PROTOCOL_PIPELINE;
+	if (suits_bulk(req))
+		return bulk_begin(req) ?: bulk_pull(req);
+	if (req->buf.staged)
+		return pull_staged(req);
+	sink_grant(req, req->want);
 	return 0;
 }
 
-int sink_hold_if_needed(struct transfer *t)
+int sink_hold_if_needed(struct request *req)
 {
-	const bool ready = t->buf.count && t->want == t->envelope.len &&
-			   !t->buf.staged && !t->buf.needs_sync;
+	const bool ready = req->buf.count && req->want == req->envelope.len &&
+			   !req->buf.staged && !req->buf.needs_sync;
 
-	if (t->protocol != SHIM_PROTOCOL_EAGER || ready || t->held)
+	if (req->protocol != SHIM_PROTOCOL_EAGER || ready || req->held)
 		return 0;
-	t->held = held_alloc(t->proto, t->envelope.peer, t->envelope.len);
-	return t->held ? 0 : fail_no_memory();
+	req->held = held_alloc(req->proto, req->envelope.peer,
+			       req->envelope.len);
+	return req->held ? 0 : fail_no_memory();
 }
 
-void sink_start(struct transfer *t)
+void sink_start(struct request *req)
 {
-	if (t->held) {
-		if (t->moved == t->granted)
-			transfer_schedule(t, direct_unload);
-	} else if (t->granted) {
+	if (req->held) {
+		if (req->moved == req->granted)
+			request_schedule(req, direct_unload);
+	} else if (req->granted) {
 		/* Eager bytes are on their way straight into the buffer. */
-	} else if (!t->want) {
-		transfer_end(t, 0);
-	} else if (t->lease) {
-		transfer_schedule(t, direct_accept);
-	} else if (t->buf.staged || t->buf.needs_sync || suits_bulk(t)) {
-		transfer_schedule(t, sink_pull);
+	} else if (!req->want) {
+		request_end(req, 0);
+	} else if (req->lease) {
+		request_schedule(req, direct_accept);
+	} else if (req->buf.staged || req->buf.needs_sync || suits_bulk(req)) {
+		request_schedule(req, sink_pull);
 	} else {
-		sink_pull(t);
+		sink_pull(req);
 	}
 }
 
 /* Where the next granted bytes go. */
-static struct extent next_place(const struct transfer *t)
+static struct extent next_place(const struct request *req)
 {
-	struct extent place = { .len = t->granted - t->moved };
+	struct extent place = { .len = req->granted - req->moved };
 
-	if (t->held) {
-		place.addr = (char *)t->held + t->moved;
-	} else if (t->buf.staged) {
-		const struct chunk *chunk = chunk_at(t, t->moved);
+	if (req->held) {
+		place.addr = (char *)req->held + req->moved;
+	} else if (req->buf.staged) {
+		const struct chunk *chunk = chunk_at(req, req->moved);
 
-		place.addr = chunk->bytes + (t->moved - chunk->offset);
-		place.len = chunk->offset + chunk->len - t->moved;
+		place.addr = chunk->bytes + (req->moved - chunk->offset);
+		place.len = chunk->offset + chunk->len - req->moved;
 	} else {
-		place = buffer_at(&t->buf, t->moved);
-		place.len = min_u64(place.len, t->want - t->moved);
+		place = buffer_at(&req->buf, req->moved);
+		place.len = min_u64(place.len, req->want - req->moved);
 	}
 	return place;
 }
 
-int sink_advance(struct transfer *t, size_t len)
+int sink_advance(struct request *req, size_t len)
 {
-	struct chunk *chunk = chunk_at(t, t->moved);
+	struct chunk *chunk = chunk_at(req, req->moved);
 
-	t->moved += len;
-	if (t->bulk)
-		transfer_schedule(t, sink_pull);
-	if (!chunk || t->moved < chunk->offset + chunk->len)
+	req->moved += len;
+	if (req->bulk)
+		request_schedule(req, sink_pull);
+	if (!chunk || req->moved < chunk->offset + chunk->len)
 		return 0;
-	transfer_schedule(t, sink_pull);
-	return chunk_copy(t, chunk);
+	request_schedule(req, sink_pull);
+	return chunk_copy(req, chunk);
 }
 
-void sink_copy(struct transfer *t, void *to, const void *from, size_t len)
+void sink_copy(struct request *req, void *to, const void *from, size_t len)
 {
-	const bool huge = t->want >= OUTGROWS_CACHES && !t->buf.staged;
+	const bool huge = req->want >= OUTGROWS_CACHES && !req->buf.staged;
 
-	copier_copy(&t->proto->copiers[huge], to, from, len,
+	copier_copy(&req->proto->copiers[huge], to, from, len,
 		    huge ? COPY_UNCACHED : COPY_VECTOR);
 }
 
-static int store(struct transfer *t, const char *bytes, size_t len)
+static int store(struct request *req, const char *bytes, size_t len)
 {
 	int err = 0;
 
 	while (len && !err) {
-		const struct extent place = next_place(t);
+		const struct extent place = next_place(req);
 		const size_t part = min_u64(len, place.len);
 
 		/* The path may have put them there itself. */
 		if (place.addr != bytes)
-			sink_copy(t, place.addr, bytes, part);
-		err = sink_advance(t, part);
+			sink_copy(req, place.addr, bytes, part);
+		err = sink_advance(req, part);
 		bytes += part;
 		len -= part;
 	}
 	return err;
 }
 
-static bool expects(const struct transfer *t, const struct frame *frame)
+static bool expects(const struct request *req, const struct frame *frame)
 {
-	return !t->type->source && frame->len && frame->arg[1] == t->moved &&
-	       range_fits(t->moved, frame->len, t->granted) &&
-	       !bulk_skips_staging(t);
+	return !req->type->source && frame->len &&
+	       frame->arg[1] == req->moved &&
+	       range_fits(req->moved, frame->len, req->granted) &&
+	       !bulk_skips_staging(req);
 }
 
-void *sink_place(struct channel *channel, const struct frame *frame,
+void *sink_place(struct connection *conn, const struct frame *frame,
 		 size_t *room)
 {
-	const struct transfer *t = transfer_find(channel, frame);
+	const struct request *req = request_find(conn, frame);
 	struct extent place = {};
 
-	if (t && expects(t, frame))
-		place = next_place(t);
+	if (req && expects(req, frame))
+		place = next_place(req);
 	*room = min_u64(place.len, frame->len);
 	return place.addr;
 }
 
-void sink_held_whole(struct transfer *t)
+void sink_held_whole(struct request *req)
 {
-	/* A message needs its sender no more, and outlives the channel. */
-	if (t->start.op == SHIM_OP_SEND) {
-		t->channel->received[SHIM_PROTOCOL_EAGER] += t->moved;
-		if (t->owes_end)
-			transfer_control(t, FRAME_END, 0, 0);
-		transfer_detach(t);
+	/* A message needs its sender no more, and outlives the connection. */
+	if (req->rts.op == SHIM_OP_SEND) {
+		req->conn->received[SHIM_PROTOCOL_EAGER] += req->moved;
+		if (req->owes_fin)
+			request_control(req, FRAME_FIN, 0, 0);
+		request_detach(req);
 	}
-	if (!t->queued)
-		transfer_schedule(t, direct_unload);
+	if (!req->queued)
+		request_schedule(req, direct_unload);
 }
 
-void sink_arrived(struct transfer *t, int err)
+void sink_arrived(struct request *req, int err)
 {
 	if (err)
-		transfer_end(t, err);
-	else if (t->moved < max_u64(t->want, t->granted))
+		request_end(req, err);
+	else if (req->moved < max_u64(req->want, req->granted))
 		return;
-	else if (t->held)
-		sink_held_whole(t);
-	else if (!t->awaits_end)
-		transfer_end(t, 0);
+	else if (req->held)
+		sink_held_whole(req);
+	else if (!req->awaits_fin)
+		request_end(req, 0);
 }
 
-int sink_on_data(struct channel *channel, const struct frame *frame,
+int sink_on_data(struct connection *conn, const struct frame *frame,
 		 const void *payload)
 {
-	struct transfer *t = transfer_find(channel, frame);
+	struct request *req = request_find(conn, frame);
 
-	if (!t)
+	if (!req)
 		return 0;
-	if (!expects(t, frame))
+	if (!expects(req, frame))
 		return fail(EPROTO,
 			    "the peer sent bytes that were not asked for");
-	sink_arrived(t, store(t, payload, frame->len));
+	sink_arrived(req, store(req, payload, frame->len));
 	return 0;
 }

@@ -1,14 +1,14 @@
 // SPDX-License-Identifier: MIT
 /*
- * Host memory through which device memory reaches a link. Each channel has its
+ * Host memory through which device memory reaches a link. Each connection has its
  * own share of chunks in each direction, so a stopped peer starves no other.
  */
 #include "base/pages.h"
-#include "proto/transfer.h"
+#include "proto/request.h"
 
 /* Enough to keep the device and the link busy at the same time. */
-#define CHUNKS_PER_TRANSFER 4
-#define CHUNKS_PER_CHANNEL 16
+#define CHUNKS_PER_REQUEST 4
+#define CHUNKS_PER_CONN 16
 #define IDLE_CHUNKS_MAX 32
 
 static struct chunk *chunk_new(struct proto *proto)
@@ -47,37 +47,37 @@ static struct chunk *chunk_get(struct proto *proto)
 	return container_of(list_pop(&proto->idle_chunks), struct chunk, node);
 }
 
-int chunk_add(struct transfer *t, uint64_t limit, struct chunk **out)
+int chunk_add(struct request *req, uint64_t limit, struct chunk **out)
 {
-	unsigned int *share = &t->channel->chunks[t->type->source];
+	unsigned int *share = &req->conn->chunks[req->type->source];
 	unsigned int count = 0;
 	struct chunk *chunk;
 
 	*out = NULL;
-	list_for_each(pos, &t->chunks)
+	list_for_each(pos, &req->chunks)
 		count++;
-	if (t->staged >= limit || count == CHUNKS_PER_TRANSFER ||
-	    *share == CHUNKS_PER_CHANNEL)
+	if (req->staged >= limit || count == CHUNKS_PER_REQUEST ||
+	    *share == CHUNKS_PER_CONN)
 		return 0;
-	chunk = chunk_get(t->proto);
+	chunk = chunk_get(req->proto);
 	if (!chunk)
 		return fail_no_memory();
 
-	chunk->offset = t->staged;
-	chunk->len = min_u64(min_u64(limit - t->staged, CHUNK_SIZE),
-			     buffer_at(&t->buf, t->staged).len);
+	chunk->offset = req->staged;
+	chunk->len = min_u64(min_u64(limit - req->staged, CHUNK_SIZE),
+			     buffer_at(&req->buf, req->staged).len);
 	chunk->share = share;
 	++*share;
-	t->staged += chunk->len;
-	list_add_tail(&chunk->node, &t->chunks);
+	req->staged += chunk->len;
+	list_add_tail(&chunk->node, &req->chunks);
 	*out = chunk;
 	return 0;
 }
 
-int chunk_copy(struct transfer *t, struct chunk *chunk)
+int chunk_copy(struct request *req, struct chunk *chunk)
 {
-	const struct extent user = buffer_at(&t->buf, chunk->offset);
-	struct shim_context *ctx = t->proto->memory.ctx;
+	const struct extent user = buffer_at(&req->buf, chunk->offset);
+	struct shim_context *ctx = req->proto->memory.ctx;
 	const uint32_t kind = user.mem->kind;
 
 	/* A chunk that cannot be registered is only slower. */
@@ -86,7 +86,7 @@ int chunk_copy(struct transfer *t, struct chunk *chunk)
 	    !hmem_host_register(ctx, kind, chunk->bytes, CHUNK_SIZE))
 		chunk->registered |= 1u << kind;
 
-	if (t->type->source)
+	if (req->type->source)
 		return hmem_copy_start(ctx, chunk->bytes, NULL, user.addr,
 				       user.mem, chunk->len, &chunk->copy);
 	return hmem_copy_start(ctx, user.addr, user.mem, chunk->bytes, NULL,
@@ -103,9 +103,9 @@ int copy_poll(struct hmem_copy **copy)
 	return err;
 }
 
-void chunk_put(struct transfer *t, struct chunk *chunk)
+void chunk_put(struct request *req, struct chunk *chunk)
 {
-	struct proto *proto = t->proto;
+	struct proto *proto = req->proto;
 
 	list_del(&chunk->node);
 	if (chunk->share)

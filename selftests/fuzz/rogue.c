@@ -5,7 +5,7 @@
 
 #include "common/process.h"
 #include "proto/atomic.h"
-#include "proto/wire.h"
+#include "conn/wire.h"
 
 /* It remembers this many of each end's latest transfers. */
 #define RECENT 4
@@ -62,10 +62,10 @@ static int on_frame(struct link *link, const struct frame *frame,
 {
 	struct note *note = note_of(!(frame->flags & WIRE_FROM_INITIATOR),
 				    frame->arg[0]);
-	struct wire_start start;
+	struct wire_rts rts;
 
 	(void)link;
-	if (frame->type == FRAME_START && frame->len >= sizeof(start)) {
+	if (frame->type == FRAME_RTS && frame->len >= sizeof(start)) {
 		memcpy(&start, payload, sizeof(start));
 		rogue.last_number[0] = frame->arg[0];
 		*note_of(false, frame->arg[0]) = (struct note){
@@ -76,9 +76,9 @@ static int on_frame(struct link *link, const struct frame *frame,
 			.op = start.op,
 			.offered = frame->flags & WIRE_OFFER,
 		};
-	} else if (frame->type == FRAME_PULL) {
+	} else if (frame->type == FRAME_CTS) {
 		note->granted = frame->arg[1];
-	} else if (frame->type == FRAME_END && !frame->arg[1] && note->flags) {
+	} else if (frame->type == FRAME_FIN && !frame->arg[1] && note->flags) {
 		if (note->op == SHIM_OP_READ && note->len)
 			fuzz_reach("a region is read");
 		if (note->op == SHIM_OP_ATOMIC)
@@ -168,14 +168,14 @@ static void send_message(struct input *in)
 }
 
 struct start_payload {
-	struct wire_start start;
-	char extra[WIRE_START_MAX];
+	struct wire_rts rts;
+	char extra[WIRE_RTS_MAX];
 };
 
 static void take_atomic(struct input *in, struct frame *frame,
 			struct start_payload *payload)
 {
-	struct wire_start *start = &payload->start;
+	struct wire_rts *start = &payload->start;
 	struct atomic_shape shape;
 
 	start->atomic_op = take_byte(in) % (SHIM_ATOMIC_SWAP_GE + 2);
@@ -211,7 +211,7 @@ static void send_start(struct input *in)
 	const bool sends = op == SHIM_OP_SEND || op == SHIM_OP_WRITE;
 	struct start_payload payload = { .start.op = op };
 	struct frame frame = {
-		.type = FRAME_START,
+		.type = FRAME_RTS,
 		.flags = choice & (sends ? WIRE_ENVELOPE_FLAGS | WIRE_CONFIRM :
 					   WIRE_CONFIRM),
 		.len = sizeof(payload.start),
@@ -279,7 +279,7 @@ static void send_pull(struct input *in, struct note *note)
 	const uint64_t more = take_chance(in, 2) ? take_number(in) : note->len;
 	const uint64_t limit = min_u64(note->granted + more, note->len);
 	const struct frame frame = {
-		.type = FRAME_PULL,
+		.type = FRAME_CTS,
 		.flags = note->flags,
 		.arg = { note->number, limit, note->len },
 	};
@@ -291,7 +291,7 @@ static void send_pull(struct input *in, struct note *note)
 static void send_end(struct input *in, const struct note *note, int error)
 {
 	const struct frame frame = {
-		.type = FRAME_END,
+		.type = FRAME_FIN,
 		.flags = note->flags,
 		.arg = { note->number, error },
 	};

@@ -450,7 +450,7 @@ void victim_end(void)
 		victim_step();
 	} while (!list_empty(&proto->busy));
 
-	REQUIRE(!proto->transfers.count && !proto->queued);
+	REQUIRE(!proto->requests.count && !proto->queued);
 	REQUIRE(!proto->budget_used && !victim_connections());
 	REQUIRE(proto->chunk_count == proto->idle_chunk_count);
 	serve_bystander();

@@ -161,18 +161,18 @@ PAIR_TEST(a_cancelled_receive_swallows_no_message_whose_send_succeeded)
 static void match_part(FIXTURE_DATA(pair) * self, uint8_t *out, uint8_t *in,
 		       size_t room, size_t part)
 {
-	struct channel *channel = channel_find(&self->a->ep->proto, self->to_b);
-	const struct wire_start start = { .op = SHIM_OP_SEND };
+	struct connection *conn = conn_find(&self->a->ep->proto, self->to_b);
+	const struct wire_rts start = { .op = SHIM_OP_SEND };
 	const struct frame frames[] = {
-		{ FRAME_START, WIRE_EAGER, .len = sizeof(start),
-		  .arg = { ++channel->last_number, 2 * part } },
+		{ FRAME_RTS, WIRE_EAGER, .len = sizeof(start),
+		  .arg = { ++conn->last_number, 2 * part } },
 		{ FRAME_DATA, WIRE_FROM_INITIATOR, .len = part,
-		  .arg = { channel->last_number } },
+		  .arg = { conn->last_number } },
 	};
 
 	MUST(!shim_recv(self->b->ep, self->to_a, in, room, in));
-	MUST(!channel_send(channel, &frames[0], &start));
-	MUST(!channel_send(channel, &frames[1], out));
+	MUST(!conn_send(conn, &frames[0], &start));
+	MUST(!conn_send(conn, &frames[1], out));
 	rig_settle(self->rig);
 }
 
@@ -185,8 +185,8 @@ PAIR_TEST(the_next_receive_gets_an_eager_message_that_was_half_way)
 
 	rig_connect(self->rig, self->a, self->b);
 	for (int round = 0; round < 4; round++) {
-		struct channel *channel = channel_find(&self->a->ep->proto,
-						       self->to_b);
+		struct connection *conn = conn_find(&self->a->ep->proto,
+						    self->to_b);
 		const bool posted_before = round & 1, too_short = round & 2;
 		struct frame rest = { FRAME_DATA, WIRE_FROM_INITIATOR,
 				      .len = PART };
@@ -204,9 +204,9 @@ PAIR_TEST(the_next_receive_gets_an_eager_message_that_was_half_way)
 		EXPECT_EQ(0, done.msg_len);
 		memset(first, CANARY, sizeof(first));
 
-		rest.arg[0] = channel->last_number;
+		rest.arg[0] = conn->last_number;
 		rest.arg[1] = PART;
-		MUST(!channel_send(channel, &rest, out + PART));
+		MUST(!conn_send(conn, &rest, out + PART));
 		if (!posted_before)
 			MUST(!shim_recv(self->b->ep, self->to_a, next,
 					sizeof(next), next));

@@ -6,7 +6,7 @@
 #include "endpoint/endpoint.h"
 #include "fake/fake.h"
 #include "fixture.h"
-#include "proto/transfer.h"
+#include "proto/request.h"
 
 #define CANARY 0xc5
 #define LARGE (3 * MIB + 5)

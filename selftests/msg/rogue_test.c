@@ -4,7 +4,7 @@
 
 #include "endpoint/endpoint.h"
 #include "path/shm/shm.h"
-#include "proto/channel.h"
+#include "conn/connection.h"
 #include "rig.h"
 
 #define LEN MIB
@@ -41,27 +41,27 @@ FIXTURE_TEARDOWN(rogue)
 }
 
 /* It makes no more progress of its own. */
-static struct channel *turn_rogue(struct rig *rig, struct node *victim,
-				  shim_peer_t *id)
+static struct connection *turn_rogue(struct rig *rig, struct node *victim,
+				     shim_peer_t *id)
 {
 	struct node *rogue = rig_add(rig, OPTS());
 
 	rig_connect(rig, rogue, victim);
 	rogue->paused = true;
 	*id = rig_id(rig, victim, rogue);
-	return channel_find(&rogue->ep->proto, rig_id(rig, rogue, victim));
+	return conn_find(&rogue->ep->proto, rig_id(rig, rogue, victim));
 }
 
 /* The victim's transfer 1 is a send, and its transfer 2 a read. */
 static const struct frame out_of_turn[] = {
-	{ .type = FRAME_PULL, .arg = { 1, LEN + 1, LEN + 1 } },
-	{ .type = FRAME_PULL, .arg = { 1, LEN, LEN - 1 } },
-	{ .type = FRAME_PULL, .arg = { 2, LEN, LEN } },
+	{ .type = FRAME_CTS, .arg = { 1, LEN + 1, LEN + 1 } },
+	{ .type = FRAME_CTS, .arg = { 1, LEN, LEN - 1 } },
+	{ .type = FRAME_CTS, .arg = { 2, LEN, LEN } },
 	{ .type = FRAME_DATA, .len = 8, .arg = { 1 } },
 	{ .type = FRAME_DATA, .len = 8, .arg = { 2, 1 } },
 	{ .type = FRAME_DATA, .len = 8, .arg = { 2, UINT64_MAX - 3 } },
-	{ .type = FRAME_END, .arg = { 2 } },
-	{ .type = FRAME_END, .arg = { 1, UINT64_MAX } },
+	{ .type = FRAME_FIN, .arg = { 2 } },
+	{ .type = FRAME_FIN, .arg = { 1, UINT64_MAX } },
 	{ .type = FRAME_KEY, .arg = { 1 } },
 	{ .type = FRAME_WRITTEN, .arg = { 2, 0, LEN } },
 	{ .type = FRAME_REWIND, .arg = { 2 } },
@@ -76,7 +76,7 @@ TEST_F_TIMEOUT(rogue, a_frame_out_of_turn_fails_its_transfers_alone, 300)
 	pattern_fill(out, LEN, 1);
 	for (size_t i = 0; i < ARRAY_SIZE(out_of_turn); i++) {
 		shim_peer_t id;
-		struct channel *channel = turn_rogue(rig, self->victim, &id);
+		struct connection *conn = turn_rogue(rig, self->victim, &id);
 
 		ASSERT_EQ(0, shim_send(ep, id, out, LEN, out));
 		ASSERT_EQ(0,
@@ -87,9 +87,8 @@ TEST_F_TIMEOUT(rogue, a_frame_out_of_turn_fails_its_transfers_alone, 300)
 			  shim_send(ep,
 				    rig_id(rig, self->victim, self->bystander),
 				    out, LEN, NULL));
-		ASSERT_EQ(0,
-			  channel_send(channel, &out_of_turn[i], "nonsense"));
-		proto_flush(channel->proto);
+		ASSERT_EQ(0, conn_send(conn, &out_of_turn[i], "nonsense"));
+		proto_flush(conn->proto);
 
 		EXPECT_EQ(EPROTO, rig_await(rig, self->victim, out).error);
 		EXPECT_EQ(EPROTO, rig_await(rig, self->victim, in).error);
@@ -112,15 +111,15 @@ TEST_F_TIMEOUT(rogue, a_sender_past_its_headers_is_lost, 300)
 	const struct frame frame = { .type = FRAME_MESSAGE };
 	struct proto *proto = &self->victim->ep->proto;
 	shim_peer_t id;
-	struct channel *channel = turn_rogue(self->rig, self->victim, &id);
+	struct connection *conn = turn_rogue(self->rig, self->victim, &id);
 
 	/* As if other peers had filled the queue. */
 	proto->queued += UNEXPECTED_MAX;
 	for (uint64_t until = rig_deadline();
 	     !node_peer(self->victim, id).error;) {
 		ASSERT_LT(rig_now_ms(), until);
-		channel_send(channel, &frame, NULL);
-		proto_flush(channel->proto);
+		conn_send(conn, &frame, NULL);
+		proto_flush(conn->proto);
 		node_step(self->victim);
 	}
 	proto->queued -= UNEXPECTED_MAX;
@@ -136,15 +135,15 @@ TEST_F_TIMEOUT(rogue, a_sender_past_its_credit_is_lost_at_the_budget, 300)
 				     .len = sizeof(payload) };
 	struct node *victim = rig_add(self->rig, OPTS(.unexpected_bytes = MIB));
 	shim_peer_t id;
-	struct channel *channel = turn_rogue(self->rig, victim, &id);
+	struct connection *conn = turn_rogue(self->rig, victim, &id);
 
 	for (uint64_t until = rig_deadline(); !node_peer(victim, id).error;) {
 		ASSERT_LT(rig_now_ms(), until);
-		channel_send(channel, &frame, payload);
+		conn_send(conn, &frame, payload);
 		node_step(victim);
 		/* Paths learn of room in their own poll. */
-		channel->link->ops->poll(channel->proto->paths[0]);
-		if (!channel->link)
+		conn->link->ops->poll(conn->proto->paths[0]);
+		if (!conn->link)
 			break;
 	}
 	RIG_STEP_UNTIL(self->rig, node_peer(victim, id).error);
@@ -160,9 +159,9 @@ TEST(a_false_count_of_consumed_frames_loses_the_peer)
 	struct node *victim = rig_add(&rig, OPTS());
 	struct node *bystander = rig_add(&rig, OPTS());
 	shim_peer_t id;
-	struct channel *channel = turn_rogue(&rig, victim, &id);
+	struct connection *conn = turn_rogue(&rig, victim, &id);
 
-	shm_link_of(channel->link)->ours->consumed = 1u << 30;
+	shm_link_of(conn->link)->ours->consumed = 1u << 30;
 	while (!shim_sendmsg(victim->ep,
 			     MSG(NULL, 0, .peer = id,
 				 .flags = SHIM_MSG_INJECT | SHIM_MSG_QUIET)))

@@ -40,7 +40,7 @@ static struct shm_link *link_to(struct rig *rig, struct node *at,
 				struct node *to)
 {
 	return shm_link_of(
-		channel_find(&at->ep->proto, rig_id(rig, at, to))->link);
+		conn_find(&at->ep->proto, rig_id(rig, at, to))->link);
 }
 
 #define BUSY_MESSAGES 200000
@@ -174,7 +174,7 @@ SHM_TEST(nonsense_in_a_ring_loses_that_peer_alone)
 {
 	static const struct shm_slot nonsense[] = {
 		{ .type = 0 },
-		{ .type = FRAME_START,
+		{ .type = FRAME_RTS,
 		  .flags = SHIM_MSG_DATA,
 		  .len = 32,
 		  .arg = { 1 },
@@ -183,25 +183,25 @@ SHM_TEST(nonsense_in_a_ring_loses_that_peer_alone)
 		{ .type = FRAME_MESSAGE,
 		  .len = 100,
 		  .offset = SHM_HEAP_SIZE - 99 },
-		{ .type = FRAME_START, .len = 31, .arg = { 1 } },
-		{ .type = FRAME_START,
+		{ .type = FRAME_RTS, .len = 31, .arg = { 1 } },
+		{ .type = FRAME_RTS,
 		  .len = 32,
 		  .arg = { 1 },
 		  .payload[24] = 99 },
-		{ .type = FRAME_START,
+		{ .type = FRAME_RTS,
 		  .len = 32,
 		  .arg = { 2 },
 		  .payload[24] = SHIM_OP_SEND },
-		{ .type = FRAME_START,
+		{ .type = FRAME_RTS,
 		  .len = 32,
 		  .arg = { 1, UINT64_MAX },
 		  .payload[24] = SHIM_OP_SEND },
-		{ .type = FRAME_START,
+		{ .type = FRAME_RTS,
 		  .flags = WIRE_EAGER,
 		  .len = 32,
 		  .arg = { 1, EAGER_MAX + 1 },
 		  .payload[24] = SHIM_OP_SEND },
-		{ .type = FRAME_START,
+		{ .type = FRAME_RTS,
 		  .flags = WIRE_OFFER,
 		  .len = 32,
 		  .arg = { 1 },

@@ -10,7 +10,7 @@
 #include "common/allocations.h"
 #include "net/raw.h"
 #include "path/tcp/header.h"
-#include "proto/wire.h"
+#include "conn/wire.h"
 
 /* The library's socket calls pass through here. */
 static struct {
@@ -475,7 +475,7 @@ static size_t nonsense(char *out, int nth)
 		{ .type = FRAME_MESSAGE, .len = TCP_MESSAGE_MAX + 1 },
 		{ .type = FRAME_MESSAGE, .len = UINT32_MAX },
 		{ .type = FRAME_DATA, .len = TCP_PIECE_MAX + 1, .arg = { 1 } },
-		{ .type = FRAME_START, .len = 3, .arg = { 1 } },
+		{ .type = FRAME_RTS, .len = 3, .arg = { 1 } },
 	};
 	const int bits = 8 * sizeof(struct tcp_header);
 	size_t len;

@@ -176,7 +176,7 @@ PAIR_TEST(credit_that_a_peer_returns)
 				     .arg = { CREDIT_FLOOR + 1 } };
 
 	rig_connect(self->rig, self->a, self->b);
-	channel_control(channel_find(&self->a->ep->proto, self->to_b), &frame);
+	conn_control(conn_find(&self->a->ep->proto, self->to_b), &frame);
 	RIG_STEP_UNTIL(self->rig, node_peer(self->b, self->to_a).error);
 	EXPECT_EQ(EPROTO, node_peer(self->b, self->to_a).error);
 }
@@ -184,12 +184,12 @@ PAIR_TEST(credit_that_a_peer_returns)
 /* The next three start from a count that would take a gigabyte to reach. */
 PAIR_TEST(transfers_that_one_peer_has_open)
 {
-	struct channel *channel;
+	struct connection *conn;
 	static char large[MIB];
 
 	rig_connect(self->rig, self->a, self->b);
-	channel = channel_find(&self->b->ep->proto, self->to_a);
-	channel->their_transfers = 4 * MOST - 1;
+	conn = conn_find(&self->b->ep->proto, self->to_a);
+	conn->their_requests = 4 * MOST - 1;
 	for (int i = 0; i < 2; i++) {
 		MUST(!shim_recv(self->b->ep, self->to_a, large, MIB, NULL));
 		MUST(!shim_send(self->a->ep, self->to_b, large, MIB, NULL));
@@ -206,16 +206,16 @@ PAIR_TEST(transfers_that_one_peer_has_open)
 PAIR_TEST(replies_that_a_peer_does_not_read)
 {
 	const struct frame frame = { .type = FRAME_CREDIT };
-	struct channel *channel;
+	struct connection *conn;
 
 	rig_connect(self->rig, self->a, self->b);
-	channel = channel_find(&self->b->ep->proto, self->to_a);
-	channel->control_count = 8 * MOST - 1;
-	channel_control(channel, &frame);
+	conn = conn_find(&self->b->ep->proto, self->to_a);
+	conn->control_count = 8 * MOST - 1;
+	conn_control(conn, &frame);
 	EXPECT_EQ(0, node_peer(self->b, self->to_a).error);
-	channel_control(channel, &frame);
+	conn_control(conn, &frame);
 	EXPECT_EQ(ENOBUFS, node_peer(self->b, self->to_a).error);
-	channel->control_count = 1;
+	conn->control_count = 1;
 }
 
 PAIR_TEST(reports_of_remote_writes_that_are_not_read)

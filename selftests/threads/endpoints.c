@@ -5,7 +5,7 @@
 
 #include "endpoint/endpoint.h"
 #include "path/shm/shm.h"
-#include "proto/channel.h"
+#include "conn/connection.h"
 #include "share/helpers.h"
 #include "threads/crew.h"
 
@@ -102,9 +102,9 @@ TEST(endpoints_of_one_context_need_no_ordering)
 	}
 }
 
-static struct channel *channel_of(const struct pairs *pairs, int index)
+static struct connection *conn_of(const struct pairs *pairs, int index)
 {
-	return channel_find(&pairs->eps[index]->proto, pairs->peers[index]);
+	return conn_find(&pairs->eps[index]->proto, pairs->peers[index]);
 }
 
 /*
@@ -118,17 +118,16 @@ static void join_mappings(const struct pairs *pairs, int caller)
 
 	MUST(!shim_recv(pairs->eps[caller], pairs->peers[caller], NULL, 0,
 			NULL));
-	while (channel_of(pairs, caller)->state != SHIM_PEER_CONNECTED)
+	while (conn_of(pairs, caller)->state != SHIM_PEER_CONNECTED)
 		for (int i = caller; i <= caller + 1; i++)
 			MUST(!shim_poll(pairs->eps[i], NULL, 0));
 	MUST(!shim_cancel(pairs->eps[caller], NULL));
 	MUST(shim_poll(pairs->eps[caller], &(struct shim_completion){}, 1) ==
 	     1);
 
-	listener = shm_link_of(channel_of(pairs, caller + 1)->link);
+	listener = shm_link_of(conn_of(pairs, caller + 1)->link);
 	own = listener->segment;
-	listener->segment =
-		shm_link_of(channel_of(pairs, caller)->link)->segment;
+	listener->segment = shm_link_of(conn_of(pairs, caller)->link)->segment;
 	shm_ring_attach(listener, 1, 0);
 	listener->segment = own;
 }

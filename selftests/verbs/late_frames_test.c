@@ -4,36 +4,36 @@
  * transfer's number, and the test can take that out: it is linked so that a
  * frame whose transfer is gone finds a copy of it, as it was when it granted.
  */
-#include "proto/transfer.h"
+#include "proto/request.h"
 
 #include "msg/fixture.h"
 
 #define CANARY 0xc5
 
-static struct transfer granted;
+static struct request granted;
 static bool keep_numbers;
 
 /* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl*): the linker's names */
-struct transfer *__real_transfer_find(struct channel *channel,
-				      const struct frame *frame);
-void __real_transfer_control(struct transfer *t, enum frame_type type,
+struct request *__real_transfer_find(struct connection *conn,
+				     const struct frame *frame);
+void __real_transfer_control(struct request *t, enum frame_type type,
 			     uint64_t arg1, uint64_t arg2);
 
-struct transfer *__wrap_transfer_find(struct channel *channel,
-				      const struct frame *frame)
+struct request *__wrap_transfer_find(struct connection *conn,
+				     const struct frame *frame)
 {
-	struct transfer *t = __real_transfer_find(channel, frame);
+	struct request *t = __real_transfer_find(conn, frame);
 
 	return t || !keep_numbers || frame->type != FRAME_DATA ? t : &granted;
 }
 
-void __wrap_transfer_control(struct transfer *t, enum frame_type type,
+void __wrap_transfer_control(struct request *t, enum frame_type type,
 			     uint64_t arg1, uint64_t arg2)
 {
-	if (type == FRAME_PULL) {
+	if (type == FRAME_CTS) {
 		granted = *t;
 		granted.buf.segments = &granted.buf.only;
-		granted.awaits_end = true;
+		granted.awaits_fin = true;
 		list_init(&granted.chunks);
 	}
 	__real_transfer_control(t, type, arg1, arg2);

@@ -6,7 +6,7 @@
 
 #include "endpoint/endpoint.h"
 #include "path/verbs/verbs.h"
-#include "proto/transfer.h"
+#include "proto/request.h"
 
 int side_try_open(struct side *side, const struct shim_endpoint_opts *given)
 {

@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A peer is a remote endpoint that has an id here. It gets a channel, which is
+ * A peer is a remote endpoint that has an id here. It gets a connection, which is
  * much larger, when either end first makes contact.
  */
-#ifndef SHIM_PROTO_CHANNEL_H
-#define SHIM_PROTO_CHANNEL_H
+#ifndef SHIM_CONN_CONNECTION_H
+#define SHIM_CONN_CONNECTION_H
 
 #include <string.h>
 
@@ -23,7 +23,7 @@ struct peer {
 struct peer_slot {
 	/* The high half rises with each use of the slot. */
 	shim_peer_t id;
-	struct channel *channel;
+	struct connection *conn;
 	/* NULL in a free slot, where @next_free leads to the next one. */
 	struct peer *peer;
 	uint32_t next_free;
@@ -37,7 +37,7 @@ struct control {
 	struct frame frame;
 };
 
-struct channel {
+struct connection {
 	struct link *link;
 	struct proto *proto;
 	shim_peer_t id;
@@ -58,7 +58,7 @@ struct channel {
 	struct list receives;
 	struct list messages[2];
 
-	/* Bytes that we may send unasked, and that the peer may. */
+	/* Bytes that we may send eagerly, and that the peer may. */
 	uint64_t credit;
 	uint64_t credit_given;
 	uint64_t refill_below;
@@ -82,9 +82,9 @@ struct channel {
 	/* Sends that the link has taken whole, but that are not safe yet. */
 	struct list in_flight;
 
-	/* All its transfers, and how many the peer initiated. */
-	struct list transfers;
-	uint32_t their_transfers;
+	/* All its requests, and how many the peer initiated. */
+	struct list requests;
+	uint32_t their_requests;
 	uint64_t last_number;
 	uint64_t their_last_number;
 	uint64_t leases_used[LINK_LEASES / 64];
@@ -125,12 +125,12 @@ static inline struct peer_slot *peer_slot_of(const struct proto *proto,
 }
 
 /* NULL for a peer that is unknown, removed or not yet contacted. */
-static inline struct channel *channel_find(const struct proto *proto,
+static inline struct connection *conn_find(const struct proto *proto,
 					   shim_peer_t id)
 {
 	const struct peer_slot *slot = peer_slot_of(proto, id);
 
-	return likely(slot) ? slot->channel : NULL;
+	return likely(slot) ? slot->conn : NULL;
 }
 
 /* peer.c */
@@ -141,91 +141,90 @@ int peer_for_address(struct proto *proto, uint64_t address_id,
 		     struct peer_slot **slot);
 int peer_lookup(struct proto *proto, shim_peer_t id, struct peer_slot **slot);
 /* Keeps a lost peer for as long as the user may ask about it. */
-void peer_departed(struct channel *channel);
-void peer_returned(struct channel *channel);
+void peer_departed(struct connection *conn);
+void peer_returned(struct connection *conn);
 
 /* connect.c */
-extern const struct path_upcalls channel_upcalls;
-/* Gives a channel that is connected or on its way, or the peer's error. */
-int channel_contact(struct proto *proto, shim_peer_t id,
-		    struct channel **channel);
+extern const struct path_upcalls conn_upcalls;
+/* Gives a connection that is connected or on its way, or the peer's error. */
+int conn_contact(struct proto *proto, shim_peer_t id, struct connection **conn);
 /* Tries again where a path asked for that, and enforces the deadlines. */
-void channels_tick(struct proto *proto, uint64_t now, uint64_t since_last);
+void conns_tick(struct proto *proto, uint64_t now, uint64_t since_last);
 
-/* channel.c */
-int channel_create(struct proto *proto, struct peer_slot *slot);
-void channel_destroy(struct channel *channel);
-/* Makes an idle or lost channel ready for a new link. */
-void channel_reset(struct channel *channel);
+/* connection.c */
+int conn_create(struct proto *proto, struct peer_slot *slot);
+void conn_destroy(struct connection *conn);
+/* Makes an idle or lost connection ready for a new link. */
+void conn_reset(struct connection *conn);
 /* Records shim_last_error() as what shim_peer_query() says. */
-void channel_explain(struct channel *channel, const char *prefix);
-/* Ends all that the channel does. Call only from the top of a progress or call. */
-void channel_lose(struct channel *channel, int err);
+void conn_explain(struct connection *conn, const char *prefix);
+/* Ends all that the connection does. Call only from the top of a progress or call. */
+void conn_lose(struct connection *conn, int err);
 /* Has the next progress do that. Safe anywhere. */
-void channel_break(struct channel *channel, int err);
+void conn_break(struct connection *conn, int err);
 /* Sends a frame without payload, now or as soon as there is room. */
-void channel_control(struct channel *channel, const struct frame *frame);
+void conn_control(struct connection *conn, const struct frame *frame);
 /* Sends what waits. Returns whether anything happened. */
-bool channel_push(struct channel *channel);
+bool conn_push(struct connection *conn);
 /*
  * Before disconnecting one peer, or all for SHIM_PEER_ANY: takes back the memory
  * that must outlive its reader.
  */
-int channels_await_readers(struct proto *proto, shim_peer_t id);
+int conns_await_readers(struct proto *proto, shim_peer_t id);
 
-static inline void channel_schedule(struct channel *channel)
+static inline void conn_schedule(struct connection *conn)
 {
-	if (list_empty(&channel->backlog))
-		list_add_tail(&channel->backlog, &channel->proto->backlog);
+	if (list_empty(&conn->backlog))
+		list_add_tail(&conn->backlog, &conn->proto->backlog);
 }
 
-static inline int channel_send(struct channel *channel,
-			       const struct frame *frame, const void *payload)
+static inline int conn_send(struct connection *conn, const struct frame *frame,
+			    const void *payload)
 {
-	return channel->link->ops->send(channel->link, frame, payload);
+	return conn->link->ops->send(conn->link, frame, payload);
 }
 
 /* credit.c */
-void credit_refill(struct channel *channel);
-void credit_on_recall(struct channel *channel);
-int credit_on_return(struct channel *channel, uint64_t len);
+void credit_refill(struct connection *conn);
+void credit_on_recall(struct connection *conn);
+int credit_on_return(struct connection *conn, uint64_t len);
 /* Whether the budget is spent, and the peer has had its free part too. */
-bool credit_is_over_budget(struct channel *channel);
+bool credit_is_over_budget(struct connection *conn);
 
-/* Accounts for @len bytes that the peer sent unasked. */
-static inline int credit_spend(struct channel *channel, uint64_t len)
+/* Accounts for @len bytes that the peer sent eagerly. */
+static inline int credit_spend(struct connection *conn, uint64_t len)
 {
 	if (len <= TINY_MAX)
 		return 0;
-	if (unlikely(len > channel->credit_given))
+	if (unlikely(len > conn->credit_given))
 		return fail(EPROTO,
 			    "the peer sent more than it had credit for");
-	channel->credit_given -= len;
+	conn->credit_given -= len;
 	return 0;
 }
 
 /* Call once spent bytes are held or delivered. */
-static inline void credit_review(struct channel *channel)
+static inline void credit_review(struct connection *conn)
 {
-	if (unlikely(channel->credit_given < channel->refill_below))
-		credit_refill(channel);
+	if (unlikely(conn->credit_given < conn->refill_below))
+		credit_refill(conn);
 }
 
 /* headers.c */
-void headers_start(struct channel *channel);
-void headers_stop(struct channel *channel);
-int headers_refill(struct channel *channel);
-/* Refills the throttled channels, now that receives may have made room. */
+void headers_start(struct connection *conn);
+void headers_stop(struct connection *conn);
+int headers_refill(struct connection *conn);
+/* Refills the throttled connections, now that receives may have made room. */
 void headers_review(struct proto *proto);
-void headers_on_grant(struct channel *channel, const struct frame *frame);
+void headers_on_grant(struct connection *conn, const struct frame *frame);
 /* For shim_peer_query(). NULL unless the peer is holding our sends back. */
-const char *headers_why_waiting(const struct channel *channel);
+const char *headers_why_waiting(const struct connection *conn);
 
 /* Accounts for one message of the peer's. */
-static inline int headers_spend(struct channel *channel)
+static inline int headers_spend(struct connection *conn)
 {
-	if (unlikely(--channel->headers_given < channel->headers_low))
-		return headers_refill(channel);
+	if (unlikely(--conn->headers_given < conn->headers_low))
+		return headers_refill(conn);
 	return 0;
 }
 
@@ -233,19 +232,19 @@ static inline int headers_spend(struct channel *channel)
 void *extra_alloc(struct proto *proto, size_t len);
 void extra_free(struct proto *proto, void *bytes, size_t len);
 
-/* Memory for @len bytes that came unasked and have nowhere to go yet. */
+/* Memory for @len bytes that came eagerly and have nowhere to go yet. */
 void *held_alloc(struct proto *proto, shim_peer_t id, size_t len);
 void held_free(struct proto *proto, shim_peer_t id, void *bytes, size_t len);
 
 /*
  * Sends a whole message in one frame. Gives -EAGAIN if it has to wait, and
- * -EMSGSIZE if it must go another way. Set @must_be_safe if there is no transfer
+ * -EMSGSIZE if it must go another way. Set @must_be_safe if there is no request
  * that could wait for that.
  */
-static inline int channel_send_message(struct channel *channel, uint32_t flags,
-				       uint64_t tag, uint64_t data,
-				       const void *bytes, size_t len,
-				       bool must_be_safe)
+static inline int conn_send_message(struct connection *conn, uint32_t flags,
+				    uint64_t tag, uint64_t data,
+				    const void *bytes, size_t len,
+				    bool must_be_safe)
 {
 	const struct frame frame = {
 		.type = FRAME_MESSAGE,
@@ -257,19 +256,19 @@ static inline int channel_send_message(struct channel *channel, uint32_t flags,
 	};
 	int err;
 
-	if (unlikely(!channel->headers))
+	if (unlikely(!conn->headers))
 		return -EAGAIN;
-	if (len > channel->tiny_max &&
-	    (len <= TINY_MAX || len > channel->link->message_max ||
-	     len > channel->credit))
+	if (len > conn->tiny_max &&
+	    (len <= TINY_MAX || len > conn->link->message_max ||
+	     len > conn->credit))
 		return -EMSGSIZE;
-	err = channel_send(channel, &frame, bytes);
+	err = conn_send(conn, &frame, bytes);
 	if (unlikely(err))
 		return err;
-	channel->headers--;
+	conn->headers--;
 	if (len > TINY_MAX)
-		channel->credit -= len;
-	channel->sent[SHIM_PROTOCOL_EAGER] += len;
+		conn->credit -= len;
+	conn->sent[SHIM_PROTOCOL_EAGER] += len;
 	return 0;
 }
 

@@ -2,7 +2,7 @@
 /*
  * Bounding the payload that arrives before its receive.
  *
- * A peer sends unasked only what it has credit for, and otherwise announces by
+ * A peer sends eagerly only what it has credit for, and otherwise announces by
  * header. The credit that it has, plus its bytes that we hold, is what it can
  * cost us. Up to CREDIT_FLOOR of that is free; the rest is borrowed from the
  * endpoint's budget.
@@ -12,7 +12,7 @@
  * earn its credit by sending. Past half, that of quiet peers is recalled.
  */
 #include "base/clock.h"
-#include "proto/channel.h"
+#include "conn/connection.h"
 
 /* More credit than this makes no link faster. */
 #define CREDIT_WINDOW (2 * MIB)
@@ -20,32 +20,32 @@
 #define QUIET_NS (100 * NS_PER_MS)
 #define RECALLS_PER_REFILL 2
 
-static void settle_budget(struct channel *channel)
+static void settle_budget(struct connection *conn)
 {
-	const uint64_t cost = channel->credit_given + channel->held;
+	const uint64_t cost = conn->credit_given + conn->held;
 	const uint64_t borrowed = cost - min_u64(cost, CREDIT_FLOOR);
 
-	channel->proto->budget_used += borrowed - channel->borrowed;
-	channel->borrowed = borrowed;
+	conn->proto->budget_used += borrowed - conn->borrowed;
+	conn->borrowed = borrowed;
 }
 
-static uint64_t received_in_all(const struct channel *channel)
+static uint64_t received_in_all(const struct connection *conn)
 {
 	uint64_t sum = 0;
 
 	for (int i = 0; i < PROTOCOLS; i++)
-		sum += channel->received[i];
+		sum += conn->received[i];
 	return sum;
 }
 
-static uint64_t window_for(const struct channel *channel)
+static uint64_t window_for(const struct connection *conn)
 {
-	const struct proto *proto = channel->proto;
+	const struct proto *proto = conn->proto;
 	const uint64_t share =
 		min_u64(CREDIT_FLOOR + proto->budget / 4 / proto->connected,
 			CREDIT_WINDOW);
-	const uint64_t earned = received_in_all(channel) -
-				channel->received_at_recall;
+	const uint64_t earned = received_in_all(conn) -
+				conn->received_at_recall;
 
 	if (proto->budget_used < proto->budget / 4)
 		return share;
@@ -58,9 +58,9 @@ static void recall_from_quiet_peers(struct proto *proto)
 
 	for (int i = 0;
 	     i < RECALLS_PER_REFILL && !list_empty(&proto->creditors); i++) {
-		struct channel *oldest = list_first_entry(&proto->creditors,
-							  struct channel,
-							  creditor);
+		struct connection *oldest = list_first_entry(&proto->creditors,
+							     struct connection,
+							     creditor);
 
 		if (proto->last_tick - oldest->refilled_at < QUIET_NS)
 			return;
@@ -68,68 +68,68 @@ static void recall_from_quiet_peers(struct proto *proto)
 		oldest->received_at_recall = received_in_all(oldest);
 		oldest->refill_below = CREDIT_FLOOR;
 		if (oldest->credit_given > CREDIT_FLOOR)
-			channel_control(oldest, &frame);
+			conn_control(oldest, &frame);
 	}
 }
 
-void credit_on_recall(struct channel *channel)
+void credit_on_recall(struct connection *conn)
 {
 	struct frame frame = { .type = FRAME_RETURN };
 
-	if (channel->credit <= CREDIT_FLOOR)
+	if (conn->credit <= CREDIT_FLOOR)
 		return;
-	frame.arg[0] = channel->credit - CREDIT_FLOOR;
-	channel->credit = CREDIT_FLOOR;
-	channel_control(channel, &frame);
+	frame.arg[0] = conn->credit - CREDIT_FLOOR;
+	conn->credit = CREDIT_FLOOR;
+	conn_control(conn, &frame);
 }
 
-int credit_on_return(struct channel *channel, uint64_t len)
+int credit_on_return(struct connection *conn, uint64_t len)
 {
-	if (len > channel->credit_given)
+	if (len > conn->credit_given)
 		return fail(EPROTO,
 			    "the peer returned more credit than it had");
-	channel->credit_given -= len;
-	settle_budget(channel);
+	conn->credit_given -= len;
+	settle_budget(conn);
 	return 0;
 }
 
-void credit_refill(struct channel *channel)
+void credit_refill(struct connection *conn)
 {
-	struct proto *proto = channel->proto;
+	struct proto *proto = conn->proto;
 	struct frame frame = { .type = FRAME_CREDIT };
 	uint64_t window, affordable;
 
-	settle_budget(channel);
-	if (channel->state != SHIM_PEER_CONNECTED)
+	settle_budget(conn);
+	if (conn->state != SHIM_PEER_CONNECTED)
 		return;
 
-	channel->refilled_at = proto->last_tick;
-	list_move_tail(&channel->creditor, &proto->creditors);
+	conn->refilled_at = proto->last_tick;
+	list_move_tail(&conn->creditor, &proto->creditors);
 	if (proto->budget_used > proto->budget / 2)
 		recall_from_quiet_peers(proto);
 
-	window = window_for(channel);
+	window = window_for(conn);
 	affordable =
-		CREDIT_FLOOR + channel->borrowed +
+		CREDIT_FLOOR + conn->borrowed +
 		(proto->budget - min_u64(proto->budget, proto->budget_used));
-	affordable -= min_u64(affordable, channel->held);
+	affordable -= min_u64(affordable, conn->held);
 
-	channel->refill_below = max_u64(window - window / 4, CREDIT_FLOOR);
+	conn->refill_below = max_u64(window - window / 4, CREDIT_FLOOR);
 	window = min_u64(window, affordable);
-	if (window < channel->credit_given + LINK_FRAME_MIN)
+	if (window < conn->credit_given + LINK_FRAME_MIN)
 		return;
 
-	frame.arg[0] = window - channel->credit_given;
-	channel->credit_given = window;
-	settle_budget(channel);
-	channel_control(channel, &frame);
+	frame.arg[0] = window - conn->credit_given;
+	conn->credit_given = window;
+	settle_budget(conn);
+	conn_control(conn, &frame);
 }
 
-bool credit_is_over_budget(struct channel *channel)
+bool credit_is_over_budget(struct connection *conn)
 {
-	settle_budget(channel);
-	return channel->proto->budget_used >= channel->proto->budget &&
-	       channel->held >= CREDIT_FLOOR;
+	settle_budget(conn);
+	return conn->proto->budget_used >= conn->proto->budget &&
+	       conn->held >= CREDIT_FLOOR;
 }
 
 void *extra_alloc(struct proto *proto, size_t len)
@@ -147,22 +147,22 @@ void extra_free(struct proto *proto, void *bytes, size_t len)
 
 void *held_alloc(struct proto *proto, shim_peer_t id, size_t len)
 {
-	struct channel *channel = channel_find(proto, id);
+	struct connection *conn = conn_find(proto, id);
 	void *bytes = extra_alloc(proto, len);
 
-	if (bytes && channel)
-		channel->held += max_u64(len, TINY_MAX);
+	if (bytes && conn)
+		conn->held += max_u64(len, TINY_MAX);
 	return bytes;
 }
 
 void held_free(struct proto *proto, shim_peer_t id, void *bytes, size_t len)
 {
-	struct channel *channel = channel_find(proto, id);
+	struct connection *conn = conn_find(proto, id);
 
 	extra_free(proto, bytes, len);
-	if (!channel)
+	if (!conn)
 		return;
-	channel->held -= max_u64(len, TINY_MAX);
-	settle_budget(channel);
-	credit_review(channel);
+	conn->held -= max_u64(len, TINY_MAX);
+	settle_budget(conn);
+	credit_review(conn);
 }

@@ -4,7 +4,7 @@
 #include <stdio.h>
 
 #include "base/sized.h"
-#include "proto/channel.h"
+#include "conn/connection.h"
 
 #define GENERATION (UINT64_C(1) << 32)
 /* Lost peers that were never added and that the user can still ask about. */
@@ -87,13 +87,13 @@ int peer_lookup(struct proto *proto, shim_peer_t id, struct peer_slot **slot)
 		    id);
 }
 
-/* The peer has no link, and none of its transfers is left. */
+/* The peer has no link, and none of its requests is left. */
 static void forget(struct proto *proto, struct peer_slot *slot)
 {
 	hash_remove(&proto->peers_by_address, &slot->peer->by_address);
 	free(slot->peer);
-	if (slot->channel)
-		channel_destroy(slot->channel);
+	if (slot->conn)
+		conn_destroy(slot->conn);
 
 	*slot = (struct peer_slot){ .id = slot->id + GENERATION,
 				    .next_free = proto->free_slot };
@@ -109,27 +109,27 @@ void peers_destroy(struct proto *proto)
 	hash_destroy(&proto->peers_by_address);
 }
 
-void peer_returned(struct channel *channel)
+void peer_returned(struct connection *conn)
 {
-	channel->proto->departed_count -= !list_empty(&channel->departed);
-	list_del_init(&channel->departed);
+	conn->proto->departed_count -= !list_empty(&conn->departed);
+	list_del_init(&conn->departed);
 }
 
-void peer_departed(struct channel *channel)
+void peer_departed(struct connection *conn)
 {
-	struct proto *proto = channel->proto;
+	struct proto *proto = conn->proto;
 
-	if (peer_slot_of(proto, channel->id)->added)
+	if (peer_slot_of(proto, conn->id)->added)
 		return;
-	peer_returned(channel);
-	list_add_tail(&channel->departed, &proto->departed);
+	peer_returned(conn);
+	list_add_tail(&conn->departed, &proto->departed);
 	proto->departed_count++;
 
 	/* Two per newcomer, so that those with unread messages cannot pile up. */
 	for (int i = 0; i < 2 && proto->departed_count > DEPARTED_KEPT; i++) {
-		struct channel *oldest = list_first_entry(&proto->departed,
-							  struct channel,
-							  departed);
+		struct connection *oldest = list_first_entry(&proto->departed,
+							     struct connection,
+							     departed);
 
 		if (oldest->queued)
 			list_move_tail(&oldest->departed, &proto->departed);
@@ -149,11 +149,11 @@ int proto_peer_add(struct proto *proto, const struct shim_address *bytes,
 	if (err)
 		return err;
 	/* A sender that has come and gone stays lost the first time. */
-	if (slot->peer->address.version && slot->channel &&
-	    slot->channel->state == SHIM_PEER_LOST)
-		channel_reset(slot->channel);
-	if (slot->channel)
-		peer_returned(slot->channel);
+	if (slot->peer->address.version && slot->conn &&
+	    slot->conn->state == SHIM_PEER_LOST)
+		conn_reset(slot->conn);
+	if (slot->conn)
+		peer_returned(slot->conn);
 	slot->added = true;
 	slot->peer->address = address;
 	*id = slot->id;
@@ -168,26 +168,25 @@ int proto_peer_release(struct proto *proto, shim_peer_t id)
 	if (err || !slot->added)
 		return err;
 	slot->added = false;
-	if (!slot->channel)
+	if (!slot->conn)
 		forget(proto, slot);
-	else if (slot->channel->state == SHIM_PEER_LOST ||
-		 slot->channel->state == SHIM_PEER_IDLE)
-		peer_departed(slot->channel);
+	else if (slot->conn->state == SHIM_PEER_LOST ||
+		 slot->conn->state == SHIM_PEER_IDLE)
+		peer_departed(slot->conn);
 	return 0;
 }
 
 int proto_peer_disconnect(struct proto *proto, shim_peer_t id)
 {
 	struct peer_slot *slot;
-	struct channel *channel;
+	struct connection *conn;
 	int err = peer_lookup(proto, id, &slot);
 
 	if (!err)
-		err = channels_await_readers(proto, id);
-	channel = channel_find(proto, id);
-	if (!err && channel && channel->state != SHIM_PEER_LOST)
-		channel_lose(channel,
-			     fail(ECANCELED, "it was disconnected here"));
+		err = conns_await_readers(proto, id);
+	conn = conn_find(proto, id);
+	if (!err && conn && conn->state != SHIM_PEER_LOST)
+		conn_lose(conn, fail(ECANCELED, "it was disconnected here"));
 	return err;
 }
 
@@ -203,24 +202,23 @@ int proto_peer_query(struct proto *proto, shim_peer_t id,
 		     struct shim_peer_info *out)
 {
 	struct shim_peer_info info = {};
-	const struct channel *channel;
+	const struct connection *conn;
 	struct peer_slot *slot;
 	int err = peer_lookup(proto, id, &slot);
 
 	if (err)
 		return err;
-	channel = slot->channel;
-	if (channel) {
-		info.state = channel->error ? SHIM_PEER_LOST : channel->state;
-		info.path = channel->path;
-		info.error = -channel->error;
-		memcpy(info.sent, channel->sent, sizeof(channel->sent));
-		memcpy(info.received, channel->received,
-		       sizeof(channel->received));
+	conn = slot->conn;
+	if (conn) {
+		info.state = conn->error ? SHIM_PEER_LOST : conn->state;
+		info.path = conn->path;
+		info.error = -conn->error;
+		memcpy(info.sent, conn->sent, sizeof(conn->sent));
+		memcpy(info.received, conn->received, sizeof(conn->received));
 		snprintf(info.reason, sizeof(info.reason), "%s",
-			 headers_why_waiting(channel) ?:
-				 channel->reason      ?:
-							"");
+			 headers_why_waiting(conn) ?:
+				 conn->reason	   ?:
+						     "");
 	}
 	return sized_write(out, &info, sizeof(info));
 }

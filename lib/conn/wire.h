@@ -3,16 +3,16 @@
  * The frames, which are the same on every path.
  *
  * A message that fits one frame is a FRAME_MESSAGE. Everything else is a
- * transfer: its initiator numbers it and sends FRAME_START, bytes flow from a
+ * request: its initiator numbers it and sends FRAME_RTS, bytes flow from a
  * source to a sink, and either end may stop it. Numbers never repeat, so a
- * late frame finds no transfer and is dropped. That is what invalidates a
+ * late frame finds no request and is dropped. That is what invalidates a
  * cancelled buffer.
  *
- * Nothing is started while the bytes of an eager transfer are being sent. So a
+ * Nothing is started while the bytes of an eager request are being sent. So a
  * message that is part way is the newest, and can be matched again in order.
  */
-#ifndef SHIM_PROTO_WIRE_H
-#define SHIM_PROTO_WIRE_H
+#ifndef SHIM_CONN_WIRE_H
+#define SHIM_CONN_WIRE_H
 
 #include <shim/rma.h>
 #include <shim/share.h>
@@ -22,15 +22,15 @@
 enum frame_type {
 	/* arg: tag, data. The payload is the message. */
 	FRAME_MESSAGE = 1,
-	/* arg: number, length, tag or key. The payload is a struct wire_start. */
-	FRAME_START,
+	/* arg: number, length, tag or key. The payload is a struct wire_rts. */
+	FRAME_RTS,
 	/* From the sink. arg: number, send up to here, bytes wanted in all. */
-	FRAME_PULL,
+	FRAME_CTS,
 	/* From the source. arg: number, offset. */
 	FRAME_DATA,
 	/* This end has finished. arg: number, positive errno or 0. */
-	FRAME_END,
-	/* arg: more bytes that may be sent unasked. */
+	FRAME_FIN,
+	/* arg: more bytes that may be sent eagerly. */
 	FRAME_CREDIT,
 	/* The next three are for bulk.h. From the sink. arg: number, the key. */
 	FRAME_KEY,
@@ -46,19 +46,19 @@ enum frame_type {
 	FRAME_HEADERS,
 };
 
-/* Flags of FRAME_MESSAGE and FRAME_START, with their public values. */
+/* Flags of FRAME_MESSAGE and FRAME_RTS, with their public values. */
 #define WIRE_ENVELOPE_FLAGS (SHIM_MSG_TAGGED | SHIM_MSG_DATA)
-/* FRAME_START: the bytes follow unasked. */
+/* FRAME_RTS: the bytes follow eagerly. */
 #define WIRE_EAGER (1u << 2)
-/* FRAME_START: a handle follows, through which the sink may read the bytes. */
+/* FRAME_RTS: a handle follows, through which the sink may read the bytes. */
 #define WIRE_OFFER (1u << 3)
-/* FRAME_START: an eager source waits for FRAME_END, as any other does. */
+/* FRAME_RTS: an eager source waits for FRAME_FIN, as any other does. */
 #define WIRE_CONFIRM (1u << 4)
-/* FRAME_START: the offered memory must not be freed under a reader. */
+/* FRAME_RTS: the offered memory must not be freed under a reader. */
 #define WIRE_PINNING (1u << 5)
 /* FRAME_KEY: the sink takes no FRAME_DATA in the place of a write. */
 #define WIRE_KEY_ONLY (1u << 6)
-/* Any later frame of a transfer: it comes from the initiator. */
+/* Any later frame of a request: it comes from the initiator. */
 #define WIRE_FROM_INITIATOR (1u << 7)
 
 /* A header's credit covers this much payload, and as a rule this much. */
@@ -70,7 +70,7 @@ enum frame_type {
 #define HEADER_FLOOR 256
 
 /* An offer's handle, or an atomic's operand and compare arrays, may follow. */
-struct wire_start {
+struct wire_rts {
 	uint64_t data;
 	uint64_t region_offset;
 	/* Where the bytes start in what the handle covers. */
@@ -83,9 +83,9 @@ struct wire_start {
 	uint32_t atomic_count;
 };
 
-#define WIRE_START_MAX (sizeof(struct wire_start) + 2 * SHIM_ATOMIC_LEN_MAX)
+#define WIRE_RTS_MAX (sizeof(struct wire_rts) + 2 * SHIM_ATOMIC_LEN_MAX)
 
-_Static_assert(sizeof(struct wire_start) == 32, "start layout");
-_Static_assert(WIRE_START_MAX <= LINK_FRAME_MIN, "an atomic fits one frame");
+_Static_assert(sizeof(struct wire_rts) == 32, "start layout");
+_Static_assert(WIRE_RTS_MAX <= LINK_FRAME_MIN, "an atomic fits one frame");
 
 #endif

@@ -8,7 +8,7 @@
  */
 #include "base/clock.h"
 #include "path/handshake.h"
-#include "proto/transfer.h"
+#include "proto/request.h"
 
 #define BUSY_TICK_NS (20 * NS_PER_MS)
 /* How often a sleeper wakes for housekeeping, while there is any. */
@@ -32,7 +32,7 @@ static bool run_loop(struct proto *proto)
 
 static bool has_spare(struct proto *proto)
 {
-	return pool_has_spare(&proto->transfer_pool) ||
+	return pool_has_spare(&proto->request_pool) ||
 	       pool_has_spare(&proto->announcement_pool) ||
 	       pool_has_spare(&proto->control_pool) ||
 	       pool_has_spare(&proto->tiny_pool) || proto->up->has_spare(proto);
@@ -43,7 +43,7 @@ static void trim(struct proto *proto, uint64_t now)
 	if (!has_spare(proto) || now - proto->last_trim < TRIM_NS)
 		return;
 	proto->last_trim = now;
-	pool_trim(&proto->transfer_pool);
+	pool_trim(&proto->request_pool);
 	pool_trim(&proto->announcement_pool);
 	pool_trim(&proto->control_pool);
 	pool_trim(&proto->tiny_pool);
@@ -56,7 +56,7 @@ static __noinline bool tick(struct proto *proto, uint64_t coarse_now)
 	const uint64_t now = clock_ns();
 
 	handshake_expire(&proto->host, now);
-	channels_tick(proto, now, coarse_now - proto->last_tick);
+	conns_tick(proto, now, coarse_now - proto->last_tick);
 	for (struct path **path = proto->paths; *path; path++)
 		(*path)->ops->tick(*path, now);
 	headers_review(proto);
@@ -90,11 +90,11 @@ bool proto_look_at_clock(struct proto *proto)
 
 static bool do_waiting_work(struct proto *proto)
 {
-	bool worked = !list_empty(&proto->busy) && transfers_step(proto);
+	bool worked = !list_empty(&proto->busy) && requests_step(proto);
 
 	list_for_each_safe(pos, &proto->backlog)
-		worked |= channel_push(
-			container_of(pos, struct channel, backlog));
+		worked |= conn_push(
+			container_of(pos, struct connection, backlog));
 	if (worked)
 		proto->nap_ns = 0;
 	return worked;

@@ -1,0 +1,273 @@
+// SPDX-License-Identifier: MIT
+/* Getting each peer exactly one link, on the best path that reaches it. */
+#include <inttypes.h>
+
+#include "base/clock.h"
+#include "proto/bulk.h"
+
+/* Time to answer that a peer gets on top, if it was we who were away. */
+#define GRACE_NS NS_PER_S
+
+static const struct address *address_of(const struct connection *conn)
+{
+	return &peer_slot_of(conn->proto, conn->id)->peer->address;
+}
+
+static void drop_link(struct connection *conn)
+{
+	if (conn->link)
+		conn->link->ops->disconnect(conn->link);
+	conn->link = NULL;
+}
+
+/* Notes why the current path failed, after why the better ones did. */
+static void pass_over(struct connection *conn)
+{
+	const struct path_ops *ops =
+		conn->proto->choices[conn->path_index++].ops;
+
+	error_set("%s%s%s: %s", conn->reason ?: "", conn->reason ? "; " : "",
+		  shim_path_name(ops->id), shim_last_error());
+	conn_explain(conn, "");
+}
+
+/* Starts on the next path that the peer has. @err is why the last one failed. */
+static void dial(struct connection *conn, int err)
+{
+	const struct proto *proto = conn->proto;
+	const struct address *address = address_of(conn);
+
+	while (proto->choices[conn->path_index].ops) {
+		const struct path_choice *choice =
+			&proto->choices[conn->path_index];
+
+		if (!choice->path) {
+			error_set("%s", choice->why_not ?: "not open");
+		} else if (!(address->paths & choice->ops->id)) {
+			error_set("the peer does not listen on it");
+		} else {
+			log_line(&proto->host.ctx->settings, LOG_DEBUG,
+				 "peer %#" PRIx64 ": calling by %s", conn->id,
+				 shim_path_name(choice->ops->id));
+			err = choice->ops->connect(choice->path, address,
+						   &conn->link);
+			if (!err)
+				conn->link->user = conn;
+			if (!err || err == -EAGAIN)
+				return;
+		}
+		pass_over(conn);
+	}
+	conn_break(conn, err);
+}
+
+static void start_connecting(struct connection *conn)
+{
+	struct proto *proto = conn->proto;
+
+	conn->state = SHIM_PEER_CONNECTING;
+	conn->deadline = clock_ns() + proto->host.connect_timeout_ns;
+	conn->deadline_extended = false;
+	proto->polls_to_clock = 0;
+	list_move_tail(&conn->connecting, &proto->connecting);
+}
+
+int conn_contact(struct proto *proto, shim_peer_t id, struct connection **out)
+{
+	struct connection *conn;
+	struct peer_slot *slot;
+	int err;
+
+	if (proto->shut_down)
+		return fail(ESHUTDOWN, "the endpoint is shut down");
+	err = peer_lookup(proto, id, &slot);
+	if (!err && !slot->conn)
+		err = conn_create(proto, slot);
+	if (err)
+		return err;
+
+	conn = slot->conn;
+	if (conn->state == SHIM_PEER_IDLE) {
+		peer_returned(conn);
+		start_connecting(conn);
+		dial(conn, -EHOSTUNREACH);
+	}
+	if (conn->error)
+		return fail(-conn->error, "the peer is lost: %s",
+			    conn->reason ?: error_name(-conn->error));
+	*out = conn;
+	return 0;
+}
+
+void conns_tick(struct proto *proto, uint64_t now, uint64_t since_last)
+{
+	list_for_each(pos, &proto->connecting) {
+		struct connection *conn = container_of(pos, struct connection,
+						       connecting);
+
+		if (conn->error)
+			continue;
+		if (now >= conn->deadline && since_last > GRACE_NS &&
+		    !conn->deadline_extended) {
+			conn->deadline = now + GRACE_NS;
+			conn->deadline_extended = true;
+		}
+		if (now >= conn->deadline)
+			conn_break(
+				conn,
+				fail(ETIMEDOUT,
+				     "the peer did not answer within %" PRIu64
+				     " ms: it is stopped, makes no progress or is out of descriptors",
+				     proto->host.connect_timeout_ns /
+					     NS_PER_MS));
+		else if (!conn->link)
+			dial(conn, -EHOSTUNREACH);
+	}
+}
+
+/* When both ends call at once, the link from the lower id wins. */
+static bool has_better_link(const struct connection *conn, uint64_t their_id)
+{
+	if (conn->state == SHIM_PEER_CONNECTED)
+		return true;
+	return conn->link && address_id(&conn->proto->host.address) < their_id;
+}
+
+static int on_admit(struct link *link, uint64_t id)
+{
+	struct proto *proto = proto_of(link->host);
+	struct connection *conn;
+	struct peer_slot *slot;
+	int err = peer_for_address(proto, id, &slot);
+
+	if (!err && !slot->conn)
+		err = conn_create(proto, slot);
+	if (err)
+		return err;
+
+	conn = slot->conn;
+	if (has_better_link(conn, id))
+		return -EAGAIN;
+	/* Operations on a connection that broke must fail before it starts anew. */
+	if (conn->error && conn->state != SHIM_PEER_LOST)
+		return -EAGAIN;
+	if (conn->state == SHIM_PEER_LOST) {
+		/* The failures that it explains may not have been read yet. */
+		char *reason = conn->reason;
+
+		conn->reason = NULL;
+		conn_reset(conn);
+		conn->reason = reason;
+	}
+	peer_returned(conn);
+
+	drop_link(conn);
+	conn->link = link;
+	link->user = conn;
+	start_connecting(conn);
+	return 0;
+}
+
+static void on_connected(struct link *link)
+{
+	struct connection *conn = link->user;
+
+	list_del_init(&conn->connecting);
+	conn->state = SHIM_PEER_CONNECTED;
+	conn->path = link->ops->id;
+	conn->proto->connected++;
+	conn->credit = CREDIT_FLOOR;
+	conn->credit_given = CREDIT_FLOOR;
+	/* A peer that sends only tiny messages is lent nothing of the budget. */
+	conn->refill_below = CREDIT_FLOOR;
+	conn->clear = list_empty(&conn->unstarted) && !conn->error;
+	headers_start(conn);
+	conn_schedule(conn);
+	log_line(&link->host->ctx->settings, LOG_DEBUG,
+		 "peer %#" PRIx64 ": connected by %s", conn->id,
+		 shim_path_name(conn->path));
+}
+
+static void on_lost(struct link *link, int err)
+{
+	struct connection *conn = link->user;
+	const struct peer *peer = peer_slot_of(conn->proto, conn->id)->peer;
+
+	if (conn->state == SHIM_PEER_CONNECTED || !peer->address.version ||
+	    conn->error) {
+		conn_lose(conn, err == -EAGAIN ? -ECONNRESET : err);
+		return;
+	}
+	if (err != -EAGAIN)
+		pass_over(conn);
+	drop_link(conn);
+	/* The next tick tries the same path again. */
+	if (err != -EAGAIN)
+		dial(conn, err);
+}
+
+static __noinline int on_other_frame(struct connection *conn,
+				     const struct frame *frame,
+				     const void *payload)
+{
+	switch (frame->type) {
+	case FRAME_RTS:
+		return receive_on_start(conn, frame, payload);
+	case FRAME_CTS:
+		return source_on_pull(conn, frame);
+	case FRAME_DATA:
+		return sink_on_data(conn, frame, payload);
+	case FRAME_FIN:
+		return request_on_end(conn, frame);
+	case FRAME_KEY:
+		return bulk_on_key(conn, frame);
+	case FRAME_WRITTEN:
+		return bulk_on_written(conn, frame);
+	case FRAME_REWIND:
+		return bulk_on_rewind(conn, frame);
+	case FRAME_CREDIT:
+		conn->credit += frame->arg[0];
+		return 0;
+	case FRAME_RECALL:
+		credit_on_recall(conn);
+		return 0;
+	case FRAME_RETURN:
+		return credit_on_return(conn, frame->arg[0]);
+	case FRAME_HEADERS:
+		headers_on_grant(conn, frame);
+		return 0;
+	default:
+		return fail(EPROTO, "the peer sent a frame of unknown type %u",
+			    frame->type);
+	}
+}
+
+static int on_frame(struct link *link, const struct frame *frame,
+		    const void *payload)
+{
+	if (likely(frame->type == FRAME_MESSAGE))
+		return receive_on_message(link->user, frame, payload);
+	return on_other_frame(link->user, frame, payload);
+}
+
+static void *on_place(struct link *link, const struct frame *frame,
+		      size_t *room)
+{
+	void *place;
+
+	*room = 0;
+	if (frame->type != FRAME_DATA)
+		return NULL;
+	place = sink_place(link->user, frame, room);
+	if (!place)
+		*room = frame->len;
+	return place;
+}
+
+const struct path_upcalls conn_upcalls = {
+	.admit = on_admit,
+	.connected = on_connected,
+	.deliver = on_frame,
+	.place = on_place,
+	.lost = on_lost,
+};
