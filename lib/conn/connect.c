@@ -1,16 +1,16 @@
 // SPDX-License-Identifier: MIT
-/* Getting each peer exactly one link, on the best path that reaches it. */
+/* Getting each peer exactly one link, on the best path that reaches it, and losing it. */
 #include <inttypes.h>
 
 #include "base/clock.h"
-#include "proto/bulk.h"
+#include "conn/credit.h"
 
 /* Time to answer that a peer gets on top, if it was we who were away. */
 #define GRACE_NS NS_PER_S
 
 static const struct address *address_of(const struct connection *conn)
 {
-	return &peer_slot_of(conn->proto, conn->id)->peer->address;
+	return &peer_slot_of(conn->set, conn->id)->peer->address;
 }
 
 static void drop_link(struct connection *conn)
@@ -23,8 +23,7 @@ static void drop_link(struct connection *conn)
 /* Notes why the current path failed, after why the better ones did. */
 static void pass_over(struct connection *conn)
 {
-	const struct path_ops *ops =
-		conn->proto->choices[conn->path_index++].ops;
+	const struct path_ops *ops = conn->set->choices[conn->path_index++].ops;
 
 	error_set("%s%s%s: %s", conn->reason ?: "", conn->reason ? "; " : "",
 		  shim_path_name(ops->id), shim_last_error());
@@ -34,19 +33,19 @@ static void pass_over(struct connection *conn)
 /* Starts on the next path that the peer has. @err is why the last one failed. */
 static void dial(struct connection *conn, int err)
 {
-	const struct proto *proto = conn->proto;
+	const struct conn_set *set = conn->set;
 	const struct address *address = address_of(conn);
 
-	while (proto->choices[conn->path_index].ops) {
+	while (set->choices[conn->path_index].ops) {
 		const struct path_choice *choice =
-			&proto->choices[conn->path_index];
+			&set->choices[conn->path_index];
 
 		if (!choice->path) {
 			error_set("%s", choice->why_not ?: "not open");
 		} else if (!(address->paths & choice->ops->id)) {
 			error_set("the peer does not listen on it");
 		} else {
-			log_line(&proto->host.ctx->settings, LOG_DEBUG,
+			log_line(&set->host.ctx->settings, LOG_DEBUG,
 				 "peer %#" PRIx64 ": calling by %s", conn->id,
 				 shim_path_name(choice->ops->id));
 			err = choice->ops->connect(choice->path, address,
@@ -63,26 +62,25 @@ static void dial(struct connection *conn, int err)
 
 static void start_connecting(struct connection *conn)
 {
-	struct proto *proto = conn->proto;
+	struct conn_set *set = conn->set;
 
 	conn->state = SHIM_PEER_CONNECTING;
-	conn->deadline = clock_ns() + proto->host.connect_timeout_ns;
+	conn->deadline = clock_ns() + set->host.connect_timeout_ns;
 	conn->deadline_extended = false;
-	proto->polls_to_clock = 0;
-	list_move_tail(&conn->connecting, &proto->connecting);
+	list_move_tail(&conn->connecting, &set->connecting);
 }
 
-int conn_contact(struct proto *proto, shim_peer_t id, struct connection **out)
+int conn_contact(struct conn_set *set, shim_peer_t id, struct connection **out)
 {
 	struct connection *conn;
 	struct peer_slot *slot;
 	int err;
 
-	if (proto->shut_down)
+	if (set->shut_down)
 		return fail(ESHUTDOWN, "the endpoint is shut down");
-	err = peer_lookup(proto, id, &slot);
+	err = peer_lookup(set, id, &slot);
 	if (!err && !slot->conn)
-		err = conn_create(proto, slot);
+		err = conn_create(set, slot);
 	if (err)
 		return err;
 
@@ -99,9 +97,9 @@ int conn_contact(struct proto *proto, shim_peer_t id, struct connection **out)
 	return 0;
 }
 
-void conns_tick(struct proto *proto, uint64_t now, uint64_t since_last)
+void conns_tick(struct conn_set *set, uint64_t now, uint64_t since_last)
 {
-	list_for_each(pos, &proto->connecting) {
+	list_for_each(pos, &set->connecting) {
 		struct connection *conn = container_of(pos, struct connection,
 						       connecting);
 
@@ -118,8 +116,7 @@ void conns_tick(struct proto *proto, uint64_t now, uint64_t since_last)
 				fail(ETIMEDOUT,
 				     "the peer did not answer within %" PRIu64
 				     " ms: it is stopped, makes no progress or is out of descriptors",
-				     proto->host.connect_timeout_ns /
-					     NS_PER_MS));
+				     set->host.connect_timeout_ns / NS_PER_MS));
 		else if (!conn->link)
 			dial(conn, -EHOSTUNREACH);
 	}
@@ -130,18 +127,18 @@ static bool has_better_link(const struct connection *conn, uint64_t their_id)
 {
 	if (conn->state == SHIM_PEER_CONNECTED)
 		return true;
-	return conn->link && address_id(&conn->proto->host.address) < their_id;
+	return conn->link && address_id(&conn->set->host.address) < their_id;
 }
 
-static int on_admit(struct link *link, uint64_t id)
+int conn_on_admit(struct link *link, uint64_t id)
 {
-	struct proto *proto = proto_of(link->host);
+	struct conn_set *set = container_of(link->host, struct conn_set, host);
 	struct connection *conn;
 	struct peer_slot *slot;
-	int err = peer_for_address(proto, id, &slot);
+	int err = peer_for_address(set, id, &slot);
 
 	if (!err && !slot->conn)
-		err = conn_create(proto, slot);
+		err = conn_create(set, slot);
 	if (err)
 		return err;
 
@@ -168,14 +165,14 @@ static int on_admit(struct link *link, uint64_t id)
 	return 0;
 }
 
-static void on_connected(struct link *link)
+void conn_on_connected(struct link *link)
 {
 	struct connection *conn = link->user;
 
 	list_del_init(&conn->connecting);
 	conn->state = SHIM_PEER_CONNECTED;
 	conn->path = link->ops->id;
-	conn->proto->connected++;
+	conn->set->connected++;
 	conn->credit = CREDIT_FLOOR;
 	conn->credit_given = CREDIT_FLOOR;
 	/* A peer that sends only tiny messages is lent nothing of the budget. */
@@ -188,10 +185,28 @@ static void on_connected(struct link *link)
 		 shim_path_name(conn->path));
 }
 
-static void on_lost(struct link *link, int err)
+void conn_lose(struct connection *conn, int err)
+{
+	conn_break(conn, err);
+	conn->set->connected -= conn->state == SHIM_PEER_CONNECTED;
+	conn->state = SHIM_PEER_LOST;
+	conn->credit_given = 0;
+	credit_refill(conn);
+	headers_stop(conn);
+
+	conn->set->on_lost(conn);
+	conn_drop_controls(conn);
+	drop_link(conn);
+	list_del_init(&conn->backlog);
+	list_del_init(&conn->connecting);
+	list_del_init(&conn->creditor);
+	peer_departed(conn);
+}
+
+void conn_on_link_lost(struct link *link, int err)
 {
 	struct connection *conn = link->user;
-	const struct peer *peer = peer_slot_of(conn->proto, conn->id)->peer;
+	const struct peer *peer = peer_slot_of(conn->set, conn->id)->peer;
 
 	if (conn->state == SHIM_PEER_CONNECTED || !peer->address.version ||
 	    conn->error) {
@@ -205,69 +220,3 @@ static void on_lost(struct link *link, int err)
 	if (err != -EAGAIN)
 		dial(conn, err);
 }
-
-static __noinline int on_other_frame(struct connection *conn,
-				     const struct frame *frame,
-				     const void *payload)
-{
-	switch (frame->type) {
-	case FRAME_RTS:
-		return receive_on_start(conn, frame, payload);
-	case FRAME_CTS:
-		return source_on_pull(conn, frame);
-	case FRAME_DATA:
-		return sink_on_data(conn, frame, payload);
-	case FRAME_FIN:
-		return request_on_end(conn, frame);
-	case FRAME_KEY:
-		return bulk_on_key(conn, frame);
-	case FRAME_WRITTEN:
-		return bulk_on_written(conn, frame);
-	case FRAME_REWIND:
-		return bulk_on_rewind(conn, frame);
-	case FRAME_CREDIT:
-		conn->credit += frame->arg[0];
-		return 0;
-	case FRAME_RECALL:
-		credit_on_recall(conn);
-		return 0;
-	case FRAME_RETURN:
-		return credit_on_return(conn, frame->arg[0]);
-	case FRAME_HEADERS:
-		headers_on_grant(conn, frame);
-		return 0;
-	default:
-		return fail(EPROTO, "the peer sent a frame of unknown type %u",
-			    frame->type);
-	}
-}
-
-static int on_frame(struct link *link, const struct frame *frame,
-		    const void *payload)
-{
-	if (likely(frame->type == FRAME_MESSAGE))
-		return receive_on_message(link->user, frame, payload);
-	return on_other_frame(link->user, frame, payload);
-}
-
-static void *on_place(struct link *link, const struct frame *frame,
-		      size_t *room)
-{
-	void *place;
-
-	*room = 0;
-	if (frame->type != FRAME_DATA)
-		return NULL;
-	place = sink_place(link->user, frame, room);
-	if (!place)
-		*room = frame->len;
-	return place;
-}
-
-const struct path_upcalls conn_upcalls = {
-	.admit = on_admit,
-	.connected = on_connected,
-	.deliver = on_frame,
-	.place = on_place,
-	.lost = on_lost,
-};

@@ -8,13 +8,17 @@
 
 #include <string.h>
 
-#include "proto/proto.h"
+#include "base/hash.h"
+#include "base/pool.h"
+#include "conn/wire.h"
 
+#define PATHS_MAX 3
+#define PEERS_MAX (1u << 20)
 #define PROTOCOLS (SHIM_PROTOCOL_DIRECT + 1)
 
 struct peer {
 	shim_peer_t id;
-	/* In proto->peers_by_address. */
+	/* In set->peers_by_address. */
 	struct hash_node by_address;
 	/* Zeros unless it was ever added. */
 	struct address address;
@@ -39,7 +43,7 @@ struct control {
 
 struct connection {
 	struct link *link;
-	struct proto *proto;
+	struct conn_set *set;
 	shim_peer_t id;
 	enum shim_peer_state state;
 	/* Connected, and no send is waiting that a new one could overtake. */
@@ -57,23 +61,26 @@ struct connection {
 	/* For the endpoint's own queue: receives that name it, and its messages. */
 	struct list receives;
 	struct list messages[2];
+	uint64_t sent[PROTOCOLS];
+	uint64_t received[PROTOCOLS];
 
-	/* Bytes that we may send eagerly, and that the peer may. */
+	/* See credit.c. Bytes that we may send eagerly, and that the peer may. */
 	uint64_t credit;
 	uint64_t credit_given;
 	uint64_t refill_below;
 	/* Bytes of the peer's that we hold, and our share of the budget. */
 	uint64_t held;
 	uint64_t borrowed;
-	/* In proto->creditors, with the tick of its last refill. */
+	/* In set->creditors, with the tick of its last refill. */
 	struct list creditor;
 	uint64_t refilled_at;
 	/* All that it had sent when its credit was last recalled. */
 	uint64_t received_at_recall;
-	uint64_t sent[PROTOCOLS];
-	uint64_t received[PROTOCOLS];
+	/* Its messages in the owner's queue, and its place in set->throttled. */
+	uint32_t queued;
+	struct list throttled;
 
-	/* In proto->backlog. The three lists below are sent in that order. */
+	/* In set->backlog. The three lists below are sent in that order. */
 	struct list backlog;
 	struct list controls;
 	struct list unstarted;
@@ -82,29 +89,26 @@ struct connection {
 	/* Sends that the link has taken whole, but that are not safe yet. */
 	struct list in_flight;
 
-	/* All its requests, and how many the peer initiated. */
+	/* For proto/: all its requests, and how many the peer initiated. */
 	struct list requests;
 	uint32_t their_requests;
 	uint64_t last_number;
 	uint64_t their_last_number;
+	/* Its queued messages of which only the RTS has come. */
+	struct hash_table announced;
 	uint64_t leases_used[LINK_LEASES / 64];
 	/* Staging chunks in use by its sinks and by its sources. */
 	unsigned int chunks[2];
 	/* After a failed import, offers are declined until then. */
 	uint64_t import_after;
-	/* Its messages in the owner's queue, and those only announced. */
-	uint32_t queued;
-	struct hash_table announced;
-	/* In proto->throttled. */
-	struct list throttled;
 
-	/* In proto->departed. */
+	/* In set->departed. */
 	struct list departed;
-	/* In proto->connecting. */
+	/* In set->connecting. */
 	struct list connecting;
 	uint64_t deadline;
 	bool deadline_extended;
-	/* Index in proto->choices of the one being tried. */
+	/* Index in set->choices of the one being tried. */
 	unsigned int path_index;
 	uint32_t path;
 
@@ -113,163 +117,159 @@ struct connection {
 	char *reason;
 };
 
-static inline struct peer_slot *peer_slot_of(const struct proto *proto,
+/* A path that this library has, whether the endpoint uses it or not. */
+struct path_choice {
+	const struct path_ops *ops;
+	/* NULL if it is not open. */
+	struct path *path;
+	char *why_not;
+};
+
+/* Ends the requests of a lost connection. Its link, if it has one, still works. */
+typedef void conn_lost_fn(struct connection *conn);
+
+/* An endpoint's paths, peers and connections. */
+struct conn_set {
+	/* Indexed by the low half of a peer's id; 0 is never used. */
+	struct peer_slot *peers;
+	uint32_t peer_slots;
+	/* Those that are open, and then NULL. */
+	struct path *paths[PATHS_MAX + 1];
+	/* Connections that have something to send, or have failed. */
+	struct list backlog;
+	struct path_host host;
+
+	/* Connections with no link yet, by deadline. */
+	struct list connecting;
+	uint32_t connected;
+	conn_lost_fn *on_lost;
+	struct pool control_pool;
+	/* The coarse clock at the last housekeeping. */
+	uint64_t last_tick;
+
+	/* See credit.c. The list has connections by the time of their last refill. */
+	uint64_t budget;
+	uint64_t budget_used;
+	struct list creditors;
+	/* See headers.c. The list has connections that get less than they could. */
+	uint32_t queued;
+	uint32_t headers_lent;
+	struct list throttled;
+
+	uint32_t free_slot;
+	struct hash_table peers_by_address;
+	/* Lost peers that were never added, oldest first. */
+	struct list departed;
+	unsigned int departed_count;
+
+	bool shut_down;
+	/* Best first, up to one without ops. */
+	struct path_choice choices[PATHS_MAX + 1];
+};
+
+static inline struct peer_slot *peer_slot_of(const struct conn_set *set,
 					     shim_peer_t id)
 {
 	const uint32_t index = (uint32_t)id;
 
-	if (unlikely(index >= proto->peer_slots ||
-		     proto->peers[index].id != id))
+	if (unlikely(index >= set->peer_slots || set->peers[index].id != id))
 		return NULL;
-	return &proto->peers[index];
+	return &set->peers[index];
 }
 
 /* NULL for a peer that is unknown, removed or not yet contacted. */
-static inline struct connection *conn_find(const struct proto *proto,
+static inline struct connection *conn_find(const struct conn_set *set,
 					   shim_peer_t id)
 {
-	const struct peer_slot *slot = peer_slot_of(proto, id);
+	const struct peer_slot *slot = peer_slot_of(set, id);
 
 	return likely(slot) ? slot->conn : NULL;
 }
 
+/* set.c. @opts has its defaults filled in. */
+int conns_open(struct conn_set *set, struct shim_context *ctx,
+	       const struct shim_endpoint_opts *opts,
+	       const struct path_upcalls *upcalls, conn_lost_fn *on_lost);
+/* Loses every peer, and stops listening. */
+void conns_shutdown(struct conn_set *set);
+void conns_close(struct conn_set *set);
+
+/* paths.c */
+int paths_open(struct conn_set *set, const struct shim_endpoint_opts *opts);
+void paths_close(struct conn_set *set);
+int path_support(struct shim_context *ctx, enum shim_path path,
+		 struct shim_support *support);
+__noinline void paths_flush(struct conn_set *set, bool burst_goes_on);
+
+/* Writes what the paths hold back. */
+static inline void conns_flush(struct conn_set *set)
+{
+	if (unlikely(set->host.unflushed))
+		paths_flush(set, false);
+}
+
+/* The same after an injected operation, which others may follow. */
+static inline void conns_hand_over(struct conn_set *set)
+{
+	if (unlikely(set->host.unflushed))
+		paths_flush(set, true);
+}
+
 /* peer.c */
-int peers_init(struct proto *proto);
-void peers_destroy(struct proto *proto);
+void peers_destroy(struct conn_set *set);
 /* Finds or makes the peer whose address has this id. */
-int peer_for_address(struct proto *proto, uint64_t address_id,
+int peer_for_address(struct conn_set *set, uint64_t address_id,
 		     struct peer_slot **slot);
-int peer_lookup(struct proto *proto, shim_peer_t id, struct peer_slot **slot);
+int peer_lookup(struct conn_set *set, shim_peer_t id, struct peer_slot **slot);
+int peer_add(struct conn_set *set, const struct shim_address *address,
+	     shim_peer_t *id);
+int peer_release(struct conn_set *set, shim_peer_t id);
+/* Call once it is lost, and its queued messages are discarded. */
+void peer_forget(struct conn_set *set, shim_peer_t id);
+int peer_query(struct conn_set *set, shim_peer_t id,
+	       struct shim_peer_info *info);
 /* Keeps a lost peer for as long as the user may ask about it. */
 void peer_departed(struct connection *conn);
 void peer_returned(struct connection *conn);
 
-/* connect.c */
-extern const struct path_upcalls conn_upcalls;
+/* connect.c. The first three are for struct path_upcalls. */
+int conn_on_admit(struct link *link, uint64_t id);
+void conn_on_connected(struct link *link);
+void conn_on_link_lost(struct link *link, int err);
 /* Gives a connection that is connected or on its way, or the peer's error. */
-int conn_contact(struct proto *proto, shim_peer_t id, struct connection **conn);
+int conn_contact(struct conn_set *set, shim_peer_t id,
+		 struct connection **conn);
 /* Tries again where a path asked for that, and enforces the deadlines. */
-void conns_tick(struct proto *proto, uint64_t now, uint64_t since_last);
+void conns_tick(struct conn_set *set, uint64_t now, uint64_t since_last);
+/* Ends all that it does. Call only from the top of a progress or call. */
+void conn_lose(struct connection *conn, int err);
 
 /* connection.c */
-int conn_create(struct proto *proto, struct peer_slot *slot);
+int conn_create(struct conn_set *set, struct peer_slot *slot);
 void conn_destroy(struct connection *conn);
 /* Makes an idle or lost connection ready for a new link. */
 void conn_reset(struct connection *conn);
 /* Records shim_last_error() as what shim_peer_query() says. */
 void conn_explain(struct connection *conn, const char *prefix);
-/* Ends all that the connection does. Call only from the top of a progress or call. */
-void conn_lose(struct connection *conn, int err);
-/* Has the next progress do that. Safe anywhere. */
+/* Has the next progress lose it. Safe anywhere. */
 void conn_break(struct connection *conn, int err);
-/* Sends a frame without payload, now or as soon as there is room. */
+
+/* control.c. Sends a frame without payload, now or as soon as there is room. */
 void conn_control(struct connection *conn, const struct frame *frame);
-/* Sends what waits. Returns whether anything happened. */
-bool conn_push(struct connection *conn);
-/*
- * Before disconnecting one peer, or all for SHIM_PEER_ANY: takes back the memory
- * that must outlive its reader.
- */
-int conns_await_readers(struct proto *proto, shim_peer_t id);
+/* Returns whether any went. */
+bool conn_push_controls(struct connection *conn);
+void conn_drop_controls(struct connection *conn);
 
 static inline void conn_schedule(struct connection *conn)
 {
 	if (list_empty(&conn->backlog))
-		list_add_tail(&conn->backlog, &conn->proto->backlog);
+		list_add_tail(&conn->backlog, &conn->set->backlog);
 }
 
 static inline int conn_send(struct connection *conn, const struct frame *frame,
 			    const void *payload)
 {
 	return conn->link->ops->send(conn->link, frame, payload);
-}
-
-/* credit.c */
-void credit_refill(struct connection *conn);
-void credit_on_recall(struct connection *conn);
-int credit_on_return(struct connection *conn, uint64_t len);
-/* Whether the budget is spent, and the peer has had its free part too. */
-bool credit_is_over_budget(struct connection *conn);
-
-/* Accounts for @len bytes that the peer sent eagerly. */
-static inline int credit_spend(struct connection *conn, uint64_t len)
-{
-	if (len <= TINY_MAX)
-		return 0;
-	if (unlikely(len > conn->credit_given))
-		return fail(EPROTO,
-			    "the peer sent more than it had credit for");
-	conn->credit_given -= len;
-	return 0;
-}
-
-/* Call once spent bytes are held or delivered. */
-static inline void credit_review(struct connection *conn)
-{
-	if (unlikely(conn->credit_given < conn->refill_below))
-		credit_refill(conn);
-}
-
-/* headers.c */
-void headers_start(struct connection *conn);
-void headers_stop(struct connection *conn);
-int headers_refill(struct connection *conn);
-/* Refills the throttled connections, now that receives may have made room. */
-void headers_review(struct proto *proto);
-void headers_on_grant(struct connection *conn, const struct frame *frame);
-/* For shim_peer_query(). NULL unless the peer is holding our sends back. */
-const char *headers_why_waiting(const struct connection *conn);
-
-/* Accounts for one message of the peer's. */
-static inline int headers_spend(struct connection *conn)
-{
-	if (unlikely(--conn->headers_given < conn->headers_low))
-		return headers_refill(conn);
-	return 0;
-}
-
-/* Any few bytes; tiny sizes come from a pool. */
-void *extra_alloc(struct proto *proto, size_t len);
-void extra_free(struct proto *proto, void *bytes, size_t len);
-
-/* Memory for @len bytes that came eagerly and have nowhere to go yet. */
-void *held_alloc(struct proto *proto, shim_peer_t id, size_t len);
-void held_free(struct proto *proto, shim_peer_t id, void *bytes, size_t len);
-
-/*
- * Sends a whole message in one frame. Gives -EAGAIN if it has to wait, and
- * -EMSGSIZE if it must go another way. Set @must_be_safe if there is no request
- * that could wait for that.
- */
-static inline int conn_send_message(struct connection *conn, uint32_t flags,
-				    uint64_t tag, uint64_t data,
-				    const void *bytes, size_t len,
-				    bool must_be_safe)
-{
-	const struct frame frame = {
-		.type = FRAME_MESSAGE,
-		.flags = flags & WIRE_ENVELOPE_FLAGS,
-		.injected = flags & SHIM_MSG_INJECT,
-		.must_be_safe = must_be_safe,
-		.len = len,
-		.arg = { tag, data },
-	};
-	int err;
-
-	if (unlikely(!conn->headers))
-		return -EAGAIN;
-	if (len > conn->tiny_max &&
-	    (len <= TINY_MAX || len > conn->link->message_max ||
-	     len > conn->credit))
-		return -EMSGSIZE;
-	err = conn_send(conn, &frame, bytes);
-	if (unlikely(err))
-		return err;
-	conn->headers--;
-	if (len > TINY_MAX)
-		conn->credit -= len;
-	conn->sent[SHIM_PROTOCOL_EAGER] += len;
-	return 0;
 }
 
 #endif

@@ -11,8 +11,9 @@
  * computes does not give. So once a quarter of the budget is used, a peer must
  * earn its credit by sending. Past half, that of quiet peers is recalled.
  */
+#include "conn/credit.h"
+
 #include "base/clock.h"
-#include "conn/connection.h"
 
 /* More credit than this makes no link faster. */
 #define CREDIT_WINDOW (2 * MIB)
@@ -25,7 +26,7 @@ static void settle_budget(struct connection *conn)
 	const uint64_t cost = conn->credit_given + conn->held;
 	const uint64_t borrowed = cost - min_u64(cost, CREDIT_FLOOR);
 
-	conn->proto->budget_used += borrowed - conn->borrowed;
+	conn->set->budget_used += borrowed - conn->borrowed;
 	conn->borrowed = borrowed;
 }
 
@@ -40,29 +41,29 @@ static uint64_t received_in_all(const struct connection *conn)
 
 static uint64_t window_for(const struct connection *conn)
 {
-	const struct proto *proto = conn->proto;
+	const struct conn_set *set = conn->set;
 	const uint64_t share =
-		min_u64(CREDIT_FLOOR + proto->budget / 4 / proto->connected,
+		min_u64(CREDIT_FLOOR + set->budget / 4 / set->connected,
 			CREDIT_WINDOW);
 	const uint64_t earned = received_in_all(conn) -
 				conn->received_at_recall;
 
-	if (proto->budget_used < proto->budget / 4)
+	if (set->budget_used < set->budget / 4)
 		return share;
 	return min_u64(share, max_u64(earned, CREDIT_FLOOR));
 }
 
-static void recall_from_quiet_peers(struct proto *proto)
+static void recall_from_quiet_peers(struct conn_set *set)
 {
 	const struct frame frame = { .type = FRAME_RECALL };
 
-	for (int i = 0;
-	     i < RECALLS_PER_REFILL && !list_empty(&proto->creditors); i++) {
-		struct connection *oldest = list_first_entry(&proto->creditors,
+	for (int i = 0; i < RECALLS_PER_REFILL && !list_empty(&set->creditors);
+	     i++) {
+		struct connection *oldest = list_first_entry(&set->creditors,
 							     struct connection,
 							     creditor);
 
-		if (proto->last_tick - oldest->refilled_at < QUIET_NS)
+		if (set->last_tick - oldest->refilled_at < QUIET_NS)
 			return;
 		list_del_init(&oldest->creditor);
 		oldest->received_at_recall = received_in_all(oldest);
@@ -72,7 +73,7 @@ static void recall_from_quiet_peers(struct proto *proto)
 	}
 }
 
-void credit_on_recall(struct connection *conn)
+static void on_recall(struct connection *conn)
 {
 	struct frame frame = { .type = FRAME_RETURN };
 
@@ -83,7 +84,7 @@ void credit_on_recall(struct connection *conn)
 	conn_control(conn, &frame);
 }
 
-int credit_on_return(struct connection *conn, uint64_t len)
+static int on_return(struct connection *conn, uint64_t len)
 {
 	if (len > conn->credit_given)
 		return fail(EPROTO,
@@ -95,7 +96,7 @@ int credit_on_return(struct connection *conn, uint64_t len)
 
 void credit_refill(struct connection *conn)
 {
-	struct proto *proto = conn->proto;
+	struct conn_set *set = conn->set;
 	struct frame frame = { .type = FRAME_CREDIT };
 	uint64_t window, affordable;
 
@@ -103,15 +104,14 @@ void credit_refill(struct connection *conn)
 	if (conn->state != SHIM_PEER_CONNECTED)
 		return;
 
-	conn->refilled_at = proto->last_tick;
-	list_move_tail(&conn->creditor, &proto->creditors);
-	if (proto->budget_used > proto->budget / 2)
-		recall_from_quiet_peers(proto);
+	conn->refilled_at = set->last_tick;
+	list_move_tail(&conn->creditor, &set->creditors);
+	if (set->budget_used > set->budget / 2)
+		recall_from_quiet_peers(set);
 
 	window = window_for(conn);
-	affordable =
-		CREDIT_FLOOR + conn->borrowed +
-		(proto->budget - min_u64(proto->budget, proto->budget_used));
+	affordable = CREDIT_FLOOR + conn->borrowed +
+		     (set->budget - min_u64(set->budget, set->budget_used));
 	affordable -= min_u64(affordable, conn->held);
 
 	conn->refill_below = max_u64(window - window / 4, CREDIT_FLOOR);
@@ -128,41 +128,34 @@ void credit_refill(struct connection *conn)
 bool credit_is_over_budget(struct connection *conn)
 {
 	settle_budget(conn);
-	return conn->proto->budget_used >= conn->proto->budget &&
+	return conn->set->budget_used >= conn->set->budget &&
 	       conn->held >= CREDIT_FLOOR;
 }
 
-void *extra_alloc(struct proto *proto, size_t len)
+void credit_release(struct connection *conn, uint64_t len)
 {
-	return len <= TINY_MAX ? pool_get(&proto->tiny_pool) : malloc(len);
-}
-
-void extra_free(struct proto *proto, void *bytes, size_t len)
-{
-	if (len <= TINY_MAX)
-		pool_put(&proto->tiny_pool, bytes);
-	else
-		free(bytes);
-}
-
-void *held_alloc(struct proto *proto, shim_peer_t id, size_t len)
-{
-	struct connection *conn = conn_find(proto, id);
-	void *bytes = extra_alloc(proto, len);
-
-	if (bytes && conn)
-		conn->held += max_u64(len, TINY_MAX);
-	return bytes;
-}
-
-void held_free(struct proto *proto, shim_peer_t id, void *bytes, size_t len)
-{
-	struct connection *conn = conn_find(proto, id);
-
-	extra_free(proto, bytes, len);
-	if (!conn)
-		return;
-	conn->held -= max_u64(len, TINY_MAX);
+	conn->held -= len;
 	settle_budget(conn);
 	credit_review(conn);
+}
+
+int credit_on_frame(struct connection *conn, const struct frame *frame)
+{
+	switch (frame->type) {
+	case FRAME_CREDIT:
+		conn->credit += frame->arg[0];
+		return 0;
+	case FRAME_RECALL:
+		on_recall(conn);
+		return 0;
+	case FRAME_RETURN:
+		return on_return(conn, frame->arg[0]);
+	case FRAME_HEADERS:
+		conn->headers += frame->arg[0];
+		conn->tiny_max = frame->arg[1] ? INLINE_MAX : TINY_MAX;
+		return 0;
+	default:
+		return fail(EPROTO, "the peer sent a frame of unknown type %u",
+			    frame->type);
+	}
 }

@@ -7,7 +7,7 @@
  * sender that has only run ahead waits for credit, and its small sends do not
  * start to wait for their receives.
  */
-#include "conn/connection.h"
+#include "conn/credit.h"
 
 /* More credit than this makes no link faster. */
 #define HEADER_WINDOW 8192
@@ -18,26 +18,25 @@ static void lend(struct connection *conn, uint32_t window)
 {
 	const uint32_t lent = window - min_u64(window, HEADER_FLOOR);
 
-	conn->proto->headers_lent += lent - conn->headers_lent;
+	conn->set->headers_lent += lent - conn->headers_lent;
 	conn->headers_lent = lent;
 }
 
 static uint32_t window_for(const struct connection *conn)
 {
-	const struct proto *proto = conn->proto;
-	const uint32_t to_others = proto->headers_lent - conn->headers_lent;
+	const struct conn_set *set = conn->set;
+	const uint32_t to_others = set->headers_lent - conn->headers_lent;
 
-	if (proto->queued >= UNEXPECTED_MAX)
+	if (set->queued >= UNEXPECTED_MAX)
 		return conn->queued < HEADER_FLOOR ? HEADER_FLOOR : 0;
-	return min_u64(HEADER_FLOOR +
-			       min_u64(HEADER_POOL / 4 / proto->connected,
-				       HEADER_POOL - to_others),
+	return min_u64(HEADER_FLOOR + min_u64(HEADER_POOL / 4 / set->connected,
+					      HEADER_POOL - to_others),
 		       HEADER_WINDOW);
 }
 
 int headers_refill(struct connection *conn)
 {
-	struct proto *proto = conn->proto;
+	struct conn_set *set = conn->set;
 	const uint32_t window = window_for(conn);
 	const bool over_budget = credit_is_over_budget(conn);
 	struct frame frame = { .type = FRAME_HEADERS, .arg[1] = over_budget };
@@ -59,7 +58,7 @@ int headers_refill(struct connection *conn)
 	if (window && !over_budget)
 		list_del_init(&conn->throttled);
 	else if (list_empty(&conn->throttled))
-		list_add_tail(&conn->throttled, &proto->throttled);
+		list_add_tail(&conn->throttled, &set->throttled);
 	return 0;
 }
 
@@ -78,16 +77,10 @@ void headers_stop(struct connection *conn)
 	list_del_init(&conn->throttled);
 }
 
-void headers_review(struct proto *proto)
+void headers_review(struct conn_set *set)
 {
-	list_for_each_safe(pos, &proto->throttled)
+	list_for_each_safe(pos, &set->throttled)
 		headers_refill(container_of(pos, struct connection, throttled));
-}
-
-void headers_on_grant(struct connection *conn, const struct frame *frame)
-{
-	conn->headers += frame->arg[0];
-	conn->tiny_max = frame->arg[1] ? INLINE_MAX : TINY_MAX;
 }
 
 const char *headers_why_waiting(const struct connection *conn)

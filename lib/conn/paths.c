@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "conn/connection.h"
 #include "path/handshake.h"
-#include "proto/proto.h"
 
 /* Best first. */
 static const struct path_ops *const all_paths[] = {
@@ -36,10 +36,10 @@ static struct path **first_free(struct path **path)
 	return path;
 }
 
-static int open_choice(struct proto *proto, struct path_choice *choice,
+static int open_choice(struct conn_set *set, struct path_choice *choice,
 		       uint32_t wanted)
 {
-	struct path_host *host = &proto->host;
+	struct path_host *host = &set->host;
 	const enum shim_path id = choice->ops->id;
 	int err;
 
@@ -51,14 +51,14 @@ static int open_choice(struct proto *proto, struct path_choice *choice,
 	if (err)
 		return err;
 	host->address.paths |= id;
-	*first_free(proto->paths) = choice->path;
+	*first_free(set->paths) = choice->path;
 	return 0;
 }
 
-static int refuse_for_lack_of_paths(const struct proto *proto)
+static int refuse_for_lack_of_paths(const struct conn_set *set)
 {
 	error_set("no path can be used");
-	for (const struct path_choice *choice = proto->choices; choice->ops;
+	for (const struct path_choice *choice = set->choices; choice->ops;
 	     choice++)
 		error_set("%s; %s: %s", shim_last_error(),
 			  shim_path_name(choice->ops->id),
@@ -66,18 +66,18 @@ static int refuse_for_lack_of_paths(const struct proto *proto)
 	return -ENETUNREACH;
 }
 
-int paths_open(struct proto *proto, const struct shim_endpoint_opts *opts)
+int paths_open(struct conn_set *set, const struct shim_endpoint_opts *opts)
 {
-	int err = set_iface(&proto->host, opts->iface);
+	int err = set_iface(&set->host, opts->iface);
 
 	if (err)
 		return err;
-	proto->host.port = opts->port;
+	set->host.port = opts->port;
 	for (size_t i = 0; i < ARRAY_SIZE(all_paths); i++) {
-		struct path_choice *choice = &proto->choices[i];
+		struct path_choice *choice = &set->choices[i];
 
 		choice->ops = all_paths[i];
-		err = open_choice(proto, choice, opts->paths);
+		err = open_choice(set, choice, opts->paths);
 		if (err == -ENODEV)
 			choice->why_not = strdup(shim_last_error());
 		else if (err)
@@ -85,20 +85,32 @@ int paths_open(struct proto *proto, const struct shim_endpoint_opts *opts)
 				    shim_path_name(choice->ops->id),
 				    shim_last_error());
 	}
-	return proto->paths[0] ? 0 : refuse_for_lack_of_paths(proto);
+	return set->paths[0] ? 0 : refuse_for_lack_of_paths(set);
 }
 
-void paths_close(struct proto *proto)
+void paths_close(struct conn_set *set)
 {
-	handshake_expire(&proto->host, UINT64_MAX);
-	for (struct path_choice *choice = proto->choices; choice->ops;
-	     choice++) {
+	handshake_expire(&set->host, UINT64_MAX);
+	for (struct path_choice *choice = set->choices; choice->ops; choice++) {
 		if (choice->path)
 			choice->ops->close(choice->path);
 		free(choice->why_not);
 		*choice = (struct path_choice){};
 	}
-	memset(proto->paths, 0, sizeof(proto->paths));
+	memset(set->paths, 0, sizeof(set->paths));
+}
+
+void paths_flush(struct conn_set *set, bool burst_goes_on)
+{
+	set->host.unflushed = false;
+	for (struct path **path = set->paths; *path; path++) {
+		const struct path_ops *ops = (*path)->ops;
+
+		if (burst_goes_on && ops->hand_over)
+			ops->hand_over(*path);
+		else if (ops->flush)
+			ops->flush(*path);
+	}
 }
 
 /* Opens the path for real, as only that shows whether a sandbox allows it. */
@@ -117,8 +129,8 @@ static int try_path(struct shim_context *ctx, const struct path_ops *ops)
 	return err;
 }
 
-int proto_path_support(struct shim_context *ctx, enum shim_path path,
-		       struct shim_support *support)
+int path_support(struct shim_context *ctx, enum shim_path path,
+		 struct shim_support *support)
 {
 	const struct path_ops *ops = NULL;
 	char cause[SHIM_ERROR_TEXT_MAX], *remedy;

@@ -24,20 +24,23 @@ enum frame_type {
 	FRAME_MESSAGE = 1,
 	/* arg: number, length, tag or key. The payload is a struct wire_rts. */
 	FRAME_RTS,
-	/* From the sink. arg: number, send up to here, bytes wanted in all. */
-	FRAME_CTS,
-	/* From the source. arg: number, offset. */
-	FRAME_DATA,
 	/* This end has finished. arg: number, positive errno or 0. */
 	FRAME_FIN,
-	/* arg: more bytes that may be sent eagerly. */
-	FRAME_CREDIT,
-	/* The next three are for bulk.h. From the sink. arg: number, the key. */
+
+	/* These go to the protocol of the request whose number is in arg[0]. */
+	/* From the sink. Then: send up to here, bytes wanted in all. */
+	FRAME_CTS,
+	/* From the source. Then: offset. */
+	FRAME_DATA,
+	/* The next three are for RDMA. From the sink. Then: the key. */
 	FRAME_KEY,
-	/* From the source. arg: number, offset, length. */
+	/* From the source. Then: offset, length. */
 	FRAME_WRITTEN,
-	/* Voids the grants not yet filled; the sink echoes it. arg: number. */
+	/* Voids the grants not yet filled; the sink echoes it. */
 	FRAME_REWIND,
+
+	/* From here on, flow control. arg: more bytes that may be sent eagerly. */
+	FRAME_CREDIT,
 	/* Asks for the credit beyond CREDIT_FLOOR. */
 	FRAME_RECALL,
 	/* arg: credit that will not be used. */

@@ -2,9 +2,12 @@
 /* An endpoint's life, and its peers. */
 #include "endpoint/endpoint.h"
 
+#include <sched.h>
+
 #include "base/sized.h"
 
 #define DEFAULT_CONNECT_TIMEOUT_MS 60000
+#define READERS_WAIT_MS 1000
 #define DEFAULT_UNEXPECTED_BYTES (32 * MIB)
 #define ALL_PATHS (SHIM_PATH_SHM | SHIM_PATH_TCP | SHIM_PATH_VERBS)
 #define VENDOR_FLAGS \
@@ -36,30 +39,9 @@ static int on_notify(struct proto *proto, const struct shim_completion *event)
 	return err;
 }
 
-static bool has_spare(struct proto *proto)
-{
-	struct shim_endpoint *ep = container_of(proto, struct shim_endpoint,
-						proto);
-
-	return cq_has_spare(&ep->cq) || pool_has_spare(&ep->receive_pool) ||
-	       pool_has_spare(&ep->message_pool);
-}
-
-static void trim(struct proto *proto)
-{
-	struct shim_endpoint *ep = container_of(proto, struct shim_endpoint,
-						proto);
-
-	cq_trim(&ep->cq);
-	pool_trim(&ep->receive_pool);
-	pool_trim(&ep->message_pool);
-}
-
 static const struct proto_upcalls upcalls = {
 	.complete = on_complete,
 	.notify = on_notify,
-	.has_spare = has_spare,
-	.trim = trim,
 };
 
 int msg_read_slow(const struct shim_msg **msg, struct shim_msg *copy,
@@ -136,7 +118,8 @@ int shim_endpoint_open(struct shim_context *ctx,
 	ep->epoch = ctx->epoch;
 	ep->flags = opts.flags;
 	ep->spin_ns = SPIN_MAX_NS;
-	memcpy(&ep->address, &ep->proto.host.address, sizeof(ep->address));
+	memcpy(&ep->address, &ep->proto.conns.host.address,
+	       sizeof(ep->address));
 	receives_init(ep);
 
 	atomic_fetch_add(&ctx->users, 1);
@@ -144,12 +127,45 @@ int shim_endpoint_open(struct shim_context *ctx,
 	return 0;
 }
 
+static bool cancel_pinned(struct conn_set *conns, shim_peer_t peer)
+{
+	struct connection *conn = conn_find(conns, peer);
+	bool all = !conn || proto_cancel_pinned(conn);
+
+	for (uint32_t i = 0; peer == SHIM_PEER_ANY && i < conns->peer_slots;
+	     i++)
+		if (conns->peers[i].conn)
+			all &= proto_cancel_pinned(conns->peers[i].conn);
+	return all;
+}
+
+/*
+ * Before disconnecting one peer, or all for SHIM_PEER_ANY: takes back the memory
+ * that must outlive its reader.
+ */
+static int await_readers(struct shim_endpoint *ep, shim_peer_t peer)
+{
+	const uint64_t deadline = deadline_in(READERS_WAIT_MS);
+
+	/* Progress may start another such send, so the last look comes after. */
+	while (!cancel_pinned(conns_of(ep), peer)) {
+		if (clock_ns() > deadline)
+			return fail(
+				EBUSY,
+				"a peer is still reading CUDA memory by IPC; wait for that send, or use SHIM_MSG_CANCELABLE");
+		if (!progress(ep))
+			sched_yield();
+	}
+	return 0;
+}
+
 int shim_endpoint_shutdown(struct shim_endpoint *ep)
 {
-	int err = endpoint_check(ep) ?: proto_shutdown(&ep->proto);
+	int err = endpoint_check(ep) ?: await_readers(ep, SHIM_PEER_ANY);
 
 	if (err)
 		return err;
+	proto_shutdown(&ep->proto);
 	ep->refuses_receives = true;
 	receives_fail(ep, SHIM_PEER_ANY, ECANCELED);
 	return 0;
@@ -161,11 +177,11 @@ static int check_unused(const struct shim_endpoint *ep)
 		return fail(EBUSY,
 			    "the endpoint has %zu regions; close them first",
 			    ep->proto.regions.count);
-	if (ep->proto.feeder != &ep->feeder && ep->proto.queued)
+	if (ep->proto.feeder != &ep->feeder && ep->proto.conns.queued)
 		return fail(
 			EBUSY,
 			"the owner has %u of the endpoint's messages queued; discard them first",
-			ep->proto.queued);
+			ep->proto.conns.queued);
 	return 0;
 }
 
@@ -223,7 +239,7 @@ int shim_endpoint_feed(struct shim_endpoint *ep, struct shim_feeder *feeder)
 
 	if (err)
 		return err;
-	if (ep->refuses_receives || ep->proto.peer_slots || ep->cq.size)
+	if (ep->refuses_receives || ep->proto.conns.peer_slots || ep->cq.size)
 		return fail(
 			EBUSY,
 			"the endpoint is in use; give it an owner right after opening it");
@@ -237,29 +253,36 @@ int shim_peer_add(struct shim_endpoint *ep, const struct shim_address *address,
 {
 	if (!peer)
 		return fail(EINVAL, "the result pointer is NULL");
-	return endpoint_check(ep) ?: proto_peer_add(&ep->proto, address, peer);
+	return endpoint_check(ep) ?: peer_add(conns_of(ep), address, peer);
 }
 
 int shim_peer_remove(struct shim_endpoint *ep, shim_peer_t peer)
 {
-	int err = endpoint_check(ep) ?: proto_peer_disconnect(&ep->proto, peer);
+	struct connection *conn;
+	struct peer_slot *slot;
+	int err = endpoint_check(ep) ?: peer_lookup(conns_of(ep), peer, &slot);
 
+	if (!err)
+		err = await_readers(ep, peer);
 	if (err)
 		return err;
+	conn = conn_find(conns_of(ep), peer);
+	if (conn && conn->state != SHIM_PEER_LOST)
+		conn_lose(conn, fail(ECANCELED, "it was disconnected here"));
 	messages_discard(ep, peer);
-	proto_peer_forget(&ep->proto, peer);
+	peer_forget(conns_of(ep), peer);
 	return 0;
 }
 
 int shim_peer_release(struct shim_endpoint *ep, shim_peer_t peer)
 {
-	return endpoint_check(ep) ?: proto_peer_release(&ep->proto, peer);
+	return endpoint_check(ep) ?: peer_release(conns_of(ep), peer);
 }
 
 int shim_peer_query(struct shim_endpoint *ep, shim_peer_t peer,
 		    struct shim_peer_info *info)
 {
-	return endpoint_check(ep) ?: proto_peer_query(&ep->proto, peer, info);
+	return endpoint_check(ep) ?: peer_query(conns_of(ep), peer, info);
 }
 
 const char *shim_protocol_name(enum shim_protocol protocol)
@@ -276,5 +299,5 @@ int shim_path_support(struct shim_context *ctx, enum shim_path path,
 	if (!ctx || !shim_path_name(path))
 		return fail(EINVAL, "the context is NULL, or %#x is not a path",
 			    path);
-	return fork_check(ctx->epoch) ?: proto_path_support(ctx, path, support);
+	return fork_check(ctx->epoch) ?: path_support(ctx, path, support);
 }

@@ -6,7 +6,7 @@
 #include "base/clock.h"
 #include "endpoint/cq.h"
 #include "endpoint/match.h"
-#include "conn/connection.h"
+#include "proto/proto.h"
 
 /* Long enough for a peer that sleeps to wake and answer. */
 #define SPIN_MAX_NS (100 * NS_PER_US)
@@ -15,6 +15,10 @@ struct shim_endpoint {
 	/* See fork_check(). */
 	unsigned int epoch;
 	uint32_t flags;
+	/* See progress.c. */
+	int polls_to_clock;
+	bool worked_since_tick;
+	bool may_have_slept;
 	struct cq cq;
 	struct proto proto;
 
@@ -34,11 +38,47 @@ struct shim_endpoint {
 	/* Shut down, or fed to another library. */
 	bool refuses_receives;
 
+	uint64_t last_trim;
+	uint64_t nap_ns;
 	/* See wait.c. */
 	uint64_t spin_ns;
 	unsigned int sleeps;
 	struct shim_address address;
 };
+
+static inline struct conn_set *conns_of(struct shim_endpoint *ep)
+{
+	return &ep->proto.conns;
+}
+
+/* progress.c */
+bool progress_look_at_clock(struct shim_endpoint *ep);
+bool progress_rest(struct shim_endpoint *ep);
+/* Gets ready to sleep. Gives -EAGAIN if it made progress instead. */
+int progress_arm(struct shim_endpoint *ep);
+/* Takes the events that end a sleep, waiting up to @timeout_ms for one. */
+int progress_sleep(struct shim_endpoint *ep, int timeout_ms);
+
+/* Returns whether anything happened. */
+static inline bool progress(struct shim_endpoint *ep)
+{
+	struct conn_set *conns = conns_of(ep);
+	bool worked = false;
+
+	conns_flush(conns);
+	for (struct path **path = conns->paths; *path; path++)
+		if (!(*path)->idle)
+			worked |= (*path)->ops->poll(*path);
+	ep->worked_since_tick |= worked;
+
+	/* Two idle polls, or three that work, lead to a look at the clock. */
+	if (unlikely(--ep->polls_to_clock <= !worked))
+		worked |= progress_look_at_clock(ep);
+	if (unlikely(conns->host.unflushed || !list_empty(&conns->backlog) ||
+		     !list_empty(&ep->proto.busy)))
+		worked |= progress_rest(ep);
+	return worked;
+}
 
 /* The check at the start of every call. */
 static inline int endpoint_check(const struct shim_endpoint *ep)

@@ -6,9 +6,8 @@
  * are not, so a tick asks the kernel: often while nothing else happens, and
  * seldom while frames flow.
  */
-#include "base/clock.h"
+#include "endpoint/endpoint.h"
 #include "path/handshake.h"
-#include "proto/request.h"
 
 #define BUSY_TICK_NS (20 * NS_PER_MS)
 /* How often a sleeper wakes for housekeeping, while there is any. */
@@ -24,147 +23,150 @@
 /* A send may wait for hours to become safe, if its receiver is stopped. */
 #define LINK_NAP_MAX_NS (50 * NS_PER_MS)
 
-static bool run_loop(struct proto *proto)
+static bool run_loop(struct shim_endpoint *ep)
 {
-	proto->may_have_slept = false;
-	return loop_run(&proto->host.loop, 0) > 0;
+	ep->may_have_slept = false;
+	return loop_run(&conns_of(ep)->host.loop, 0) > 0;
 }
 
-static bool has_spare(struct proto *proto)
+/* A burst leaves memory behind in these, and in the completion queue. */
+#define POOLS(ep)                                         \
+	{                                                 \
+		&(ep)->receive_pool, &(ep)->message_pool, \
+			&(ep)->proto.request_pool,        \
+			&(ep)->proto.announcement_pool,   \
+			&(ep)->proto.tiny_pool,           \
+			&(ep)->proto.conns.control_pool,  \
+	}
+
+static bool has_spare(struct shim_endpoint *ep)
 {
-	return pool_has_spare(&proto->request_pool) ||
-	       pool_has_spare(&proto->announcement_pool) ||
-	       pool_has_spare(&proto->control_pool) ||
-	       pool_has_spare(&proto->tiny_pool) || proto->up->has_spare(proto);
+	const struct pool *pools[] = POOLS(ep);
+
+	for (size_t i = 0; i < ARRAY_SIZE(pools); i++)
+		if (pool_has_spare(pools[i]))
+			return true;
+	return cq_has_spare(&ep->cq);
 }
 
-static void trim(struct proto *proto, uint64_t now)
+static void trim(struct shim_endpoint *ep, uint64_t now)
 {
-	if (!has_spare(proto) || now - proto->last_trim < TRIM_NS)
+	struct pool *pools[] = POOLS(ep);
+
+	if (!has_spare(ep) || now - ep->last_trim < TRIM_NS)
 		return;
-	proto->last_trim = now;
-	pool_trim(&proto->request_pool);
-	pool_trim(&proto->announcement_pool);
-	pool_trim(&proto->control_pool);
-	pool_trim(&proto->tiny_pool);
-	proto->up->trim(proto);
+	ep->last_trim = now;
+	for (size_t i = 0; i < ARRAY_SIZE(pools); i++)
+		pool_trim(pools[i]);
+	cq_trim(&ep->cq);
 }
 
-static __noinline bool tick(struct proto *proto, uint64_t coarse_now)
+static __noinline bool tick(struct shim_endpoint *ep, uint64_t coarse_now)
 {
-	const bool worked = run_loop(proto);
+	const bool worked = run_loop(ep);
 	const uint64_t now = clock_ns();
 
-	handshake_expire(&proto->host, now);
-	conns_tick(proto, now, coarse_now - proto->last_tick);
-	for (struct path **path = proto->paths; *path; path++)
+	handshake_expire(&conns_of(ep)->host, now);
+	conns_tick(conns_of(ep), now, coarse_now - conns_of(ep)->last_tick);
+	for (struct path **path = conns_of(ep)->paths; *path; path++)
 		(*path)->ops->tick(*path, now);
-	headers_review(proto);
-	trim(proto, now);
+	headers_review(conns_of(ep));
+	trim(ep, now);
 
-	proto->last_tick = coarse_now;
-	proto->worked_since_tick = false;
+	conns_of(ep)->last_tick = coarse_now;
+	ep->worked_since_tick = false;
 	return worked;
 }
 
-static bool expects_events(const struct proto *proto)
+static bool expects_events(struct shim_endpoint *ep)
 {
-	return proto->may_have_slept || proto->host.stranger_count ||
-	       !list_empty(&proto->connecting);
+	return ep->may_have_slept || conns_of(ep)->host.stranger_count ||
+	       !list_empty(&conns_of(ep)->connecting);
 }
 
-bool proto_look_at_clock(struct proto *proto)
+bool progress_look_at_clock(struct shim_endpoint *ep)
 {
 	const uint64_t now = clock_coarse_ns();
-	const uint64_t elapsed = now - proto->last_tick;
+	const uint64_t elapsed = now - conns_of(ep)->last_tick;
 	bool worked = false;
 
 	if (unlikely(elapsed) &&
-	    (elapsed >= BUSY_TICK_NS || !proto->worked_since_tick))
-		worked = tick(proto, now);
-	else if (unlikely(expects_events(proto)))
-		worked = run_loop(proto);
-	proto->polls_to_clock = expects_events(proto) ? 0 : POLLS_PER_CLOCK;
+	    (elapsed >= BUSY_TICK_NS || !ep->worked_since_tick))
+		worked = tick(ep, now);
+	else if (unlikely(expects_events(ep)))
+		worked = run_loop(ep);
+	ep->polls_to_clock = expects_events(ep) ? 0 : POLLS_PER_CLOCK;
 	return worked;
 }
 
-static bool do_waiting_work(struct proto *proto)
+static bool do_waiting_work(struct shim_endpoint *ep)
 {
-	bool worked = !list_empty(&proto->busy) && requests_step(proto);
+	bool worked = !list_empty(&ep->proto.busy) &&
+		      proto_step_requests(&ep->proto);
 
-	list_for_each_safe(pos, &proto->backlog)
-		worked |= conn_push(
+	list_for_each_safe(pos, &conns_of(ep)->backlog)
+		worked |= proto_push(
 			container_of(pos, struct connection, backlog));
 	if (worked)
-		proto->nap_ns = 0;
+		ep->nap_ns = 0;
 	return worked;
 }
 
-void proto_flush_paths(struct proto *proto, bool burst_goes_on)
-{
-	proto->host.unflushed = false;
-	for (struct path **path = proto->paths; *path; path++) {
-		const struct path_ops *ops = (*path)->ops;
-
-		if (burst_goes_on && ops->hand_over)
-			ops->hand_over(*path);
-		else if (ops->flush)
-			ops->flush(*path);
-	}
-}
-
-bool proto_progress_rest(struct proto *proto)
+bool progress_rest(struct shim_endpoint *ep)
 {
 	bool worked = false;
 
-	if (!list_empty(&proto->backlog) || !list_empty(&proto->busy))
-		worked = do_waiting_work(proto);
-	proto_flush(proto);
+	if (!list_empty(&conns_of(ep)->backlog) || !list_empty(&ep->proto.busy))
+		worked = do_waiting_work(ep);
+	conns_flush(conns_of(ep));
 	return worked;
 }
 
 /* How long the endpoint may sleep with no event; 0 for ever. */
-static uint64_t sleep_limit(struct proto *proto, bool housekeeping)
+static uint64_t sleep_limit(struct shim_endpoint *ep, bool housekeeping)
 {
-	if (proto->waits_on_memory || proto->waits_on_link) {
-		proto->nap_ns = min_u64(max_u64(2 * proto->nap_ns, NAP_MIN_NS),
-					proto->waits_on_memory ?
-						NAP_MAX_NS :
-						LINK_NAP_MAX_NS);
-		return proto->nap_ns;
+	if (ep->proto.waits_on_memory || ep->proto.waits_on_link) {
+		ep->nap_ns = min_u64(max_u64(2 * ep->nap_ns, NAP_MIN_NS),
+				     ep->proto.waits_on_memory ?
+					     NAP_MAX_NS :
+					     LINK_NAP_MAX_NS);
+		return ep->nap_ns;
 	}
-	if (!list_empty(&proto->connecting))
+	if (!list_empty(&conns_of(ep)->connecting))
 		return CONNECTING_TICK_NS;
-	return housekeeping || proto->host.stranger_count ? SLEEPING_TICK_NS :
-							    0;
+	return housekeeping || conns_of(ep)->host.stranger_count ?
+		       SLEEPING_TICK_NS :
+		       0;
 }
 
-int proto_arm(struct proto *proto)
+int progress_arm(struct shim_endpoint *ep)
 {
 	bool housekeeping = false;
 	uint64_t limit;
 
-	headers_review(proto);
-	proto->host.armed = true;
-	for (struct path **path = proto->paths; *path; path++)
+	headers_review(conns_of(ep));
+	conns_of(ep)->host.armed = true;
+	for (struct path **path = conns_of(ep)->paths; *path; path++)
 		housekeeping |= (*path)->ops->arm(*path);
 
 	/* Whatever came before the paths were armed woke nobody. */
-	proto->waits_on_memory = false;
-	proto->waits_on_link = false;
-	if (proto_progress(proto) || !proto->host.armed)
+	ep->proto.waits_on_memory = false;
+	ep->proto.waits_on_link = false;
+	if (progress(ep) || !conns_of(ep)->host.armed)
 		return -EAGAIN;
 
-	proto->may_have_slept = true;
-	proto->polls_to_clock = 0;
-	limit = sleep_limit(proto, housekeeping || has_spare(proto));
-	return limit ? loop_wake_by(&proto->host.loop, clock_ns() + limit) : 0;
+	ep->may_have_slept = true;
+	ep->polls_to_clock = 0;
+	limit = sleep_limit(ep, housekeeping || has_spare(ep));
+	return limit ? loop_wake_by(&conns_of(ep)->host.loop,
+				    clock_ns() + limit) :
+		       0;
 }
 
-int proto_dispatch(struct proto *proto, int timeout_ms)
+int progress_sleep(struct shim_endpoint *ep, int timeout_ms)
 {
-	int count = loop_run(&proto->host.loop, timeout_ms);
+	int count = loop_run(&conns_of(ep)->host.loop, timeout_ms);
 
-	proto->may_have_slept = false;
+	ep->may_have_slept = false;
 	return count < 0 ? count : 0;
 }

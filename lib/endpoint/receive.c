@@ -270,7 +270,7 @@ void receives_fail(struct shim_endpoint *ep, shim_peer_t peer, int error)
 {
 	struct list *of_peer = peer == SHIM_PEER_ANY ?
 				       &ep->wildcards :
-				       &conn_find(&ep->proto, peer)->receives;
+				       &conn_find(conns_of(ep), peer)->receives;
 
 	list_for_each_safe(pos, of_peer)
 		fail_posted(ep,
@@ -362,7 +362,7 @@ static void start_message(struct shim_endpoint *ep, struct shim_claim *message,
 static inline struct list *receives_if_watched(struct shim_endpoint *ep,
 					       shim_peer_t peer)
 {
-	struct connection *conn = conn_find(&ep->proto, peer);
+	struct connection *conn = conn_find(conns_of(ep), peer);
 
 	if (likely(conn && conn->clear))
 		return &conn->receives;
@@ -376,12 +376,12 @@ static int watch_peer(struct shim_endpoint *ep, shim_peer_t peer)
 
 	if (receives_if_watched(ep, peer))
 		return 0;
-	return conn_contact(&ep->proto, peer, &conn);
+	return conn_contact(conns_of(ep), peer, &conn);
 }
 
 static void post(struct shim_endpoint *ep, struct receive *receive)
 {
-	struct connection *conn = conn_find(&ep->proto,
+	struct connection *conn = conn_find(conns_of(ep),
 					    receive->posting.filter.peer);
 
 	posted_add(queue_of(ep, receive->flags), &receive->posting,
@@ -420,7 +420,7 @@ int receives_check(const struct shim_endpoint *ep)
 		return fail(
 			EOPNOTSUPP,
 			"another library owns this endpoint's receive queue");
-	if (ep->proto.shut_down)
+	if (ep->proto.conns.shut_down)
 		return fail(ESHUTDOWN, "the endpoint is shut down");
 	return 0;
 }

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* The calls that start an operation on a peer. */
 #include "endpoint/endpoint.h"
+#include "proto/region.h"
 
 #define SEND_FLAGS                                                            \
 	(SHIM_MSG_TAGGED | SHIM_MSG_DATA | SHIM_MSG_QUIET | SHIM_MSG_INJECT | \
@@ -29,7 +30,7 @@ static __always_inline void complete_send(struct shim_endpoint *ep,
 	}
 	/* The user may make no further call, and expects it to arrive. */
 	if (msg->flags & SHIM_MSG_INJECT)
-		proto_hand_over(&ep->proto);
+		conns_hand_over(conns_of(ep));
 }
 
 /* The usual case, in one frame. Whatever stops it, send_slowly() starts over. */
@@ -46,7 +47,7 @@ static __always_inline bool send_at_once(struct shim_endpoint *ep,
 	/* What the compiler knows of a copy outlasts the call to the path. */
 	msg = *given;
 	only = *msg.iov;
-	conn = conn_find(&ep->proto, msg.peer);
+	conn = conn_find(conns_of(ep), msg.peer);
 	if (unlikely(!conn || !conn->clear ||
 		     (only.iov_len > SHIM_INJECT_MAX &&
 		      msg.flags & SHIM_MSG_INJECT) ||
@@ -64,7 +65,7 @@ static int posted(struct shim_endpoint *ep, const struct shim_msg *msg, int err)
 	if (err)
 		cq_unreserve(&ep->cq);
 	else if (msg->flags & SHIM_MSG_INJECT)
-		proto_hand_over(&ep->proto);
+		conns_hand_over(conns_of(ep));
 	return err;
 }
 
@@ -184,7 +185,22 @@ int shim_region_open(struct shim_endpoint *ep, void *buf, size_t len,
 	if (!region)
 		return fail(EINVAL, "the result pointer is NULL");
 	return endpoint_check(ep) ?:
-		       proto_region_open(&ep->proto, buf, len, opts, region);
+		       region_open(&ep->proto, buf, len, opts, region);
+}
+
+uint64_t shim_region_key(const struct shim_region *region)
+{
+	return region ? region->key : 0;
+}
+
+int shim_region_close(struct shim_region *region)
+{
+	const int err = region ? fork_check(region->proto->memory.ctx->epoch) :
+				 0;
+
+	if (region && !err)
+		region_close(region);
+	return err;
 }
 
 int shim_cancel(struct shim_endpoint *ep, void *user_data)

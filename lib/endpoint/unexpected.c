@@ -15,7 +15,7 @@ void *message_queue(struct shim_feeder *feeder,
 		    const struct shim_envelope *envelope)
 {
 	struct shim_endpoint *ep = endpoint_of(feeder);
-	struct connection *conn = conn_find(&ep->proto, envelope->peer);
+	struct connection *conn = conn_find(conns_of(ep), envelope->peer);
 	struct shim_claim *message = pool_get(&ep->message_pool);
 
 	if (!message)
@@ -39,7 +39,7 @@ void *message_queue(struct shim_feeder *feeder,
 struct shim_claim *message_find(struct shim_endpoint *ep, uint32_t flags,
 				const struct filter *filter)
 {
-	struct connection *conn = conn_find(&ep->proto, filter->peer);
+	struct connection *conn = conn_find(conns_of(ep), filter->peer);
 
 	if (!conn && filter->peer != SHIM_PEER_ANY)
 		return NULL;
@@ -129,12 +129,12 @@ int shim_peek(struct shim_endpoint *ep, const struct shim_msg *msg,
 	if (err)
 		return err;
 
-	proto_progress(&ep->proto);
+	progress(ep);
 	filter = filter_of(msg);
 	message = message_find(ep, msg->flags, &filter);
 	if (!message) {
 		if (msg->peer != SHIM_PEER_ANY)
-			err = conn_contact(&ep->proto, msg->peer, &conn);
+			err = conn_contact(conns_of(ep), msg->peer, &conn);
 		return err ?: -ENOMSG;
 	}
 

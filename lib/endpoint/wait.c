@@ -29,7 +29,7 @@ int shim_poll(struct shim_endpoint *ep, struct shim_completion *completions,
 	if (unlikely(err))
 		return err;
 	cq_lend(&ep->cq, completions, max);
-	proto_progress(&ep->proto);
+	progress(ep);
 	return cq_return(&ep->cq, completions);
 }
 
@@ -43,7 +43,7 @@ int shim_counter_read(struct shim_endpoint *ep, enum shim_op op, uint64_t *done,
 	if (op < SHIM_OP_SEND || op >= OP_COUNT)
 		return fail(EINVAL, "%d is not a type of operation", op);
 	/* A send that is counted must not wait for another call. */
-	proto_flush(&ep->proto);
+	conns_flush(conns_of(ep));
 	if (done)
 		*done = ep->cq.counters[op][0];
 	if (failed)
@@ -53,7 +53,7 @@ int shim_counter_read(struct shim_endpoint *ep, enum shim_op op, uint64_t *done,
 
 int shim_endpoint_fd(const struct shim_endpoint *ep)
 {
-	return endpoint_check(ep) ?: ep->proto.host.loop.fd;
+	return endpoint_check(ep) ?: ep->proto.conns.host.loop.fd;
 }
 
 int shim_endpoint_arm(struct shim_endpoint *ep)
@@ -61,7 +61,7 @@ int shim_endpoint_arm(struct shim_endpoint *ep)
 	int err = endpoint_check(ep);
 
 	if (!err && cq_empty(&ep->cq))
-		err = proto_arm(&ep->proto);
+		err = progress_arm(ep);
 	return err ?: cq_empty(&ep->cq) ? 0 : -EAGAIN;
 }
 
@@ -97,7 +97,7 @@ static inline void spin(struct shim_endpoint *ep, uint64_t spin_ns,
 		bool worked = false;
 
 		for (int i = 0; i < POLLS_PER_CLOCK && !worked; i++)
-			worked = proto_progress(&ep->proto);
+			worked = progress(ep);
 		if (likely(has_result(ep, wait))) {
 			ep->spin_ns = SPIN_MAX_NS;
 			return;
@@ -110,14 +110,14 @@ static inline void spin(struct shim_endpoint *ep, uint64_t spin_ns,
 
 static __noinline int sleep_once(struct shim_endpoint *ep, struct wait *wait)
 {
-	int err = proto_arm(&ep->proto);
+	int err = progress_arm(ep);
 
 	if (err || has_result(ep, wait))
 		return err == -EAGAIN ? 0 : err;
 	ep->spin_ns = ep->spin_ns >= 2 * SPIN_MIN_NS ? ep->spin_ns / 2 : 0;
 	ep->sleeps++;
-	err = proto_dispatch(&ep->proto, deadline_left_ms(wait->deadline));
-	proto_progress(&ep->proto);
+	err = progress_sleep(ep, deadline_left_ms(wait->deadline));
+	progress(ep);
 	return err;
 }
 
@@ -130,7 +130,7 @@ int shim_wait(struct shim_endpoint *ep, struct shim_completion *completions,
 	if (unlikely(err))
 		return err;
 	cq_lend(&ep->cq, completions, max);
-	proto_progress(&ep->proto);
+	progress(ep);
 
 	while (!has_result(ep, &wait) && timeout_ms && !err) {
 		const uint64_t spin_ns = ep->sleeps % SLEEPS_PER_RETRY ?

@@ -5,26 +5,26 @@
  * A million messages may wait there that were only announced. A request for
  * each would be too large, so all they keep is a way to find them by number.
  */
-#include "proto/request.h"
+#include "proto/receive.h"
 
 int queue_add(struct connection *conn, const struct shim_envelope *envelope,
 	      void **queued)
 {
-	struct proto *proto = conn->proto;
+	struct proto *proto = proto_of(conn);
 
 	*queued = proto->feeder->owner_ops->queue(proto->feeder, envelope);
 	if (!*queued)
 		return fail(ENOMEM, "no memory to queue a message");
-	proto->queued++;
+	proto->conns.queued++;
 	conn->queued++;
 	return 0;
 }
 
 void queue_left(struct proto *proto, shim_peer_t peer)
 {
-	struct connection *conn = conn_find(proto, peer);
+	struct connection *conn = conn_find(&proto->conns, peer);
 
-	proto->queued--;
+	proto->conns.queued--;
 	if (conn)
 		conn->queued--;
 }
@@ -39,7 +39,7 @@ void queue_withdraw(struct proto *proto, shim_peer_t peer, void *queued,
 int announcement_add(struct connection *conn,
 		     const struct shim_envelope *envelope)
 {
-	struct pool *pool = &conn->proto->announcement_pool;
+	struct pool *pool = &proto_of(conn)->announcement_pool;
 	struct announcement *announcement;
 	int err = conn->announced.buckets ? 0 : hash_init(&conn->announced);
 
@@ -70,7 +70,7 @@ void *announcement_take(struct connection *conn, uint64_t number)
 		if (pos->hash != number)
 			continue;
 		hash_remove(table, pos);
-		pool_put(&conn->proto->announcement_pool, pos);
+		pool_put(&proto_of(conn)->announcement_pool, pos);
 		if (!table->count && table->mask >= KIB)
 			hash_destroy(table);
 		return queued;
@@ -84,7 +84,7 @@ void announcements_withdraw(struct connection *conn)
 
 	for (size_t i = 0; table->count; i++)
 		while (table->count && table->buckets[i])
-			queue_withdraw(conn->proto, conn->id,
+			queue_withdraw(proto_of(conn), conn->id,
 				       announcement_take(
 					       conn, table->buckets[i]->hash),
 				       conn->error);

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* Bringing arrivals to the owner's receive queue, and resuming queued ones. */
 #include "base/copy.h"
-#include "proto/request.h"
+#include "proto/receive.h"
 
 static void *cookie_pointer(const struct shim_envelope *envelope)
 {
@@ -33,9 +33,9 @@ static int finish_receive(struct request *req)
 	return 0;
 }
 
-static const struct request_type incoming = { .finish = finish_receive };
+const struct request_type incoming_message = { .finish = finish_receive };
 
-static int take_target(struct request *req, struct shim_target *target)
+static void start_request(struct request *req, struct shim_target *target)
 {
 	int err = buffer_init(&req->buf, &req->proto->memory, target->iov,
 			      target->iov_count, target->kind,
@@ -45,17 +45,9 @@ static int take_target(struct request *req, struct shim_target *target)
 	req->target = target;
 	request_name(req, target->user_data);
 	req->want = min_u64(req->envelope.len, req->buf.len);
-	return err;
-}
-
-static void start_request(struct request *req, struct shim_target *target)
-{
-	int err = take_target(req, target);
-
+	err = err ?: protocol_start(req);
 	if (err)
 		request_end(req, err);
-	else
-		sink_start(req);
 }
 
 static __noinline void fill_vector(struct proto *proto,
@@ -93,16 +85,20 @@ static inline void fill_plain(struct proto *proto, struct shim_target *target,
 static void fill_special(struct proto *proto, struct shim_target *target,
 			 const struct shim_envelope *envelope, void *held)
 {
-	struct request *req = held ? request_new(proto, NULL, &incoming) : NULL;
+	struct request *req =
+		held ? request_new(proto, NULL, &incoming_message) : NULL;
 
 	if (!req) {
 		if (held)
-			held_free(proto, envelope->peer, held, envelope->len);
+			held_free(proto, envelope, held);
 		hand_back(proto, target, envelope, 0, -ENOMEM);
 		return;
 	}
 	req->envelope = *envelope;
-	req->held = held;
+	req->rts_flags = WIRE_EAGER;
+	req->rts.op = SHIM_OP_SEND;
+	protocol_select(req, false);
+	eager_adopt(req, held);
 	start_request(req, target);
 }
 
@@ -110,7 +106,7 @@ static __noinline void *hold_copy(struct proto *proto,
 				  const struct shim_envelope *envelope,
 				  const void *bytes)
 {
-	void *held = held_alloc(proto, envelope->peer, envelope->len);
+	void *held = held_alloc(proto, envelope);
 
 	if (held)
 		memcpy(held, bytes, envelope->len);
@@ -121,7 +117,7 @@ static __noinline int queue_message(struct connection *conn,
 				    struct shim_envelope *envelope,
 				    const void *payload)
 {
-	struct proto *proto = conn->proto;
+	struct proto *proto = proto_of(conn);
 	void *held = NULL, *queued;
 	int err;
 
@@ -136,14 +132,14 @@ static __noinline int queue_message(struct connection *conn,
 	}
 	err = queue_add(conn, envelope, &queued);
 	if (err && held)
-		held_free(proto, envelope->peer, held, envelope->len);
+		held_free(proto, envelope, held);
 	return err;
 }
 
-int receive_on_message(struct connection *conn, const struct frame *frame,
-		       const void *payload)
+int receive_whole(struct connection *conn, const struct frame *frame,
+		  const void *payload)
 {
-	struct proto *proto = conn->proto;
+	struct proto *proto = proto_of(conn);
 	struct shim_envelope envelope = {
 		.peer = conn->id,
 		.tag = frame->flags & SHIM_MSG_TAGGED ? frame->arg[0] : 0,
@@ -171,7 +167,7 @@ int receive_on_message(struct connection *conn, const struct frame *frame,
 	return err;
 }
 
-/* @req may be detached from @conn. Frees @req on failure. */
+/* @req may be detached from @conn. */
 static int accept_message(struct request *req, struct connection *conn,
 			  enum cookie_type type)
 {
@@ -181,177 +177,56 @@ static int accept_message(struct request *req, struct connection *conn,
 	int err;
 
 	if (target) {
-		err = take_target(req, target) ?: sink_hold_if_needed(req);
-		if (err)
-			request_end(req, err);
-		else
-			sink_start(req);
+		start_request(req, target);
 		return 0;
 	}
-
-	if (req->protocol != SHIM_PROTOCOL_EAGER && !req->lease) {
+	if (!(req->rts_flags & (WIRE_EAGER | WIRE_OFFER))) {
 		req->envelope.cookie_type = COOKIE_NUMBER;
 		req->envelope.cookie = req->number;
 		err = announcement_add(conn, &req->envelope);
-		request_abandon(req);
+		request_free(req);
 		return err;
 	}
 
 	req->envelope.cookie_type = type;
 	req->envelope.cookie = (uintptr_t)req;
-	err = sink_hold_if_needed(req) ?:
-		      queue_add(conn, &req->envelope, &req->queued);
+	err = queue_add(conn, &req->envelope, &req->queued);
+	/* Eager bytes are on their way, and need a place now. */
+	if (!err && req->rts_flags & WIRE_EAGER)
+		err = protocol_start(req);
 	if (err)
-		request_abandon(req);
-	else if (req->conn && req->held && !req->envelope.len)
-		sink_held_whole(req);
+		request_end_silently(req, err);
 	return err;
 }
 
-/* Moves what has arrived out of the user's buffer. */
-static bool hold_arrived(struct request *req)
+int receive_accept(struct request *req)
 {
-	req->held = held_alloc(req->proto, req->envelope.peer,
-			       req->envelope.len);
-	for (size_t done = 0; req->held && done < req->moved;) {
-		const struct extent from = buffer_at(&req->buf, done);
-		const size_t len = min_u64(from.len, req->moved - done);
-
-		memcpy((char *)req->held + done, from.addr, len);
-		done += len;
-	}
-	return req->held;
+	return accept_message(req, req->conn, COOKIE_REQUEST);
 }
 
-void receive_cancel(struct request *req)
+void receive_requeue(struct request *req)
 {
 	struct proto *proto = req->proto;
-	struct connection *conn = conn_find(proto, req->envelope.peer);
+	struct connection *conn = conn_find(&proto->conns, req->envelope.peer);
 	const struct shim_envelope none = { .peer = req->envelope.peer,
 					    .tag = req->envelope.tag };
-	const bool whole = req->held && req->moved == req->granted;
-	struct shim_target *target = req->target;
 	int err;
 
-	if (proto->keep_matched)
-		return;
-	/* Its send fails with it, or its peer was removed. */
-	if (req->protocol != SHIM_PROTOCOL_EAGER || !conn) {
+	/* The messages of a peer that was removed are dropped. */
+	if (!conn) {
 		request_end(req, -ECANCELED);
 		return;
 	}
-	/* In these two cases the receive goes on, and completes as done. */
-	if (whole ? buffer_acquire(&req->buf, proto->memory.ctx) != -EAGAIN :
-		    !req->held && !hold_arrived(req))
-		return;
-
 	list_del_init(&req->busy);
 	request_unname(req);
 	buffer_release(&req->buf, proto->memory.ctx);
+	hand_back(proto, req->target, &none, 0, -ECANCELED);
 	req->target = NULL;
 	req->want = 0;
-	hand_back(proto, target, &none, 0, -ECANCELED);
 	err = accept_message(req, conn,
-			     whole ? COOKIE_RETURNED : COOKIE_REQUEST);
-	if (err)
+			     req->conn ? COOKIE_REQUEST : COOKIE_RETURNED);
+	if (err && conn->state != SHIM_PEER_LOST)
 		conn_break(conn, err);
-}
-
-static bool start_is_sound(const struct connection *conn,
-			   const struct frame *frame,
-			   const struct wire_rts *start)
-{
-	const size_t extra_len = frame->len - sizeof(*start);
-	const uint64_t len = frame->arg[1];
-
-	if (frame->arg[0] != conn->their_last_number + 1 ||
-	    len > min_u64(SHIM_MSG_LEN_MAX, SIZE_MAX / 2))
-		return false;
-
-	switch (start->op) {
-	case SHIM_OP_SEND:
-	case SHIM_OP_WRITE:
-		if (frame->flags & WIRE_EAGER)
-			return !(frame->flags & WIRE_OFFER) && !extra_len &&
-			       len <= EAGER_MAX;
-		if (frame->flags & WIRE_OFFER)
-			return conn->link->leases_in &&
-			       extra_len == sizeof(struct shim_handle);
-		return !extra_len;
-	case SHIM_OP_READ:
-		if (frame->flags & SHIM_MSG_DATA)
-			return false;
-		fallthrough;
-	case SHIM_OP_ATOMIC:
-		return !(frame->flags & (WIRE_EAGER | WIRE_OFFER)) &&
-		       frame->len <= WIRE_RTS_MAX;
-	default:
-		return false;
-	}
-}
-
-static int read_start(struct request *req, const struct frame *frame,
-		      const char *payload)
-{
-	if (frame->len >= sizeof(req->rts))
-		memcpy(&req->rts, payload, sizeof(req->rts));
-	if (!start_is_sound(req->conn, frame, &req->rts))
-		return fail(EPROTO, "the peer sent a malformed request");
-	if (req->conn->their_requests == THEIR_REQUESTS_MAX)
-		return fail(ENOBUFS,
-			    "the peer has %u transfers open, which is the limit",
-			    THEIR_REQUESTS_MAX);
-
-	req->extra_len = frame->len - sizeof(req->rts);
-	if (req->extra_len) {
-		req->extra = extra_alloc(req->proto, req->extra_len);
-		if (!req->extra)
-			return fail_no_memory();
-		memcpy(req->extra, payload + sizeof(req->rts), req->extra_len);
-	}
-
-	req->envelope.peer = req->conn->id;
-	req->envelope.flags = frame->flags & WIRE_ENVELOPE_FLAGS;
-	req->envelope.len = frame->arg[1];
-	if (req->rts.op != SHIM_OP_SEND || frame->flags & SHIM_MSG_TAGGED)
-		req->envelope.tag = frame->arg[2];
-	if (frame->flags & SHIM_MSG_DATA)
-		req->envelope.data = req->rts.data;
-
-	req->owes_fin = frame->flags & WIRE_CONFIRM ||
-			!(frame->flags & WIRE_EAGER);
-	if (frame->flags & WIRE_OFFER)
-		req->lease = frame->flags & (WIRE_OFFER | WIRE_PINNING);
-	if (!(frame->flags & WIRE_EAGER)) {
-		req->protocol = SHIM_PROTOCOL_PIPELINE;
-		return 0;
-	}
-	req->granted = req->envelope.len;
-	return credit_spend(req->conn, req->granted);
-}
-
-int receive_on_start(struct connection *conn, const struct frame *frame,
-		     const void *payload)
-{
-	struct request *req = request_new(conn->proto, conn, &incoming);
-	int err;
-
-	if (!req)
-		return fail_no_memory();
-	err = read_start(req, frame, payload);
-	if (!err && req->rts.op == SHIM_OP_SEND)
-		err = headers_spend(conn);
-	if (err) {
-		request_abandon(req);
-		return err;
-	}
-	request_publish(req, ++conn->their_last_number);
-	if (req->rts.op == SHIM_OP_SEND)
-		err = accept_message(req, conn, COOKIE_REQUEST);
-	else
-		rma_accept(req);
-	credit_review(conn);
-	return err;
 }
 
 static void end_announced(struct connection *conn, uint64_t number, int err)
@@ -365,8 +240,8 @@ static __noinline void start_announced(struct proto *proto,
 				       const struct shim_envelope *envelope,
 				       struct shim_target *target)
 {
-	struct connection *conn = conn_find(proto, envelope->peer);
-	struct request *req = request_new(proto, conn, &incoming);
+	struct connection *conn = conn_find(&proto->conns, envelope->peer);
+	struct request *req = request_new(proto, conn, &incoming_message);
 
 	announcement_take(conn, envelope->cookie);
 	if (!req) {
@@ -376,7 +251,6 @@ static __noinline void start_announced(struct proto *proto,
 	}
 	req->envelope = *envelope;
 	req->rts.op = SHIM_OP_SEND;
-	req->protocol = SHIM_PROTOCOL_PIPELINE;
 	req->owes_fin = true;
 	request_publish(req, envelope->cookie);
 	start_request(req, target);
@@ -401,7 +275,7 @@ static void start_queued(struct shim_feeder *feeder,
 	} else if (memory_is_plain_target(&proto->memory, target->kind)) {
 		fill_plain(proto, target, &copy, held ?: (void *)&copy.cookie);
 		if (held)
-			held_free(proto, copy.peer, held, copy.len);
+			held_free(proto, &copy, held);
 	} else {
 		fill_special(proto, target, &copy,
 			     held ?: hold_copy(proto, &copy, &copy.cookie));
@@ -415,10 +289,10 @@ static void discard_queued(struct shim_feeder *feeder,
 
 	queue_left(proto, envelope->peer);
 	if (envelope->cookie_type == COOKIE_HELD) {
-		held_free(proto, envelope->peer, cookie_pointer(envelope),
-			  envelope->len);
+		held_free(proto, envelope, cookie_pointer(envelope));
 	} else if (envelope->cookie_type == COOKIE_NUMBER) {
-		struct connection *conn = conn_find(proto, envelope->peer);
+		struct connection *conn = conn_find(&proto->conns,
+						    envelope->peer);
 
 		announcement_take(conn, envelope->cookie);
 		end_announced(conn, envelope->cookie, 0);

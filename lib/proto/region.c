@@ -72,9 +72,8 @@ static int read_opts(struct shim_region_opts *opts,
 	return err;
 }
 
-int proto_region_open(struct proto *proto, void *buf, size_t len,
-		      const struct shim_region_opts *given,
-		      struct shim_region **out)
+int region_open(struct proto *proto, void *buf, size_t len,
+		const struct shim_region_opts *given, struct shim_region **out)
 {
 	struct shim_region_opts opts;
 	struct shim_region *region;
@@ -108,20 +107,9 @@ int proto_region_open(struct proto *proto, void *buf, size_t len,
 	return 0;
 }
 
-uint64_t shim_region_key(const struct shim_region *region)
+void region_close(struct shim_region *region)
 {
-	return region ? region->key : 0;
-}
-
-int shim_region_close(struct shim_region *region)
-{
-	struct proto *proto;
-
-	if (!region)
-		return 0;
-	proto = region->proto;
-	if (fork_check(proto->memory.ctx->epoch))
-		return -ECHILD;
+	struct proto *proto = region->proto;
 
 	hash_remove(&proto->regions, &region->by_key);
 	list_for_each_safe(pos, &region->requests)
@@ -129,10 +117,9 @@ int shim_region_close(struct shim_region *region)
 			    fail(ENOKEY, "the region was closed"));
 	/* Those that are left wait for a device copy, not for the peer. */
 	while (!list_empty(&region->requests))
-		if (!requests_step(proto))
+		if (!proto_step_requests(proto))
 			sched_yield();
 	free(region);
-	return 0;
 }
 
 int region_enter(struct request *req, uint64_t len, uint32_t access)

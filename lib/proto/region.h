@@ -19,6 +19,11 @@ struct shim_region {
 	struct list requests;
 };
 
+int region_open(struct proto *proto, void *buf, size_t len,
+		const struct shim_region_opts *opts,
+		struct shim_region **region);
+void region_close(struct shim_region *region);
+
 /*
  * Checks the peer's request in @req for @len bytes, and makes them req->buf. The
  * request ends before the region closes.

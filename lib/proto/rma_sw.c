@@ -1,76 +1,14 @@
 // SPDX-License-Identifier: MIT
 /*
- * Writes, reads and atomics. A write is a message whose target is a region. A
+ * Writes, reads and atomics, served by the progress of the region's owner. This
+ * protocol finds the bytes, and then switches to one that moves them.
+ *
+ * A write is a message whose target is a region. A
  * read is a request whose source is one, and an atomic is a read whose bytes
  * are the old values.
  */
-#include "base/sized.h"
 #include "proto/atomic.h"
 #include "proto/region.h"
-
-static int post_or_abandon(struct request *req, uint64_t key, uint64_t offset,
-			   int err)
-{
-	req->envelope.tag = key;
-	req->rts.region_offset = offset;
-	if (err)
-		request_abandon(req);
-	else
-		operation_post(req);
-	return err;
-}
-
-int proto_rma(struct proto *proto, enum shim_op op, const struct shim_msg *msg,
-	      uint64_t key, uint64_t offset)
-{
-	struct request *req;
-	int err = operation_new(proto, op, msg, &req);
-
-	return err ?: post_or_abandon(req, key, offset, 0);
-}
-
-static int describe_atomic(struct request *req,
-			   const struct shim_atomic_args *atomic,
-			   const struct atomic_shape *shape)
-{
-	const struct iovec arrays[] = {
-		{ (void *)atomic->operand, shape->len },
-		{ (void *)atomic->compare, shape->len },
-	};
-
-	if (req->buf.len && req->buf.len != shape->len)
-		return fail(
-			EINVAL,
-			"the old values take %zu bytes, but their buffer has %zu",
-			shape->len, req->buf.len);
-	req->rts.atomic_op = atomic->op;
-	req->rts.atomic_type = atomic->type;
-	req->rts.atomic_count = atomic->count;
-	if (!shape->arrays)
-		return 0;
-	return operation_set_extra(req, shape->arrays * shape->len) ?:
-		       iov_load(&req->proto->memory, arrays, shape->arrays,
-				SHIM_MEM_AUTO, req->extra);
-}
-
-int proto_atomic(struct proto *proto, const struct shim_msg *msg, uint64_t key,
-		 uint64_t offset, const struct shim_atomic_args *given)
-{
-	struct atomic_shape shape;
-	struct shim_atomic_args atomic;
-	struct request *req;
-	int err = sized_read(&atomic, sizeof(atomic), given);
-
-	if (!err)
-		err = atomic_check(atomic.op, atomic.type, atomic.count,
-				   &shape);
-	if (!err)
-		err = operation_new(proto, SHIM_OP_ATOMIC, msg, &req);
-	if (err)
-		return err;
-	return post_or_abandon(req, key, offset,
-			       describe_atomic(req, &atomic, &shape));
-}
 
 /* Counts a peer's operation, and tells the user of it if it carries data. */
 static int report_remote(struct request *req)
@@ -103,23 +41,16 @@ static const struct request_type remote_read = {
 	.finish = report_remote,
 };
 
-static int accept_write(struct request *req)
+/* A CTS may have come while an atomic waited for a fence. */
+static int hand_over(struct request *req)
 {
-	int err = region_enter(req, req->want, SHIM_ACCESS_WRITE) ?:
-			  sink_hold_if_needed(req);
-
-	if (!err)
-		sink_start(req);
-	return err;
-}
-
-static int accept_read(struct request *req)
-{
-	int err = region_enter(req, req->want, SHIM_ACCESS_READ);
-
-	if (!err && !req->want)
+	if (req->type->source && !req->want) {
 		request_end(req, 0);
-	return err;
+		return 0;
+	}
+	if (req->type->source && req->granted)
+		source_grant(req, req->granted);
+	return protocol_switch(req);
 }
 
 /* Updates the region, through a copy if the CPU cannot reach it. */
@@ -142,8 +73,6 @@ static int update(struct request *req, void *old)
 	return buffer_store_all(&req->buf, ctx, copy);
 }
 
-static int run_atomic(struct request *req);
-
 /* Whether an older atomic on the region is still waiting for a fence. */
 static bool must_follow(const struct request *req)
 {
@@ -151,8 +80,8 @@ static bool must_follow(const struct request *req)
 		return false;
 	for (struct list *pos = req->by_region.prev;
 	     pos != &req->region->requests; pos = pos->prev)
-		if (container_of(pos, struct request, by_region)->step ==
-		    run_atomic)
+		if (container_of(pos, struct request, by_region)->protocol ==
+		    &rma_sw_protocol)
 			return true;
 	return false;
 }
@@ -162,31 +91,25 @@ static int run_atomic(struct request *req)
 	struct proto *proto = req->proto;
 	const size_t len = req->buf.len;
 	void *old;
-	int err = must_follow(req) ?
-			  -EAGAIN :
-			  buffer_acquire(&req->buf, proto->memory.ctx);
+	int err = must_follow(req) ? STEP_WAIT : request_acquire(req);
 
 	if (err)
-		return err == -EAGAIN ? STEP_WAIT : err;
-	old = extra_alloc(proto, len);
+		return err;
+	old = payload_alloc(proto, len);
 	if (!old)
 		return fail_no_memory();
 	err = update(req, old);
 
 	/* From here on it is a read of the old values, which are ours. */
 	if (req->extra)
-		extra_free(proto, req->extra, req->extra_len);
+		payload_free(proto, req->extra, req->extra_len);
 	req->extra = old;
 	req->extra_len = len;
 	list_del_init(&req->by_region);
 	buffer_release(&req->buf, proto->memory.ctx);
 	buffer_init_host(&req->buf, old, len);
 
-	if (!err && !req->want)
-		request_end(req, 0);
-	else if (!err && req->granted)
-		source_grant(req, req->granted);
-	return err;
+	return err ?: hand_over(req);
 }
 
 static int accept_atomic(struct request *req)
@@ -215,23 +138,48 @@ static int accept_atomic(struct request *req)
 	req->buf.access |= SHIM_ACCESS_READ;
 	result = run_atomic(req);
 	if (result == STEP_WAIT)
-		request_schedule(req, run_atomic);
+		request_schedule(req);
 	return result < 0 ? result : 0;
 }
 
-void rma_accept(struct request *req)
+static int rma_start(struct request *req)
 {
-	const enum shim_op op = req->rts.op;
-	int err;
+	const bool writes = req->rts.op == SHIM_OP_WRITE;
 
-	req->type = op == SHIM_OP_WRITE ? &remote_write : &remote_read;
+	if (req->initiator) {
+		int err;
+
+		if (request_send_rts(req, 0, req->extra, req->extra_len))
+			return STEP_FULL;
+		err = req->want ? protocol_switch(req) : 0;
+		if (err)
+			request_end(req, err);
+		return 0;
+	}
+
+	req->type = writes ? &remote_write : &remote_read;
 	req->owes_fin = true;
 	req->want = req->envelope.len;
-	if (op == SHIM_OP_WRITE)
-		err = accept_write(req);
-	else
-		err = op == SHIM_OP_READ ? accept_read(req) :
-					   accept_atomic(req);
-	if (err)
-		request_end(req, err);
+	if (req->rts.op == SHIM_OP_ATOMIC)
+		return accept_atomic(req);
+	return region_enter(req, req->want, writes ? SHIM_ACCESS_WRITE : SHIM_ACCESS_READ) ?:
+		       hand_over(req);
 }
+
+static int rma_on_frame(struct request *req, const struct frame *frame,
+			const void *payload)
+{
+	(void)payload;
+	if (source_take_cts(req, frame))
+		return -EPROTO;
+	req->granted = frame->arg[1];
+	return 0;
+}
+
+const struct protocol rma_sw_protocol = {
+	.name = "rma_sw",
+	.counted_as = SHIM_PROTOCOL_PIPELINE,
+	.start = rma_start,
+	.on_frame = rma_on_frame,
+	.progress = run_atomic,
+};

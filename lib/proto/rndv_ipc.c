@@ -7,240 +7,228 @@
  * swaps it to 0. Whichever comes first decides between done and cancelled, so
  * neither end ever waits for the other. Memory that must not be freed under a
  * reader is the exception: there the sink swaps it to READING first.
+ *
+ * A sink that cannot map the memory sends a CTS, and both ends switch protocol.
  */
+#include <sched.h>
+
 #include "base/clock.h"
-#include "proto/request.h"
+#include "proto/staging.h"
 #include "share/lend.h"
 
-/* Below this, two copies cost less than the round trip of an offer. */
-#define DIRECT_MIN IDENTIFY_MIN
-/* Most bytes per progress, so that one large request stalls nothing else. */
-#define COPY_BATCH MIB
 /* How long a sender has to answer, and how soon one that did not is asked again. */
 #define IMPORT_TIMEOUT_MS 100
 #define IMPORT_RETRY_NS (5 * NS_PER_S)
 
 enum lease_state {
-	LEASE_OFFERED = 1,
+	LEASE_NONE,
+	LEASE_OFFERED,
 	LEASE_READING,
 	LEASE_READ
 };
 
-static uint64_t lease_value(const struct request *req, enum lease_state state)
+static uint64_t lease_value(uint64_t number, enum lease_state state)
 {
-	return req->number << 2 | state;
+	return state ? number << 2 | state : 0;
 }
 
-static bool lease_swap(const struct request *req, enum lease_state from,
-		       uint64_t to, uint64_t *found)
+/* Returns what the word held, which is @from if it was swapped. */
+static enum lease_state lease_swap(const struct request *req,
+				   enum lease_state from, enum lease_state to)
 {
 	const struct link *link = req->conn->link;
 	_Atomic uint64_t *words = req->type->source ? link->leases_out :
 						      link->leases_in;
+	uint64_t found = lease_value(req->number, from);
 
-	*found = lease_value(req, from);
-	return atomic_compare_exchange_strong(&words[req->number % LINK_LEASES],
-					      found, to);
+	atomic_compare_exchange_strong(&words[req->number % LINK_LEASES],
+				       &found, lease_value(req->number, to));
+	return found >> 2 == req->number ? found & 3 : LEASE_NONE;
 }
 
-uint8_t lease_open(struct request *req)
+static uint64_t *lease_bits(struct connection *conn, uint64_t number)
 {
-	const unsigned int index = req->number % LINK_LEASES;
-	uint64_t *used = &req->conn->leases_used[index / 64];
-	const uint64_t bit = UINT64_C(1) << index % 64;
-
-	if (*used & bit)
-		return 0;
-	*used |= bit;
-	atomic_store_explicit(&req->conn->link->leases_out[index],
-			      lease_value(req, LEASE_OFFERED),
-			      memory_order_relaxed);
-	if (req->buf.only.mem.flags & SHIM_MEM_LEGACY_IPC)
-		return WIRE_OFFER | WIRE_PINNING;
-	return WIRE_OFFER;
+	return &conn->leases_used[number % LINK_LEASES / 64];
 }
 
-enum lease_outcome lease_close(struct request *req, bool force)
+static uint64_t lease_bit(uint64_t number)
 {
-	const unsigned int index = req->number % LINK_LEASES;
-	uint64_t found;
-
-	lease_swap(req, LEASE_OFFERED, 0, &found);
-	if (req->lease & WIRE_PINNING &&
-	    found == lease_value(req, LEASE_READING)) {
-		if (!force)
-			return LEASE_BEING_READ;
-		lease_swap(req, LEASE_READING, 0, &found);
-	}
-	req->conn->leases_used[index / 64] &= ~(UINT64_C(1) << index % 64);
-	req->lease = 0;
-	/* A write has also to be reported at its target, which may yet fail. */
-	if (found == lease_value(req, LEASE_READ) &&
-	    req->rts.op == SHIM_OP_SEND)
-		return LEASE_WAS_READ;
-	return LEASE_WITHDRAWN;
+	return UINT64_C(1) << number % 64;
 }
 
-static bool may_offer(const struct request *req)
+static int fall_back(struct request *req)
 {
-	const struct memory_policy *policy = &req->proto->memory;
+	req->rts_flags = 0;
+	return protocol_switch(req);
+}
+
+static int start_source(struct request *req)
+{
 	const struct segment *only = &req->buf.only;
+	struct connection *conn = req->conn;
+	const uint64_t number = conn->last_number + 1;
+	const uint8_t pinning = only->mem.flags & SHIM_MEM_LEGACY_IPC ?
+					WIRE_PINNING :
+					0;
+	struct shim_handle handle;
 
-	if (!req->conn->link->leases_out || req->buf.count != 1 ||
-	    (req->buf.len < DIRECT_MIN && !req->buf.staged))
-		return false;
-	if (only->mem.flags & SHIM_MEM_LEGACY_IPC &&
-	    req->envelope.flags & SHIM_MSG_CANCELABLE)
-		return false;
-	return only->mem.flags & SHIM_MEM_SHAREABLE &&
-	       (policy->peers_may_map ||
-		only->mem.flags & SHIM_MEM_PEER_VISIBLE);
-}
-
-bool direct_prepare(struct request *req, struct shim_handle *handle)
-{
-	struct shim_context *ctx = req->proto->memory.ctx;
-	const struct segment *only = &req->buf.only;
-
-	if (!may_offer(req) || buffer_acquire(&req->buf, ctx))
-		return false;
-	if (share_lend(ctx, &only->mem, handle)) {
-		conn_explain(req->conn, "direct");
-		return false;
+	if (*lease_bits(conn, number) & lease_bit(number))
+		return fall_back(req);
+	if (share_lend(req->proto->memory.ctx, &only->mem, &handle)) {
+		conn_explain(conn, "direct");
+		return fall_back(req);
 	}
 	req->rts.offer_offset = only->addr - (char *)only->mem.base;
-	return true;
+	atomic_store_explicit(&conn->link->leases_out[number % LINK_LEASES],
+			      lease_value(number, LEASE_OFFERED),
+			      memory_order_relaxed);
+	if (request_send_rts(req, WIRE_OFFER | pinning, &handle,
+			     sizeof(handle)))
+		return STEP_FULL;
+	*lease_bits(conn, number) |= lease_bit(number);
+	req->state.ipc.leased = true;
+	return 0;
 }
 
-/* Copies req->want bytes from req->from, counting them in req->staged. */
-static int copy_step(struct request *req)
+static int ipc_start(struct request *req)
 {
-	const uint64_t stop = req->staged + COPY_BATCH;
-	int result = copy_poll(&req->copy);
+	if (req->type->source)
+		return start_source(req);
+	request_schedule(req);
+	return 0;
+}
 
-	while (!result && req->staged < req->want) {
-		const struct extent to = buffer_at(&req->buf, req->staged);
-		size_t len = min_u64(to.len, req->want - req->staged);
+static enum abort_result close_lease(struct request *req, bool force)
+{
+	enum lease_state found = lease_swap(req, LEASE_OFFERED, LEASE_NONE);
 
-		if (req->staged >= stop)
-			return STEP_AGAIN;
-		if (to.mem->flags & req->from_mem.flags & SHIM_MEM_CPU_ACCESS) {
-			len = min_u64(len, COPY_BATCH);
-			sink_copy(req, to.addr, req->from + req->staged, len);
-		} else {
-			result =
-				hmem_copy_start(req->proto->memory.ctx, to.addr, to.mem, req->from + req->staged, &req->from_mem, len, &req->copy) ?:
-					copy_poll(&req->copy);
-		}
-		req->staged += len;
+	if (req->rts_flags & WIRE_PINNING && found == LEASE_READING) {
+		if (!force)
+			return ABORT_REFUSED;
+		found = lease_swap(req, LEASE_READING, LEASE_NONE);
 	}
-	return result;
+	*lease_bits(req->conn, req->number) &= ~lease_bit(req->number);
+	req->state.ipc.leased = false;
+	/* A write has also to be reported at its target, which may yet fail. */
+	return found == LEASE_READ && req->rts.op == SHIM_OP_SEND ?
+		       ABORT_TOO_LATE :
+		       ABORT_STOPPED;
 }
 
-int direct_unload(struct request *req)
+static enum abort_result ipc_abort(struct request *req, enum abort_cause cause)
 {
-	int result = buffer_acquire(&req->buf, req->proto->memory.ctx);
+	if (req->state.ipc.leased)
+		return close_lease(req, cause != CAUSE_CANCEL);
+	/* The sender frees that memory on seeing the link close. */
+	while (cause == CAUSE_DISCONNECT && req->conn->error == -ECANCELED &&
+	       req->rts_flags & WIRE_PINNING &&
+	       copy_poll(&req->state.ipc.read.in_flight) == STEP_WAIT)
+		sched_yield();
+	return ABORT_STOPPED;
+}
 
-	if (result)
-		return result == -EAGAIN ? STEP_WAIT : result;
-	req->from = req->held;
-	req->from_mem.kind = SHIM_MEM_HOST;
-	req->from_mem.flags = SHIM_MEM_CPU_ACCESS;
-	result = copy_step(req);
-	if (!result)
-		request_end(req, 0);
+static int ipc_on_frame(struct request *req, const struct frame *frame,
+			const void *payload)
+{
+	if (source_take_cts(req, frame))
+		return -EPROTO;
+	/* A cancel was refused while the peer tried to read. */
+	if (req->error) {
+		request_end(req, req->error);
+		return 0;
+	}
+	close_lease(req, true);
+	error_set("the peer could not map our memory; it knows why");
+	conn_explain(req->conn, "direct");
+	return fall_back(req) ?: req->protocol->on_frame(req, frame, payload);
+}
+
+/* Gives 0 once the sender's memory is mapped, and -EINPROGRESS before. */
+static int import_offer(struct request *req)
+{
+	const struct memory_policy *policy = &req->proto->memory;
+	struct shim_import_info info = { .struct_size = sizeof(info) };
+	struct shim_import **import = &req->state.ipc.import;
+	struct local_copy *read = &req->state.ipc.read;
+	int err = share_borrow(policy->ctx, req->extra, policy->vendor_calls,
+			       IMPORT_TIMEOUT_MS, &req->state.ipc.importing,
+			       import);
+
+	err = err ?: shim_import_query(*import, &info);
+	if (err)
+		return err;
+	/* A mapping that can be revoked would raise SIGBUS under the copy. */
+	if (!shim_import_ptr(*import) ||
+	    info.export_flags & SHIM_EXPORT_ENFORCED)
+		return fail(EPROTO, "the offer cannot be mapped");
+	if (!range_fits(req->rts.offer_offset, req->want, info.len))
+		return fail(EPROTO, "the offer lies outside its buffer");
+	read->from = (char *)shim_import_ptr(*import) + req->rts.offer_offset;
+	return hmem_identify(policy->ctx, read->from, req->want, info.kind,
+			     policy->vendor_calls, &read->from_mem);
+}
+
+static int ipc_release(struct request *req)
+{
+	const int result = copy_poll(&req->state.ipc.read.in_flight);
+
+	if (!result && req->state.ipc.importing)
+		share_borrow_cancel(req->state.ipc.importing);
+	if (!result && req->state.ipc.import)
+		shim_import_release(req->state.ipc.import);
 	return result;
 }
 
 static int read_offer(struct request *req)
 {
-	const enum lease_state state = req->lease & WIRE_PINNING ?
+	const enum lease_state state = req->rts_flags & WIRE_PINNING ?
 					       LEASE_READING :
 					       LEASE_OFFERED;
-	int result = copy_step(req);
-	uint64_t found;
+	const int result = sink_copy_local(req, &req->state.ipc.read);
 
 	if (result)
 		return result;
-	if (!lease_swap(req, state, lease_value(req, LEASE_READ), &found))
+	if (lease_swap(req, state, LEASE_READ) != state)
 		return -ECANCELED;
 	request_end(req, 0);
 	return 0;
 }
 
-static int import_offer(struct request *req)
-{
-	const struct memory_policy *policy = &req->proto->memory;
-	struct shim_import_info info = { .struct_size = sizeof(info) };
-	int err = share_borrow(policy->ctx, req->extra, policy->vendor_calls,
-			       IMPORT_TIMEOUT_MS, &req->importing,
-			       &req->import);
-
-	err = err ?: shim_import_query(req->import, &info);
-	if (err)
-		return err;
-	/* A mapping that can be revoked would raise SIGBUS under the copy. */
-	if (!shim_import_ptr(req->import) ||
-	    info.export_flags & SHIM_EXPORT_ENFORCED)
-		return fail(EPROTO, "the offer cannot be mapped");
-	if (!range_fits(req->rts.offer_offset, req->want, info.len))
-		return fail(EPROTO, "the offer lies outside its buffer");
-	req->from = (char *)shim_import_ptr(req->import) +
-		    req->rts.offer_offset;
-	return hmem_identify(policy->ctx, req->from, req->want, info.kind,
-			     policy->vendor_calls, &req->from_mem);
-}
-
-/* Gives 0 once the sender's memory is at req->from, and -EINPROGRESS before. */
-static int try_import(struct request *req)
+static int ipc_progress(struct request *req)
 {
 	struct connection *conn = req->conn;
 	int err;
 
-	if (!req->importing && conn->import_after &&
-	    clock_coarse_ns() < conn->import_after)
-		return -EBUSY;
+	if (req->state.ipc.import)
+		return read_offer(req);
+	if (!req->state.ipc.importing) {
+		err = request_acquire(req);
+		if (err)
+			return err;
+		if (req->rts_flags & WIRE_PINNING &&
+		    lease_swap(req, LEASE_OFFERED, LEASE_READING) == LEASE_NONE)
+			return -ECANCELED;
+		if (conn->import_after &&
+		    clock_coarse_ns() < conn->import_after)
+			return fall_back(req);
+	}
+
 	err = import_offer(req);
 	if (!err || err == -EINPROGRESS)
-		return err;
-
+		return err ? STEP_WAIT : read_offer(req);
 	conn_explain(conn, "direct");
-	shim_import_release(req->import);
-	req->import = NULL;
 	if (err != -ESTALE)
 		conn->import_after = clock_coarse_ns() + IMPORT_RETRY_NS;
-	return err;
+	ipc_release(req);
+	return fall_back(req);
 }
 
-static int await_import(struct request *req)
-{
-	const int err = try_import(req);
-
-	if (err == -EINPROGRESS)
-		return STEP_WAIT;
-	if (err) {
-		req->lease = 0;
-		req->step = sink_pull;
-	} else {
-		req->protocol = SHIM_PROTOCOL_DIRECT;
-		req->owes_fin = true;
-		req->step = read_offer;
-	}
-	return req->step(req);
-}
-
-int direct_accept(struct request *req)
-{
-	int err = buffer_acquire(&req->buf, req->proto->memory.ctx);
-	uint64_t found;
-
-	if (err)
-		return err == -EAGAIN ? STEP_WAIT : err;
-	if (req->lease & WIRE_PINNING &&
-	    !lease_swap(req, LEASE_OFFERED, lease_value(req, LEASE_READING),
-			&found))
-		return -ECANCELED;
-
-	req->step = await_import;
-	return req->step(req);
-}
+const struct protocol rndv_ipc_protocol = {
+	.name = "rndv_ipc",
+	.counted_as = SHIM_PROTOCOL_DIRECT,
+	.start = ipc_start,
+	.on_frame = ipc_on_frame,
+	.progress = ipc_progress,
+	.abort = ipc_abort,
+	.release = ipc_release,
+};

@@ -1,67 +1,375 @@
 // SPDX-License-Identifier: MIT
-/* Writing a source's bytes to the sink's keys; see bulk.h. */
-#include "proto/bulk.h"
+/*
+ * The NIC writes the bytes, under keys that the sink can invalidate; see path/bulk.h.
+ *
+ * The sink grants in spans, and puts a FRAME_KEY before the FRAME_CTS of each
+ * one that it could expose. The source writes to the key, and says so by
+ * FRAME_WRITTEN. If it cannot, or the write fails, it sends FRAME_DATA instead.
+ *
+ * Device memory that is exposed in place cannot take frames. There the source
+ * asks for FRAME_REWIND, and the sink grants the rest anew through staging.
+ */
+#include "proto/staging.h"
 
-static int out_of_turn(void)
+/* Keys, and writes, that one request has at a time. */
+#define SPANS_MAX 4
+
+struct span {
+	uint64_t offset;
+	uint64_t end;
+	/* NULL once released, and where a span has none. */
+	struct bulk_op *op;
+	struct bulk_key key;
+	/* The source has the key. */
+	bool keyed;
+	/* Frames cannot fill it. */
+	bool key_only;
+};
+
+/* In order of offset. */
+struct spans {
+	unsigned int count;
+	struct span at[SPANS_MAX];
+};
+
+struct rdma_state {
+	/* A sink's exposures, or a source's writes. */
+	struct spans ops;
+	/* A source's keys, and the one that the next FRAME_CTS is for. */
+	struct spans keys;
+	struct span next_key;
+	/* Where a sink's spans end. */
+	uint64_t offered;
+	/* Bytes that the NIC moved to or from the user's own buffer. */
+	uint64_t in_place;
+	/* Device memory goes through chunks from here on. */
+	bool staging;
+	/* A sink has given up exposing what it now grants. */
+	bool refused;
+	/* A source ignores grants until the sink has rewound. */
+	bool rewinding;
+};
+
+static struct rdma_state *state_of(const struct request *req)
 {
-	return fail(EPROTO, "the peer sent a key out of turn");
+	return req->state.rdma.spans;
 }
 
-int bulk_on_key(struct connection *conn, const struct frame *frame)
+static struct staging *staging_of(struct request *req)
 {
-	struct request *req = request_find(conn, frame);
-	int err;
+	return &req->state.rdma.staging;
+}
 
-	if (!req)
-		return 0;
-	if (!req->type->source || !conn->link->bulk)
-		return out_of_turn();
-	err = bulk_begin(req);
-	if (err)
-		request_end(req, err);
-	else if (!req->bulk->rewinding)
-		req->bulk->next_key = (struct bulk_span){
-			.key.word = { frame->arg[1], frame->arg[2] },
-			.keyed = true,
-			.key_only = frame->flags & WIRE_KEY_ONLY,
+/* Whether the NIC itself is to reach device memory. */
+static bool skips_staging(const struct request *req)
+{
+	return req->buf.staged && !state_of(req)->staging;
+}
+
+/* The state is made late, since many sends may wait for their receive. */
+static int begin(struct request *req)
+{
+	if (!state_of(req))
+		req->state.rdma.spans = calloc(1, sizeof(struct rdma_state));
+	return state_of(req) ? 0 : fail_no_memory();
+}
+
+/* Returns whether the NIC has let go of them all. */
+static bool release_spans(struct request *req)
+{
+	struct spans *ops = &state_of(req)->ops;
+	bool all = true;
+
+	for (unsigned int i = 0; i < ops->count; i++) {
+		struct span *span = &ops->at[i];
+		const bool early = span->keyed && span->end > req->moved;
+
+		if (span->op && span->op->ops->release(span->op, early))
+			span->op = NULL;
+		all &= !span->op;
+	}
+	if (all)
+		ops->count = 0;
+	return all;
+}
+
+/* Counts bytes that the NIC has moved. */
+static void count_written(struct request *req, uint64_t len)
+{
+	if (req->buf.staged && state_of(req)->staging)
+		return;
+	state_of(req)->in_place += len;
+	if (state_of(req)->in_place == req->want)
+		req->counted_as = SHIM_PROTOCOL_DIRECT;
+}
+
+/* The bytes from @offset, in their chunk or else in the buffer. */
+static struct bulk_range range_at(struct request *req, uint64_t offset,
+				  uint64_t limit)
+{
+	struct chunk *chunk = staging_at(staging_of(req), offset);
+	const struct extent user = buffer_at(&req->buf, offset);
+	struct bulk_range range = { user.addr, user.len, user.mem, NULL };
+
+	if (chunk)
+		range = (struct bulk_range){
+			.addr = chunk->bytes + (offset - chunk->offset),
+			.len = chunk->offset + chunk->len - offset,
+			.pin = &chunk->pin,
 		};
+	range.len = min_u64(range.len, limit - offset);
+	return range;
+}
+
+static void shift_spans(struct spans *spans)
+{
+	memmove(&spans->at[0], &spans->at[1],
+		--spans->count * sizeof(spans->at[0]));
+}
+
+static void turn_to_staging(struct request *req)
+{
+	state_of(req)->staging = true;
+	staging_of(req)->end = req->moved;
+}
+
+/* Invalidates the keys of full spans. Returns whether one is still valid. */
+static bool retire_spans(struct request *req)
+{
+	struct spans *spans = &state_of(req)->ops;
+
+	while (spans->count && spans->at[0].end <= req->moved) {
+		struct bulk_op *op = spans->at[0].op;
+
+		if (op && !op->ops->release(op, false))
+			return true;
+		shift_spans(spans);
+	}
+	return false;
+}
+
+/* Returns false if it must wait for earlier spans to end. */
+static bool add_span(struct request *req, uint64_t limit)
+{
+	struct rdma_state *rdma = state_of(req);
+	struct link *link = req->conn->link;
+	struct bulk_range range = range_at(req, rdma->offered, limit);
+	struct span span = { .offset = rdma->offered };
+	const int err = rdma->refused ?
+				0 :
+				link->bulk->expose(link, &range, &span.op);
+
+	if (err == -ENOBUFS && rdma->ops.count)
+		return false;
+	if (err)
+		conn_explain(req->conn, "direct");
+	if (err && skips_staging(req)) {
+		rdma->refused = true;
+		return false;
+	}
+
+	/* Room may be back after a few frames, but other failures last. */
+	rdma->refused |= err && err != -ENOBUFS;
+	span.end = span.offset +
+		   (err ? min_u64(range.len, CHUNK_SIZE) : range.len);
+	if (rdma->refused && !req->buf.staged)
+		span.end = limit;
+	rdma->offered = span.end;
+	rdma->ops.at[rdma->ops.count++] = span;
+	return true;
+}
+
+static void add_spans(struct request *req)
+{
+	struct rdma_state *rdma = state_of(req);
+	const bool in_place = skips_staging(req);
+	const uint64_t limit = req->buf.staged && !in_place ?
+				       staging_of(req)->end :
+				       req->want;
+
+	if (in_place && rdma->refused)
+		return;
+	while (rdma->offered < limit && rdma->ops.count < SPANS_MAX &&
+	       add_span(req, limit))
+		;
+}
+
+static void send_key(struct request *req, struct span *span)
+{
+	const struct frame frame = {
+		.type = FRAME_KEY,
+		.flags = request_frame_flags(req) |
+			 (skips_staging(req) ? WIRE_KEY_ONLY : 0),
+		.arg = { req->number, span->op->key.word[0],
+			 span->op->key.word[1] },
+	};
+
+	span->keyed = true;
+	conn_control(req->conn, &frame);
+}
+
+/* Grants the spans whose keys work by now. Returns whether one is left. */
+static bool grant_spans(struct request *req)
+{
+	struct rdma_state *rdma = state_of(req);
+
+	for (unsigned int i = 0; i < rdma->ops.count; i++) {
+		struct span *span = &rdma->ops.at[i];
+		int err;
+
+		if (span->end <= req->granted)
+			continue;
+		err = span->op ? span->op->ops->poll(span->op) : -ENOKEY;
+		if (err == -EAGAIN)
+			return true;
+		if (err && skips_staging(req)) {
+			rdma->refused = true;
+			break;
+		}
+		if (!err)
+			send_key(req, span);
+		sink_grant(req, span->end);
+	}
+	return false;
+}
+
+/* Call once all that was granted has come, or was taken back. */
+static int regrant_staged(struct request *req)
+{
+	struct rdma_state *rdma = state_of(req);
+
+	if (!release_spans(req))
+		return STEP_WAIT;
+	turn_to_staging(req);
+	rdma->refused = false;
+	rdma->offered = req->moved;
+	return STEP_AGAIN;
+}
+
+static bool gave_up_in_place(const struct request *req)
+{
+	return skips_staging(req) && state_of(req)->refused;
+}
+
+static int sink_progress(struct request *req)
+{
+	const uint64_t granted = req->granted;
+	bool waits = retire_spans(req);
+
+	if (req->buf.staged && state_of(req)->staging) {
+		const struct spans *spans = &state_of(req)->ops;
+		/* A key may still reach the chunks from the oldest span on. */
+		const int result = staging_restock(req, staging_of(req),
+						   spans->count ?
+							   spans->at[0].offset :
+							   UINT64_MAX);
+
+		if (result < 0)
+			return result;
+		waits |= result == STEP_WAIT;
+	}
+	add_spans(req);
+	if (!gave_up_in_place(req))
+		waits |= grant_spans(req);
+	if (gave_up_in_place(req) && req->moved == req->granted)
+		return regrant_staged(req);
+
+	/* If only the peer is awaited, a frame brings us back. */
+	if (req->granted != granted)
+		return STEP_AGAIN;
+	return waits ? STEP_WAIT : 0;
+}
+
+static bool was_exposed(const struct request *req, uint64_t offset,
+			uint64_t len)
+{
+	const struct spans *spans = &state_of(req)->ops;
+
+	for (unsigned int i = 0; i < spans->count; i++)
+		if (spans->at[i].end > offset)
+			return spans->at[i].keyed &&
+			       range_fits(offset, len,
+					  min_u64(spans->at[i].end,
+						  req->granted));
+	return false;
+}
+
+static int on_written(struct request *req, const struct frame *frame)
+{
+	const uint64_t offset = frame->arg[1], len = frame->arg[2];
+
+	if (!len || offset != req->moved || !was_exposed(req, offset, len))
+		return out_of_turn(frame);
+	count_written(req, len);
+	request_schedule(req);
+	sink_arrived(req, sink_advance(req, staging_of(req), len));
+	return 0;
+}
+
+static int sink_on_frame(struct request *req, const struct frame *frame,
+			 const void *payload)
+{
+	if (frame->type == FRAME_WRITTEN)
+		return on_written(req, frame);
+	if (frame->type == FRAME_DATA) {
+		request_schedule(req);
+		sink_arrived(req, sink_store(req, staging_of(req), payload,
+					     frame->len));
+		return 0;
+	}
+	if (frame->type != FRAME_REWIND || !skips_staging(req) ||
+	    req->moved == req->granted)
+		return out_of_turn(frame);
+	req->granted = req->moved;
+	state_of(req)->refused = true;
+	request_control(req, FRAME_REWIND, 0, 0);
+	request_schedule(req);
 	return 0;
 }
 
 static void forget_used_keys(struct request *req)
 {
-	struct bulk_spans *keys = &req->bulk->keys;
+	struct spans *keys = &state_of(req)->keys;
 
 	while (keys->count && keys->at[0].end <= req->moved)
-		bulk_spans_shift(keys);
+		shift_spans(keys);
 }
 
-int bulk_granted(struct request *req, uint64_t limit)
+static int on_cts(struct request *req, const struct frame *frame)
 {
-	struct bulk *bulk = req->bulk;
+	struct rdma_state *rdma = state_of(req);
 
-	if (!bulk->next_key.keyed)
-		return 0;
-	forget_used_keys(req);
-	if (bulk->keys.count == BULK_DEPTH)
-		return out_of_turn();
-	bulk->next_key.offset = req->granted;
-	bulk->next_key.end = limit;
-	bulk->keys.at[bulk->keys.count++] = bulk->next_key;
-	bulk->next_key.keyed = false;
+	if (source_take_cts(req, frame))
+		return -EPROTO;
+	if (rdma->next_key.keyed) {
+		forget_used_keys(req);
+		if (rdma->keys.count == SPANS_MAX)
+			return out_of_turn(frame);
+		rdma->next_key.offset = req->granted;
+		rdma->next_key.end = frame->arg[1];
+		rdma->keys.at[rdma->keys.count++] = rdma->next_key;
+		rdma->next_key.keyed = false;
+	}
+	source_grant(req, frame->arg[1]);
 	return 0;
 }
 
-int bulk_on_rewind(struct connection *conn, const struct frame *frame)
+static int source_on_frame(struct request *req, const struct frame *frame)
 {
-	struct request *req = request_find(conn, frame);
+	struct rdma_state *rdma = state_of(req);
 
-	if (!req)
+	if (frame->type == FRAME_REWIND)
+		rdma->rewinding = false;
+	else if (rdma->rewinding)
 		return 0;
-	if (!req->type->source)
-		return bulk_sink_rewind(req);
-	if (req->bulk)
-		req->bulk->rewinding = false;
+	else if (frame->type == FRAME_KEY)
+		rdma->next_key = (struct span){
+			.key.word = { frame->arg[1], frame->arg[2] },
+			.keyed = true,
+			.key_only = frame->flags & WIRE_KEY_ONLY,
+		};
+	else
+		return on_cts(req, frame);
 	return 0;
 }
 
@@ -71,14 +379,14 @@ int bulk_on_rewind(struct connection *conn, const struct frame *frame)
  */
 static int report_writes(struct request *req)
 {
-	struct bulk_spans *writes = &req->bulk->ops;
+	struct spans *writes = &state_of(req)->ops;
 
 	while (writes->count) {
 		struct bulk_op *op = writes->at[0].op;
 		const uint64_t len = writes->at[0].end - req->moved;
 		const struct frame frame = {
 			.type = FRAME_WRITTEN,
-			.flags = request_flags(req),
+			.flags = request_frame_flags(req),
 			.arg = { req->number, req->moved, len },
 		};
 		const int err = op ? op->ops->poll(op) : -EIO;
@@ -87,49 +395,44 @@ static int report_writes(struct request *req)
 			return 0;
 		/* All from this one on are done again. */
 		if (err)
-			return bulk_release(req) ? 0 : STEP_WAIT;
+			return release_spans(req) ? 0 : STEP_WAIT;
 		if (conn_send(req->conn, &frame, NULL))
 			return STEP_FULL;
 		op->ops->release(op, false);
-		bulk_spans_shift(writes);
-		bulk_count(req, len);
+		shift_spans(writes);
+		count_written(req, len);
 		req->moved += len;
 	}
 	return 0;
 }
 
-static const struct bulk_span *key_for(const struct bulk *bulk, uint64_t offset)
+static const struct span *key_for(const struct rdma_state *rdma,
+				  uint64_t offset)
 {
-	for (unsigned int i = 0; i < bulk->keys.count; i++)
-		if (bulk->keys.at[i].end > offset)
-			return bulk->keys.at[i].offset <= offset ?
-				       &bulk->keys.at[i] :
+	for (unsigned int i = 0; i < rdma->keys.count; i++)
+		if (rdma->keys.at[i].end > offset)
+			return rdma->keys.at[i].offset <= offset ?
+				       &rdma->keys.at[i] :
 				       NULL;
 	return NULL;
-}
-
-static void turn_to_staging(struct request *req)
-{
-	req->bulk->staging = true;
-	req->staged = req->moved;
 }
 
 /* The oldest key could not be written to, and nothing is in flight. */
 static void fall_back(struct request *req)
 {
-	struct bulk *bulk = req->bulk;
+	struct rdma_state *rdma = state_of(req);
 
 	conn_explain(req->conn, "direct");
-	if (bulk_skips_staging(req)) {
+	if (skips_staging(req)) {
 		turn_to_staging(req);
-	} else if (bulk->keys.at[0].key_only) {
-		bulk->keys.count = 0;
-		bulk->next_key.keyed = false;
-		bulk->rewinding = true;
+	} else if (rdma->keys.at[0].key_only) {
+		rdma->keys.count = 0;
+		rdma->next_key.keyed = false;
+		rdma->rewinding = true;
 		req->granted = req->moved;
 		request_control(req, FRAME_REWIND, 0, 0);
 	} else {
-		bulk_spans_shift(&bulk->keys);
+		shift_spans(&rdma->keys);
 	}
 }
 
@@ -137,22 +440,21 @@ static void fall_back(struct request *req)
 static int post_write(struct request *req)
 {
 	struct link *link = req->conn->link;
-	struct bulk_spans *writes = &req->bulk->ops;
+	struct spans *writes = &state_of(req)->ops;
 	const uint64_t offset = writes->count ?
 					writes->at[writes->count - 1].end :
 					req->moved;
-	const struct bulk_span *key = key_for(req->bulk, offset);
-	struct bulk_span write = { .offset = offset };
-	struct chunk *chunk = NULL;
+	const struct span *key = key_for(state_of(req), offset);
+	struct span write = { .offset = offset };
 	struct bulk_range range;
 	int result = 0;
 
-	if (key && req->buf.staged && req->bulk->staging)
-		result = source_stage(req, offset, &chunk);
-	if (result || !key || writes->count == BULK_DEPTH)
+	if (key && req->buf.staged && state_of(req)->staging)
+		result = staging_load(req, staging_of(req), offset);
+	if (result || !key || writes->count == SPANS_MAX)
 		return result;
 
-	range = bulk_range_at(req, chunk, offset, key->end);
+	range = range_at(req, offset, key->end);
 	result = link->bulk->write(link, &range, &key->key,
 				   offset - key->offset, &write.op);
 	if (result == -EAGAIN || (result && writes->count))
@@ -166,9 +468,10 @@ static int post_write(struct request *req)
 	return STEP_AGAIN;
 }
 
-int bulk_push(struct request *req, uint64_t *limit)
+static int source_progress(struct request *req)
 {
-	const struct bulk *bulk = req->bulk;
+	const struct rdma_state *rdma = state_of(req);
+	uint64_t limit;
 	int result = report_writes(req);
 
 	if (result)
@@ -177,11 +480,69 @@ int bulk_push(struct request *req, uint64_t *limit)
 	do {
 		result = post_write(req);
 	} while (result == STEP_AGAIN);
-	if (result || bulk->ops.count)
+	if (result || rdma->ops.count)
 		return result ?: STEP_WAIT;
 
-	*limit = bulk->keys.count ? bulk->keys.at[0].offset : req->granted;
-	if (*limit > req->moved && bulk_skips_staging(req))
+	/* Nothing is in flight, and the bytes up to the next key go as frames. */
+	limit = rdma->keys.count ? rdma->keys.at[0].offset : req->granted;
+	if (limit > req->moved && skips_staging(req))
 		turn_to_staging(req);
+	return source_send(req, staging_of(req), limit) ?:
+		       req->moved < req->granted	? STEP_AGAIN :
+							  0;
+}
+
+static int rdma_start(struct request *req)
+{
+	if (req->type->source)
+		return req->number ? 0 : request_send_rts(req, 0, NULL, 0);
+	request_schedule(req);
+	return begin(req);
+}
+
+static int rdma_on_frame(struct request *req, const struct frame *frame,
+			 const void *payload)
+{
+	if (!req->type->source)
+		return sink_on_frame(req, frame, payload);
+	if (!begin(req))
+		return source_on_frame(req, frame);
+	request_end(req, -ENOMEM);
 	return 0;
 }
+
+static struct extent rdma_place(const struct request *req)
+{
+	if (skips_staging(req))
+		return (struct extent){};
+	return staging_extent(req, &req->state.rdma.staging, req->moved);
+}
+
+static int rdma_progress(struct request *req)
+{
+	if (req->type->source)
+		return source_progress(req);
+	return request_acquire(req) ?: sink_progress(req);
+}
+
+static int rdma_release(struct request *req)
+{
+	int result;
+
+	if (state_of(req) && !release_spans(req))
+		return STEP_WAIT;
+	result = staging_release(req, staging_of(req));
+	if (!result)
+		free(state_of(req));
+	return result;
+}
+
+const struct protocol rndv_rdma_protocol = {
+	.name = "rndv_rdma",
+	.counted_as = SHIM_PROTOCOL_PIPELINE,
+	.start = rdma_start,
+	.on_frame = rdma_on_frame,
+	.place = rdma_place,
+	.progress = rdma_progress,
+	.release = rdma_release,
+};

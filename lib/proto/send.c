@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
-/* Starting the user's operations, and choosing how their bytes move. */
-#include <inttypes.h>
-
+/* Starting the user's operations. */
+#include "base/sized.h"
+#include "proto/atomic.h"
 #include "proto/request.h"
 
 static int complete_operation(struct request *req)
@@ -46,13 +46,6 @@ static int inject_check(const struct shim_msg *msg, size_t *len)
 	return err;
 }
 
-int operation_set_extra(struct request *req, size_t len)
-{
-	req->extra = extra_alloc(req->proto, len);
-	req->extra_len = len;
-	return req->extra ? 0 : fail_no_memory();
-}
-
 /* An injected operation that outlives its call sends from a copy. */
 static int copy_injected(struct request *req, const struct shim_msg *msg)
 {
@@ -60,7 +53,7 @@ static int copy_injected(struct request *req, const struct shim_msg *msg)
 	int err = inject_check(msg, &len);
 
 	if (!err)
-		err = req->conn->clear ? operation_set_extra(req, len) :
+		err = req->conn->clear ? request_alloc_extra(req, len) :
 					 -EAGAIN;
 	if (err)
 		return err;
@@ -69,13 +62,14 @@ static int copy_injected(struct request *req, const struct shim_msg *msg)
 			msg->kind, req->extra);
 }
 
-int operation_new(struct proto *proto, enum shim_op op,
-		  const struct shim_msg *msg, struct request **out)
+/* Makes the initiator's end of the user's operation @op. */
+static int operation_new(struct proto *proto, enum shim_op op,
+			 const struct shim_msg *msg, struct request **out)
 {
 	const bool source = op == SHIM_OP_SEND || op == SHIM_OP_WRITE;
 	struct connection *conn;
 	struct request *req;
-	int err = conn_contact(proto, msg->peer, &conn);
+	int err = conn_contact(&proto->conns, msg->peer, &conn);
 
 	if (err)
 		return err;
@@ -90,7 +84,7 @@ int operation_new(struct proto *proto, enum shim_op op,
 				  source ? SHIM_ACCESS_READ :
 					   SHIM_ACCESS_WRITE);
 	if (err) {
-		request_abandon(req);
+		request_free(req);
 		return err;
 	}
 
@@ -109,155 +103,13 @@ int operation_new(struct proto *proto, enum shim_op op,
 	return 0;
 }
 
-void operation_post(struct request *req)
-{
-	struct connection *conn = req->conn;
-
-	list_add_tail(&req->sending, &conn->unstarted);
-	if (conn->clear && !operation_start(req))
-		return;
-	conn->clear = false;
-	conn_schedule(conn);
-}
-
-/* Whether the bytes can be read now, and the peer has promised to take them. */
-static bool may_send_eagerly(struct request *req)
-{
-	const size_t len = req->buf.len;
-	size_t most = min_u64(req->conn->credit, EAGER_MAX);
-
-	if (len <= TINY_MAX)
-		most = req->rts.op == SHIM_OP_SEND ? req->conn->tiny_max :
-						     TINY_MAX;
-	return len <= most && !req->buf.staged &&
-	       !buffer_acquire(&req->buf, req->proto->memory.ctx);
-}
-
-static int send_whole(struct request *req)
-{
-	char gathered[LINK_FRAME_MIN];
-	const void *bytes = req->buf.only.addr;
-	int err;
-
-	if (req->buf.count > 1) {
-		if (req->buf.len > sizeof(gathered))
-			return -EMSGSIZE;
-		buffer_load_all(&req->buf, req->proto->memory.ctx, gathered);
-		bytes = gathered;
-	}
-	err = conn_send_message(req->conn, req->envelope.flags,
-				req->envelope.tag, req->rts.data, bytes,
-				req->buf.len, false);
-	if (err)
-		return err;
-	/* Its bytes are counted already. */
-	req->want = 0;
-	source_end_when_safe(req);
-	return 0;
-}
-
-static int send_start(struct request *req, uint8_t flags, const void *extra,
-		      size_t extra_len)
-{
-	char payload[WIRE_RTS_MAX];
-	const struct frame frame = {
-		.type = FRAME_RTS,
-		.flags = flags | (req->envelope.flags & WIRE_ENVELOPE_FLAGS) |
-			 (req->awaits_fin ? WIRE_CONFIRM : 0),
-		.more = flags & WIRE_EAGER && req->want,
-		.len = sizeof(req->rts) + extra_len,
-		.arg = { req->number, req->envelope.len, req->envelope.tag },
-	};
-
-	memcpy(payload, &req->rts, sizeof(req->rts));
-	if (extra_len)
-		memcpy(payload + sizeof(req->rts), extra, extra_len);
-	if (conn_send(req->conn, &frame, payload)) {
-		if (req->lease)
-			lease_close(req, true);
-		req->number = 0;
-		return STEP_FULL;
-	}
-	list_del_init(&req->sending);
-	request_publish(req, ++req->conn->last_number);
-	req->conn->headers -= req->rts.op == SHIM_OP_SEND;
-	/* The receive may yet be cancelled, and then the send must fail. */
-	req->awaits_fin |= !(flags & WIRE_EAGER);
-	return 0;
-}
-
-static int start_fetch(struct request *req)
-{
-	if (send_start(req, 0, req->extra, req->extra_len))
-		return STEP_FULL;
-	if (req->want)
-		sink_start(req);
-	return 0;
-}
-
-static int start_offer(struct request *req, const struct shim_handle *handle)
-{
-	if (send_start(req, req->lease, handle, sizeof(*handle)))
-		return STEP_FULL;
-	req->protocol = SHIM_PROTOCOL_DIRECT;
-	return 0;
-}
-
-static int start_eager(struct request *req)
-{
-	struct connection *conn = req->conn;
-
-	if (send_start(req, WIRE_EAGER, NULL, 0))
-		return STEP_FULL;
-	if (req->want > TINY_MAX)
-		conn->credit -= req->want;
-	list_add(&req->sending, &conn->streams);
-	source_grant(req, req->want);
-	if (source_push(req))
-		conn->clear = false;
-	return 0;
-}
-
-int operation_start(struct request *req)
-{
-	struct shim_handle handle;
-	bool direct, eager;
-
-	if (req->rts.op == SHIM_OP_SEND && !req->conn->headers)
-		return STEP_FULL;
-	direct = req->type->source && direct_prepare(req, &handle);
-	eager = req->type->source && may_send_eagerly(req);
-	if (eager && !direct && !req->awaits_fin) {
-		int err = send_whole(req);
-
-		if (err != -EMSGSIZE)
-			return err ? STEP_FULL : 0;
-	}
-
-	req->number = req->conn->last_number + 1;
-	if (!req->type->source)
-		return start_fetch(req);
-	req->lease = direct ? lease_open(req) : 0;
-	log_line(&req->proto->memory.ctx->settings, LOG_DEBUG,
-		 "peer %#" PRIx64 ": %zu bytes go %s, with %" PRIu64
-		 " of credit",
-		 req->conn->id, req->buf.len,
-		 req->lease ? "direct" :
-		 eager	    ? "eager" :
-			      "by pipeline",
-		 req->conn->credit);
-	if (req->lease)
-		return start_offer(req, &handle);
-	return eager ? start_eager(req) : send_start(req, 0, NULL, 0);
-}
-
 int proto_send(struct proto *proto, const struct shim_msg *msg)
 {
 	struct request *req;
 	int err = operation_new(proto, SHIM_OP_SEND, msg, &req);
 
 	if (!err)
-		operation_post(req);
+		proto_post(req);
 	return err;
 }
 
@@ -266,7 +118,7 @@ int proto_inject(struct proto *proto, const struct shim_msg *msg, size_t *len)
 	char bytes[SHIM_INJECT_MAX];
 	struct connection *conn;
 	int err = inject_check(msg, len) ?:
-					   conn_contact(proto, msg->peer, &conn);
+			  conn_contact(&proto->conns, msg->peer, &conn);
 
 	if (err)
 		return err;
@@ -277,4 +129,68 @@ int proto_inject(struct proto *proto, const struct shim_msg *msg, size_t *len)
 					bytes, *len, true);
 	/* Announcing it would need this process until it is received. */
 	return err == -EMSGSIZE ? -EAGAIN : err;
+}
+
+static int post_or_free(struct request *req, uint64_t key, uint64_t offset,
+			int err)
+{
+	req->envelope.tag = key;
+	req->rts.region_offset = offset;
+	if (err)
+		request_free(req);
+	else
+		proto_post(req);
+	return err;
+}
+
+int proto_rma(struct proto *proto, enum shim_op op, const struct shim_msg *msg,
+	      uint64_t key, uint64_t offset)
+{
+	struct request *req;
+	int err = operation_new(proto, op, msg, &req);
+
+	return err ?: post_or_free(req, key, offset, 0);
+}
+
+static int describe_atomic(struct request *req,
+			   const struct shim_atomic_args *atomic,
+			   const struct atomic_shape *shape)
+{
+	const struct iovec arrays[] = {
+		{ (void *)atomic->operand, shape->len },
+		{ (void *)atomic->compare, shape->len },
+	};
+
+	if (req->buf.len && req->buf.len != shape->len)
+		return fail(
+			EINVAL,
+			"the old values take %zu bytes, but their buffer has %zu",
+			shape->len, req->buf.len);
+	req->rts.atomic_op = atomic->op;
+	req->rts.atomic_type = atomic->type;
+	req->rts.atomic_count = atomic->count;
+	if (!shape->arrays)
+		return 0;
+	return request_alloc_extra(req, shape->arrays * shape->len) ?:
+		       iov_load(&req->proto->memory, arrays, shape->arrays,
+				SHIM_MEM_AUTO, req->extra);
+}
+
+int proto_atomic(struct proto *proto, const struct shim_msg *msg, uint64_t key,
+		 uint64_t offset, const struct shim_atomic_args *given)
+{
+	struct atomic_shape shape;
+	struct shim_atomic_args atomic;
+	struct request *req;
+	int err = sized_read(&atomic, sizeof(atomic), given);
+
+	if (!err)
+		err = atomic_check(atomic.op, atomic.type, atomic.count,
+				   &shape);
+	if (!err)
+		err = operation_new(proto, SHIM_OP_ATOMIC, msg, &req);
+	if (err)
+		return err;
+	return post_or_free(req, key, offset,
+			    describe_atomic(req, &atomic, &shape));
 }

@@ -3,11 +3,10 @@
  * Host memory through which device memory reaches a link. Each connection has its
  * own share of chunks in each direction, so a stopped peer starves no other.
  */
-#include "base/pages.h"
-#include "proto/request.h"
+#include "proto/staging.h"
 
-/* Enough to keep the device and the link busy at the same time. */
-#define CHUNKS_PER_REQUEST 4
+#include "base/pages.h"
+
 #define CHUNKS_PER_CONN 16
 #define IDLE_CHUNKS_MAX 32
 
@@ -47,31 +46,27 @@ static struct chunk *chunk_get(struct proto *proto)
 	return container_of(list_pop(&proto->idle_chunks), struct chunk, node);
 }
 
-int chunk_add(struct request *req, uint64_t limit, struct chunk **out)
+/* Adds a chunk for the bytes up to @limit, if one is due. Returns how many. */
+static int add_chunk(struct request *req, struct staging *staging,
+		     uint64_t limit)
 {
 	unsigned int *share = &req->conn->chunks[req->type->source];
-	unsigned int count = 0;
 	struct chunk *chunk;
 
-	*out = NULL;
-	list_for_each(pos, &req->chunks)
-		count++;
-	if (req->staged >= limit || count == CHUNKS_PER_REQUEST ||
+	if (staging->end >= limit || staging->count == STAGING_DEPTH ||
 	    *share == CHUNKS_PER_CONN)
 		return 0;
 	chunk = chunk_get(req->proto);
 	if (!chunk)
 		return fail_no_memory();
 
-	chunk->offset = req->staged;
-	chunk->len = min_u64(min_u64(limit - req->staged, CHUNK_SIZE),
-			     buffer_at(&req->buf, req->staged).len);
-	chunk->share = share;
+	chunk->offset = staging->end;
+	chunk->len = min_u64(min_u64(limit - staging->end, CHUNK_SIZE),
+			     buffer_at(&req->buf, staging->end).len);
 	++*share;
-	req->staged += chunk->len;
-	list_add_tail(&chunk->node, &req->chunks);
-	*out = chunk;
-	return 0;
+	staging->end += chunk->len;
+	staging->chunks[staging->count++] = chunk;
+	return 1;
 }
 
 int chunk_copy(struct request *req, struct chunk *chunk)
@@ -103,19 +98,85 @@ int copy_poll(struct hmem_copy **copy)
 	return err;
 }
 
-void chunk_put(struct request *req, struct chunk *chunk)
+static void put_first(struct request *req, struct staging *staging)
 {
+	struct chunk *chunk = staging->chunks[0];
 	struct proto *proto = req->proto;
 
-	list_del(&chunk->node);
-	if (chunk->share)
-		--*chunk->share;
+	staging->count--;
+	for (unsigned int i = 0; i < staging->count; i++)
+		staging->chunks[i] = staging->chunks[i + 1];
+	if (req->conn)
+		req->conn->chunks[req->type->source]--;
 	if (proto->idle_chunk_count == IDLE_CHUNKS_MAX) {
 		chunk_free(proto, chunk);
 		return;
 	}
 	list_add(&chunk->node, &proto->idle_chunks);
 	proto->idle_chunk_count++;
+}
+
+static bool first_ends_by(const struct staging *staging, uint64_t offset)
+{
+	return staging->count &&
+	       staging->chunks[0]->offset + staging->chunks[0]->len <= offset;
+}
+
+void staging_put_sent(struct request *req, struct staging *staging)
+{
+	while (first_ends_by(staging, req->moved))
+		put_first(req, staging);
+}
+
+int staging_load(struct request *req, struct staging *staging, uint64_t offset)
+{
+	struct chunk *chunk;
+	int result;
+
+	staging_put_sent(req, staging);
+	while ((result = add_chunk(req, staging, req->granted)) > 0) {
+		result = chunk_copy(req, staging->chunks[staging->count - 1]);
+		if (result)
+			break;
+	}
+	if (result)
+		return result;
+	chunk = staging_at(staging, offset);
+	return chunk ? copy_poll(&chunk->copy) : STEP_WAIT;
+}
+
+int staging_restock(struct request *req, struct staging *staging,
+		    uint64_t free_up_to)
+{
+	int result = 0;
+
+	while (!result && first_ends_by(staging, free_up_to) &&
+	       staging->chunks[0]->copy) {
+		result = copy_poll(&staging->chunks[0]->copy);
+		if (!result)
+			put_first(req, staging);
+	}
+	while (result >= 0 && (result = add_chunk(req, staging, req->want)))
+		;
+	if (result)
+		return result;
+
+	/* While the oldest chunk waits for the link, a frame brings us back. */
+	if (staging->count)
+		return staging->chunks[0]->copy ? STEP_WAIT : 0;
+	return staging->end == req->want ? 0 : STEP_WAIT;
+}
+
+int staging_release(struct request *req, struct staging *staging)
+{
+	int result = 0;
+
+	while (!result && staging->count) {
+		result = copy_poll(&staging->chunks[0]->copy);
+		if (result != STEP_WAIT)
+			put_first(req, staging);
+	}
+	return result;
 }
 
 void chunks_destroy(struct proto *proto)

@@ -65,15 +65,15 @@ static int on_frame(struct link *link, const struct frame *frame,
 	struct wire_rts rts;
 
 	(void)link;
-	if (frame->type == FRAME_RTS && frame->len >= sizeof(start)) {
-		memcpy(&start, payload, sizeof(start));
+	if (frame->type == FRAME_RTS && frame->len >= sizeof(rts)) {
+		memcpy(&rts, payload, sizeof(rts));
 		rogue.last_number[0] = frame->arg[0];
 		*note_of(false, frame->arg[0]) = (struct note){
 			.number = frame->arg[0],
 			.len = frame->arg[1],
 			.granted = frame->flags & WIRE_EAGER ? frame->arg[1] :
 							       0,
-			.op = start.op,
+			.op = rts.op,
 			.offered = frame->flags & WIRE_OFFER,
 		};
 	} else if (frame->type == FRAME_CTS) {
@@ -167,22 +167,22 @@ static void send_message(struct input *in)
 	send_frame(in, &frame, rogue.filler);
 }
 
-struct start_payload {
+struct rts_payload {
 	struct wire_rts rts;
 	char extra[WIRE_RTS_MAX];
 };
 
 static void take_atomic(struct input *in, struct frame *frame,
-			struct start_payload *payload)
+			struct rts_payload *payload)
 {
-	struct wire_rts *start = &payload->start;
+	struct wire_rts *rts = &payload->rts;
 	struct atomic_shape shape;
 
-	start->atomic_op = take_byte(in) % (SHIM_ATOMIC_SWAP_GE + 2);
-	start->atomic_type = take_byte(in) % (SHIM_TYPE_DOUBLE + 2);
-	start->atomic_count = take_number(in);
-	if (atomic_check(start->atomic_op, start->atomic_type,
-			 start->atomic_count, &shape))
+	rts->atomic_op = take_byte(in) % (SHIM_ATOMIC_SWAP_GE + 2);
+	rts->atomic_type = take_byte(in) % (SHIM_TYPE_DOUBLE + 2);
+	rts->atomic_count = take_number(in);
+	if (atomic_check(rts->atomic_op, rts->atomic_type, rts->atomic_count,
+			 &shape))
 		return;
 	frame->len += shape.arrays * shape.len;
 	frame->arg[1] = take_chance(in, 2) ? 0 : shape.len;
@@ -190,18 +190,18 @@ static void take_atomic(struct input *in, struct frame *frame,
 }
 
 static void take_offer(struct input *in, struct frame *frame,
-		       struct start_payload *payload)
+		       struct rts_payload *payload)
 {
 	frame->flags |= WIRE_OFFER | (take_chance(in, 4) ? WIRE_PINNING : 0);
 	frame->len += sizeof(rogue.offer);
-	payload->start.offer_offset = take_number(in);
+	payload->rts.offer_offset = take_number(in);
 	memcpy(payload->extra, &rogue.offer, sizeof(rogue.offer));
 	if (rogue.link->leases_out)
 		rogue.link->leases_out[frame->arg[0] % LINK_LEASES] =
 			frame->arg[0] << LEASE_STATE_BITS | 1;
 }
 
-static void send_start(struct input *in)
+static void send_rts(struct input *in)
 {
 	static const uint8_t ops[] = { SHIM_OP_SEND, SHIM_OP_WRITE,
 				       SHIM_OP_SEND, SHIM_OP_READ,
@@ -209,18 +209,18 @@ static void send_start(struct input *in)
 	const uint8_t op = ops[take_byte(in) % ARRAY_SIZE(ops)];
 	const uint8_t choice = take_byte(in);
 	const bool sends = op == SHIM_OP_SEND || op == SHIM_OP_WRITE;
-	struct start_payload payload = { .start.op = op };
+	struct rts_payload payload = { .rts.op = op };
 	struct frame frame = {
 		.type = FRAME_RTS,
 		.flags = choice & (sends ? WIRE_ENVELOPE_FLAGS | WIRE_CONFIRM :
 					   WIRE_CONFIRM),
-		.len = sizeof(payload.start),
+		.len = sizeof(payload.rts),
 		.arg = { rogue.last_number[1] + 1, take_number(in),
 			 (choice >> 5) % (VICTIM_REGIONS + 1) },
 	};
 
 	if (op != SHIM_OP_SEND)
-		payload.start.region_offset = take_number(in);
+		payload.rts.region_offset = take_number(in);
 	if (op == SHIM_OP_ATOMIC)
 		take_atomic(in, &frame, &payload);
 	else if (sends && choice & WIRE_EAGER)
@@ -364,9 +364,9 @@ static void step(struct input *in)
 static void act(struct input *in)
 {
 	static void (*const acts[])(struct input * in) = {
-		step,	    victim_act,	  send_start, carry_on,
-		victim_act, send_message, send_start, carry_on,
-		victim_act, carry_on,	  step,	      interrupt,
+		step,	    victim_act,	  send_rts, carry_on,
+		victim_act, send_message, send_rts, carry_on,
+		victim_act, carry_on,	  step,	    interrupt,
 	};
 	const uint8_t choice = take_byte(in);
 

@@ -96,7 +96,7 @@ void victim_step(void)
 	int count;
 
 	/* Without this, a caller or a hang-up would wait for the next tick. */
-	proto_dispatch(&victim.ep->proto, 0);
+	progress_sleep(victim.ep, 0);
 	while ((count = shim_poll(victim.ep, &done, 1)) > 0)
 		complete(&done);
 	REQUIRE(!count);
@@ -151,17 +151,17 @@ void victim_open(struct shim_context *ctx, uint32_t paths)
 
 struct address victim_address(void)
 {
-	return victim.ep->proto.host.address;
+	return victim.ep->proto.conns.host.address;
 }
 
 unsigned int victim_connections(void)
 {
-	return victim.ep->proto.connected - 1;
+	return victim.ep->proto.conns.connected - 1;
 }
 
 unsigned int victim_strangers(void)
 {
-	return victim.ep->proto.host.stranger_count;
+	return victim.ep->proto.conns.host.stranger_count;
 }
 
 static void open_region(unsigned int key)
@@ -450,8 +450,8 @@ void victim_end(void)
 		victim_step();
 	} while (!list_empty(&proto->busy));
 
-	REQUIRE(!proto->requests.count && !proto->queued);
-	REQUIRE(!proto->budget_used && !victim_connections());
+	REQUIRE(!proto->requests.count && !proto->conns.queued);
+	REQUIRE(!proto->conns.budget_used && !victim_connections());
 	REQUIRE(proto->chunk_count == proto->idle_chunk_count);
 	serve_bystander();
 }

@@ -161,7 +161,7 @@ PAIR_TEST(a_cancelled_receive_swallows_no_message_whose_send_succeeded)
 static void match_part(FIXTURE_DATA(pair) * self, uint8_t *out, uint8_t *in,
 		       size_t room, size_t part)
 {
-	struct connection *conn = conn_find(&self->a->ep->proto, self->to_b);
+	struct connection *conn = conn_find(conns_of(self->a->ep), self->to_b);
 	const struct wire_rts start = { .op = SHIM_OP_SEND };
 	const struct frame frames[] = {
 		{ FRAME_RTS, WIRE_EAGER, .len = sizeof(start),
@@ -185,7 +185,7 @@ PAIR_TEST(the_next_receive_gets_an_eager_message_that_was_half_way)
 
 	rig_connect(self->rig, self->a, self->b);
 	for (int round = 0; round < 4; round++) {
-		struct connection *conn = conn_find(&self->a->ep->proto,
+		struct connection *conn = conn_find(conns_of(self->a->ep),
 						    self->to_b);
 		const bool posted_before = round & 1, too_short = round & 2;
 		struct frame rest = { FRAME_DATA, WIRE_FROM_INITIATOR,
@@ -226,7 +226,7 @@ PAIR_TEST(an_endpoint_for_mpi_lets_a_matched_receive_finish)
 	rig_connect(self->rig, self->a, self->b);
 	x = start(self, RENDEZVOUS, 0);
 	self->a->paused = true;
-	proto_flush(&self->a->ep->proto);
+	conns_flush(conns_of(self->a->ep));
 	rig_settle(self->rig);
 	EXPECT_EQ(0, shim_cancel(self->b->ep, x.in));
 	self->a->paused = false;

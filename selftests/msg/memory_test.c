@@ -6,7 +6,7 @@
 #include "endpoint/endpoint.h"
 #include "fake/fake.h"
 #include "fixture.h"
-#include "proto/request.h"
+#include "proto/staging.h"
 
 #define CANARY 0xc5
 #define LARGE (3 * MIB + 5)

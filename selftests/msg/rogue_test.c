@@ -49,7 +49,7 @@ static struct connection *turn_rogue(struct rig *rig, struct node *victim,
 	rig_connect(rig, rogue, victim);
 	rogue->paused = true;
 	*id = rig_id(rig, victim, rogue);
-	return conn_find(&rogue->ep->proto, rig_id(rig, rogue, victim));
+	return conn_find(conns_of(rogue->ep), rig_id(rig, rogue, victim));
 }
 
 /* The victim's transfer 1 is a send, and its transfer 2 a read. */
@@ -88,7 +88,7 @@ TEST_F_TIMEOUT(rogue, a_frame_out_of_turn_fails_its_transfers_alone, 300)
 				    rig_id(rig, self->victim, self->bystander),
 				    out, LEN, NULL));
 		ASSERT_EQ(0, conn_send(conn, &out_of_turn[i], "nonsense"));
-		proto_flush(conn->proto);
+		conns_flush(conn->set);
 
 		EXPECT_EQ(EPROTO, rig_await(rig, self->victim, out).error);
 		EXPECT_EQ(EPROTO, rig_await(rig, self->victim, in).error);
@@ -114,17 +114,17 @@ TEST_F_TIMEOUT(rogue, a_sender_past_its_headers_is_lost, 300)
 	struct connection *conn = turn_rogue(self->rig, self->victim, &id);
 
 	/* As if other peers had filled the queue. */
-	proto->queued += UNEXPECTED_MAX;
+	proto->conns.queued += UNEXPECTED_MAX;
 	for (uint64_t until = rig_deadline();
 	     !node_peer(self->victim, id).error;) {
 		ASSERT_LT(rig_now_ms(), until);
 		conn_send(conn, &frame, NULL);
-		proto_flush(conn->proto);
+		conns_flush(conn->set);
 		node_step(self->victim);
 	}
-	proto->queued -= UNEXPECTED_MAX;
+	proto->conns.queued -= UNEXPECTED_MAX;
 	EXPECT_EQ(EPROTO, node_peer(self->victim, id).error);
-	EXPECT_LE(proto->queued, 8192);
+	EXPECT_LE(proto->conns.queued, 8192);
 }
 
 TEST_F_TIMEOUT(rogue, a_sender_past_its_credit_is_lost_at_the_budget, 300)
@@ -142,7 +142,7 @@ TEST_F_TIMEOUT(rogue, a_sender_past_its_credit_is_lost_at_the_budget, 300)
 		conn_send(conn, &frame, payload);
 		node_step(victim);
 		/* Paths learn of room in their own poll. */
-		conn->link->ops->poll(conn->proto->paths[0]);
+		conn->link->ops->poll(conn->set->paths[0]);
 		if (!conn->link)
 			break;
 	}

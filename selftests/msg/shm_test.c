@@ -40,7 +40,7 @@ static struct shm_link *link_to(struct rig *rig, struct node *at,
 				struct node *to)
 {
 	return shm_link_of(
-		conn_find(&at->ep->proto, rig_id(rig, at, to))->link);
+		conn_find(conns_of(at->ep), rig_id(rig, at, to))->link);
 }
 
 #define BUSY_MESSAGES 200000

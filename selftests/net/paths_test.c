@@ -261,7 +261,7 @@ static int epoll_fd;
 static void watch_without_timer(struct node *node)
 {
 	struct epoll_event event = { .events = EPOLLIN };
-	struct loop *loop = &node->ep->proto.host.loop;
+	struct loop *loop = &node->ep->proto.conns.host.loop;
 
 	loop_remove(loop, &loop->timer);
 	epoll_fd = epoll_create1(EPOLL_CLOEXEC);

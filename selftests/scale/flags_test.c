@@ -21,7 +21,7 @@ struct circle {
 static struct shm_link *link_of(struct circle *circle, int sender)
 {
 	return shm_link_of(
-		conn_find(&circle->hub->proto, circle->ids[sender])->link);
+		conn_find(conns_of(circle->hub), circle->ids[sender])->link);
 }
 
 static void send_from(struct circle *circle, int sender)

@@ -176,7 +176,7 @@ PAIR_TEST(credit_that_a_peer_returns)
 				     .arg = { CREDIT_FLOOR + 1 } };
 
 	rig_connect(self->rig, self->a, self->b);
-	conn_control(conn_find(&self->a->ep->proto, self->to_b), &frame);
+	conn_control(conn_find(conns_of(self->a->ep), self->to_b), &frame);
 	RIG_STEP_UNTIL(self->rig, node_peer(self->b, self->to_a).error);
 	EXPECT_EQ(EPROTO, node_peer(self->b, self->to_a).error);
 }
@@ -188,7 +188,7 @@ PAIR_TEST(transfers_that_one_peer_has_open)
 	static char large[MIB];
 
 	rig_connect(self->rig, self->a, self->b);
-	conn = conn_find(&self->b->ep->proto, self->to_a);
+	conn = conn_find(conns_of(self->b->ep), self->to_a);
 	conn->their_requests = 4 * MOST - 1;
 	for (int i = 0; i < 2; i++) {
 		MUST(!shim_recv(self->b->ep, self->to_a, large, MIB, NULL));
@@ -209,7 +209,7 @@ PAIR_TEST(replies_that_a_peer_does_not_read)
 	struct connection *conn;
 
 	rig_connect(self->rig, self->a, self->b);
-	conn = conn_find(&self->b->ep->proto, self->to_a);
+	conn = conn_find(conns_of(self->b->ep), self->to_a);
 	conn->control_count = 8 * MOST - 1;
 	conn_control(conn, &frame);
 	EXPECT_EQ(0, node_peer(self->b, self->to_a).error);

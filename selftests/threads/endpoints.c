@@ -104,7 +104,7 @@ TEST(endpoints_of_one_context_need_no_ordering)
 
 static struct connection *conn_of(const struct pairs *pairs, int index)
 {
-	return conn_find(&pairs->eps[index]->proto, pairs->peers[index]);
+	return conn_find(conns_of(pairs->eps[index]), pairs->peers[index]);
 }
 
 /*

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
  * The late write on the paths without keys. There a cancel invalidates the
- * transfer's number, and the test can take that out: it is linked so that a
- * frame whose transfer is gone finds a copy of it, as it was when it granted.
+ * request's number, and the test can take that out: it is linked so that a
+ * frame whose request is gone finds a copy of it, as it was when it granted.
  */
 #include "proto/request.h"
 
@@ -14,29 +14,29 @@ static struct request granted;
 static bool keep_numbers;
 
 /* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl*): the linker's names */
-struct request *__real_transfer_find(struct connection *conn,
-				     const struct frame *frame);
-void __real_transfer_control(struct request *t, enum frame_type type,
-			     uint64_t arg1, uint64_t arg2);
+struct request *__real_request_find(struct connection *conn,
+				    const struct frame *frame);
+void __real_request_control(struct request *req, enum frame_type type,
+			    uint64_t arg1, uint64_t arg2);
 
-struct request *__wrap_transfer_find(struct connection *conn,
-				     const struct frame *frame)
+struct request *__wrap_request_find(struct connection *conn,
+				    const struct frame *frame)
 {
-	struct request *t = __real_transfer_find(conn, frame);
+	struct request *req = __real_request_find(conn, frame);
 
-	return t || !keep_numbers || frame->type != FRAME_DATA ? t : &granted;
+	return req || !keep_numbers || frame->type != FRAME_DATA ? req :
+								   &granted;
 }
 
-void __wrap_transfer_control(struct request *t, enum frame_type type,
-			     uint64_t arg1, uint64_t arg2)
+void __wrap_request_control(struct request *req, enum frame_type type,
+			    uint64_t arg1, uint64_t arg2)
 {
 	if (type == FRAME_CTS) {
-		granted = *t;
+		granted = *req;
 		granted.buf.segments = &granted.buf.only;
 		granted.awaits_fin = true;
-		list_init(&granted.chunks);
 	}
-	__real_transfer_control(t, type, arg1, arg2);
+	__real_request_control(req, type, arg1, arg2);
 }
 
 /* NOLINTEND(bugprone-reserved-identifier,cert-dcl*) */

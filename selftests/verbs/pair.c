@@ -6,7 +6,7 @@
 
 #include "endpoint/endpoint.h"
 #include "path/verbs/verbs.h"
-#include "proto/request.h"
+#include "proto/staging.h"
 
 int side_try_open(struct side *side, const struct shim_endpoint_opts *given)
 {
@@ -95,7 +95,7 @@ struct shim_peer_info side_info(struct side *side)
 
 struct verbs_link *side_link(struct side *side)
 {
-	return verbs_link_of(channel_find(&side->ep->proto, side->peer)->link);
+	return verbs_link_of(conn_find(conns_of(side->ep), side->peer)->link);
 }
 
 /* No two words of it are alike, nor are two seeds' words. */

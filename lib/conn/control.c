@@ -1,0 +1,57 @@
+// SPDX-License-Identifier: MIT
+/* Control frames, which need no credit and wait only for room on the link. */
+#include "conn/connection.h"
+
+/* Only a peer that asks without ever reading gets near this. */
+#define CONTROLS_MAX (8u << 20)
+
+static void drop_control(struct connection *conn, struct control *control)
+{
+	list_del(&control->node);
+	conn->control_count--;
+	pool_put(&conn->set->control_pool, control);
+}
+
+static struct control *first_control(const struct connection *conn)
+{
+	return list_first_entry(&conn->controls, struct control, node);
+}
+
+void conn_control(struct connection *conn, const struct frame *frame)
+{
+	struct control *control = NULL;
+
+	if (conn->error ||
+	    (!conn->control_count && !conn_send(conn, frame, NULL)))
+		return;
+
+	if (conn->control_count < CONTROLS_MAX)
+		control = pool_get(&conn->set->control_pool);
+	if (!control) {
+		conn_break(conn, fail(ENOBUFS,
+				      "no room to queue a reply to the peer"));
+		return;
+	}
+	control->frame = *frame;
+	list_add_tail(&control->node, &conn->controls);
+	conn->control_count++;
+	/* A new operation must not overtake the end of a cancelled one. */
+	conn->clear = false;
+	conn_schedule(conn);
+}
+
+bool conn_push_controls(struct connection *conn)
+{
+	const uint32_t count = conn->control_count;
+
+	while (conn->control_count &&
+	       !conn_send(conn, &first_control(conn)->frame, NULL))
+		drop_control(conn, first_control(conn));
+	return conn->control_count != count;
+}
+
+void conn_drop_controls(struct connection *conn)
+{
+	while (conn->control_count)
+		drop_control(conn, first_control(conn));
+}

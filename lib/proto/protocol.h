@@ -1,0 +1,126 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * A protocol is one way to move a request's bytes. It has one file, one row in
+ * this form, and one member of the union below, which no other file reads.
+ */
+#ifndef SHIM_PROTO_PROTOCOL_H
+#define SHIM_PROTO_PROTOCOL_H
+
+#include "conn/wire.h"
+#include "proto/buffer.h"
+
+struct request;
+
+/* What a step gives besides 0, for "no more to do", and a negative errno. */
+enum step_result {
+	/* It did some work and has more. */
+	STEP_AGAIN = 1,
+	/* It waits for a device copy or a fence. */
+	STEP_WAIT,
+	/* The link is full. */
+	STEP_FULL,
+};
+
+enum abort_cause {
+	/* The user asks. Only then may the protocol refuse to stop. */
+	CAUSE_CANCEL,
+	CAUSE_END,
+	/* The link goes as soon as the call returns. */
+	CAUSE_DISCONNECT,
+};
+
+enum abort_result {
+	ABORT_STOPPED,
+	/* The peer has all the bytes, so the request has succeeded. */
+	ABORT_TOO_LATE,
+	/* The request goes on, and ends by itself. */
+	ABORT_REFUSED,
+	/* The message goes on without the buffer, and needs another receive. */
+	ABORT_REQUEUE,
+};
+
+/* All but place() and release() may end the request, and so free it. */
+struct protocol {
+	const char *name;
+	enum shim_protocol counted_as;
+
+	/*
+	 * Sends the first frame of the user's operation, and gives STEP_FULL if
+	 * it has to be called again. Any other request has got its buffer. An
+	 * error is for the caller to end the request with.
+	 */
+	int (*start)(struct request *req);
+	/* Takes any frame but RTS and FIN. An error loses the peer. */
+	int (*on_frame)(struct request *req, const struct frame *frame,
+			const void *payload);
+	/* Optional. Where a sink's next bytes go, if it can take them as DATA. */
+	struct extent (*place)(const struct request *req);
+	/* One step: for source_push(), or after request_schedule(). */
+	int (*progress)(struct request *req);
+	/* Optional. Stops the peer from reaching the buffer. */
+	enum abort_result (*abort)(struct request *req, enum abort_cause cause);
+	/*
+	 * Optional. Frees its state. It is called until it gives 0, which means
+	 * that no device has the buffer any more.
+	 */
+	int (*release)(struct request *req);
+};
+
+extern const struct protocol eager_protocol;
+extern const struct protocol rndv_copy_protocol;
+extern const struct protocol rndv_ipc_protocol;
+extern const struct protocol rndv_rdma_protocol;
+extern const struct protocol rma_sw_protocol;
+
+/* Enough to keep the device and the link busy at the same time. */
+#define STAGING_DEPTH 4
+
+/* Host chunks between device memory and a link; see staging.h. */
+struct staging {
+	struct chunk *chunks[STAGING_DEPTH];
+	unsigned int count;
+	/* Where the last chunk ends in the request's bytes. */
+	uint64_t end;
+};
+
+/* A copy into a sink's buffer from memory that is mapped here. */
+struct local_copy {
+	const char *from;
+	struct shim_mem_info from_mem;
+	uint64_t done;
+	struct hmem_copy *in_flight;
+};
+
+/* It is zeroed when a protocol is chosen. */
+union protocol_state {
+	struct {
+		/* Bytes that wait for their buffer; from held_alloc(). */
+		void *held;
+		struct local_copy unload;
+	} eager;
+	struct {
+		struct staging staging;
+	} copy;
+	struct {
+		bool leased;
+		struct entry *importing;
+		struct shim_import *import;
+		struct local_copy read;
+	} ipc;
+	struct {
+		struct staging staging;
+		struct rdma_state *spans;
+	} rdma;
+};
+
+/* select.c. The last two give what the protocol's start() does. */
+void protocol_select(struct request *req, bool may_offer);
+/* Chooses a protocol unless one is under way, and starts it. */
+int protocol_start(struct request *req);
+/* Hands over to the next protocol. The present one must hold nothing. */
+int protocol_switch(struct request *req);
+
+/* eager.c: gives a new eager request its whole message, from held_alloc(). */
+void eager_adopt(struct request *req, void *held);
+
+#endif

@@ -1,0 +1,106 @@
+// SPDX-License-Identifier: MIT
+/* Choosing how a request's bytes move. */
+#include <inttypes.h>
+
+#include "proto/request.h"
+
+/* Below this, two copies cost less than the round trip of an offer. */
+#define IPC_MIN IDENTIFY_MIN
+/* Up to here, an RDMA key costs more than the copies that it saves. */
+#define RDMA_MIN EAGER_MAX
+
+struct choice {
+	const struct protocol *protocol;
+	const char *why;
+};
+
+static bool peer_may_map(const struct request *req)
+{
+	const uint32_t flags = req->buf.only.mem.flags;
+
+	if (!req->conn->link->leases_out || req->buf.count != 1 ||
+	    (req->buf.len < IPC_MIN && !req->buf.staged))
+		return false;
+	if (flags & SHIM_MEM_LEGACY_IPC &&
+	    req->envelope.flags & SHIM_MSG_CANCELABLE)
+		return false;
+	/* A cached export would expose a whole pool, or hold many descriptors. */
+	if (flags & SHIM_MEM_POOL || hmem_is_joined(&req->buf.only.mem))
+		return false;
+	return flags & SHIM_MEM_SHAREABLE &&
+	       (req->proto->memory.peers_may_map ||
+		flags & SHIM_MEM_PEER_VISIBLE);
+}
+
+static bool has_credit(const struct request *req)
+{
+	if (req->buf.len > TINY_MAX)
+		return req->buf.len <= req->conn->credit;
+	return req->rts.op != SHIM_OP_SEND ||
+	       req->buf.len <= req->conn->tiny_max;
+}
+
+static struct choice choose(struct request *req, bool may_offer)
+{
+	const char *why = "the source is not eager";
+
+	if (req->initiator ? !req->number && !req->type->source :
+			     req->rts.op != SHIM_OP_SEND && !req->region)
+		return (struct choice){ &rma_sw_protocol,
+					"the region's owner must look it up" };
+
+	if (req->initiator && !req->number) {
+		const bool ready = !request_acquire(req);
+
+		if (ready && may_offer && peer_may_map(req))
+			return (struct choice){ &rndv_ipc_protocol,
+						"the peer may map the memory" };
+		if (!ready)
+			why = "a fence is pending";
+		else if (req->buf.staged)
+			why = "the memory is on a device";
+		else if (req->buf.len > EAGER_MAX)
+			why = "it is too long to be eager";
+		else if (!has_credit(req))
+			why = "the peer has given too little credit";
+		else
+			return (struct choice){ &eager_protocol,
+						"it is short" };
+	} else if (req->rts_flags & WIRE_EAGER) {
+		return (struct choice){ &eager_protocol,
+					"the source is eager" };
+	} else if (req->rts_flags & WIRE_OFFER && req->want) {
+		return (struct choice){ &rndv_ipc_protocol,
+					"the source offers its memory" };
+	}
+
+	if (req->conn->link->bulk && req->want > RDMA_MIN)
+		return (struct choice){ &rndv_rdma_protocol, why };
+	return (struct choice){ &rndv_copy_protocol, why };
+}
+
+void protocol_select(struct request *req, bool may_offer)
+{
+	const struct choice choice = choose(req, may_offer);
+
+	req->protocol = choice.protocol;
+	req->counted_as = choice.protocol->counted_as;
+	memset(&req->state, 0, sizeof(req->state));
+	log_line(&req->proto->memory.ctx->settings, LOG_DEBUG,
+		 "peer %#" PRIx64 ": %" PRIu64 " bytes by %s: %s",
+		 req->envelope.peer, req->envelope.len, choice.protocol->name,
+		 choice.why);
+}
+
+int protocol_start(struct request *req)
+{
+	if (!req->protocol || (req->initiator && !req->number))
+		protocol_select(req, true);
+	return req->protocol->start(req);
+}
+
+int protocol_switch(struct request *req)
+{
+	protocol_select(req, false);
+	return req->protocol->start(req);
+}

@@ -1,0 +1,100 @@
+// SPDX-License-Identifier: MIT
+/* The order in which a connection's requests get to send. */
+#include "proto/request.h"
+
+/* Most operations to start per progress. */
+#define START_BATCH 256
+/* After this many bytes a stream lets those behind it go first. */
+#define STREAM_TURN (4 * MIB)
+
+static struct request *first_in(const struct list *list)
+{
+	return list_first_entry(list, struct request, sending);
+}
+
+/* Returns whether it has started, after which it may be freed. */
+static bool start(struct request *req)
+{
+	if (req->rts.op == SHIM_OP_SEND && !req->conn->headers)
+		return false;
+	return !protocol_start(req);
+}
+
+void proto_post(struct request *req)
+{
+	struct connection *conn = req->conn;
+
+	list_add_tail(&req->sending, &conn->unstarted);
+	if (conn->clear && start(req))
+		return;
+	conn->clear = false;
+	conn_schedule(conn);
+}
+
+/* A control frame or the rest of an eager message must not be overtaken. */
+static bool may_start(const struct connection *conn)
+{
+	return !conn->control_count &&
+	       (list_empty(&conn->streams) ||
+		!(first_in(&conn->streams)->rts_flags & WIRE_EAGER));
+}
+
+static bool push_unstarted(struct connection *conn)
+{
+	unsigned int started = 0;
+
+	while (!list_empty(&conn->unstarted) && started < START_BATCH &&
+	       may_start(conn) && start(first_in(&conn->unstarted)))
+		started++;
+	return started;
+}
+
+static bool push_streams(struct connection *conn)
+{
+	bool worked = false;
+
+	list_for_each_safe(pos, &conn->streams) {
+		struct request *req = container_of(pos, struct request,
+						   sending);
+		const uint64_t moved = req->moved;
+		const int result = source_push(req);
+
+		worked |= !result || req->moved != moved;
+		proto_of(conn)->waits_on_memory |= result == STEP_WAIT;
+		if (result != STEP_FULL && result != STEP_AGAIN)
+			continue;
+		if (req->moved / STREAM_TURN != moved / STREAM_TURN)
+			list_move_tail(pos, &conn->streams);
+		break;
+	}
+	return worked;
+}
+
+bool proto_push(struct connection *conn)
+{
+	bool worked;
+
+	if (conn->error) {
+		conn_lose(conn, conn->error);
+		return true;
+	}
+	if (conn->state != SHIM_PEER_CONNECTED) {
+		/* Connecting schedules it again. */
+		list_del_init(&conn->backlog);
+		return false;
+	}
+
+	worked = conn->control_count && conn_push_controls(conn);
+	worked |= push_unstarted(conn);
+	worked |= push_streams(conn);
+	worked |= sources_end_safe(conn);
+	if (conn->error)
+		return true;
+
+	conn->clear = list_empty(&conn->unstarted) && may_start(conn);
+	if (!list_empty(&conn->in_flight))
+		proto_of(conn)->waits_on_link = true;
+	else if (conn->clear && list_empty(&conn->streams))
+		list_del_init(&conn->backlog);
+	return worked;
+}
