@@ -100,6 +100,11 @@ static int unshareable(const struct hmem_span *span)
 		return fail(
 			EOPNOTSUPP,
 			"this stream-ordered pool (cudaMallocAsync, as in PyTorch's backend:cudaMallocAsync, CuPy's MemoryAsyncPool or JAX's cuda_async) is not exportable; create it with cudaMemHandleTypePosixFileDescriptor, use the default allocator, or send the memory");
+	if (span->info.flags & SHIM_MEM_VMM && span->info.kind != SHIM_MEM_CUDA)
+		return fail(
+			EOPNOTSUPP,
+			"the driver cannot share this range of %s virtual memory (as in PyTorch's expandable_segments); turn that setting off, use shim_mem_alloc(), or send the memory",
+			name);
 	if (span->info.flags & SHIM_MEM_VMM)
 		return fail(
 			EOPNOTSUPP,

@@ -43,7 +43,10 @@ enum shim_mem_kind {
 #define SHIM_MEM_SHAREABLE (1u << 12)
 /* Reported only: importers do not keep it alive, so it must outlive them. */
 #define SHIM_MEM_LEGACY_IPC (1u << 13)
-/* CUDA memory from cuMemCreate(), which is shared by descriptor. */
+/*
+ * CUDA memory from cuMemCreate(), which is shared by descriptor. Also reported
+ * for ROCr's virtual memory.
+ */
 #define SHIM_MEM_VMM (1u << 14)
 /* CUDA managed or Level Zero shared memory, which cannot be exported. */
 #define SHIM_MEM_MANAGED (1u << 15)

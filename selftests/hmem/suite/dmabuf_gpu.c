@@ -10,15 +10,6 @@
 #define SMALL 5000
 #define SPARE_FDS 8
 
-int export_widely(const void *ptr, size_t len, struct shim_export **exp)
-{
-	const struct shim_export_opts opts = {
-		.struct_size = sizeof(opts), .flags = SHIM_EXPORT_WIDEN_RANGE
-	};
-
-	return shim_export_mem(ctx, ptr, len, &opts, exp);
-}
-
 bool is_refusal(int err, const char *cause, const char *remedy)
 {
 	return err == -EOPNOTSUPP && strstr(shim_last_error(), cause) &&
@@ -27,24 +18,17 @@ bool is_refusal(int err, const char *cause, const char *remedy)
 
 void share_with_peer(const void *ptr, size_t len)
 {
-	struct shim_export *exp;
+	struct shim_export *exp = offer(ptr, len, 0);
 
-	OK(export_widely(ptr, len, &exp));
-	tell(shim_export_handle(exp), sizeof(struct shim_handle), -1);
 	meet();
 	OK(shim_export_release(exp));
 }
 
 static struct shim_import *import_from_peer(void)
 {
-	const struct shim_import_opts opts = { .struct_size = sizeof(opts),
-					       .timeout_ms = 30000 };
 	struct shim_handle handle;
-	struct shim_import *imp;
 
-	hear(&handle, sizeof(handle));
-	OK(shim_import_open(ctx, &handle, &opts, &imp));
-	return imp;
+	return accept_offer(&handle);
 }
 
 void check_share(size_t len, unsigned int seed)
@@ -152,6 +136,7 @@ static void a_small_allocation_owns_up_to_its_neighbours(void)
 	const struct bare_ops *bare = bare_ops(variant->kind);
 	struct shim_mem_info info = { .struct_size = sizeof(info) };
 	struct shim_export *exp;
+	struct shim_import *imp;
 	char *first, *second;
 
 	bare->open();
@@ -161,7 +146,11 @@ static void a_small_allocation_owns_up_to_its_neighbours(void)
 	CHECK(strstr(shim_last_error(), "SHIM_EXPORT_WIDEN_RANGE"));
 
 	/* Its neighbour keeps the driver's block alive. */
+	OK(try_export(second, 64 * KIB, 0, &exp));
 	bare->free(second);
+	EQUAL(-ESTALE, shim_import_open(allocator(), shim_export_handle(exp),
+					NULL, &imp));
+	OK(shim_export_release(exp));
 	OK(shim_mem_query(ctx, second, &info));
 	EQUAL(SHIM_MEM_HOST, info.kind);
 	bare->free(first);
@@ -299,7 +288,8 @@ static void a_segment_is_sent(void)
 	char *base = segment_new(0);
 	struct shim_export *exp;
 
-	EQUAL(-EOPNOTSUPP, export_widely(base + TENSOR_AT, TENSOR_SIZE, &exp));
+	CHECK(is_refusal(try_export(base + TENSOR_AT, TENSOR_SIZE, 0, &exp),
+			 "expandable_segments", "turn that setting off"));
 	meet();
 	send_to_peer(base + TENSOR_AT, TENSOR_SIZE);
 	segment_free(base);

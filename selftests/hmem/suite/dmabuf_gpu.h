@@ -20,7 +20,6 @@ struct segment_ops {
 
 extern const struct segment_ops ze_segments, rocr_segments;
 
-int export_widely(const void *ptr, size_t len, struct shim_export **exp);
 /* Whether @err is a refusal that has both texts. */
 bool is_refusal(int err, const char *cause, const char *remedy);
 

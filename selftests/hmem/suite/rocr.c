@@ -153,7 +153,7 @@ static void later_allocations_stay_out_of_an_import(void)
 	struct shim_import *imp;
 
 	fill(ptr, SMALL, 1);
-	OK(export_widely(ptr, SMALL, &exp));
+	OK(try_export(ptr, SMALL, 0, &exp));
 	OK(shim_import_open(allocator(), shim_export_handle(exp), NULL, &imp));
 	OK(shim_export_release(exp));
 	OK(shim_mem_free(ctx, ptr));
@@ -175,7 +175,7 @@ static void a_released_import_hides_no_later_allocation(void)
 	struct shim_export *exp;
 	struct shim_import *imp;
 
-	OK(export_widely(ptr, SMALL, &exp));
+	OK(try_export(ptr, SMALL, 0, &exp));
 	OK(shim_import_open(ctx, shim_export_handle(exp), NULL, &imp));
 	OK(shim_import_release(imp));
 	OK(shim_export_release(exp));
@@ -189,6 +189,32 @@ static void a_released_import_hides_no_later_allocation(void)
 	bare->close();
 }
 
+/* A write would fault, which ends the process, so ask instead. */
+static void a_read_only_import_is_mapped_so(void)
+{
+	const struct shim_export_opts opts = {
+		.struct_size = sizeof(opts),
+		.flags = SHIM_EXPORT_WIDEN_ACCESS,
+		.access = SHIM_ACCESS_READ,
+	};
+	char *unused = reserve(SEGMENT_PIECE, 0), *ptr = alloc(SMALL);
+	hsa_access_permission_t access;
+	struct shim_export *exp;
+	struct shim_import *imp;
+
+	OK(shim_export_mem(ctx, ptr, SMALL, &opts, &exp));
+	OK(shim_import_open(allocator(), shim_export_handle(exp), NULL, &imp));
+	OK(HSA(hsa_amd_vmem_get_access)(shim_import_ptr(imp), &access,
+					agents[0]));
+	EQUAL(HSA_ACCESS_PERMISSION_RO, access);
+	/* To this context it is the program's own mapping. */
+	EQUAL(-EACCES, shim_mem_copy(ctx, shim_import_ptr(imp), "x", 1));
+	OK(shim_import_release(imp));
+	OK(shim_export_release(exp));
+	OK(shim_mem_free(ctx, ptr));
+	unreserve(unused, SEGMENT_PIECE);
+}
+
 static void without_dmabufs_memory_is_sent(void)
 {
 	const struct variant visible = { .kind = SHIM_MEM_ROCR,
@@ -199,7 +225,7 @@ static void without_dmabufs_memory_is_sent(void)
 	gpu->version = FAKE_ROCM_NO_DMABUF;
 	ptr = alloc_as(ctx, &visible, LARGE, 0);
 	fill(ptr, LARGE, 1);
-	CHECK(is_refusal(export_widely(ptr, LARGE, &exp), "dma-buf", "Linux"));
+	CHECK(is_refusal(try_export(ptr, LARGE, 0, &exp), "dma-buf", "Linux"));
 	send_to_peer(ptr, LARGE);
 	OK(shim_mem_free(ctx, ptr));
 }
@@ -218,6 +244,7 @@ const struct test_case rocr_cases[] = {
 	CASE(registrations_nest_but_do_not_overlap, ROCR),
 	CASE(later_allocations_stay_out_of_an_import, ROCR),
 	CASE(a_released_import_hides_no_later_allocation, ROCR | NO_CACHE),
+	CASE(a_read_only_import_is_mapped_so, ROCR | VMM),
 	PAIR(without_dmabufs_memory_is_sent, ROCR | FAKE),
 #endif
 	{ 0 },

@@ -127,7 +127,7 @@ static void refuse_and_send(char *ptr, const char *cause, const char *remedy)
 	uint64_t offset;
 	int fd;
 
-	CHECK(is_refusal(export_widely(ptr, ODD, &exp), cause, remedy));
+	CHECK(is_refusal(try_export(ptr, ODD, 0, &exp), cause, remedy));
 	CHECK(is_refusal(shim_mem_get_dmabuf_fd(ctx, ptr, ODD, &fd, &offset),
 			 cause, remedy));
 	send_to_peer(ptr, ODD);
@@ -162,13 +162,20 @@ static void a_slice_of_one_mapping_crosses(void)
 	uint32_t device = !!gpu;
 	char *base = reserve(2 * SEGMENT_PIECE, device);
 	char *second = base + SEGMENT_PIECE;
+	struct shim_export *exp;
+	struct shim_import *imp;
 
 	meet();
 	for (unsigned int seed = 1; seed <= 2; seed++) {
 		map(second, device);
 		fill(second + 512, SMALL, seed);
-		share_with_peer(second + 512, SMALL);
+		exp = offer(second + 512, SMALL, 0);
+		meet();
 		unmap(second);
+		EQUAL(-ESTALE,
+		      shim_import_open(allocator(), shim_export_handle(exp),
+				       NULL, &imp));
+		OK(shim_export_release(exp));
 	}
 	unreserve(base, 2 * SEGMENT_PIECE);
 }
