@@ -200,7 +200,8 @@ static void blame(struct pair *pair)
 	{
 		const int error = side->errors[i];
 		const bool consequence = error == ECONNRESET ||
-					 error == ECANCELED;
+					 error == ECANCELED ||
+					 error == EINPROGRESS;
 
 		if (!error || (consequence && witness))
 			continue;
