@@ -40,6 +40,14 @@ the_ping_pong_counts_every_hit() {
 	expect_equal "2000 hits by $1" "$said"
 }
 
+one_sided_operations_reach_the_region() {
+	local said
+
+	said=$(SHIM_PATH=$1 "$examples/onesided")
+	expect_equal 'child: "hello", 42 visits, 41 before
+parent: "hello", 42 visits' "$said"
+}
+
 if [[ -e /dev/hmem_shim ]]; then
 	kinds=(dmabuf cuda)
 	tap_case frames_reach_every_consumer_that_lives
@@ -48,6 +56,8 @@ else
 	tap_case frames_says_what_it_lacks
 	tap_case the_ping_pong_counts_every_hit shm
 	tap_case the_ping_pong_counts_every_hit tcp
+	tap_case one_sided_operations_reach_the_region shm
+	tap_case one_sided_operations_reach_the_region tcp
 fi
 for kind in "${kinds[@]}"; do
 	tap_case the_cache_server_gets_every_page_back "$kind"
