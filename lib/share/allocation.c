@@ -128,11 +128,12 @@ int allocation_get(struct share *share, const struct shim_mem_info *info,
 
 void allocation_freed(struct share *share, const struct shim_mem_info *info)
 {
-	struct allocation *allocation = allocation_find(share, info);
+	struct allocation *allocation;
 
-	if (allocation)
-		end_exports(share, allocation);
 	list_for_each_safe(link, &share->joined)
 		if (!compare(&joined_at(link)->info, info))
 			end_exports(share, joined_at(link));
+	allocation = allocation_find(share, info);
+	if (allocation)
+		end_exports(share, allocation);
 }

@@ -16,7 +16,7 @@ static bool overruns(CUdeviceptr address, size_t len)
 	       !range_fits(address - (uintptr_t)block->base, len, block->size);
 }
 
-/* cuMemcpyPeer() in the programming guide: without peer access, it is staged. */
+/* The programming guide's "Peer-to-Peer Memory Copy": staged without access. */
 static bool is_staged(CUdeviceptr address)
 {
 	const struct block *block = block_find(pointer(address));

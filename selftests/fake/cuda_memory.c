@@ -84,6 +84,13 @@ CUresult cuMemGetAddressRange(CUdeviceptr *base, size_t *size,
 		return CUDA_ERROR_NOT_FOUND;
 	*base = (uintptr_t)block->base;
 	*size = block->size;
+	/* cudaIpcGetMemHandle() may share the whole block of a small allocation. */
+	if (block->type == BLOCK_IMPORT && block->size < MIB) {
+		*base = align_down(*base, GRANULE);
+		*size = align_up((uintptr_t)block->base + block->size,
+				 GRANULE) -
+			*base;
+	}
 	return CUDA_SUCCESS;
 }
 

@@ -112,6 +112,22 @@ CUresult cuMemAllocFromPoolAsync(CUdeviceptr *address, size_t size,
 	return CUDA_SUCCESS;
 }
 
+/* cuDeviceGetDefaultMemPool(): the device's own pool is not exportable. */
+CUresult cuMemAllocAsync(CUdeviceptr *address, size_t size, CUstream stream)
+{
+	static CUmemoryPool defaults[FAKE_DEVICES];
+	CUmemPoolProps properties = {
+		.allocType = CU_MEM_ALLOCATION_TYPE_PINNED,
+		.location.type = CU_MEM_LOCATION_TYPE_DEVICE,
+	};
+	CUresult result = cuCtxGetDevice(&properties.location.id);
+	CUmemoryPool *pool = &defaults[properties.location.id];
+
+	if (!result && !*pool)
+		result = cuMemPoolCreate(pool, &properties);
+	return result ?: cuMemAllocFromPoolAsync(address, size, *pool, stream);
+}
+
 /* cuMemPoolImportPointer() in cuda.h: importers must free it first. */
 CUresult pool_free(struct block *block)
 {

@@ -94,6 +94,8 @@ static void kinds_of_memory(void)
 	describe("large", plain_new(2 * PIECE));
 	SUCCEED(CU(cuMemAllocManaged)(&address, MIB, CU_MEM_ATTACH_GLOBAL));
 	describe("managed", address);
+	SUCCEED(CU(cuMemAllocAsync)(&address, 5000, NULL));
+	describe("default pool", address);
 	describe("pool", pooled_new(pool_new(UNSHARED), 5000));
 	describe("exportable pool", pooled_new(pool_new(BY_FD), 5000));
 	describe("VMM", segment_new(1, UNSHARED));

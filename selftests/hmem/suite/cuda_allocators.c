@@ -10,6 +10,7 @@
 #define LEN 5000
 /* More than two packets of a bundle. */
 #define MANY 70
+#define SMALL_COUNT 3
 #define NOBODY 65534
 
 /* The peer checks that it holds pattern 1, and writes pattern 2. */
@@ -66,6 +67,38 @@ static void slices_of_a_cached_block_cross_peer(void)
 
 	cross_peer(&handle);
 	cross_peer(&handle);
+}
+
+static void small_neighbours_are_imported_together(void)
+{
+	struct shim_export *exps[SMALL_COUNT];
+	CUdeviceptr addresses[SMALL_COUNT];
+
+	use_device(0);
+	for (int i = 0; i < SMALL_COUNT; i++) {
+		addresses[i] = plain_new(LEN);
+		fill(ptr_of(addresses[i]), LEN, i + 1);
+		exps[i] = offer(ptr_of(addresses[i]), LEN, 0);
+	}
+	meet();
+	OK(shim_export_release_batch(exps, SMALL_COUNT));
+	for (int i = 0; i < SMALL_COUNT; i++)
+		OK(CU(cuMemFree)(addresses[i]));
+	leave_device(0);
+}
+
+static void small_neighbours_are_imported_together_peer(void)
+{
+	struct shim_import *imps[SMALL_COUNT];
+	struct shim_handle handle;
+
+	for (int i = 0; i < SMALL_COUNT; i++)
+		imps[i] = accept_offer(&handle);
+	for (int i = 0; i < SMALL_COUNT; i++) {
+		CHECK(holds(shim_import_ptr(imps[i]), LEN, i + 1));
+		OK(shim_import_release(imps[i]));
+	}
+	meet();
 }
 
 /* Neighbours share a mapping, and replacing one ends only what lies on it. */
@@ -322,6 +355,7 @@ static void the_device_cannot_write_a_read_only_import_peer(void)
 const struct test_case cuda_allocator_cases[] = {
 #ifdef HAVE_CUDA
 	PAIR(slices_of_a_cached_block_cross, CUDA | PER_DRIVER),
+	PAIR(small_neighbours_are_imported_together, CUDA | PER_DRIVER),
 	PAIR(ranges_over_several_mappings_cross, CUDA | PER_DRIVER),
 	PAIR(several_mappings_leak_nothing_on_failure,
 	     CUDA | PER_DRIVER | FAKE | NO_CACHE),
