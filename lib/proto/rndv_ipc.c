@@ -14,7 +14,7 @@
 
 #include "base/clock.h"
 #include "proto/staging.h"
-#include "share/lend.h"
+#include "share/internal.h"
 
 /* How long a sender has to answer, and how soon one that did not is asked again. */
 #define IMPORT_TIMEOUT_MS 100

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* Many exports, imports or releases in one call. */
-#include "share/import.h"
+#include "share/import/import.h"
 
 /* About as many cache misses as a core can have under way. */
 #define PREFETCH_ITEMS 16

@@ -8,8 +8,8 @@
 #include "base/clock.h"
 #include "base/module.h"
 #include "base/sized.h"
-#include "share/export.h"
-#include "share/import.h"
+#include "share/export/export.h"
+#include "share/import/import.h"
 
 /* Bounds the work of one call. What is left keeps the descriptor readable. */
 #define WAKE_UPS_MAX 256

@@ -5,8 +5,8 @@
 #include <unistd.h>
 
 #include "base/module.h"
-#include "share/export.h"
-#include "share/import.h"
+#include "share/export/export.h"
+#include "share/import/import.h"
 
 /* Linux 6.0 added these, and the library may be built with older headers. */
 #ifndef DMA_BUF_IOCTL_EXPORT_SYNC_FILE

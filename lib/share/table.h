@@ -17,7 +17,7 @@
 
 #include "hmem/hmem.h"
 #include "share/handle.h"
-#include "share/sentinel.h"
+#include "share/robust_futex.h"
 
 /* A generation is a count above a slot number. It is never 0. */
 #define SLOT_BITS 20

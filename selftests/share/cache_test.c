@@ -5,7 +5,7 @@
 
 #include "common/allocations.h"
 #include "common/syscalls.h"
-#include "share/lend.h"
+#include "share/internal.h"
 
 #include "routes.h"
 

@@ -4,7 +4,7 @@
 #include <stdatomic.h>
 #include <sys/mman.h>
 
-#include "share/lend.h"
+#include "share/internal.h"
 
 #include "routes.h"
 

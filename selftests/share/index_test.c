@@ -3,7 +3,7 @@
 #include <kselftest_harness.h>
 
 #include "helpers.h"
-#include "share/import.h"
+#include "share/import/import.h"
 
 #define GENERATIONS 4
 

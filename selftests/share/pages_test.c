@@ -4,7 +4,7 @@
 
 #include "base/module.h"
 #include "common/syscalls.h"
-#include "share/lend.h"
+#include "share/internal.h"
 
 #include "module.h"
 

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 
 #include "base/log.h"
-#include "share/export.h"
+#include "share/export/export.h"
 
 /* Ranges that overlap are equal. */
 static int compare(const void *left, const void *right)

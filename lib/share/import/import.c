@@ -7,8 +7,8 @@
 #include "base/clock.h"
 #include "base/module.h"
 #include "base/sized.h"
-#include "share/lend.h"
-#include "share/route.h"
+#include "share/internal.h"
+#include "share/route/route.h"
 
 #define IMPORT_FLAGS (SHIM_IMPORT_FD | SHIM_IMPORT_NO_MAP)
 #define DEFAULT_TIMEOUT_MS 800

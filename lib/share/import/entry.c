@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "base/module.h"
-#include "share/route.h"
+#include "share/route/route.h"
 
 /* Has the module count a file that came by another route, if it will. */
 static void adopt(struct entry *entry)

@@ -8,7 +8,7 @@
 #include <sys/eventfd.h>
 
 #include "base/thread.h"
-#include "share/import.h"
+#include "share/import/import.h"
 
 /* An exporter that ends exports all the time must not keep the thread awake. */
 #define PAUSE_MS 20

@@ -6,7 +6,7 @@
  */
 #include <stdlib.h>
 
-#include "share/import.h"
+#include "share/import/import.h"
 
 /* It spans only the slots seen, so that one import of many exports is cheap. */
 static bool grow_directory(struct peer *peer, uint32_t group)

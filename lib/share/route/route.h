@@ -3,7 +3,7 @@
 #ifndef SHIM_SHARE_ROUTE_H
 #define SHIM_SHARE_ROUTE_H
 
-#include "share/import.h"
+#include "share/import/import.h"
 
 struct route {
 	enum shim_route id;

@@ -8,7 +8,7 @@
 #include <sys/mman.h>
 
 #include "base/module.h"
-#include "share/import.h"
+#include "share/import/import.h"
 
 static void destroy(struct shim_context *ctx, struct doomed *doomed)
 {

@@ -6,8 +6,8 @@
  * robust futex. When the thread ends, as at exit, kill or exec, the kernel marks
  * the word.
  */
-#ifndef SHIM_SHARE_SENTINEL_H
-#define SHIM_SHARE_SENTINEL_H
+#ifndef SHIM_SHARE_ROBUST_FUTEX_H
+#define SHIM_SHARE_ROBUST_FUTEX_H
 
 #include <linux/futex.h>
 #include <stdatomic.h>

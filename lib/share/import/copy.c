@@ -7,7 +7,7 @@
 
 #include "base/clock.h"
 #include "base/module.h"
-#include "share/import.h"
+#include "share/import/import.h"
 
 /* Segments that go to the module at once. */
 #define SEGMENTS_AT_ONCE 128

@@ -11,7 +11,7 @@
 #include <sys/syscall.h>
 
 #include "base/sysfile.h"
-#include "share/route.h"
+#include "share/route/route.h"
 
 #define OTHER_ROUTES "load the module or allow the socket route"
 

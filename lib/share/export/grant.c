@@ -4,7 +4,7 @@
 
 #include "base/cgroup.h"
 #include "base/module.h"
-#include "share/export.h"
+#include "share/export/export.h"
 
 _Static_assert(SHIM_ACCESS_READ == HMEM_SHIM_READ &&
 		       SHIM_ACCESS_WRITE == HMEM_SHIM_WRITE,

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT
 /* The export cache, from which messaging lends a sender's memory to peers. */
-#include "share/lend.h"
+#include "share/internal.h"
 
 #include "base/module.h"
-#include "share/export.h"
+#include "share/export/export.h"
 
 static struct shim_export *lent_at(struct list *link)
 {

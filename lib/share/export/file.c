@@ -7,7 +7,7 @@
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 
-#include "share/export.h"
+#include "share/export/export.h"
 
 static uint64_t hash_of(const uint64_t key[FILE_KEY_WORDS])
 {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* The life of an export. */
-#include "share/export.h"
+#include "share/export/export.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

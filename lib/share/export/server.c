@@ -11,7 +11,7 @@
 
 #include "base/clock.h"
 #include "base/thread.h"
-#include "share/export.h"
+#include "share/export/export.h"
 #include "share/socket.h"
 
 /* Clients that have yet to speak. One that is dropped connects again. */

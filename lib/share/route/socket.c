@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "share/route.h"
+#include "share/route/route.h"
 
 #define RETRY_MS 2
 

@@ -9,8 +9,8 @@
 
 #include "base/module.h"
 #include "base/sized.h"
-#include "share/export.h"
-#include "share/import.h"
+#include "share/export/export.h"
+#include "share/import/import.h"
 #include "share/socket.h"
 
 #define CONTEXT_FLAGS \

@@ -7,7 +7,7 @@
 #include <sys/stat.h>
 
 #include "base/memfd.h"
-#include "share/import.h"
+#include "share/import/import.h"
 
 static struct entry *entry_at(struct list *link)
 {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* Choosing a route, and saying why none worked. */
-#include "share/route.h"
+#include "share/route/route.h"
 
 #include <inttypes.h>
 #include <stdio.h>

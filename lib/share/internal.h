@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* What messaging uses of sharing, beside shim_import_open(). All thread-safe. */
-#ifndef SHIM_SHARE_LEND_H
-#define SHIM_SHARE_LEND_H
+#ifndef SHIM_SHARE_INTERNAL_H
+#define SHIM_SHARE_INTERNAL_H
 
 #include <shim/share.h>
 

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/module.h"
-#include "share/route.h"
+#include "share/route/route.h"
 
 static int greet(struct entry *entry)
 {
