@@ -18,6 +18,9 @@ struct talk {
 	int sock;
 	struct link link;
 	struct handshake shake;
+	/* On tcp, those of the first socket once the second is open; or -1. */
+	int first_sock;
+	struct handshake first_shake;
 	/* What an honest peer would say next. */
 	struct greeting next;
 };
@@ -88,7 +91,7 @@ static bool readable(int fd)
 	return poll(&(struct pollfd){ fd, POLLIN, 0 }, 1, 0) == 1;
 }
 
-static void call(struct talk *talk)
+static void open_socket(struct talk *talk)
 {
 	const struct address address = victim_address();
 	const struct sockaddr_in name = loopback(address.tcp_port);
@@ -103,6 +106,13 @@ static void call(struct talk *talk)
 			REQUIRE(errno == EINTR || errno == EALREADY);
 	}
 	REQUIRE(talk->sock >= 0);
+}
+
+static void call(struct talk *talk)
+{
+	const struct address address = victim_address();
+
+	open_socket(talk);
 	REQUIRE(!handshake_call(&talk->shake, &talk->link, &address,
 				&talk->next));
 	victim_step();
@@ -113,15 +123,37 @@ static int listener_for(const struct talk *talk)
 	return on_shm(talk) ? shm_listener.fds[0] : tcp_listener;
 }
 
+static void accept_socket(struct talk *talk)
+{
+	talk->sock = accept4(listener_for(talk), NULL, NULL, SOCK_CLOEXEC);
+	REQUIRE(talk->sock >= 0);
+	handshake_listen(&talk->shake, &talk->link);
+}
+
 static void be_called(struct talk *talk)
 {
 	victim_call();
 	do {
 		victim_step();
 	} while (!readable(listener_for(talk)));
-	talk->sock = accept4(listener_for(talk), NULL, NULL, SOCK_CLOEXEC);
-	REQUIRE(talk->sock >= 0);
-	handshake_listen(&talk->shake, &talk->link);
+	accept_socket(talk);
+}
+
+/* On tcp, a handshake that has passed goes on with a second socket. */
+static void add_second_socket(struct talk *talk, bool calls)
+{
+	if (on_shm(talk) || talk->shake.expect || talk->first_sock >= 0 ||
+	    (!calls && !readable(tcp_listener)))
+		return;
+	talk->first_sock = talk->sock;
+	talk->first_shake = talk->shake;
+	if (calls) {
+		open_socket(talk);
+		handshake_pair(&talk->shake, &talk->next);
+		victim_step();
+	} else {
+		accept_socket(talk);
+	}
 }
 
 /* Takes the victim's greeting, if one has come, for an honest one. */
@@ -136,6 +168,8 @@ static void hear(struct talk *talk)
 		return;
 	if (heard.step == GREETING_RESPONSE)
 		handshake_admit(&talk->shake, 0, &reply);
+	if (heard.step == GREETING_PAIR)
+		handshake_pairs_with(&talk->shake, &talk->first_shake, &reply);
 	talk->next = reply;
 }
 
@@ -169,13 +203,19 @@ static void say(struct input *in, struct talk *talk, bool knows_secret)
 	victim_step();
 }
 
-static void hang_up(struct talk *talk)
+static void reset_socket(int sock)
 {
 	const struct linger reset = { .l_onoff = 1 };
 
+	setsockopt(sock, SOL_SOCKET, SO_LINGER, &reset, sizeof(reset));
+	fd_close(sock);
+}
+
+static void hang_up(struct talk *talk)
+{
 	handshake_end(&talk->shake);
-	setsockopt(talk->sock, SOL_SOCKET, SO_LINGER, &reset, sizeof(reset));
-	fd_close(talk->sock);
+	reset_socket(talk->sock);
+	reset_socket(talk->first_sock);
 	do {
 		victim_step();
 	} while (victim_connections() || victim_strangers());
@@ -194,6 +234,7 @@ static void run(struct input *in)
 	struct talk talk = {
 		.link = { .ops = shm ? &shm_path_ops : &tcp_path_ops,
 			  .host = &host },
+		.first_sock = -1,
 	};
 
 	host.address.paths = talk.link.ops->id;
@@ -203,8 +244,12 @@ static void run(struct input *in)
 	else
 		be_called(&talk);
 	/* What follows the handshake is for the other targets. */
-	for (int turn = 0; turn < 4 && !victim_connections(); turn++) {
+	for (int turn = 0; turn < 5 && !victim_connections(); turn++) {
+		if (!calls)
+			add_second_socket(&talk, calls);
 		hear(&talk);
+		if (calls)
+			add_second_socket(&talk, calls);
 		say(in, &talk, knows_secret);
 	}
 	if (victim_connections()) {

@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "common/process.h"
-#include "proto/atomic.h"
 #include "conn/wire.h"
+#include "proto/atomic.h"
 
 /* It remembers this many of each end's latest transfers. */
 #define RECENT 4
@@ -52,9 +52,8 @@ static int on_admit(struct link *link, uint64_t id)
 
 static void on_connected(struct link *link)
 {
+	(void)link;
 	rogue.connected = true;
-	if (rogue.kind->connected)
-		rogue.kind->connected(link);
 }
 
 static int on_frame(struct link *link, const struct frame *frame,
@@ -76,6 +75,8 @@ static int on_frame(struct link *link, const struct frame *frame,
 			.op = rts.op,
 			.offered = frame->flags & WIRE_OFFER,
 		};
+	} else if (frame->type == FRAME_HEADERS) {
+		fuzz_reach("header credit is given");
 	} else if (frame->type == FRAME_CTS) {
 		note->granted = frame->arg[1];
 	} else if (frame->type == FRAME_FIN && !frame->arg[1] && note->flags) {
@@ -98,6 +99,8 @@ static void *on_place(struct link *link, const struct frame *frame,
 static void on_lost(struct link *link, int err)
 {
 	(void)err;
+	if (rogue.kind->closing)
+		rogue.kind->closing(link);
 	link->ops->disconnect(link);
 	rogue.link = NULL;
 }
@@ -164,6 +167,20 @@ static void send_message(struct input *in)
 		.arg = { choice >> 6 },
 	};
 
+	send_frame(in, &frame, rogue.filler);
+}
+
+/* Gives, recalls or returns credit. A true peer may also withhold it. */
+static void send_credit(struct input *in)
+{
+	static const uint8_t types[] = { FRAME_HEADERS, FRAME_CREDIT,
+					 FRAME_RECALL, FRAME_RETURN };
+	struct frame frame = {
+		.type = types[take_byte(in) % ARRAY_SIZE(types)]
+	};
+
+	frame.arg[0] = take_number(in) % CREDIT_FLOOR;
+	frame.arg[1] = frame.type == FRAME_HEADERS && take_chance(in, 2);
 	send_frame(in, &frame, rogue.filler);
 }
 
@@ -364,9 +381,9 @@ static void step(struct input *in)
 static void act(struct input *in)
 {
 	static void (*const acts[])(struct input * in) = {
-		step,	    victim_act,	  send_rts, carry_on,
-		victim_act, send_message, send_rts, carry_on,
-		victim_act, carry_on,	  step,	    interrupt,
+		step,	      victim_act, send_rts,    carry_on,   victim_act,
+		send_message, send_rts,	  carry_on,    victim_act, carry_on,
+		step,	      interrupt,  send_credit,
 	};
 	const uint8_t choice = take_byte(in);
 

@@ -9,8 +9,8 @@
 /* What is special to one path. */
 struct rogue_path {
 	const struct path_ops *ops;
-	/* Optional. */
-	void (*connected)(struct link *link);
+	/* Optional. Called before the link is disconnected. */
+	void (*closing)(struct link *link);
 	/* Returns whether the frame went. */
 	bool (*send)(struct input *in, struct link *link,
 		     const struct frame *frame, const void *payload);
@@ -19,13 +19,14 @@ struct rogue_path {
 };
 
 /* For a target's list of goals. */
-#define ROGUE_GOALS                                                     \
-	"a send completes", "a receive completes", "a write completes", \
-		"a read completes", "an atomic completes",              \
-		"a region is written", "a region is read",              \
-		"a region is updated", "a message is claimed",          \
-		"bytes are pulled from the peer",                       \
-		"bytes are pulled by the peer",                         \
+#define ROGUE_GOALS                                                       \
+	"a send completes", "a receive completes", "a write completes",   \
+		"a read completes", "an atomic completes",                \
+		"a region is written", "a region is read",                \
+		"a region is updated", "a message is claimed",            \
+		"bytes are pulled from the peer",                         \
+		"bytes are pulled by the peer",                           \
+		"sends wait for header credit", "header credit is given", \
 		"the peer is lost for nonsense"
 
 void rogue_open(const struct rogue_path *path);

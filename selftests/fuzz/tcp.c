@@ -5,13 +5,17 @@
 #include "fuzz/rogue.h"
 #include "path/tcp/tcp.h"
 
-/* A reset leaves no port waiting out its time. */
-static void reset_on_close(struct link *link)
+/* A reset waits for no acknowledgement, and leaves no port in TIME_WAIT. */
+static void reset_on_close(struct link *base)
 {
 	const struct linger linger = { .l_onoff = 1 };
+	struct tcp_link *link = tcp_link_of(base);
 
-	REQUIRE(!setsockopt(tcp_tx_socket(tcp_link_of(link)), SOL_SOCKET,
-			    SO_LINGER, &linger, sizeof(linger)));
+	link->tx.error = ECONNRESET;
+	setsockopt(tcp_tx_socket(link), SOL_SOCKET, SO_LINGER, &linger,
+		   sizeof(linger));
+	setsockopt(tcp_rx_socket(link), SOL_SOCKET, SO_LINGER, &linger,
+		   sizeof(linger));
 }
 
 static bool write_all(struct link *link, const char *bytes, size_t len)

@@ -363,7 +363,15 @@ static void toggle_region(struct input *in)
 		open_region(key);
 }
 
-/* Enough to fill a ring, so that replies have to wait. */
+static struct shim_peer_info query_peer(void)
+{
+	struct shim_peer_info info = { .struct_size = sizeof(info) };
+
+	REQUIRE(!shim_peer_query(victim.ep, victim.peer, &info));
+	return info;
+}
+
+/* Enough to fill a ring or spend the header credit, so that others wait. */
 static void fill_link(void)
 {
 	const struct shim_msg msg = { .struct_size = sizeof(msg),
@@ -373,6 +381,8 @@ static void fill_link(void)
 	for (int i = 0; i < CLOG_MESSAGES && !shim_sendmsg(victim.ep, &msg);
 	     i++)
 		;
+	if (strstr(query_peer().reason, "header credit"))
+		fuzz_reach("sends wait for header credit");
 }
 
 static void change_pace(struct input *in)
@@ -400,14 +410,6 @@ void victim_act(struct input *in)
 void victim_call(void)
 {
 	initiate(&(struct input){ (const uint8_t *)"", 0 });
-}
-
-static struct shim_peer_info query_peer(void)
-{
-	struct shim_peer_info info = { .struct_size = sizeof(info) };
-
-	REQUIRE(!shim_peer_query(victim.ep, victim.peer, &info));
-	return info;
 }
 
 int victim_peer_error(void)
