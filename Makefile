@@ -65,7 +65,7 @@ help:
 	@echo 'make soak            kills, stops and cuts for 10 minutes (SOAK_SECONDS=, SEED=)'
 	@echo 'make test-gpu        tests that need a GPU'
 	@echo 'make bench           compare with UCX, Open MPI and libfabric (ROUNDS=15)'
-	@echo 'make bench-scale     time at ten times the usual size; see docs/guarantees.md'
+	@echo 'make bench-scale     time at ten times the usual size; see docs/speed.md'
 	@echo 'make bench-module    also bench-share and bench-pipeline; see docs/speed.md'
 	@echo 'make abi-baseline    save additions to the interfaces; see docs/compatibility.md'
 	@echo 'make format          reformat the sources (FILES=... for some files)'
