@@ -151,8 +151,11 @@ int shim_context_open(const struct shim_context_opts *user_opts,
 	if (!ctx)
 		return fail_no_memory();
 	ctx->epoch = fork_epoch;
+	pthread_mutex_init(&ctx->regions_lock, NULL);
 
-	err = read_settings(&ctx->settings, &opts) ?: module_open(ctx);
+	err = read_settings(&ctx->settings, &opts) ?:
+		      hash_init(&ctx->regions)	   ?:
+						     module_open(ctx);
 	if (err)
 		goto free_context;
 	err = hmem_open(ctx, !(opts.flags & SHIM_CONTEXT_NO_VENDOR_CALLS));
@@ -176,6 +179,7 @@ close_hmem:
 close_module:
 	module_close(ctx);
 free_context:
+	hash_destroy(&ctx->regions);
 	free(ctx);
 	return err;
 }
@@ -191,6 +195,10 @@ static int check_unused(struct shim_context *ctx)
 	if (ctx->users)
 		return fail(EBUSY,
 			    "the context has an endpoint; close it first");
+	if (ctx->regions.count)
+		return fail(EBUSY,
+			    "the context has %zu regions; close them first",
+			    ctx->regions.count);
 	if (held)
 		return fail(
 			EBUSY,
@@ -228,6 +236,7 @@ int shim_context_close(struct shim_context *ctx)
 	share_free(share);
 	hmem_close(ctx);
 	module_close(ctx);
+	hash_destroy(&ctx->regions);
 	free(ctx);
 	return 0;
 }

@@ -47,7 +47,7 @@ static inline fi_addr_t source_of(const struct ep *ep,
 {
 	if (!(ep->caps & FI_SOURCE) || !(op_flags[completion->op] & RX_FLAGS))
 		return FI_ADDR_NOTAVAIL;
-	return peers_find(&ep->peers, completion->peer);
+	return peers_find(ep->shim, completion->peer);
 }
 
 /* Each format is the start of the next. */

@@ -156,6 +156,8 @@ int domain_open(struct fid_fabric *fid, struct fi_info *info,
 	pthread_mutex_init(&domain->lock, NULL);
 	domain->av_type = attr->av_type ?: FI_AV_TABLE;
 	domain->mr_mode = attr->mr_mode;
+	domain->kind = caps_complete(info->caps) & FI_HMEM ? SHIM_MEM_AUTO :
+							     SHIM_MEM_HOST;
 	text_copy(domain->name, sizeof(domain->name), attr->name);
 	add_to_list(domain);
 	fabric->users++;

@@ -28,9 +28,8 @@ struct domain {
 	struct shim_context *ctx;
 	/* Those that are enabled. */
 	LIST_HEAD(, ep) eps;
-	/* The regions that peers may use, as a list and in a tree by key. */
-	LIST_HEAD(, mr) mrs;
-	void *mrs_by_key;
+	/* For regions that name no device: host, or with FI_HMEM unknown. */
+	uint32_t kind;
 	int mr_mode;
 	enum fi_av_type av_type;
 	struct eq *eq;

@@ -8,7 +8,6 @@
 #include "cntr.h"
 #include "cq.h"
 #include "eq.h"
-#include "mr.h"
 
 #define DEFAULT_MIN_MULTI_RECV 64
 #define WAITERS_MAX (DIRECTIONS + COUNTER_SLOTS)
@@ -124,7 +123,7 @@ static void detach(struct ep *ep, int fd)
 
 	for (size_t i = list_waiters(ep, waiters); i--;)
 		waiter_unwatch(waiters[i], fd);
-	peers_free(&ep->peers);
+	peers_free(&ep->peers, ep->shim);
 }
 
 static int enable(struct ep *ep)
@@ -143,11 +142,10 @@ static int enable(struct ep *ep)
 	if (err)
 		return err;
 
-	err = av_attach(ep) ?: mrs_attach(ep);
+	err = av_attach(ep);
 	for (size_t i = list_waiters(ep, waiters); !err && i--;)
 		err = waiter_watch(waiters[i], shim_endpoint_fd(ep->shim));
 	if (err) {
-		mrs_detach(ep);
 		detach(ep, shim_endpoint_fd(ep->shim));
 		return err;
 	}
@@ -171,7 +169,6 @@ static int disable(struct ep *ep)
 	if (err)
 		return fabric_failure(err);
 	cntr_save_counts(ep, counts);
-	mrs_detach(ep);
 	detach(ep, shim_endpoint_fd(ep->shim));
 	ep->enabled = false;
 	LIST_REMOVE(ep, link);
@@ -391,6 +388,10 @@ static void read_info(struct ep *ep, const struct fi_info *info)
 	ep->kind = ep->caps & FI_HMEM ? SHIM_MEM_AUTO : SHIM_MEM_HOST;
 	if (!(ep->caps & FI_HMEM))
 		ep->opts.flags |= SHIM_ENDPOINT_NO_VENDOR_CALLS;
+	if (!(ep->caps & FI_REMOTE_READ))
+		ep->opts.flags |= SHIM_ENDPOINT_NO_CONTEXT_READ;
+	if (!(ep->caps & FI_REMOTE_WRITE))
+		ep->opts.flags |= SHIM_ENDPOINT_NO_CONTEXT_WRITE;
 	if (info->tx_attr)
 		ep->view.op_flags[TX] = info->tx_attr->op_flags;
 	if (info->rx_attr)

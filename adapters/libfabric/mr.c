@@ -1,9 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include "mr.h"
 
-#include <search.h>
-#include <sys/random.h>
-
 #include "eq.h"
 
 /* Some programs repeat their capabilities among the rights. */
@@ -11,13 +8,6 @@
 	(MSG_MODIFIERS | RMA_MODIFIERS | FI_COLLECTIVE | MSG_CAPS | RMA_CAPS)
 #define KNOWN_FLAGS \
 	(MR_DMABUF | FI_RMA_EVENT | FI_HMEM_DEVICE_ONLY | FI_HMEM_HOST_ALLOC)
-
-/* A region on one endpoint. */
-struct opening {
-	SLIST_ENTRY(opening) link;
-	struct ep *ep;
-	struct shim_region *region;
-};
 
 struct mr {
 	struct fid_mr fid;
@@ -27,21 +17,12 @@ struct mr {
 	char *addr;
 	size_t len;
 	uint32_t kind;
-	/* FI_REMOTE_*. Without any, it is neither listed nor opened. */
+	/* FI_REMOTE_*. Without any, @region is NULL. */
 	uint64_t access;
+	struct shim_region *region;
 	/* Of the whole dma-buf, or NULL. */
 	void *mapping;
-	SLIST_HEAD(, opening) openings;
-	LIST_ENTRY(mr) link;
 };
-
-static int compare_keys(const void *a, const void *b)
-{
-	const struct mr *left = a, *right = b;
-
-	return (left->fid.key > right->fid.key) -
-	       (left->fid.key < right->fid.key);
-}
 
 static bool has_mode(const struct domain *domain, int bit)
 {
@@ -53,109 +34,31 @@ static uint64_t first_offset(const struct mr *mr)
 	return has_mode(mr->domain, FI_MR_VIRT_ADDR) ? mr->start : 0;
 }
 
-static int open_on(struct mr *mr, struct ep *ep)
+static int open_region(struct mr *mr)
 {
-	const uint64_t access = mr->access & ep->caps;
+	const bool fixed = !has_mode(mr->domain, FI_MR_PROV_KEY);
 	const struct shim_region_opts opts = {
 		.struct_size = sizeof(opts),
-		.flags = SHIM_REGION_FIXED_KEY,
-		.access = (access & FI_REMOTE_READ ? SHIM_ACCESS_READ : 0) |
-			  (access & FI_REMOTE_WRITE ? SHIM_ACCESS_WRITE : 0),
-		.kind = mr->kind ?: ep->kind,
-		.key = mr->fid.key,
+		.flags = fixed ? SHIM_REGION_FIXED_KEY : 0,
+		.access = (mr->access & FI_REMOTE_READ ? SHIM_ACCESS_READ : 0) |
+			  (mr->access & FI_REMOTE_WRITE ? SHIM_ACCESS_WRITE :
+							  0),
+		.kind = mr->kind ?: mr->domain->kind,
+		.key = fixed ? mr->fid.key : 0,
 		.first_offset = first_offset(mr),
 	};
-	const bool on_device = mr->kind >= SHIM_MEM_CUDA;
-	struct opening *opening;
 	int err;
 
-	if (!access || (on_device && !(ep->caps & FI_HMEM)))
-		return 0;
-	opening = malloc(sizeof(*opening));
-	if (!opening)
-		return -FI_ENOMEM;
-	err = shim_region_open(ep->shim, mr->addr, mr->len, &opts,
-			       &opening->region);
-	if (err) {
-		free(opening);
-		return fabric_failure(err);
-	}
-	opening->ep = ep;
-	SLIST_INSERT_HEAD(&mr->openings, opening, link);
-	return 0;
-}
-
-/* On every endpoint if @ep is NULL. */
-static void close_on(struct mr *mr, const struct ep *ep)
-{
-	struct opening **link = &SLIST_FIRST(&mr->openings);
-
-	while (*link) {
-		struct opening *opening = *link;
-
-		if (ep && opening->ep != ep) {
-			link = &SLIST_NEXT(opening, link);
-			continue;
-		}
-		*link = SLIST_NEXT(opening, link);
-		shim_region_close(opening->region);
-		free(opening);
-	}
-}
-
-int mrs_attach(struct ep *ep)
-{
-	struct mr *mr;
-	int err = 0;
-
-	LIST_FOREACH(mr, &ep->domain->mrs, link)
-		err = err ?: open_on(mr, ep);
-	return err;
-}
-
-void mrs_detach(struct ep *ep)
-{
-	struct mr *mr;
-
-	LIST_FOREACH(mr, &ep->domain->mrs, link)
-		close_on(mr, ep);
-}
-
-static void unpublish(struct mr *mr)
-{
-	if (!mr->access)
-		return;
-	close_on(mr, NULL);
-	LIST_REMOVE(mr, link);
-	tdelete(mr, &mr->domain->mrs_by_key, compare_keys);
-}
-
-static int publish(struct mr *mr)
-{
-	struct domain *domain = mr->domain;
-	struct mr **holder;
-	struct ep *ep;
-	int err = 0;
-
 	if (!mr->access)
 		return 0;
-	if (has_mode(domain, FI_MR_PROV_KEY) &&
-	    getentropy(&mr->fid.key, sizeof(mr->fid.key)))
-		return -errno;
-	if (mr->fid.key == FI_KEY_NOTAVAIL)
+	if (opts.key == FI_KEY_NOTAVAIL)
 		return -FI_EKEYREJECTED;
-	holder = tsearch(mr, &domain->mrs_by_key, compare_keys);
-	if (!holder)
-		return -FI_ENOMEM;
-	if (*holder != mr)
-		return refuse(FI_ENOKEY, "another region has this key\n");
-
-	LIST_INSERT_HEAD(&domain->mrs, mr, link);
-	LIST_FOREACH(ep, &domain->eps, link)
-		err = err ?: open_on(mr, ep);
-	if (err)
-		unpublish(mr);
-	return err;
+	err = fabric_result(shim_context_region_open(mr->domain->ctx, mr->addr,
+						     mr->len, &opts,
+						     &mr->region));
+	if (!err)
+		mr->fid.key = shim_region_key(mr->region);
+	return err == -EEXIST ? -FI_ENOKEY : err;
 }
 
 static void mr_free(struct mr *mr)
@@ -169,8 +72,9 @@ static int mr_close(struct fid *fid)
 	struct mr *mr = container_of(fid, struct mr, fid.fid);
 	struct domain *domain = mr->domain;
 
+	/* Closing the region is a call on each endpoint. */
 	domain_enter(domain);
-	unpublish(mr);
+	shim_region_close(mr->region);
 	domain->mapped_mrs -= !!mr->mapping;
 	domain_leave(domain);
 	mr_free(mr);
@@ -353,11 +257,11 @@ static int add(struct mr *mr)
 	int err;
 
 	domain_enter(domain);
-	err = publish(mr);
+	err = open_region(mr);
 	if (!err && domain->reports_mrs) {
 		err = eq_report(domain->eq, FI_MR_COMPLETE, event, 0);
 		if (err)
-			unpublish(mr);
+			shim_region_close(mr->region);
 	}
 	domain->mapped_mrs += !err && mr->mapping;
 	domain_leave(domain);

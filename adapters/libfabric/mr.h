@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Memory regions. Local buffers need none. One that peers may use is opened,
- * under one key, on every endpoint of its domain.
+ * Memory regions. Local buffers need none. One that peers may use is a region
+ * of the domain's context, so every endpoint serves it.
  */
 #ifndef SHIM_PROVIDER_MR_H
 #define SHIM_PROVIDER_MR_H
@@ -9,10 +9,6 @@
 #include "ep.h"
 
 extern struct fi_ops_mr mr_ops;
-
-/* Open and close the domain's regions on one endpoint. */
-int mrs_attach(struct ep *ep);
-void mrs_detach(struct ep *ep);
 
 int mr_map_raw(const struct fi_mr_map_raw *raw);
 

@@ -5,41 +5,37 @@
 
 #define FIRST_SIZE 16
 
-static uint32_t *bucket_of(const struct peers *peers, shim_peer_t id)
+/* A link is an fi_addr_t plus one, so that NULL user data is no address. */
+static uint32_t first_link(struct shim_endpoint *shim, shim_peer_t id)
 {
-	const uint64_t hash = id * UINT64_C(0x9e3779b97f4a7c15) >> 32;
-
-	return &peers->buckets[hash & (peers->size - 1)];
+	return (uintptr_t)shim_peer_user_data(shim, id);
 }
 
-static void insert(struct peers *peers, fi_addr_t at, shim_peer_t id)
+static void set_first_link(struct shim_endpoint *shim, shim_peer_t id,
+			   uintptr_t link)
 {
-	uint32_t *bucket = bucket_of(peers, id);
-
-	peers->ids[at] = id;
-	peers->next[at] = *bucket;
-	*bucket = at + 1;
+	shim_peer_set_user_data(shim, id, (void *)link);
 }
 
 static int grow(struct peers *peers, fi_addr_t at)
 {
-	const struct peers old = *peers;
-	size_t size = old.size ?: FIRST_SIZE;
-	shim_peer_t *arrays;
+	size_t size = peers->size ?: FIRST_SIZE;
+	shim_peer_t *ids;
 
 	while (size <= at)
 		size *= 2;
-	arrays = calloc(size, sizeof(*arrays) + 2 * sizeof(uint32_t));
-	if (!arrays)
+	ids = calloc(size, sizeof(*ids) + sizeof(*peers->next));
+	if (!ids)
 		return -FI_ENOMEM;
+	if (peers->size) {
+		memcpy(ids, peers->ids, peers->size * sizeof(*ids));
+		memcpy(ids + size, peers->next,
+		       peers->size * sizeof(*peers->next));
+	}
+	free(peers->ids);
 	peers->size = size;
-	peers->ids = arrays;
-	peers->buckets = (uint32_t *)(arrays + size);
-	peers->next = peers->buckets + size;
-	for (size_t i = 0; i < old.size; i++)
-		if (old.ids[i])
-			insert(peers, i, old.ids[i]);
-	free(old.ids);
+	peers->ids = ids;
+	peers->next = (uint32_t *)(ids + size);
 	return 0;
 }
 
@@ -51,17 +47,18 @@ int peers_add(struct peers *peers, struct shim_endpoint *shim, fi_addr_t at,
 
 	if (!err)
 		err = fabric_result(shim_peer_add(shim, address, &id));
-	if (!err)
-		insert(peers, at, id);
-	return err;
+	if (err)
+		return err;
+	peers->ids[at] = id;
+	peers->next[at] = first_link(shim, id);
+	set_first_link(shim, id, at + 1);
+	return 0;
 }
 
-fi_addr_t peers_find(const struct peers *peers, shim_peer_t id)
+fi_addr_t peers_find(struct shim_endpoint *shim, shim_peer_t id)
 {
-	uint32_t link = peers->size ? *bucket_of(peers, id) : 0;
+	const uint32_t link = first_link(shim, id);
 
-	while (link && peers->ids[link - 1] != id)
-		link = peers->next[link - 1];
 	return link ? link - 1 : FI_ADDR_NOTAVAIL;
 }
 
@@ -88,25 +85,29 @@ static void add_traffic(struct traffic *by_path, struct shim_endpoint *shim,
 void peers_remove(struct peers *peers, struct shim_endpoint *shim, fi_addr_t at)
 {
 	const shim_peer_t id = peers_id(peers, at);
-	uint32_t *link;
+	uint32_t first = first_link(shim, id), *link = &first;
 
-	if (!id)
+	/* A forked child gets no user data, whatever @at is. */
+	if (!first)
 		return;
-	for (link = bucket_of(peers, id); *link != at + 1;)
+	while (*link != at + 1)
 		link = &peers->next[*link - 1];
 	*link = peers->next[at];
 	peers->ids[at] = SHIM_PEER_ANY;
-
-	/* The same address may have been inserted twice. */
-	if (peers_find(peers, id) != FI_ADDR_NOTAVAIL)
+	set_first_link(shim, id, first);
+	if (first)
 		return;
 	if (reporting())
 		add_traffic(peers->past, shim, id);
 	shim_peer_release(shim, id);
 }
 
-void peers_free(struct peers *peers)
+void peers_free(struct peers *peers, struct shim_endpoint *shim)
 {
+	/* An fi_enable() that failed may be repeated. */
+	for (size_t i = 0; i < peers->size; i++)
+		if (peers->ids[i])
+			set_first_link(shim, peers->ids[i], 0);
 	free(peers->ids);
 	*peers = (struct peers){};
 }
@@ -119,7 +120,7 @@ void peers_report(const struct peers *peers, struct shim_endpoint *shim)
 		return;
 	memcpy(all, peers->past, sizeof(all));
 	for (size_t i = 0; i < peers->size; i++)
-		if (peers->ids[i] && peers_find(peers, peers->ids[i]) == i)
+		if (peers->ids[i] && peers_find(shim, peers->ids[i]) == i)
 			add_traffic(all, shim, peers->ids[i]);
 	for (int i = 0; i < PATH_SLOTS; i++)
 		if (all[i].sent || all[i].received)

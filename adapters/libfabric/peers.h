@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* One endpoint's ids for the addresses in its address vector, both ways. */
+/*
+ * One endpoint's peer for each fi_addr_t of its address vector. The peer's user
+ * data leads back to the fi_addr_t.
+ */
 #ifndef SHIM_PROVIDER_PEERS_H
 #define SHIM_PROVIDER_PEERS_H
 
@@ -18,8 +21,7 @@ struct peers {
 	shim_peer_t *ids;
 	/* Of each array: 0 or a power of two. */
 	size_t size;
-	/* A hash table of ids, whose chains hold fi_addr_t plus one. */
-	uint32_t *buckets;
+	/* Links the entries of an address that was inserted more than once. */
 	uint32_t *next;
 	/* That of the peers that were removed, by path. */
 	struct traffic past[PATH_SLOTS];
@@ -30,10 +32,10 @@ int peers_add(struct peers *peers, struct shim_endpoint *shim, fi_addr_t at,
 /* Does nothing where there is no address. */
 void peers_remove(struct peers *peers, struct shim_endpoint *shim,
 		  fi_addr_t at);
-void peers_free(struct peers *peers);
+void peers_free(struct peers *peers, struct shim_endpoint *shim);
 
 /* FI_ADDR_NOTAVAIL for a peer that was not added. */
-fi_addr_t peers_find(const struct peers *peers, shim_peer_t id);
+fi_addr_t peers_find(struct shim_endpoint *shim, shim_peer_t id);
 
 /* Logs the bytes that went each way, for FI_LOG_LEVEL=info. */
 void peers_report(const struct peers *peers, struct shim_endpoint *shim);

@@ -6,6 +6,7 @@
 #include <stdatomic.h>
 
 #include "base/fork.h"
+#include "base/hash.h"
 #include "base/settings.h"
 
 #define ALL_ACCESS (SHIM_ACCESS_READ | SHIM_ACCESS_WRITE)
@@ -25,6 +26,10 @@ struct shim_context {
 	struct module_client *module;
 	struct hmem *hmem;
 	struct share *share;
+	/* No other lock is taken under it. */
+	pthread_mutex_t regions_lock;
+	/* The context's own regions by key; see proto/region.h. */
+	struct hash_table regions;
 };
 
 #endif

@@ -22,6 +22,7 @@ struct peer {
 	struct hash_node by_address;
 	/* Zeros unless it was ever added. */
 	struct address address;
+	void *user_data;
 };
 
 struct peer_slot {

@@ -12,9 +12,10 @@
 #define ALL_PATHS (SHIM_PATH_SHM | SHIM_PATH_TCP | SHIM_PATH_VERBS)
 #define VENDOR_FLAGS \
 	(SHIM_ENDPOINT_NO_VENDOR_CALLS | SHIM_ENDPOINT_LOAD_VENDORS)
-#define ALL_FLAGS                                                  \
-	(SHIM_ENDPOINT_PEER_EVENTS | SHIM_ENDPOINT_PEERS_MAY_MAP | \
-	 SHIM_ENDPOINT_KEEP_MATCHED | VENDOR_FLAGS)
+#define ALL_FLAGS                                                     \
+	(SHIM_ENDPOINT_PEER_EVENTS | SHIM_ENDPOINT_PEERS_MAY_MAP |    \
+	 SHIM_ENDPOINT_KEEP_MATCHED | SHIM_ENDPOINT_NO_CONTEXT_READ | \
+	 SHIM_ENDPOINT_NO_CONTEXT_WRITE | VENDOR_FLAGS)
 
 static void on_complete(struct proto *proto,
 			const struct shim_completion *completion)
@@ -173,10 +174,10 @@ int shim_endpoint_shutdown(struct shim_endpoint *ep)
 
 static int check_unused(const struct shim_endpoint *ep)
 {
-	if (ep->proto.regions.count)
+	if (ep->proto.own_regions)
 		return fail(EBUSY,
-			    "the endpoint has %zu regions; close them first",
-			    ep->proto.regions.count);
+			    "the endpoint has %u regions; close them first",
+			    ep->proto.own_regions);
 	if (ep->proto.feeder != &ep->feeder && ep->proto.conns.queued)
 		return fail(
 			EBUSY,
@@ -277,6 +278,27 @@ int shim_peer_remove(struct shim_endpoint *ep, shim_peer_t peer)
 int shim_peer_release(struct shim_endpoint *ep, shim_peer_t peer)
 {
 	return endpoint_check(ep) ?: peer_release(conns_of(ep), peer);
+}
+
+int shim_peer_set_user_data(struct shim_endpoint *ep, shim_peer_t peer,
+			    void *user_data)
+{
+	struct peer_slot *slot;
+	int err = endpoint_check(ep) ?: peer_lookup(conns_of(ep), peer, &slot);
+
+	if (!err)
+		slot->peer->user_data = user_data;
+	return err;
+}
+
+void *shim_peer_user_data(struct shim_endpoint *ep, shim_peer_t peer)
+{
+	const struct peer_slot *slot;
+
+	if (unlikely(!ep || ep->epoch != fork_epoch))
+		return NULL;
+	slot = peer_slot_of(conns_of(ep), peer);
+	return likely(slot && slot->peer) ? slot->peer->user_data : NULL;
 }
 
 int shim_peer_query(struct shim_endpoint *ep, shim_peer_t peer,

@@ -185,7 +185,19 @@ int shim_region_open(struct shim_endpoint *ep, void *buf, size_t len,
 	if (!region)
 		return fail(EINVAL, "the result pointer is NULL");
 	return endpoint_check(ep) ?:
-		       region_open(&ep->proto, buf, len, opts, region);
+		       region_open(ep->proto.memory.ctx, &ep->proto, buf, len,
+				   opts, region);
+}
+
+int shim_context_region_open(struct shim_context *ctx, void *buf, size_t len,
+			     const struct shim_region_opts *opts,
+			     struct shim_region **region)
+{
+	if (!ctx || !region)
+		return fail(EINVAL,
+			    "the context or the result pointer is NULL");
+	return fork_check(ctx->epoch) ?:
+		       region_open(ctx, NULL, buf, len, opts, region);
 }
 
 uint64_t shim_region_key(const struct shim_region *region)
@@ -195,8 +207,7 @@ uint64_t shim_region_key(const struct shim_region *region)
 
 int shim_region_close(struct shim_region *region)
 {
-	const int err = region ? fork_check(region->proto->memory.ctx->epoch) :
-				 0;
+	const int err = region ? fork_check(region->ctx->epoch) : 0;
 
 	if (region && !err)
 		region_close(region);

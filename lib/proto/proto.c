@@ -3,6 +3,7 @@
 #include <sched.h>
 
 #include "proto/receive.h"
+#include "proto/region.h"
 #include "proto/staging.h"
 
 int proto_open(struct proto *proto, struct shim_context *ctx,
@@ -19,6 +20,9 @@ int proto_open(struct proto *proto, struct shim_context *ctx,
 			.peers_may_map = opts->flags & SHIM_ENDPOINT_PEERS_MAY_MAP,
 		},
 		.keep_matched = opts->flags & SHIM_ENDPOINT_KEEP_MATCHED,
+		.context_access =
+			(opts->flags & SHIM_ENDPOINT_NO_CONTEXT_READ ? 0 : SHIM_ACCESS_READ) |
+			(opts->flags & SHIM_ENDPOINT_NO_CONTEXT_WRITE ? 0 : SHIM_ACCESS_WRITE),
 		.copiers[1].read_from_memory = true,
 	};
 	list_init(&proto->busy);
@@ -56,7 +60,7 @@ void proto_close(struct proto *proto)
 	conns_close(&proto->conns);
 	chunks_destroy(proto);
 	hash_destroy(&proto->requests);
-	hash_destroy(&proto->regions);
+	regions_destroy(proto);
 	multimap_destroy(&proto->cancelable);
 	pool_destroy(&proto->request_pool);
 	pool_destroy(&proto->announcement_pool);

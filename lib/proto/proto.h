@@ -61,7 +61,11 @@ struct proto {
 	struct list idle_chunks;
 	unsigned int idle_chunk_count;
 	unsigned int chunk_count;
+	/* The endpoint's own, and its views of the context's; see region.h. */
 	struct hash_table regions;
+	uint32_t own_regions;
+	/* The SHIM_ACCESS_* that a view may have. */
+	uint32_t context_access;
 	/* Fill receive buffers: those that fit the caches, and the others. */
 	struct copier copiers[2];
 };

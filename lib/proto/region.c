@@ -7,9 +7,10 @@
 
 #define REGIONS_MAX (1u << 20)
 
-static struct shim_region *region_find(struct proto *proto, uint64_t key)
+static struct shim_region *region_find(const struct hash_table *table,
+				       uint64_t key)
 {
-	hash_for_each_possible(pos, &proto->regions, hash_mix(key, 0)) {
+	hash_for_each_possible(pos, table, hash_mix(key, 0)) {
 		struct shim_region *region =
 			container_of(pos, struct shim_region, by_key);
 
@@ -19,30 +20,57 @@ static struct shim_region *region_find(struct proto *proto, uint64_t key)
 	return NULL;
 }
 
-static int choose_key(struct proto *proto, struct shim_region_opts *opts)
+/* A context's region cannot check the endpoints: other threads may use them. */
+static bool key_is_taken(const struct shim_region *region)
 {
-	int err = 0;
+	return region_find(&region->ctx->regions, region->key) ||
+	       (region->proto &&
+		region_find(&region->proto->regions, region->key));
+}
 
-	if (opts->flags & SHIM_REGION_FIXED_KEY)
-		return region_find(proto, opts->key) ?
+static int choose_key(struct shim_region *region, uint32_t flags)
+{
+	int err;
+
+	if (flags & SHIM_REGION_FIXED_KEY)
+		return key_is_taken(region) ?
 			       fail(EEXIST, "another region has this key") :
 			       0;
 	do {
-		err = random_fill(&opts->key, sizeof(opts->key));
-	} while (!err && region_find(proto, opts->key));
+		err = random_fill(&region->key, sizeof(region->key));
+	} while (!err && key_is_taken(region));
 	return err;
 }
 
+/* Needs ctx->regions_lock. */
+static int publish(struct shim_region *region, uint32_t flags)
+{
+	struct proto *proto = region->proto;
+	struct hash_table *table = proto ? &proto->regions :
+					   &region->ctx->regions;
+	int err;
+
+	if ((proto ? proto->own_regions : table->count) == REGIONS_MAX)
+		return fail(ENOSPC, "%s has at most %u regions",
+			    proto ? "an endpoint" : "a context", REGIONS_MAX);
+	err = choose_key(region, flags);
+	if (err)
+		return err;
+	hash_insert(table, &region->by_key, hash_mix(region->key, 0));
+	if (proto)
+		proto->own_regions++;
+	return 0;
+}
+
 /* Refuses now what every access would fail on, and settles kind and rights. */
-static int check_memory(struct proto *proto, void *addr, size_t len,
-			struct shim_region_opts *opts)
+static int check_memory(struct shim_context *ctx, bool vendor_calls, void *addr,
+			size_t len, struct shim_region_opts *opts)
 {
 	const struct iovec iov = { addr, len };
 	struct shim_mem_info mem;
 	int err = iov_check(&iov, 1, &len) ?:
-			  hmem_identify(proto->memory.ctx, addr, len,
-					opts->kind, proto->memory.vendor_calls,
-					&mem);
+			  hmem_identify(ctx, addr, len, opts->kind,
+					vendor_calls, &mem);
 
 	if (err)
 		return err;
@@ -72,19 +100,21 @@ static int read_opts(struct shim_region_opts *opts,
 	return err;
 }
 
-int region_open(struct proto *proto, void *buf, size_t len,
-		const struct shim_region_opts *given, struct shim_region **out)
+int region_open(struct shim_context *ctx, struct proto *proto, void *buf,
+		size_t len, const struct shim_region_opts *given,
+		struct shim_region **out)
 {
 	struct shim_region_opts opts;
 	struct shim_region *region;
 	int err = read_opts(&opts, given, len);
 
-	if (!err && proto->regions.count == REGIONS_MAX)
-		err = fail(ENOSPC, "an endpoint has at most %u regions",
-			   REGIONS_MAX);
-	if (!err)
-		err = check_memory(proto, buf, len, &opts) ?:
-			      choose_key(proto, &opts);
+	if (err)
+		return err;
+	/* No endpoint may have asked yet to notice a GPU library that loads. */
+	if (!proto && opts.kind != SHIM_MEM_HOST)
+		hmem_watch_loads(ctx);
+	err = check_memory(ctx, !proto || proto->memory.vendor_calls, buf, len,
+			   &opts);
 	if (err)
 		return err;
 
@@ -92,6 +122,7 @@ int region_open(struct proto *proto, void *buf, size_t len,
 	if (!region)
 		return fail_no_memory();
 	*region = (struct shim_region){
+		.ctx = ctx,
 		.proto = proto,
 		.key = opts.key,
 		.addr = buf,
@@ -102,12 +133,20 @@ int region_open(struct proto *proto, void *buf, size_t len,
 		.user_data = opts.user_data,
 	};
 	list_init(&region->requests);
-	hash_insert(&proto->regions, &region->by_key, hash_mix(opts.key, 0));
-	*out = region;
-	return 0;
+	list_init(&region->views);
+
+	pthread_mutex_lock(&ctx->regions_lock);
+	err = publish(region, opts.flags);
+	pthread_mutex_unlock(&ctx->regions_lock);
+	if (err)
+		free(region);
+	else
+		*out = region;
+	return err;
 }
 
-void region_close(struct shim_region *region)
+/* Frees an endpoint's own region, or a view that is unlinked. */
+static void close_on_endpoint(struct shim_region *region)
 {
 	struct proto *proto = region->proto;
 
@@ -122,14 +161,84 @@ void region_close(struct shim_region *region)
 	free(region);
 }
 
+void region_close(struct shim_region *region)
+{
+	struct shim_context *ctx = region->ctx;
+
+	if (region->proto) {
+		region->proto->own_regions--;
+		close_on_endpoint(region);
+		return;
+	}
+	pthread_mutex_lock(&ctx->regions_lock);
+	hash_remove(&ctx->regions, &region->by_key);
+	pthread_mutex_unlock(&ctx->regions_lock);
+
+	/* No view can be added now, and the caller has these endpoints to itself. */
+	list_for_each_safe(pos, &region->views)
+		close_on_endpoint(container_of(pos, struct shim_region, views));
+	free(region);
+}
+
+void regions_destroy(struct proto *proto)
+{
+	struct hash_table *table = &proto->regions;
+
+	pthread_mutex_lock(&proto->memory.ctx->regions_lock);
+	for (size_t i = 0; table->count; i++) {
+		while (table->buckets[i]) {
+			struct shim_region *view =
+				container_of(table->buckets[i],
+					     struct shim_region, by_key);
+
+			hash_remove(table, &view->by_key);
+			list_del(&view->views);
+			free(view);
+		}
+	}
+	pthread_mutex_unlock(&proto->memory.ctx->regions_lock);
+	hash_destroy(table);
+}
+
+/* Needs ctx->regions_lock. */
+static int make_view(struct proto *proto, uint64_t key,
+		     struct shim_region **out)
+{
+	struct shim_region *view,
+		*region = region_find(&proto->memory.ctx->regions, key);
+
+	if (!region || !(region->access & proto->context_access))
+		return fail(ENOKEY, "the peer named a key that no region has");
+	view = malloc(sizeof(*view));
+	if (!view)
+		return fail_no_memory();
+	*view = *region;
+	view->proto = proto;
+	view->access &= proto->context_access;
+	list_init(&view->requests);
+	list_add_tail(&view->views, &region->views);
+	hash_insert(&proto->regions, &view->by_key, hash_mix(key, 0));
+	*out = view;
+	return 0;
+}
+
 int region_enter(struct request *req, uint64_t len, uint32_t access)
 {
-	struct shim_region *region = region_find(req->proto, req->envelope.tag);
+	struct proto *proto = req->proto;
+	const uint64_t key = req->envelope.tag;
+	struct shim_region *region = region_find(&proto->regions, key);
 	const uint64_t offset = req->rts.region_offset;
 	struct iovec iov;
 
-	if (!region)
-		return fail(ENOKEY, "the peer named a key that no region has");
+	if (unlikely(!region)) {
+		int err;
+
+		pthread_mutex_lock(&proto->memory.ctx->regions_lock);
+		err = make_view(proto, key, &region);
+		pthread_mutex_unlock(&proto->memory.ctx->regions_lock);
+		if (err)
+			return err;
+	}
 	if (access & ~region->access)
 		return fail(EACCES,
 			    "the region does not allow what the peer asked");
@@ -144,6 +253,6 @@ int region_enter(struct request *req, uint64_t len, uint32_t access)
 	req->user_data = region->user_data;
 	req->user_buf = iov.iov_base;
 	list_add_tail(&req->by_region, &region->requests);
-	return buffer_init(&req->buf, &req->proto->memory, &iov, 1,
-			   region->kind, access);
+	return buffer_init(&req->buf, &proto->memory, &iov, 1, region->kind,
+			   access);
 }

@@ -285,6 +285,15 @@ static void write_read_and_update(const void *path)
 	REQUIRE(*sink == '\xff');
 
 	STEP(shim_region_close(region));
+
+	STEP(shim_context_region_open(pair.b.ctx, sink, 1, NULL, &region));
+	*source = 1;
+	pair_step(&pair, "a write to the context's region", attempt_access,
+		  &(struct access){ SHIM_OP_WRITE,
+				    { source, 1 },
+				    shim_region_key(region) });
+	REQUIRE(*sink == 1);
+	STEP(shim_region_close(region));
 	pair_close(&pair, false);
 }
 

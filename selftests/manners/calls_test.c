@@ -148,6 +148,13 @@ static void call_on_sharing(const struct objects *o, int err)
 	GIVES(err, shim_list_holders(o->ctx, visit, NULL));
 }
 
+static int ignore_iface(const struct shim_iface *iface, void *arg)
+{
+	(void)iface;
+	(void)arg;
+	return 0;
+}
+
 static void call_on_messaging(const struct objects *o, int err)
 {
 	const struct shim_msg msg = { .struct_size = sizeof(msg),
@@ -165,6 +172,10 @@ static void call_on_messaging(const struct objects *o, int err)
 	GIVES(err, shim_endpoint_arm(o->ep));
 	GIVES(err, shim_endpoint_feed(o->ep, &(struct shim_feeder){}));
 	GIVES(err, shim_peer_add(o->ep, &o->address, &peer));
+	GIVES(err, shim_peer_set_user_data(o->ep, o->peer, bytes));
+	MUST(!shim_peer_user_data(o->ep, o->peer));
+	GIVES(err, shim_list_ifaces(o->ctx, NULL, ignore_iface, NULL));
+	GIVES(err, shim_context_region_open(o->ctx, bytes, 1, NULL, &region));
 	GIVES(err, shim_peer_query(o->ep, o->peer, SIZED(shim_peer_info)));
 	GIVES(err, shim_send(o->ep, o->peer, bytes, 1, NULL));
 	GIVES(err, shim_recv(o->ep, o->peer, bytes, 1, NULL));

@@ -175,6 +175,32 @@ PAIR_TEST(releasing_a_peer_keeps_its_connection)
 	rig_connect(self->rig, self->a, self->b);
 }
 
+PAIR_TEST(user_data_stays_until_the_peer_is_forgotten)
+{
+	struct shim_endpoint *ep = self->a->ep;
+	const shim_peer_t itself = rig_id(self->rig, self->a, self->a);
+	int record;
+
+	EXPECT_EQ(NULL, shim_peer_user_data(ep, self->to_b));
+	ASSERT_EQ(0, shim_peer_set_user_data(ep, self->to_b, &record));
+	EXPECT_EQ(NULL, shim_peer_user_data(ep, itself));
+	EXPECT_EQ(NULL, shim_peer_user_data(ep, SHIM_PEER_ANY));
+	EXPECT_EQ(-EINVAL, shim_peer_set_user_data(ep, SHIM_PEER_ANY, &record));
+
+	rig_connect(self->rig, self->b, self->a);
+	ASSERT_EQ(0, shim_peer_release(ep, self->to_b));
+	close_endpoint(self->b);
+	RIG_STEP_UNTIL(self->rig, node_peer(self->a, self->to_b).error);
+	EXPECT_EQ(&record, shim_peer_user_data(ep, self->to_b));
+
+	/* The next peer takes the same slot. */
+	ASSERT_EQ(0, shim_peer_remove(ep, self->to_b));
+	EXPECT_EQ(NULL, shim_peer_user_data(ep, add(self->a, rig_add(self->rig,
+								     OPTS()))));
+	EXPECT_EQ(NULL, shim_peer_user_data(ep, self->to_b));
+	EXPECT_EQ(-ENOENT, shim_peer_set_user_data(ep, self->to_b, &record));
+}
+
 PAIR_TEST(a_lost_peer_is_reported_once_if_asked)
 {
 	struct node *watcher =

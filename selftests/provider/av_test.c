@@ -93,6 +93,21 @@ TEST_F(av, an_address_inserted_twice_outlives_one_removal)
 	EXPECT_EQ(b->peer, source_seen(rig, a->ep));
 }
 
+TEST_F(av, an_address_inserted_often_is_named_by_its_newest_entry)
+{
+	OPEN_RIG();
+	fi_addr_t addrs[40] = { b->peer };
+
+	for (size_t i = 1; i < ARRAY_SIZE(addrs); i++)
+		addrs[i] = node_insert(b, a->ep);
+	ASSERT_EQ(0, fi_av_remove(b->av, addrs + 1, 38, 0));
+	EXPECT_EQ(addrs[39], source_seen(rig, a->ep));
+	ASSERT_EQ(0, fi_av_remove(b->av, addrs + 39, 1, 0));
+	EXPECT_EQ(addrs[0], source_seen(rig, a->ep));
+	ASSERT_EQ(0, fi_av_remove(b->av, addrs, 1, 0));
+	EXPECT_EQ(FI_ADDR_NOTAVAIL, source_seen(rig, a->ep));
+}
+
 TEST_F(av, reports_each_bad_address)
 {
 	OPEN_RIG();

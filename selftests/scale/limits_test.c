@@ -56,6 +56,21 @@ TEST(regions)
 	EXPECT_EQ(0, shim_region_open(ep, &byte, 1, &opts, &region));
 }
 
+TEST(regions_of_a_context)
+{
+	struct shim_region_opts opts = { sizeof(opts),
+					 .flags = SHIM_REGION_FIXED_KEY };
+	struct shim_context *ctx = lone_node()->ctx;
+	struct shim_region *region;
+	char byte;
+
+	for (opts.key = 1; opts.key <= MOST; opts.key++)
+		MUST(!shim_context_region_open(ctx, &byte, 1, &opts, &region));
+	EXPECT_EQ(-ENOSPC,
+		  shim_context_region_open(ctx, &byte, 1, &opts, &region));
+	EXPECT_TRUE(error_says("a context has at most 1048576 regions"));
+}
+
 TEST(operations_until_a_completion_is_read)
 {
 	struct shim_endpoint *ep = lone_node()->ep;

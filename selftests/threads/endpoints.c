@@ -86,6 +86,59 @@ static void swap_messages(int index, void *arg)
 	free(in);
 }
 
+#define ROUNDS 30
+
+static struct shim_region *context_regions[CREW][ROUNDS];
+static uint64_t region_words[CREW][ROUNDS];
+
+/* Opens regions while the others run, and writes to its own through a peer. */
+static void open_regions(int index, void *arg)
+{
+	const struct pairs *pairs = arg;
+	struct shim_endpoint *ep = pairs->eps[index];
+
+	for (uint64_t round = 0; round < ROUNDS; round++) {
+		struct shim_region **region = &context_regions[index][round];
+		const struct shim_msg msg = {
+			.struct_size = sizeof(msg),
+			.iov = &(struct iovec){ &round, sizeof(round) },
+			.iov_count = 1,
+			.peer = pairs->peers[index],
+		};
+
+		MUST(!shim_context_region_open(pairs->ctx,
+					       &region_words[index][round],
+					       sizeof(round), NULL, region));
+		MUST(!shim_write(ep, &msg, shim_region_key(*region), 0));
+		await(ep);
+	}
+	/* Serves the peer until it is done too. */
+	MUST(!shim_recv(ep, pairs->peers[index], NULL, 0, NULL));
+	MUST(!shim_send(ep, pairs->peers[index], NULL, 0, NULL));
+	await(ep);
+	await(ep);
+}
+
+TEST(a_region_of_the_context_opens_while_endpoints_run)
+{
+	struct pairs pairs;
+
+	open_pairs(&pairs, SHIM_PATH_SHM);
+	crew_run(open_regions, &pairs);
+	for (int round = 0; round < ROUNDS; round++)
+		for (int i = 0; i < CREW; i++)
+			EXPECT_EQ(round, region_words[i][round]);
+
+	/* The endpoints close at once, and unlink their views as they go. */
+	crew_run(close_endpoint, &pairs);
+	memset(pairs.eps, 0, sizeof(pairs.eps));
+	for (int round = 0; round < ROUNDS; round++)
+		for (int i = 0; i < CREW; i++)
+			EXPECT_EQ(0,
+				  shim_region_close(context_regions[i][round]));
+	close_pairs(&pairs);
+}
+
 TEST(endpoints_of_one_context_need_no_ordering)
 {
 	for (uint32_t path = SHIM_PATH_SHM; path <= SHIM_PATH_TCP; path *= 2) {

@@ -51,8 +51,8 @@ int shim_context_open(const struct shim_context_opts *opts,
  * @ctx: or NULL
  *
  * Return: 0, or a negative errno:
- * - EBUSY: an endpoint, export, import, allocation or other object of it
- *   remains
+ * - EBUSY: an endpoint, region, export, import, allocation or other object of
+ *   it remains
  */
 int shim_context_close(struct shim_context *ctx);
 

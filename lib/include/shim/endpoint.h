@@ -108,6 +108,9 @@ int shim_list_ifaces(struct shim_context *ctx, const char *filter,
 #define SHIM_ENDPOINT_LOAD_VENDORS (1u << 3)
 /* shim_cancel() lets a receive that has matched finish, as MPI requires. */
 #define SHIM_ENDPOINT_KEEP_MATCHED (1u << 4)
+/* Let no peer of this endpoint read, or write, the regions of the context. */
+#define SHIM_ENDPOINT_NO_CONTEXT_READ (1u << 5)
+#define SHIM_ENDPOINT_NO_CONTEXT_WRITE (1u << 6)
 
 /**
  * struct shim_endpoint_opts - options of shim_endpoint_open()
@@ -172,8 +175,8 @@ int shim_endpoint_shutdown(struct shim_endpoint *ep);
  * Its unread completions and its claims go with it.
  *
  * Return: 0, or a negative errno:
- * - EBUSY: it has a region or a message in another owner's queue, or as from
- *   shim_endpoint_shutdown()
+ * - EBUSY: it has a region of its own or a message in another owner's queue, or
+ *   as from shim_endpoint_shutdown()
  */
 int shim_endpoint_close(struct shim_endpoint *ep);
 
@@ -261,6 +264,25 @@ int shim_peer_remove(struct shim_endpoint *ep, shim_peer_t peer);
  * - ENOENT: there is no such peer
  */
 int shim_peer_release(struct shim_endpoint *ep, shim_peer_t peer);
+
+/**
+ * shim_peer_set_user_data(), shim_peer_user_data() - keep a pointer with a peer
+ * @ep: the endpoint
+ * @peer: added or not, also a lost one
+ * @user_data: anything; a new peer has NULL
+ *
+ * This leads from the peer in a completion to your own record of it, in
+ * constant time. The pointer stays until the peer is forgotten. That happens in
+ * shim_peer_remove() and shim_peer_release(), as they describe, and without
+ * notice to a lost peer that is not added, once 1,024 more such have followed.
+ *
+ * Return: the pointer, or NULL if there is no such peer; from setting, 0; or a
+ * negative errno:
+ * - ENOENT: there is no such peer
+ */
+int shim_peer_set_user_data(struct shim_endpoint *ep, shim_peer_t peer,
+			    void *user_data);
+void *shim_peer_user_data(struct shim_endpoint *ep, shim_peer_t peer);
 
 /* How a message's bytes moved. */
 enum shim_protocol {

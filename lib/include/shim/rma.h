@@ -29,13 +29,12 @@ struct shim_region;
 #define SHIM_REGION_FIXED_KEY (1u << 0)
 
 /**
- * struct shim_region_opts - options of shim_region_open()
+ * struct shim_region_opts - options of a region
  * @struct_size: see common.h
  * @flags: SHIM_REGION_*
  * @access: SHIM_ACCESS_* for peers; 0 for all that the memory allows
  * @kind: enum shim_mem_kind, if known
- * @key: with SHIM_REGION_FIXED_KEY, such as to open a region of another
- *	endpoint on this one too
+ * @key: with SHIM_REGION_FIXED_KEY
  * @first_offset: the offset by which peers name the first byte
  * @user_data: comes in SHIM_OP_REMOTE_WRITE completions
  */
@@ -58,7 +57,7 @@ struct shim_region_opts {
  * @region: gets the region, whose key shim_region_key() gives
  *
  * Return: 0, or a negative errno:
- * - EEXIST: the fixed key is taken
+ * - EEXIST: a region of the endpoint or of its context has the fixed key
  * - EACCES: writing is asked for, and the memory is read-only
  * - EPERM: the memory needs vendor calls, which are off
  * - ENOSPC: the endpoint has too many regions
@@ -66,6 +65,33 @@ struct shim_region_opts {
 int shim_region_open(struct shim_endpoint *ep, void *buf, size_t len,
 		     const struct shim_region_opts *opts,
 		     struct shim_region **region);
+
+/**
+ * shim_context_region_open() - let the peers of every endpoint use a range of
+ *	memory
+ * @ctx: the context
+ * @buf: memory of any kind, which must outlive the region
+ * @len: bytes
+ * @opts: or NULL
+ * @region: gets the region, whose key shim_region_key() gives
+ *
+ * Each endpoint of @ctx, open now or later, serves the region as if it were its
+ * own, and may close before it. SHIM_ENDPOINT_NO_CONTEXT_READ and
+ * SHIM_ENDPOINT_NO_CONTEXT_WRITE take rights away on one endpoint. Where an
+ * endpoint has its own region with the same key, its peers reach that one.
+ *
+ * Any thread may call this while others use the endpoints. That is not so for
+ * shim_region_close().
+ *
+ * Return: 0, or a negative errno:
+ * - EEXIST: a region of the context has the fixed key
+ * - EACCES: writing is asked for, and the memory is read-only
+ * - EPERM: the memory needs vendor calls, which are off
+ * - ENOSPC: the context has 1,048,576 regions
+ */
+int shim_context_region_open(struct shim_context *ctx, void *buf, size_t len,
+			     const struct shim_region_opts *opts,
+			     struct shim_region **region);
 
 /**
  * shim_region_key() - get a region's key
@@ -81,6 +107,11 @@ uint64_t shim_region_key(const struct shim_region *region);
  *
  * Once this returns, no remote access reaches the memory. It never waits for a
  * peer.
+ *
+ * It ends the accesses in progress, so for the thread rules it is a call on the
+ * region's endpoint. For a region of a context, it is a call on each endpoint of
+ * the context, except those with both SHIM_ENDPOINT_NO_CONTEXT_READ and
+ * SHIM_ENDPOINT_NO_CONTEXT_WRITE.
  *
  * Return: 0, or a negative errno.
  */
