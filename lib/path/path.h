@@ -61,7 +61,7 @@ struct link {
 	 */
 	_Atomic uint64_t *leases_out;
 	_Atomic uint64_t *leases_in;
-	/* See bulk.h. NULL if only frames can carry bytes. */
+	/* See rdma.h. NULL if only frames can carry bytes. */
 	const struct bulk_ops *bulk;
 };
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /*
- * The NIC writes the bytes, under keys that the sink can invalidate; see path/bulk.h.
+ * The NIC writes the bytes, under keys that the sink can invalidate; see path/rdma.h.
  *
  * The sink grants in spans, and puts a FRAME_KEY before the FRAME_CTS of each
  * one that it could expose. The source writes to the key, and says so by

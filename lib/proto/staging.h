@@ -3,7 +3,7 @@
 #ifndef SHIM_PROTO_STAGING_H
 #define SHIM_PROTO_STAGING_H
 
-#include "path/bulk.h"
+#include "path/rdma.h"
 #include "proto/request.h"
 
 #define CHUNK_SIZE (256 * KIB)

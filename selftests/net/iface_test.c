@@ -6,7 +6,7 @@
 #include "common/syscalls.h"
 #include "net/hosts.h"
 #include "net/raw.h"
-#include "path/inet.h"
+#include "path/inet/inet.h"
 
 static const char *ip_of(const struct node *node)
 {

@@ -4,7 +4,7 @@
 
 #include "net/hosts.h"
 #include "net/raw.h"
-#include "path/inet.h"
+#include "path/inet/inet.h"
 
 #define LARGE (32 * MIB)
 /* The documented bound, and a second for a busy machine. */

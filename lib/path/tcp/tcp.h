@@ -9,7 +9,7 @@
 #ifndef SHIM_PATH_TCP_TCP_H
 #define SHIM_PATH_TCP_TCP_H
 
-#include "path/inet.h"
+#include "path/inet/inet.h"
 #include "path/tcp/burst.h"
 #include "path/tcp/header.h"
 

@@ -6,7 +6,7 @@
 #include <infiniband/verbs.h>
 
 #include "base/hash.h"
-#include "path/inet.h"
+#include "path/inet/inet.h"
 
 /* What libibverbs exports. Its other calls are inline. */
 /* clang-format off */

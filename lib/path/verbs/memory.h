@@ -3,7 +3,7 @@
 #ifndef SHIM_PATH_VERBS_MEMORY_H
 #define SHIM_PATH_VERBS_MEMORY_H
 
-#include "path/bulk.h"
+#include "path/rdma.h"
 #include "path/verbs/device.h"
 
 /* The cache holds this many blocks, of at most VERBS_PIECE_MAX. */

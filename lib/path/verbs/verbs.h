@@ -167,7 +167,7 @@ int verbs_send(struct link *link, const struct frame *frame,
 void verbs_flush(struct path *path);
 void verbs_update_safe(struct link *link);
 
-/* lane.c */
+/* data_qp.c */
 extern const struct bulk_ops verbs_bulk_ops;
 int verbs_lanes_on_note(struct verbs_link *link, const struct verbs_note *note);
 void verbs_lanes_close(struct verbs_link *link);

@@ -9,7 +9,7 @@
 
 #include "base/context.h"
 #include "base/sysfile.h"
-#include "path/inet.h"
+#include "path/inet/inet.h"
 
 #define IPV4_OFFSET 12
 

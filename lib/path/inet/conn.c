@@ -4,7 +4,7 @@
 #include <string.h>
 #include <sys/socket.h>
 
-#include "path/inet.h"
+#include "path/inet/inet.h"
 
 static int dial(struct inet_conn *conn, const struct inet_listener *ours)
 {

@@ -14,7 +14,7 @@
 /* A host whose kernel says nothing for this long is gone. */
 #define INET_SILENCE_S 6
 
-/* inet_iface.c */
+/* iface.c */
 struct inet_iface {
 	/* IPv6, or IPv4 mapped into it. */
 	struct in6_addr ip;
@@ -31,7 +31,7 @@ bool inet_is_loopback(const struct in6_addr *ip);
 const char *inet_ip_text(const struct in6_addr *ip,
 			 char text[INET6_ADDRSTRLEN]);
 
-/* inet.c */
+/* socket.c */
 struct inet_listener {
 	struct watch watch;
 	struct path_host *host;
@@ -86,7 +86,7 @@ struct inet_pulse {
 
 int inet_check_pulse(int sock, struct inet_pulse *pulse, uint64_t now);
 
-/* inet_conn.c: a socket in the endpoint's loop, and the handshake on it. */
+/* conn.c: a socket in the endpoint's loop, and the handshake on it. */
 struct inet_conn {
 	/* The path sets @watch.ready first. It may change the events later. */
 	struct watch watch;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* Listening, dialling, and noticing that a host is gone. */
-#include "path/inet.h"
+#include "path/inet/inet.h"
 
 #include <endian.h>
 #include <linux/tcp.h>
