@@ -31,7 +31,7 @@ static void pass_over(struct connection *conn)
 }
 
 /* Starts on the next path that the peer has. @err is why the last one failed. */
-static void dial(struct connection *conn, int err)
+static void try_next_path(struct connection *conn, int err)
 {
 	const struct conn_set *set = conn->set;
 	const struct address *address = address_of(conn);
@@ -88,7 +88,7 @@ int conn_contact(struct conn_set *set, shim_peer_t id, struct connection **out)
 	if (conn->state == SHIM_PEER_IDLE) {
 		peer_returned(conn);
 		start_connecting(conn);
-		dial(conn, -EHOSTUNREACH);
+		try_next_path(conn, -EHOSTUNREACH);
 	}
 	if (conn->error)
 		return fail(-conn->error, "the peer is lost: %s",
@@ -118,7 +118,7 @@ void conns_tick(struct conn_set *set, uint64_t now, uint64_t since_last)
 				     " ms: it is stopped, makes no progress or is out of descriptors",
 				     set->host.connect_timeout_ns / NS_PER_MS));
 		else if (!conn->link)
-			dial(conn, -EHOSTUNREACH);
+			try_next_path(conn, -EHOSTUNREACH);
 	}
 }
 
@@ -218,5 +218,5 @@ void conn_on_link_lost(struct link *link, int err)
 	drop_link(conn);
 	/* The next tick tries the same path again. */
 	if (err != -EAGAIN)
-		dial(conn, err);
+		try_next_path(conn, err);
 }

@@ -17,7 +17,7 @@ int conns_open(struct conn_set *set, struct shim_context *ctx,
 		.host.up = upcalls,
 		.host.connect_timeout_ns = opts->connect_timeout_ms * NS_PER_MS,
 	};
-	list_init(&set->host.strangers);
+	list_init(&set->host.unauthenticated);
 	list_init(&set->backlog);
 	list_init(&set->connecting);
 	list_init(&set->creditors);

@@ -80,7 +80,7 @@ static __noinline bool tick(struct shim_endpoint *ep, uint64_t coarse_now)
 
 static bool expects_events(struct shim_endpoint *ep)
 {
-	return ep->may_have_slept || conns_of(ep)->host.stranger_count ||
+	return ep->may_have_slept || conns_of(ep)->host.unauthenticated_count ||
 	       !list_empty(&conns_of(ep)->connecting);
 }
 
@@ -134,7 +134,7 @@ static uint64_t sleep_limit(struct shim_endpoint *ep, bool housekeeping)
 	}
 	if (!list_empty(&conns_of(ep)->connecting))
 		return CONNECTING_TICK_NS;
-	return housekeeping || conns_of(ep)->host.stranger_count ?
+	return housekeeping || conns_of(ep)->host.unauthenticated_count ?
 		       SLEEPING_TICK_NS :
 		       0;
 }

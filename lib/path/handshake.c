@@ -6,228 +6,231 @@
 
 #include "base/clock.h"
 
-#define GREETING_MAGIC 0x4d494853 /* "SHIM" */
+#define HANDSHAKE_MAGIC 0x4d494853 /* "SHIM" */
 /* A real caller that is pushed out just calls again. */
-#define STRANGERS_MAX 256
+#define UNAUTHENTICATED_MAX 256
 /* They get at most one in this many of the process's descriptors. */
-#define STRANGERS_SHARE 4
+#define UNAUTHENTICATED_SHARE 4
 /* With no descriptor to spare, a stranger this old makes way for a caller. */
-#define STRANGER_GRACE_NS NS_PER_S
+#define UNAUTHENTICATED_GRACE_NS NS_PER_S
 
-_Static_assert(sizeof(struct greeting) == 56, "greeting layout");
+_Static_assert(sizeof(struct handshake_msg) == 56, "message layout");
 
-static struct greeting greeting_of(enum greeting_step step)
+static struct handshake_msg msg_of(enum handshake_step step)
 {
-	return (struct greeting){
-		.magic = GREETING_MAGIC,
+	return (struct handshake_msg){
+		.magic = HANDSHAKE_MAGIC,
 		.version = WIRE_VERSION,
 		.step = step,
 	};
 }
 
-static void start(struct handshake *shake, struct link *link,
-		  const struct address *listener, enum greeting_step expect)
+static void start(struct handshake *hs, struct link *link,
+		  const struct address *server, enum handshake_step expect)
 {
-	*shake = (struct handshake){
+	*hs = (struct handshake){
 		.expect = expect,
 		.link = link,
-		.transcript.listener_id = address_id(listener),
+		.transcript.server_id = address_id(server),
 		.transcript.path = link->ops->id,
 	};
-	memcpy(shake->secret, listener->secret, SECRET_SIZE);
-	list_init(&shake->stranger);
+	memcpy(hs->secret, server->secret, SECRET_SIZE);
+	list_init(&hs->unauthenticated);
 }
 
 /* The step is part of the proof, so one side's is of no use to the other. */
-static void prove(struct handshake *shake, enum greeting_step step,
+static void prove(struct handshake *hs, enum handshake_step step,
 		  uint8_t proof[SECRET_SIZE])
 {
-	shake->transcript.step = step;
-	secret_mac(shake->secret, &shake->transcript, sizeof(shake->transcript),
-		   proof);
+	hs->transcript.step = step;
+	secret_mac(hs->secret, &hs->transcript, sizeof(hs->transcript), proof);
 }
 
 /* The first greeting on a socket, from the caller's nonce. */
-static void introduce(struct handshake *shake, enum greeting_step step,
-		      struct greeting *greeting)
+static void make_first_msg(struct handshake *hs, enum handshake_step step,
+			   struct handshake_msg *msg)
 {
-	*greeting = greeting_of(step);
-	greeting->id = shake->transcript.caller_id;
-	memcpy(greeting->nonce, shake->transcript.caller_nonce, SECRET_SIZE);
-	prove(shake, step, greeting->proof);
+	*msg = msg_of(step);
+	msg->id = hs->transcript.client_id;
+	memcpy(msg->nonce, hs->transcript.client_nonce, SECRET_SIZE);
+	prove(hs, step, msg->proof);
 }
 
-int handshake_call(struct handshake *shake, struct link *link,
-		   const struct address *listener, struct greeting *hello)
+int handshake_start_client(struct handshake *hs, struct link *link,
+			   const struct address *server,
+			   struct handshake_msg *hello)
 {
 	int err;
 
-	start(shake, link, listener, GREETING_CHALLENGE);
-	shake->transcript.caller_id = address_id(&link->host->address);
-	err = random_fill(shake->transcript.caller_nonce, SECRET_SIZE);
-	introduce(shake, GREETING_HELLO, hello);
+	start(hs, link, server, HANDSHAKE_CHALLENGE);
+	hs->transcript.client_id = address_id(&link->host->address);
+	err = random_fill(hs->transcript.client_nonce, SECRET_SIZE);
+	make_first_msg(hs, HANDSHAKE_HELLO, hello);
 	return err;
 }
 
-void handshake_pair(struct handshake *shake, struct greeting *pair)
+void handshake_pair(struct handshake *hs, struct handshake_msg *pair)
 {
-	memcpy(shake->transcript.caller_nonce, shake->transcript.listener_nonce,
+	memcpy(hs->transcript.client_nonce, hs->transcript.server_nonce,
 	       SECRET_SIZE);
-	memset(shake->transcript.listener_nonce, 0, SECRET_SIZE);
-	introduce(shake, GREETING_PAIR, pair);
-	shake->expect = GREETING_PAIRED;
+	memset(hs->transcript.server_nonce, 0, SECRET_SIZE);
+	make_first_msg(hs, HANDSHAKE_PAIR, pair);
+	hs->expect = HANDSHAKE_PAIRED;
 }
 
 bool handshake_pairs_with(struct handshake *second,
 			  const struct handshake *first,
-			  struct greeting *paired)
+			  struct handshake_msg *paired)
 {
-	if (second->transcript.caller_id != first->transcript.caller_id ||
-	    !secret_equal(second->transcript.caller_nonce,
-			  first->transcript.listener_nonce))
+	if (second->transcript.client_id != first->transcript.client_id ||
+	    !secret_equal(second->transcript.client_nonce,
+			  first->transcript.server_nonce))
 		return false;
-	*paired = greeting_of(GREETING_PAIRED);
-	prove(second, GREETING_PAIRED, paired->proof);
+	*paired = msg_of(HANDSHAKE_PAIRED);
+	prove(second, HANDSHAKE_PAIRED, paired->proof);
 	return true;
 }
 
-static struct handshake *oldest_stranger(struct path_host *host)
+static struct handshake *oldest_unauthenticated(struct path_host *host)
 {
-	return list_first_entry(&host->strangers, struct handshake, stranger);
+	return list_first_entry(&host->unauthenticated, struct handshake,
+				unauthenticated);
 }
 
-static struct handshake *least_likely_stranger(struct path_host *host)
+static struct handshake *first_to_drop(struct path_host *host)
 {
-	list_for_each(pos, &host->strangers) {
-		struct handshake *shake = container_of(pos, struct handshake,
-						       stranger);
+	list_for_each(pos, &host->unauthenticated) {
+		struct handshake *hs = container_of(pos, struct handshake,
+						    unauthenticated);
 
-		if (!shake->vouched)
-			return shake;
+		if (!hs->valid_hello)
+			return hs;
 	}
-	return oldest_stranger(host);
+	return oldest_unauthenticated(host);
 }
 
-static void drop(struct handshake *stranger)
+static void drop(struct handshake *unauthenticated)
 {
-	stranger->link->ops->disconnect(stranger->link);
+	unauthenticated->link->ops->disconnect(unauthenticated->link);
 }
 
-static unsigned int strangers_max(void)
+static unsigned int unauthenticated_max(void)
 {
 	struct rlimit limit;
 
 	if (getrlimit(RLIMIT_NOFILE, &limit))
-		return STRANGERS_MAX;
-	return min_u64(limit.rlim_cur / STRANGERS_SHARE, STRANGERS_MAX) ?: 1;
+		return UNAUTHENTICATED_MAX;
+	return min_u64(limit.rlim_cur / UNAUTHENTICATED_SHARE, UNAUTHENTICATED_MAX) ?:
+		       1;
 }
 
-void handshake_listen(struct handshake *shake, struct link *link)
+void handshake_start_server(struct handshake *hs, struct link *link)
 {
-	const unsigned int most = strangers_max();
+	const unsigned int most = unauthenticated_max();
 	struct path_host *host = link->host;
 
-	while (host->stranger_count >= most)
-		drop(least_likely_stranger(host));
-	start(shake, link, &host->address, GREETING_HELLO);
-	shake->deadline = clock_ns() + host->connect_timeout_ns;
-	list_add_tail(&shake->stranger, &host->strangers);
-	host->stranger_count++;
+	while (host->unauthenticated_count >= most)
+		drop(first_to_drop(host));
+	start(hs, link, &host->address, HANDSHAKE_HELLO);
+	hs->deadline = clock_ns() + host->connect_timeout_ns;
+	list_add_tail(&hs->unauthenticated, &host->unauthenticated);
+	host->unauthenticated_count++;
 }
 
-void handshake_end(struct handshake *shake)
+void handshake_end(struct handshake *hs)
 {
-	if (!shake->link || list_empty(&shake->stranger))
+	if (!hs->link || list_empty(&hs->unauthenticated))
 		return;
-	list_del_init(&shake->stranger);
-	shake->link->host->stranger_count--;
+	list_del_init(&hs->unauthenticated);
+	hs->link->host->unauthenticated_count--;
 }
 
 void handshake_expire(struct path_host *host, uint64_t now)
 {
-	while (host->stranger_count && oldest_stranger(host)->deadline <= now)
-		drop(oldest_stranger(host));
+	while (host->unauthenticated_count &&
+	       oldest_unauthenticated(host)->deadline <= now)
+		drop(oldest_unauthenticated(host));
 }
 
-bool handshake_drop_slow_strangers(struct path_host *host)
+bool handshake_drop_slow_clients(struct path_host *host)
 {
-	const unsigned int before = host->stranger_count;
+	const unsigned int before = host->unauthenticated_count;
 
 	handshake_expire(host, clock_ns() + host->connect_timeout_ns -
-				       STRANGER_GRACE_NS);
-	return host->stranger_count < before;
+				       UNAUTHENTICATED_GRACE_NS);
+	return host->unauthenticated_count < before;
 }
 
-static int check_proof(struct handshake *shake, const struct greeting *greeting)
+static int check_proof(struct handshake *hs, const struct handshake_msg *msg)
 {
 	uint8_t proof[SECRET_SIZE];
 
-	prove(shake, greeting->step, proof);
-	if (!secret_equal(proof, greeting->proof))
+	prove(hs, msg->step, proof);
+	if (!secret_equal(proof, msg->proof))
 		return fail(
 			EACCES,
 			"the other end does not know the address's secret; the address is wrong or out of date");
 	return 0;
 }
 
-void handshake_preview(struct handshake *shake, const struct greeting *hello)
+void handshake_preview(struct handshake *hs, const struct handshake_msg *hello)
 {
 	uint8_t proof[SECRET_SIZE];
 
-	shake->transcript.caller_id = hello->id;
-	memcpy(shake->transcript.caller_nonce, hello->nonce, SECRET_SIZE);
-	prove(shake, hello->step, proof);
-	shake->vouched = secret_equal(proof, hello->proof);
+	hs->transcript.client_id = hello->id;
+	memcpy(hs->transcript.client_nonce, hello->nonce, SECRET_SIZE);
+	prove(hs, hello->step, proof);
+	hs->valid_hello = secret_equal(proof, hello->proof);
 }
 
 /* A caller with a wrong secret is answered too, so that it can tell its user. */
-static int on_hello(struct handshake *shake, const struct greeting *hello,
-		    struct greeting *challenge)
+static int on_hello(struct handshake *hs, const struct handshake_msg *hello,
+		    struct handshake_msg *challenge)
 {
 	int err;
 
-	handshake_preview(shake, hello);
-	err = random_fill(shake->transcript.listener_nonce, SECRET_SIZE);
+	handshake_preview(hs, hello);
+	err = random_fill(hs->transcript.server_nonce, SECRET_SIZE);
 	if (err)
 		return err;
 
-	*challenge = greeting_of(GREETING_CHALLENGE);
-	memcpy(challenge->nonce, shake->transcript.listener_nonce, SECRET_SIZE);
-	prove(shake, GREETING_CHALLENGE, challenge->proof);
-	shake->expect = GREETING_RESPONSE;
+	*challenge = msg_of(HANDSHAKE_CHALLENGE);
+	memcpy(challenge->nonce, hs->transcript.server_nonce, SECRET_SIZE);
+	prove(hs, HANDSHAKE_CHALLENGE, challenge->proof);
+	hs->expect = HANDSHAKE_RESPONSE;
 	return 0;
 }
 
-static int on_challenge(struct handshake *shake,
-			const struct greeting *challenge,
-			struct greeting *response)
+static int on_challenge(struct handshake *hs,
+			const struct handshake_msg *challenge,
+			struct handshake_msg *response)
 {
 	int err;
 
-	memcpy(shake->transcript.listener_nonce, challenge->nonce, SECRET_SIZE);
-	err = check_proof(shake, challenge);
+	memcpy(hs->transcript.server_nonce, challenge->nonce, SECRET_SIZE);
+	err = check_proof(hs, challenge);
 	if (err)
 		return err;
 
-	*response = greeting_of(GREETING_RESPONSE);
-	prove(shake, GREETING_RESPONSE, response->proof);
-	shake->expect = GREETING_VERDICT;
+	*response = msg_of(HANDSHAKE_RESPONSE);
+	prove(hs, HANDSHAKE_RESPONSE, response->proof);
+	hs->expect = HANDSHAKE_RESULT;
 	return 0;
 }
 
 /* Both PAIR and PAIRED are the last greeting that their reader gets. */
-static int on_pairing(struct handshake *shake, const struct greeting *greeting)
+static int on_pairing(struct handshake *hs, const struct handshake_msg *msg)
 {
-	int err = check_proof(shake, greeting);
+	int err = check_proof(hs, msg);
 
 	if (!err)
-		shake->expect = 0;
+		hs->expect = 0;
 	return err;
 }
 
-static int on_verdict(struct handshake *shake, const struct greeting *verdict)
+static int on_result(struct handshake *hs, const struct handshake_msg *result)
 {
-	int error = verdict->error > ERRNO_MAX ? EPROTO : (int)verdict->error;
+	int error = result->error > ERRNO_MAX ? EPROTO : (int)result->error;
 
 	if (handshake_is_shortage(error))
 		return fail(error,
@@ -238,73 +241,72 @@ static int on_verdict(struct handshake *shake, const struct greeting *verdict)
 	if (error)
 		return fail(error, "the peer refused the connection: %s",
 			    error_name(error));
-	shake->expect = 0;
+	hs->expect = 0;
 	return 0;
 }
 
-int handshake_receive(struct handshake *shake, const struct greeting *greeting,
-		      struct greeting *reply)
+int handshake_receive(struct handshake *hs, const struct handshake_msg *msg,
+		      struct handshake_msg *reply)
 {
-	*reply = (struct greeting){};
-	if (greeting->magic != GREETING_MAGIC)
+	*reply = (struct handshake_msg){};
+	if (msg->magic != HANDSHAKE_MAGIC)
 		return fail(
 			EPROTO,
 			"the other end is not libshim, or has another byte order");
-	if (greeting->version != WIRE_VERSION) {
+	if (msg->version != WIRE_VERSION) {
 		/* Any greeting of ours tells the caller our version. */
-		if (shake->expect == GREETING_HELLO)
-			*reply = greeting_of(GREETING_CHALLENGE);
+		if (hs->expect == HANDSHAKE_HELLO)
+			*reply = msg_of(HANDSHAKE_CHALLENGE);
 		return fail(
 			EPROTONOSUPPORT,
 			"the peer speaks wire version %u, and this libshim version %u; upgrade the older",
-			greeting->version, WIRE_VERSION);
+			msg->version, WIRE_VERSION);
 	}
-	if (greeting->step == GREETING_PAIR &&
-	    shake->expect == GREETING_HELLO &&
-	    shake->transcript.path == SHIM_PATH_TCP) {
-		handshake_preview(shake, greeting);
-		return on_pairing(shake, greeting);
+	if (msg->step == HANDSHAKE_PAIR && hs->expect == HANDSHAKE_HELLO &&
+	    hs->transcript.path == SHIM_PATH_TCP) {
+		handshake_preview(hs, msg);
+		return on_pairing(hs, msg);
 	}
-	if (greeting->step == GREETING_VERDICT &&
-	    handshake_is_shortage(greeting->error) &&
-	    (shake->expect == GREETING_CHALLENGE ||
-	     shake->expect == GREETING_PAIRED))
-		return on_verdict(shake, greeting);
-	if (greeting->step != shake->expect)
+	if (msg->step == HANDSHAKE_RESULT &&
+	    handshake_is_shortage(msg->error) &&
+	    (hs->expect == HANDSHAKE_CHALLENGE ||
+	     hs->expect == HANDSHAKE_PAIRED))
+		return on_result(hs, msg);
+	if (msg->step != hs->expect)
 		return fail(EPROTO,
 			    "the peer broke the order of the handshake");
 
-	switch (shake->expect) {
-	case GREETING_HELLO:
-		return on_hello(shake, greeting, reply);
-	case GREETING_CHALLENGE:
-		return on_challenge(shake, greeting, reply);
-	case GREETING_RESPONSE:
-		return check_proof(shake, greeting);
-	case GREETING_PAIRED:
-		return on_pairing(shake, greeting);
+	switch (hs->expect) {
+	case HANDSHAKE_HELLO:
+		return on_hello(hs, msg, reply);
+	case HANDSHAKE_CHALLENGE:
+		return on_challenge(hs, msg, reply);
+	case HANDSHAKE_RESPONSE:
+		return check_proof(hs, msg);
+	case HANDSHAKE_PAIRED:
+		return on_pairing(hs, msg);
 	default:
-		return on_verdict(shake, greeting);
+		return on_result(hs, msg);
 	}
 }
 
-struct greeting handshake_refusal(int err)
+struct handshake_msg handshake_refusal(int err)
 {
-	struct greeting verdict = greeting_of(GREETING_VERDICT);
+	struct handshake_msg result = msg_of(HANDSHAKE_RESULT);
 
-	verdict.error = -err;
-	return verdict;
+	result.error = -err;
+	return result;
 }
 
-int handshake_admit(struct handshake *shake, int err, struct greeting *verdict)
+int handshake_admit(struct handshake *hs, int err, struct handshake_msg *result)
 {
-	struct link *link = shake->link;
+	struct link *link = hs->link;
 
-	handshake_end(shake);
+	handshake_end(hs);
 	if (!err)
-		err = link->host->up->admit(link, shake->transcript.caller_id);
+		err = link->host->up->admit(link, hs->transcript.client_id);
 	if (!err)
-		shake->expect = 0;
-	*verdict = err ? handshake_refusal(err) : greeting_of(GREETING_VERDICT);
+		hs->expect = 0;
+	*result = err ? handshake_refusal(err) : msg_of(HANDSHAKE_RESULT);
 	return err;
 }

@@ -28,17 +28,17 @@
 /* Covers the greetings, the rings and the frames. */
 #define WIRE_VERSION 2
 
-enum greeting_step {
-	GREETING_HELLO = 1,
-	GREETING_CHALLENGE,
-	GREETING_RESPONSE,
-	GREETING_VERDICT,
-	GREETING_PAIR,
-	GREETING_PAIRED,
+enum handshake_step {
+	HANDSHAKE_HELLO = 1,
+	HANDSHAKE_CHALLENGE,
+	HANDSHAKE_RESPONSE,
+	HANDSHAKE_RESULT,
+	HANDSHAKE_PAIR,
+	HANDSHAKE_PAIRED,
 };
 
 /* In the sender's byte order, which @magic shows. */
-struct greeting {
+struct handshake_msg {
 	uint32_t magic;
 	uint16_t version;
 	uint16_t step;
@@ -51,42 +51,43 @@ struct greeting {
 
 struct handshake {
 	/* The greeting that comes next, or 0 when all have passed. */
-	enum greeting_step expect;
+	enum handshake_step expect;
 	uint8_t secret[SECRET_SIZE];
 	/* What the proofs cover. */
 	struct {
-		uint64_t caller_id;
-		uint64_t listener_id;
-		uint8_t caller_nonce[SECRET_SIZE];
-		uint8_t listener_nonce[SECRET_SIZE];
+		uint64_t client_id;
+		uint64_t server_id;
+		uint8_t client_nonce[SECRET_SIZE];
+		uint8_t server_nonce[SECRET_SIZE];
 		uint32_t path;
 		uint32_t step;
 	} transcript;
 	struct link *link;
-	/* In host->strangers, for an incoming link that is not yet proved. */
-	struct list stranger;
+	/* In host->unauthenticated, for an incoming link that is not yet proved. */
+	struct list unauthenticated;
 	uint64_t deadline;
 	/* Its HELLO had a good proof. */
-	bool vouched;
+	bool valid_hello;
 };
 
 /* Starts the caller's side, and makes its HELLO. */
-int handshake_call(struct handshake *shake, struct link *link,
-		   const struct address *listener, struct greeting *hello);
+int handshake_start_client(struct handshake *hs, struct link *link,
+			   const struct address *server,
+			   struct handshake_msg *hello);
 
 /* Starts the listener's side. May disconnect other strangers. */
-void handshake_listen(struct handshake *shake, struct link *link);
+void handshake_start_server(struct handshake *hs, struct link *link);
 
 /* Looks at a HELLO ahead of handshake_receive(), before more strangers come. */
-void handshake_preview(struct handshake *shake, const struct greeting *hello);
+void handshake_preview(struct handshake *hs, const struct handshake_msg *hello);
 
 /*
  * Checks the next greeting. Send @reply if its step is set, also on failure.
  * A good RESPONSE leaves the reply to handshake_admit(), and a good PAIR to
  * handshake_pairs_with().
  */
-int handshake_receive(struct handshake *shake, const struct greeting *greeting,
-		      struct greeting *reply);
+int handshake_receive(struct handshake *hs, const struct handshake_msg *msg,
+		      struct handshake_msg *reply);
 
 /* Whether the positive @error says that descriptors have run out. */
 static inline bool handshake_is_shortage(uint32_t error)
@@ -95,25 +96,26 @@ static inline bool handshake_is_shortage(uint32_t error)
 }
 
 /* A VERDICT of @err. For a shortage, it may stand in for any other answer. */
-struct greeting handshake_refusal(int err);
+struct handshake_msg handshake_refusal(int err);
 
 /* Offers the link to the protocol, unless the path failed with @err. */
-int handshake_admit(struct handshake *shake, int err, struct greeting *verdict);
+int handshake_admit(struct handshake *hs, int err,
+		    struct handshake_msg *result);
 
 /* Carries on a caller's handshake that has passed, and makes its PAIR. */
-void handshake_pair(struct handshake *shake, struct greeting *pair);
+void handshake_pair(struct handshake *hs, struct handshake_msg *pair);
 /* Whether @second got the PAIR of the admitted @first. Makes the reply if so. */
 bool handshake_pairs_with(struct handshake *second,
 			  const struct handshake *first,
-			  struct greeting *paired);
+			  struct handshake_msg *paired);
 
 /* Call before freeing a link whose handshake was started. */
-void handshake_end(struct handshake *shake);
+void handshake_end(struct handshake *hs);
 
 /* Disconnects the strangers whose deadline is @now or earlier. */
 void handshake_expire(struct path_host *host, uint64_t now);
 
 /* For when descriptors have run out. Returns whether it freed any. */
-bool handshake_drop_slow_strangers(struct path_host *host);
+bool handshake_drop_slow_clients(struct path_host *host);
 
 #endif

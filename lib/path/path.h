@@ -62,7 +62,7 @@ struct link {
 	_Atomic uint64_t *leases_out;
 	_Atomic uint64_t *leases_in;
 	/* See rdma.h. NULL if only frames can carry bytes. */
-	const struct bulk_ops *bulk;
+	const struct rdma_ops *rdma;
 };
 
 struct path_upcalls {
@@ -109,8 +109,8 @@ struct path_host {
 	uint16_t port;
 	uint64_t connect_timeout_ns;
 	/* Incoming links that have yet to prove the secret, oldest first. */
-	struct list strangers;
-	unsigned int stranger_count;
+	struct list unauthenticated;
+	unsigned int unauthenticated_count;
 	/* Set before arm(). A path clears it if sleeping would be wrong. */
 	bool armed;
 	/* A path sets it when it holds frames back for flush(). */

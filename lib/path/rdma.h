@@ -7,20 +7,20 @@
  * None of these makes an upcall. Disconnecting a link ends its operations, but
  * each must still be released.
  */
-#ifndef SHIM_PATH_BULK_H
-#define SHIM_PATH_BULK_H
+#ifndef SHIM_PATH_RDMA_H
+#define SHIM_PATH_RDMA_H
 
 #include <shim/mem.h>
 
 #include "path/path.h"
 
 /* Means something only to the path, at the other end of the link. */
-struct bulk_key {
+struct rdma_key {
 	uint64_t word[2];
 };
 
 /* Lets a path keep a buffer of the protocol's registered between uses. */
-struct bulk_pin {
+struct rdma_pin {
 	void *base;
 	size_t size;
 	/* The path's, and NULL while it has no registration. */
@@ -29,47 +29,47 @@ struct bulk_pin {
 };
 
 /* Call before freeing the buffer, with no operation left on it. */
-static inline void bulk_unpin(struct bulk_pin *pin)
+static inline void rdma_unpin(struct rdma_pin *pin)
 {
 	if (pin->registration)
 		pin->drop(pin->registration);
 }
 
 /* Either @mem or @pin says what the bytes lie in. A call may shorten @len. */
-struct bulk_range {
+struct rdma_range {
 	char *addr;
 	size_t len;
 	const struct shim_mem_info *mem;
-	struct bulk_pin *pin;
+	struct rdma_pin *pin;
 };
 
-struct bulk_op {
-	const struct bulk_ops *ops;
+struct rdma_op {
+	const struct rdma_ops *ops;
 	/* Of an exposure, once poll() has given 0. */
-	struct bulk_key key;
+	struct rdma_key key;
 };
 
-struct bulk_ops {
+struct rdma_ops {
 	/*
 	 * Both give -ENOBUFS if other operations have taken all the room, and
 	 * write() gives -EAGAIN if some will end without the peer's help.
 	 * @offset counts from the start of the range that @key exposes.
 	 */
-	int (*expose)(struct link *link, struct bulk_range *range,
-		      struct bulk_op **op);
-	int (*write)(struct link *link, struct bulk_range *range,
-		     const struct bulk_key *key, uint64_t offset,
-		     struct bulk_op **op);
+	int (*expose)(struct link *link, struct rdma_range *range,
+		      struct rdma_op **op);
+	int (*write)(struct link *link, struct rdma_range *range,
+		     const struct rdma_key *key, uint64_t offset,
+		     struct rdma_op **op);
 
 	/* -EAGAIN until the key works or the bytes have arrived, or an error. */
-	int (*poll)(struct bulk_op *op);
+	int (*poll)(struct rdma_op *op);
 	/*
 	 * Invalidates the key, or waits for the write. Returns true, and frees
 	 * @op, once the hardware is done with the range, which takes well under
 	 * a second whatever the peer does. @early says that the peer may yet
 	 * use the key.
 	 */
-	bool (*release)(struct bulk_op *op, bool early);
+	bool (*release)(struct rdma_op *op, bool early);
 };
 
 #endif

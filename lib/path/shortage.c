@@ -22,10 +22,10 @@ bool shortage_lasts(struct shortage *shortage, int err)
 	return now - shortage->since >= PATIENCE_NS;
 }
 
-void shortage_refuse_callers(struct path_host *host, int listen_fd, int err,
+void shortage_refuse_clients(struct path_host *host, int listen_fd, int err,
 			     void (*hang_up)(int sock))
 {
-	const struct greeting refusal = handshake_refusal(err);
+	const struct handshake_msg refusal = handshake_refusal(err);
 
 	loop_drop_spare(&host->loop);
 	for (int i = 0; i < REFUSAL_BATCH; i++) {

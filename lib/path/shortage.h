@@ -20,7 +20,7 @@ bool shortage_lasts(struct shortage *shortage, int err);
  * Accepts callers on the endpoint's spare descriptor, refuses them with @err,
  * and ends each connection with @hang_up.
  */
-void shortage_refuse_callers(struct path_host *host, int listen_fd, int err,
+void shortage_refuse_clients(struct path_host *host, int listen_fd, int err,
 			     void (*hang_up)(int sock));
 
 #endif

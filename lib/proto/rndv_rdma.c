@@ -18,8 +18,8 @@ struct span {
 	uint64_t offset;
 	uint64_t end;
 	/* NULL once released, and where a span has none. */
-	struct bulk_op *op;
-	struct bulk_key key;
+	struct rdma_op *op;
+	struct rdma_key key;
 	/* The source has the key. */
 	bool keyed;
 	/* Frames cannot fill it. */
@@ -104,15 +104,15 @@ static void count_written(struct request *req, uint64_t len)
 }
 
 /* The bytes from @offset, in their chunk or else in the buffer. */
-static struct bulk_range range_at(struct request *req, uint64_t offset,
+static struct rdma_range range_at(struct request *req, uint64_t offset,
 				  uint64_t limit)
 {
 	struct chunk *chunk = staging_at(staging_of(req), offset);
 	const struct extent user = buffer_at(&req->buf, offset);
-	struct bulk_range range = { user.addr, user.len, user.mem, NULL };
+	struct rdma_range range = { user.addr, user.len, user.mem, NULL };
 
 	if (chunk)
-		range = (struct bulk_range){
+		range = (struct rdma_range){
 			.addr = chunk->bytes + (offset - chunk->offset),
 			.len = chunk->offset + chunk->len - offset,
 			.pin = &chunk->pin,
@@ -139,7 +139,7 @@ static bool retire_spans(struct request *req)
 	struct spans *spans = &state_of(req)->ops;
 
 	while (spans->count && spans->at[0].end <= req->moved) {
-		struct bulk_op *op = spans->at[0].op;
+		struct rdma_op *op = spans->at[0].op;
 
 		if (op && !op->ops->release(op, false))
 			return true;
@@ -153,11 +153,11 @@ static bool add_span(struct request *req, uint64_t limit)
 {
 	struct rdma_state *rdma = state_of(req);
 	struct link *link = req->conn->link;
-	struct bulk_range range = range_at(req, rdma->offered, limit);
+	struct rdma_range range = range_at(req, rdma->offered, limit);
 	struct span span = { .offset = rdma->offered };
 	const int err = rdma->refused ?
 				0 :
-				link->bulk->expose(link, &range, &span.op);
+				link->rdma->expose(link, &range, &span.op);
 
 	if (err == -ENOBUFS && rdma->ops.count)
 		return false;
@@ -382,7 +382,7 @@ static int report_writes(struct request *req)
 	struct spans *writes = &state_of(req)->ops;
 
 	while (writes->count) {
-		struct bulk_op *op = writes->at[0].op;
+		struct rdma_op *op = writes->at[0].op;
 		const uint64_t len = writes->at[0].end - req->moved;
 		const struct frame frame = {
 			.type = FRAME_WRITTEN,
@@ -446,7 +446,7 @@ static int post_write(struct request *req)
 					req->moved;
 	const struct span *key = key_for(state_of(req), offset);
 	struct span write = { .offset = offset };
-	struct bulk_range range;
+	struct rdma_range range;
 	int result = 0;
 
 	if (key && req->buf.staged && state_of(req)->staging)
@@ -455,7 +455,7 @@ static int post_write(struct request *req)
 		return result;
 
 	range = range_at(req, offset, key->end);
-	result = link->bulk->write(link, &range, &key->key,
+	result = link->rdma->write(link, &range, &key->key,
 				   offset - key->offset, &write.op);
 	if (result == -EAGAIN || (result && writes->count))
 		return STEP_WAIT;

@@ -74,7 +74,7 @@ static struct choice choose(struct request *req, bool may_offer)
 					"the source offers its memory" };
 	}
 
-	if (req->conn->link->bulk && req->want > RDMA_MIN)
+	if (req->conn->link->rdma && req->want > RDMA_MIN)
 		return (struct choice){ &rndv_rdma_protocol, why };
 	return (struct choice){ &rndv_copy_protocol, why };
 }

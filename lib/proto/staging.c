@@ -32,7 +32,7 @@ static void chunk_free(struct proto *proto, struct chunk *chunk)
 	for (uint32_t kinds = chunk->registered; kinds; kinds &= kinds - 1)
 		hmem_host_unregister(proto->memory.ctx, __builtin_ctz(kinds),
 				     chunk->bytes);
-	bulk_unpin(&chunk->pin);
+	rdma_unpin(&chunk->pin);
 	munmap(chunk->bytes, CHUNK_SIZE);
 	free(chunk);
 	proto->chunk_count--;

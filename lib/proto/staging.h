@@ -17,7 +17,7 @@ struct chunk {
 	struct hmem_copy *copy;
 	/* Mask of the memory kinds that it is registered with. */
 	uint32_t registered;
-	struct bulk_pin pin;
+	struct rdma_pin pin;
 };
 
 /* A step that gives 0 once no copy is in flight, or the copy's error. */

@@ -17,25 +17,25 @@ static _Atomic int theirs = -1;
 static int listener_error, answered_version;
 static char listener_cause[256];
 
-int __real_handshake_receive(struct handshake *shake,
-			     const struct greeting *greeting,
-			     struct greeting *reply);
-int __wrap_handshake_receive(struct handshake *shake,
-			     const struct greeting *greeting,
-			     struct greeting *reply)
+int __real_handshake_receive(struct handshake *hs,
+			     const struct handshake_msg *msg,
+			     struct handshake_msg *reply);
+int __wrap_handshake_receive(struct handshake *hs,
+			     const struct handshake_msg *msg,
+			     struct handshake_msg *reply)
 {
-	struct greeting changed = *greeting;
+	struct handshake_msg changed = *msg;
 	int err;
 
 	if (theirs >= 0)
 		changed.version = theirs;
-	err = __real_handshake_receive(shake, &changed, reply);
-	if (greeting->step == GREETING_HELLO) {
+	err = __real_handshake_receive(hs, &changed, reply);
+	if (msg->step == HANDSHAKE_HELLO) {
 		listener_error = -err;
 		snprintf(listener_cause, sizeof(listener_cause), "%s",
 			 shim_last_error());
 	} else {
-		answered_version = greeting->version;
+		answered_version = msg->version;
 	}
 	return err;
 }

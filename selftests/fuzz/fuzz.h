@@ -35,7 +35,7 @@ struct target {
 };
 
 extern const struct target text_target, request_target, reply_target,
-	greeting_target, tcp_target, shm_target;
+	handshake_target, tcp_target, shm_target;
 
 void fuzz_reach(const char *goal);
 

@@ -17,17 +17,17 @@
 struct talk {
 	int sock;
 	struct link link;
-	struct handshake shake;
+	struct handshake hs;
 	/* On tcp, those of the first socket once the second is open; or -1. */
 	int first_sock;
-	struct handshake first_shake;
+	struct handshake first_hs;
 	/* What an honest peer would say next. */
-	struct greeting next;
+	struct handshake_msg next;
 };
 
 static struct path_host host;
 static struct unix_listener shm_listener;
-static int tcp_listener, segment_fd, knock_fd;
+static int tcp_listener, segment_fd, doorbell_fd;
 
 static int admit_anyone(struct link *link, uint64_t id)
 {
@@ -73,12 +73,12 @@ static void prepare(void)
 	odd_files_open();
 	host.ctx = fuzz_context();
 	host.up = &upcalls;
-	list_init(&host.strangers);
+	list_init(&host.unauthenticated);
 	REQUIRE(!address_create(&host.address));
 	victim_open(host.ctx, SHIM_PATH_SHM | SHIM_PATH_TCP);
 	listen_on_both();
 	segment_fd = memfd_new("segment", sizeof(struct shm_segment));
-	knock_fd = memfd_new("knock", sizeof(struct shm_knock));
+	doorbell_fd = memfd_new("doorbell", sizeof(struct shm_doorbell_page));
 }
 
 static bool on_shm(const struct talk *talk)
@@ -113,8 +113,8 @@ static void call(struct talk *talk)
 	const struct address address = victim_address();
 
 	open_socket(talk);
-	REQUIRE(!handshake_call(&talk->shake, &talk->link, &address,
-				&talk->next));
+	REQUIRE(!handshake_start_client(&talk->hs, &talk->link, &address,
+					&talk->next));
 	victim_step();
 }
 
@@ -127,7 +127,7 @@ static void accept_socket(struct talk *talk)
 {
 	talk->sock = accept4(listener_for(talk), NULL, NULL, SOCK_CLOEXEC);
 	REQUIRE(talk->sock >= 0);
-	handshake_listen(&talk->shake, &talk->link);
+	handshake_start_server(&talk->hs, &talk->link);
 }
 
 static void be_called(struct talk *talk)
@@ -142,14 +142,14 @@ static void be_called(struct talk *talk)
 /* On tcp, a handshake that has passed goes on with a second socket. */
 static void add_second_socket(struct talk *talk, bool calls)
 {
-	if (on_shm(talk) || talk->shake.expect || talk->first_sock >= 0 ||
+	if (on_shm(talk) || talk->hs.expect || talk->first_sock >= 0 ||
 	    (!calls && !readable(tcp_listener)))
 		return;
 	talk->first_sock = talk->sock;
-	talk->first_shake = talk->shake;
+	talk->first_hs = talk->hs;
 	if (calls) {
 		open_socket(talk);
-		handshake_pair(&talk->shake, &talk->next);
+		handshake_pair(&talk->hs, &talk->next);
 		victim_step();
 	} else {
 		accept_socket(talk);
@@ -159,17 +159,17 @@ static void add_second_socket(struct talk *talk, bool calls)
 /* Takes the victim's greeting, if one has come, for an honest one. */
 static void hear(struct talk *talk)
 {
-	struct greeting heard, reply;
+	struct handshake_msg heard, reply;
 
-	if (!talk->shake.expect ||
+	if (!talk->hs.expect ||
 	    recv(talk->sock, &heard, sizeof(heard), MSG_DONTWAIT) !=
 		    sizeof(heard) ||
-	    handshake_receive(&talk->shake, &heard, &reply))
+	    handshake_receive(&talk->hs, &heard, &reply))
 		return;
-	if (heard.step == GREETING_RESPONSE)
-		handshake_admit(&talk->shake, 0, &reply);
-	if (heard.step == GREETING_PAIR)
-		handshake_pairs_with(&talk->shake, &talk->first_shake, &reply);
+	if (heard.step == HANDSHAKE_RESPONSE)
+		handshake_admit(&talk->hs, 0, &reply);
+	if (heard.step == HANDSHAKE_PAIR)
+		handshake_pairs_with(&talk->hs, &talk->first_hs, &reply);
 	talk->next = reply;
 }
 
@@ -177,22 +177,22 @@ static void say(struct input *in, struct talk *talk, bool knows_secret)
 {
 	union {
 		char bytes[256];
-		struct greeting greeting;
+		struct handshake_msg msg;
 	} packet = {};
-	size_t len = sizeof(packet.greeting), first = 0;
+	size_t len = sizeof(packet.msg), first = 0;
 	struct packet_fds fds = {};
 
-	packet.greeting = talk->next;
+	packet.msg = talk->next;
 	if (!knows_secret)
-		take_bytes(in, packet.greeting.proof, SECRET_SIZE);
+		take_bytes(in, packet.msg.proof, SECRET_SIZE);
 	take_damage(in, &packet, len);
 	if (take_chance(in, 8))
 		len = take_byte(in);
 	if (on_shm(talk)) {
-		if (talk->next.step == GREETING_RESPONSE)
+		if (talk->next.step == HANDSHAKE_RESPONSE)
 			fds.fds[fds.count++] = segment_fd;
-		if (talk->next.step >= GREETING_RESPONSE)
-			fds.fds[fds.count++] = knock_fd;
+		if (talk->next.step >= HANDSHAKE_RESPONSE)
+			fds.fds[fds.count++] = doorbell_fd;
 		take_fd_damage(in, &fds);
 	} else if (len && take_chance(in, 4)) {
 		first = take_byte(in) % len;
@@ -213,12 +213,12 @@ static void reset_socket(int sock)
 
 static void hang_up(struct talk *talk)
 {
-	handshake_end(&talk->shake);
+	handshake_end(&talk->hs);
 	reset_socket(talk->sock);
 	reset_socket(talk->first_sock);
 	do {
 		victim_step();
-	} while (victim_connections() || victim_strangers());
+	} while (victim_connections() || victim_unauthenticated());
 }
 
 static void run(struct input *in)
@@ -274,4 +274,4 @@ static const char *const goals[] = {
 	NULL,
 };
 
-const struct target greeting_target = { "greeting", prepare, run, goals };
+const struct target handshake_target = { "handshake", prepare, run, goals };

@@ -12,8 +12,8 @@
 #define EXIT_SKIPPED 77
 
 static const struct target *const targets[] = {
-	&text_target,	  &request_target, &reply_target,
-	&greeting_target, &tcp_target,	   &shm_target,
+	&text_target,	   &request_target, &reply_target,
+	&handshake_target, &tcp_target,	    &shm_target,
 };
 
 static const struct target *target;

@@ -458,7 +458,7 @@ void rogue_open(const struct rogue_path *kind)
 	memset(rogue.filler, FILLER, sizeof(rogue.filler));
 	host->ctx = fuzz_context();
 	host->up = &upcalls;
-	list_init(&host->strangers);
+	list_init(&host->unauthenticated);
 	REQUIRE(!loop_open(&host->loop) && !address_create(&host->address));
 	REQUIRE(!kind->ops->open(host, &rogue.path));
 	host->address.paths = kind->ops->id;

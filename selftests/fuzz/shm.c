@@ -33,7 +33,7 @@ static void overwrite_slot(struct input *in, const struct shm_slot *slots,
 
 static void scribble(struct input *in, struct link *base)
 {
-	static const char strokes[64];
+	static const char bytes[64];
 	struct shm_link *link = shm_link_of(base);
 
 	switch (take_byte(in) % 8) {
@@ -47,12 +47,13 @@ static void scribble(struct input *in, struct link *base)
 		link->ours->consumed = take_number(in);
 		break;
 	case 3:
-		link->ours->bell = take_number(in);
-		link->theirs->bell = take_number(in);
+		link->ours->doorbell = take_number(in);
+		link->theirs->doorbell = take_number(in);
 		break;
 	case 4:
-		overwrite(in, link->their_knock, sizeof(*link->their_knock));
-		send(link->socket.fd, strokes, take_byte(in) % sizeof(strokes),
+		overwrite(in, link->their_doorbell_page,
+			  sizeof(*link->their_doorbell_page));
+		send(link->socket.fd, bytes, take_byte(in) % sizeof(bytes),
 		     MSG_NOSIGNAL);
 		break;
 	default:

@@ -159,9 +159,9 @@ unsigned int victim_connections(void)
 	return victim.ep->proto.conns.connected - 1;
 }
 
-unsigned int victim_strangers(void)
+unsigned int victim_unauthenticated(void)
 {
-	return victim.ep->proto.conns.host.stranger_count;
+	return victim.ep->proto.conns.host.unauthenticated_count;
 }
 
 static void open_region(unsigned int key)

@@ -22,7 +22,7 @@ void victim_open(struct shim_context *ctx, uint32_t paths);
 struct address victim_address(void);
 /* The links that are connected, besides the bystander's, and not yet proved. */
 unsigned int victim_connections(void);
-unsigned int victim_strangers(void);
+unsigned int victim_unauthenticated(void);
 
 /* Starts an input, in which the operations name the peer at @address. */
 void victim_begin(const struct address *address);

@@ -250,19 +250,19 @@ SHM_TEST(quiet_rings_are_not_polled_and_still_deliver)
 		  node_counter(hub, SHIM_OP_RECV, false));
 }
 
-static void check_bell(struct rig *rig, struct node *a, struct node *b)
+static void check_doorbell(struct rig *rig, struct node *a, struct node *b)
 {
 	struct pollfd watch = { shim_endpoint_fd(b->ep), POLLIN, 0 };
 
 	RIG_STEP_UNTIL(rig, !shim_endpoint_arm(b->ep));
-	MUST(link_to(rig, b, a)->ours->bell == SHM_BELL_ARMED);
+	MUST(link_to(rig, b, a)->ours->doorbell == SHM_DOORBELL_ARMED);
 	MUST(!shim_send(a->ep, rig_id(rig, a, b), NULL, 0, NULL));
 	MUST(poll(&watch, 1, 0) == 1);
 	MUST(!shim_recv(b->ep, SHIM_PEER_ANY, NULL, 0, NULL));
 	MUST(!rig_await(rig, b, NULL).error && !rig_await(rig, a, NULL).error);
 }
 
-SHM_TEST(a_receiver_that_waived_the_fence_still_wakes)
+SHM_TEST(a_receiver_that_let_its_peer_skip_the_fence_still_wakes)
 {
 	const struct shm_link *link;
 
@@ -274,10 +274,10 @@ SHM_TEST(a_receiver_that_waived_the_fence_still_wakes)
 	for (int sandboxed = 0; sandboxed < 2; sandboxed++) {
 		RIG_STEP_UNTIL(self->rig,
 			       (rig_connect(self->rig, self->a, self->b),
-				link->ours->bell == SHM_BELL_POLLED));
+				link->ours->doorbell == SHM_DOORBELL_POLLED));
 		if (sandboxed)
 			test_deny_syscall(SYS_membarrier, EPERM);
-		check_bell(self->rig, self->a, self->b);
+		check_doorbell(self->rig, self->a, self->b);
 	}
 	EXPECT_FALSE(link->path->has_membarrier);
 }

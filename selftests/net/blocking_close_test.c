@@ -67,8 +67,8 @@ FIXTURE(endpoint)
 	struct unix_name name;
 	struct path_host host;
 	struct link link;
-	struct handshake shake;
-	struct greeting greeting;
+	struct handshake hs;
+	struct handshake_msg msg;
 	int sock;
 };
 
@@ -82,8 +82,8 @@ FIXTURE_SETUP(endpoint)
 	self->sock = unix_connect(&settings, self->name);
 	self->link = (struct link){ .ops = &shm_path_ops, .host = &self->host };
 	MUST(self->sock >= 0 && !address_create(&self->host.address));
-	MUST(!handshake_call(&self->shake, &self->link, &self->address,
-			     &self->greeting));
+	MUST(!handshake_start_client(&self->hs, &self->link, &self->address,
+				     &self->msg));
 }
 
 FIXTURE_TEARDOWN(endpoint)
@@ -103,20 +103,19 @@ FIXTURE_TEARDOWN(endpoint)
 /* Leaves the RESPONSE in the fixture, unsent. */
 static void say_hello(FIXTURE_DATA(endpoint) * self)
 {
-	struct greeting challenge;
+	struct handshake_msg challenge;
 
-	MUST(!unix_send(self->sock, &self->greeting, sizeof(challenge), NULL,
-			0));
+	MUST(!unix_send(self->sock, &self->msg, sizeof(challenge), NULL, 0));
 	NODE_RUN_UNTIL(&self->node,
 		       unix_recv(self->sock, &challenge, sizeof(challenge),
 				 NULL, NULL) > 0)
 		;
-	MUST(!handshake_receive(&self->shake, &challenge, &self->greeting));
+	MUST(!handshake_receive(&self->hs, &challenge, &self->msg));
 }
 
 TEST_F(endpoint, with_a_hello)
 {
-	send_lingering(self->sock, &self->greeting, sizeof(self->greeting));
+	send_lingering(self->sock, &self->msg, sizeof(self->msg));
 	RUN_UNTIL_DROPPED()
 }
 
@@ -139,15 +138,15 @@ TEST_F(endpoint, behind_many_packets)
 TEST_F(endpoint, with_a_false_proof)
 {
 	say_hello(self);
-	self->greeting.proof[0] ^= 1;
-	send_lingering(self->sock, &self->greeting, sizeof(self->greeting));
+	self->msg.proof[0] ^= 1;
+	send_lingering(self->sock, &self->msg, sizeof(self->msg));
 	RUN_UNTIL_DROPPED()
 }
 
 TEST_F(endpoint, with_a_true_proof)
 {
 	say_hello(self);
-	send_lingering(self->sock, &self->greeting, sizeof(self->greeting));
+	send_lingering(self->sock, &self->msg, sizeof(self->msg));
 	RUN_UNTIL_DROPPED()
 }
 
@@ -166,15 +165,15 @@ TEST_F(endpoint, from_the_last_of_many_such_callers)
 TEST_F(endpoint, with_a_doorbell)
 {
 	const int fds[] = { memfd_new("rings", sizeof(struct shm_segment)),
-			    memfd_new("knock", sizeof(struct shm_knock)) };
+			    memfd_new("doorbell",
+				      sizeof(struct shm_doorbell_page)) };
 
 	say_hello(self);
-	MUST(!unix_send(self->sock, &self->greeting, sizeof(self->greeting),
-			fds, 2));
-	NODE_RUN_UNTIL(&self->node, unix_peek(self->sock, &self->greeting,
-					      sizeof(self->greeting)) > 0)
+	MUST(!unix_send(self->sock, &self->msg, sizeof(self->msg), fds, 2));
+	NODE_RUN_UNTIL(&self->node,
+		       unix_peek(self->sock, &self->msg, sizeof(self->msg)) > 0)
 		;
-	ASSERT_EQ(0, self->greeting.error);
+	ASSERT_EQ(0, self->msg.error);
 	send_lingering(self->sock, "", 1);
 	RUN_UNTIL_DROPPED()
 }
@@ -191,8 +190,7 @@ TEST_F(endpoint, from_whoever_has_the_name_that_it_calls)
 	MUST(!unix_listen(&listener, &settings,
 			  unix_name("shm", address.id, sizeof(address.id))));
 	ASSERT_EQ(0, shim_send(self->node.ep, peer, "", 0, NULL));
-	send_lingering(accept_next(&listener), &self->greeting,
-		       sizeof(self->greeting));
+	send_lingering(accept_next(&listener), &self->msg, sizeof(self->msg));
 	EXPECT_EQ(EPROTO, node_await(&self->node).error);
 }
 

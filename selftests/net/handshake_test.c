@@ -8,7 +8,7 @@
 #include "net/raw.h"
 
 #define DEADLINE_MS 300
-#define STRANGERS_KEPT 256
+#define UNAUTHENTICATED_MAX 256
 
 static struct node open_impatient(void)
 {
@@ -91,7 +91,7 @@ static void commit(struct raw *raw, enum fault fault)
 	raw->next.magic ^= fault == WRONG_MAGIC;
 	raw->next.step += fault == WRONG_STEP;
 	if (fault >= WRONG_MAGIC)
-		raw_say(raw);
+		raw_send(raw);
 	raw_await_end(raw);
 }
 
@@ -105,12 +105,12 @@ TEST_F(step, of_the_listener_fails_the_send)
 	struct raw raw;
 
 	send_to(&self->node, &address);
-	raw_answer(&raw, &self->node, listener, &address);
+	raw_start_server(&raw, &self->node, listener, &address);
 	close(listener);
-	raw_hear(&raw);
+	raw_receive(&raw);
 	if (variant->good) {
-		raw_say(&raw);
-		raw_hear(&raw);
+		raw_send(&raw);
+		raw_receive(&raw);
 	}
 	commit(&raw, variant->fault);
 
@@ -130,10 +130,10 @@ TEST_F(step, of_a_caller_costs_nothing)
 {
 	struct raw raw;
 
-	raw_call(&raw, &self->node);
+	raw_start_client(&raw, &self->node);
 	if (variant->good) {
-		raw_say(&raw);
-		raw_hear(&raw);
+		raw_send(&raw);
+		raw_receive(&raw);
 	}
 	commit(&raw, variant->fault);
 	EXPECT_EQ(self->fds, test_fd_count(0));
@@ -173,11 +173,11 @@ TEST(a_wrong_secret_is_refused_by_both_ends)
 	info = node_query(&a, a.peer);
 	EXPECT_SAYS("secret", info.reason);
 
-	raw_call(&raw, &b);
-	raw_say(&raw);
-	raw_hear(&raw);
+	raw_start_client(&raw, &b);
+	raw_send(&raw);
+	raw_receive(&raw);
 	raw.next.proof[0] ^= 1;
-	raw_say(&raw);
+	raw_send(&raw);
 	NODE_RUN_UNTIL(&b, raw_readable(raw.sock))
 		;
 	EXPECT_EQ(0, read(raw.sock, &byte, 1));
@@ -188,17 +188,17 @@ TEST(a_wrong_secret_is_refused_by_both_ends)
 TEST(a_recorded_handshake_cannot_be_replayed)
 {
 	struct node node = node_open_tcp(NULL);
-	struct greeting recorded[2], challenge;
+	struct handshake_msg recorded[2], challenge;
 	struct raw first, second;
 	char byte;
 
-	raw_call(&first, &node);
+	raw_start_client(&first, &node);
 	recorded[0] = first.next;
-	raw_say(&first);
-	raw_hear(&first);
+	raw_send(&first);
+	raw_receive(&first);
 	recorded[1] = first.next;
 
-	raw_call(&second, &node);
+	raw_start_client(&second, &node);
 	test_send(second.sock, recorded, sizeof(recorded));
 	raw_read(&second, &challenge, sizeof(challenge));
 	NODE_RUN_UNTIL(&node, raw_readable(second.sock))
@@ -208,10 +208,10 @@ TEST(a_recorded_handshake_cannot_be_replayed)
 }
 
 /* Returns whether the endpoint answers @pair on a new socket. */
-static bool is_paired(struct node *node, const struct greeting *pair)
+static bool is_paired(struct node *node, const struct handshake_msg *pair)
 {
-	const int sock = raw_dial(node);
-	struct greeting reply;
+	const int sock = raw_connect(node);
+	struct handshake_msg reply;
 	bool answered;
 
 	test_send(sock, pair, sizeof(*pair));
@@ -225,7 +225,7 @@ static bool is_paired(struct node *node, const struct greeting *pair)
 TEST(a_second_socket_needs_a_proof_of_its_own_link)
 {
 	struct node node = node_open_tcp(NULL);
-	struct greeting forged;
+	struct handshake_msg forged;
 	struct raw raw, other;
 
 	raw_be_admitted(&raw, &node);
@@ -261,15 +261,15 @@ TEST(another_wire_version_is_refused_by_number)
 	struct address address = address_of(node_address(&other));
 	const int listener = raw_listen(&address);
 	struct shim_peer_info info;
-	struct greeting reply;
+	struct handshake_msg reply;
 	char both[64];
 	struct raw raw;
 
 	send_to(&node, &address);
-	raw_answer(&raw, &node, listener, &address);
-	raw_hear(&raw);
+	raw_start_server(&raw, &node, listener, &address);
+	raw_receive(&raw);
 	raw.next.version = 77;
-	raw_say(&raw);
+	raw_send(&raw);
 	EXPECT_EQ(EPROTONOSUPPORT, node_await(&node).error);
 	snprintf(both, sizeof(both), "version 77, and this libshim version %d",
 		 WIRE_VERSION);
@@ -277,9 +277,9 @@ TEST(another_wire_version_is_refused_by_number)
 	EXPECT_SAYS(both, info.reason);
 
 	/* A caller is told the listener's version, so that it can do the same. */
-	raw_call(&raw, &node);
+	raw_start_client(&raw, &node);
 	raw.next.version = 77;
-	raw_say(&raw);
+	raw_send(&raw);
 	raw_read(&raw, &reply, sizeof(reply));
 	EXPECT_EQ(WIRE_VERSION, reply.version);
 	raw_await_end(&raw);
@@ -329,7 +329,7 @@ TEST(no_secret_crosses_the_wire)
 	NODE_RUN_UNTIL(&a, shim_poll(b.ep, &done, 1)) {
 		if (count < 2 && raw_readable(listener)) {
 			to_a[count] = accept(listener, NULL, NULL);
-			to_b[count++] = raw_dial(&b);
+			to_b[count++] = raw_connect(&b);
 		}
 		for (int i = 0; i < count; i++) {
 			relay(to_a[i], to_b[i], &seen[0]);
@@ -338,7 +338,7 @@ TEST(no_secret_crosses_the_wire)
 	}
 	EXPECT_EQ('x', byte);
 	for (int i = 0; i < 2; i++) {
-		EXPECT_GE(seen[i].len, 3 * sizeof(struct greeting));
+		EXPECT_GE(seen[i].len, 3 * sizeof(struct handshake_msg));
 		EXPECT_FALSE(shows_part_of(&seen[i], &a));
 		EXPECT_FALSE(shows_part_of(&seen[i], &b));
 	}
@@ -414,39 +414,39 @@ static void call_and_stay(int sock, void *arg)
 	const struct crowd *crowd = arg;
 
 	for (int i = 0; i < crowd->count; i++)
-		test_send(raw_dial(crowd->node), "GET / HTTP/1.1\r\n",
+		test_send(raw_connect(crowd->node), "GET / HTTP/1.1\r\n",
 			  i % 2 * 16);
 	test_notify(sock);
 	test_await(sock);
 }
 
-TEST(strangers_cost_little_and_keep_nobody_out)
+TEST(unauthenticated_connections_cost_little_and_keep_nobody_out)
 {
-	struct node node = node_open_tcp(NULL), friend = node_open_tcp(NULL);
+	struct node node = node_open_tcp(NULL), client = node_open_tcp(NULL);
 	struct crowd crowd = { &node, 900 };
 	struct test_child child;
 	size_t heap;
 	int fds;
 
-	node_add(&friend, node_address(&node));
-	node_transfer(&friend, &node, 100);
+	node_add(&client, node_address(&node));
+	node_transfer(&client, &node, 100);
 	child = test_child_start(call_and_stay, &crowd);
 	heap = heap_in_use();
 	fds = test_fd_count(0);
 	NODE_RUN_UNTIL(&node, raw_readable(child.sock))
-		ASSERT_LE(test_fd_count(0), fds + STRANGERS_KEPT);
+		ASSERT_LE(test_fd_count(0), fds + UNAUTHENTICATED_MAX);
 
-	node_transfer(&friend, &node, 100);
+	node_transfer(&client, &node, 100);
 	expect_reachable(&node);
 	/* The last caller's two sockets may still be closing. */
-	EXPECT_LE(test_fd_count(0), fds + STRANGERS_KEPT + 2);
-	EXPECT_LT(heap_in_use(), heap + STRANGERS_KEPT * KIB);
+	EXPECT_LE(test_fd_count(0), fds + UNAUTHENTICATED_MAX + 2);
+	EXPECT_LT(heap_in_use(), heap + UNAUTHENTICATED_MAX * KIB);
 
 	EXPECT_EQ(0, test_child_wait(&child));
 	NODE_RUN_UNTIL(&node, test_fd_count(0) < fds)
 		;
 	node_close(&node);
-	node_close(&friend);
+	node_close(&client);
 }
 
 TEST(a_listener_without_descriptors_sleeps_and_recovers)
@@ -473,21 +473,21 @@ TEST(a_listener_without_descriptors_sleeps_and_recovers)
 	node_close(&node);
 }
 
-TEST(strangers_give_up_the_last_descriptors)
+TEST(unauthenticated_connections_give_up_the_last_descriptors)
 {
 	struct node node = node_open_tcp(NULL);
 	struct crowd crowd = { &node, 4 };
-	struct test_child strangers = test_child_start(call_and_stay, &crowd);
+	struct test_child silent = test_child_start(call_and_stay, &crowd);
 	struct test_child child = node_start_caller(&node, SHIM_PATH_TCP);
 
-	ASSERT_TRUE(test_await(strangers.sock));
+	ASSERT_TRUE(test_await(silent.sock));
 	test_fd_limit(64);
 	test_use_up_fds(crowd.count);
 	test_notify(child.sock);
 	node_recv_pattern(&node, 100, 1);
 	test_fd_limit(128);
 	EXPECT_EQ(0, test_child_wait(&child));
-	EXPECT_EQ(0, test_child_wait(&strangers));
+	EXPECT_EQ(0, test_child_wait(&silent));
 	node_close(&node);
 }
 

@@ -245,8 +245,8 @@ TEST(where_tcp_is_forbidden_shm_is_left)
 }
 
 /* Something else listens on the same port of our own loopback. */
-static void expect_not_dialled(struct __test_metadata *_metadata,
-			       struct address address)
+static void expect_not_contacted(struct __test_metadata *_metadata,
+				 struct address address)
 {
 	const int bystander = raw_listen(&address);
 	const struct shim_address bytes = bytes_of(&address);
@@ -261,17 +261,17 @@ static void expect_not_dialled(struct __test_metadata *_metadata,
 	node_close(&node);
 }
 
-TEST(the_loopback_of_another_host_is_never_dialled)
+TEST(the_loopback_of_another_host_is_never_contacted)
 {
 	struct node far = node_open_tcp(NULL);
 	struct address address = address_of(node_address(&far));
 
 	address.host[0] ^= 1;
-	expect_not_dialled(_metadata, address);
+	expect_not_contacted(_metadata, address);
 	node_close(&far);
 }
 
-TEST(the_loopback_of_another_namespace_is_never_dialled)
+TEST(the_loopback_of_another_namespace_is_never_contacted)
 {
 	struct node far;
 
@@ -279,7 +279,7 @@ TEST(the_loopback_of_another_namespace_is_never_dialled)
 		SKIP(return, NO_NAMESPACES);
 	far = node_open((struct shim_endpoint_opts){});
 	host_enter(1);
-	expect_not_dialled(_metadata, address_of(node_address(&far)));
+	expect_not_contacted(_metadata, address_of(node_address(&far)));
 	node_close(&far);
 }
 

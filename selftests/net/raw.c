@@ -48,7 +48,7 @@ int raw_listen(struct address *address)
 	return sock;
 }
 
-int raw_dial_address(const struct address *address)
+int raw_connect_address(const struct address *address)
 {
 	struct sockaddr_in name;
 	const int sock = loopback_socket(&name);
@@ -58,11 +58,11 @@ int raw_dial_address(const struct address *address)
 	return sock;
 }
 
-int raw_dial(const struct node *node)
+int raw_connect(const struct node *node)
 {
 	const struct address address = address_of(node_address(node));
 
-	return raw_dial_address(&address);
+	return raw_connect_address(&address);
 }
 
 bool raw_readable(int sock)
@@ -90,30 +90,31 @@ static void raw_init(struct raw *raw, struct node *node, int sock)
 		.host.up = &upcalls,
 		.link = { .ops = &tcp_path_ops, .host = &raw->host },
 	};
-	list_init(&raw->host.strangers);
+	list_init(&raw->host.unauthenticated);
 }
 
-void raw_call(struct raw *raw, struct node *node)
+void raw_start_client(struct raw *raw, struct node *node)
 {
 	const struct address listener = address_of(node_address(node));
 
-	raw_init(raw, node, raw_dial(node));
+	raw_init(raw, node, raw_connect(node));
 	MUST(!address_create(&raw->host.address));
 	raw->host.address.paths = SHIM_PATH_TCP;
-	MUST(!handshake_call(&raw->shake, &raw->link, &listener, &raw->next));
+	MUST(!handshake_start_client(&raw->hs, &raw->link, &listener,
+				     &raw->next));
 }
 
-void raw_answer(struct raw *raw, struct node *node, int listener,
-		const struct address *address)
+void raw_start_server(struct raw *raw, struct node *node, int listener,
+		      const struct address *address)
 {
 	NODE_RUN_UNTIL(node, raw_readable(listener))
 		;
 	raw_init(raw, node, accept4(listener, NULL, NULL, SOCK_CLOEXEC));
 	raw->host.address = *address;
-	handshake_listen(&raw->shake, &raw->link);
+	handshake_start_server(&raw->hs, &raw->link);
 }
 
-void raw_say(struct raw *raw)
+void raw_send(struct raw *raw)
 {
 	test_send(raw->sock, &raw->next, sizeof(raw->next));
 }
@@ -125,35 +126,35 @@ void raw_read(struct raw *raw, void *bytes, size_t len)
 	MUST(test_recv(raw->sock, bytes, len));
 }
 
-void raw_hear(struct raw *raw)
+void raw_receive(struct raw *raw)
 {
-	struct greeting greeting;
+	struct handshake_msg msg;
 
-	raw_read(raw, &greeting, sizeof(greeting));
-	MUST(!handshake_receive(&raw->shake, &greeting, &raw->next));
-	if (greeting.step == GREETING_RESPONSE)
-		MUST(!handshake_admit(&raw->shake, 0, &raw->next));
+	raw_read(raw, &msg, sizeof(msg));
+	MUST(!handshake_receive(&raw->hs, &msg, &raw->next));
+	if (msg.step == HANDSHAKE_RESPONSE)
+		MUST(!handshake_admit(&raw->hs, 0, &raw->next));
 }
 
 void raw_be_admitted(struct raw *raw, struct node *node)
 {
-	raw_call(raw, node);
-	while (raw->shake.expect) {
-		raw_say(raw);
-		raw_hear(raw);
+	raw_start_client(raw, node);
+	while (raw->hs.expect) {
+		raw_send(raw);
+		raw_receive(raw);
 	}
-	handshake_pair(&raw->shake, &raw->next);
+	handshake_pair(&raw->hs, &raw->next);
 }
 
-void raw_join(struct raw *raw, struct node *node)
+void raw_establish(struct raw *raw, struct node *node)
 {
 	int first;
 
 	raw_be_admitted(raw, node);
 	first = raw->sock;
-	raw->sock = raw_dial(node);
-	raw_say(raw);
-	raw_hear(raw);
+	raw->sock = raw_connect(node);
+	raw_send(raw);
+	raw_receive(raw);
 	raw->back = raw->sock;
 	raw->sock = first;
 }

@@ -8,15 +8,15 @@
 
 struct raw {
 	int sock;
-	/* After raw_join(): the second socket, which the endpoint writes. */
+	/* After raw_establish(): the second socket, which the endpoint writes. */
 	int back;
 	/* The endpoint under test, which makes progress while this waits. */
 	struct node *node;
 	struct path_host host;
 	struct link link;
-	struct handshake shake;
+	struct handshake hs;
 	/* What a true peer would say next. */
-	struct greeting next;
+	struct handshake_msg next;
 };
 
 struct address address_of(const struct shim_address *bytes);
@@ -24,21 +24,21 @@ struct shim_address bytes_of(const struct address *address);
 
 /* Returns a listening socket, and points @address at it. */
 int raw_listen(struct address *address);
-int raw_dial_address(const struct address *address);
-int raw_dial(const struct node *node);
+int raw_connect_address(const struct address *address);
+int raw_connect(const struct node *node);
 bool raw_readable(int sock);
 
 /* Starts to play a caller of @node, or the listener at @address. */
-void raw_call(struct raw *raw, struct node *node);
-void raw_answer(struct raw *raw, struct node *node, int listener,
-		const struct address *address);
-void raw_say(struct raw *raw);
+void raw_start_client(struct raw *raw, struct node *node);
+void raw_start_server(struct raw *raw, struct node *node, int listener,
+		      const struct address *address);
+void raw_send(struct raw *raw);
 /* Reads and checks a greeting, and prepares the next. */
-void raw_hear(struct raw *raw);
+void raw_receive(struct raw *raw);
 /* Calls, and goes as far as the PAIR, which it leaves in @raw->next. */
 void raw_be_admitted(struct raw *raw, struct node *node);
 /* Calls, and goes through the whole handshake. */
-void raw_join(struct raw *raw, struct node *node);
+void raw_establish(struct raw *raw, struct node *node);
 
 void raw_read(struct raw *raw, void *bytes, size_t len);
 /* Waits until the endpoint has hung up, and closes the sockets. */

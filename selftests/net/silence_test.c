@@ -184,14 +184,14 @@ TEST(silence_behind_our_own_shut_window_does_not_count)
 {
 	struct address address = {};
 	const int listener = raw_listen(&address);
-	const int ours = raw_dial_address(&address);
-	struct inet_pulse pulse = {};
+	const int ours = raw_connect_address(&address);
+	struct inet_liveness liveness = {};
 
 	fill(accept(listener, NULL, NULL));
 	fill(ours);
 	for (uint64_t minute = 1; minute < 100; minute++)
-		ASSERT_EQ(1, inet_check_pulse(ours, &pulse,
-					      minute * 60 * NS_PER_S));
+		ASSERT_EQ(1, inet_check_liveness(ours, &liveness,
+						 minute * 60 * NS_PER_S));
 }
 
 TEST_HARNESS_MAIN

@@ -501,7 +501,7 @@ TEST_F(pair, nonsense_costs_only_its_sender_the_connection)
 		struct shim_address caller;
 		struct raw raw;
 
-		raw_join(&raw, &self->b);
+		raw_establish(&raw, &self->b);
 		test_send(raw.sock, bytes, len);
 		raw_await_end(&raw);
 
@@ -525,7 +525,7 @@ TEST_F(pair, half_a_frame_holds_up_nobody_and_is_never_delivered)
 
 	ASSERT_EQ(0,
 		  shim_recv(self->b.ep, SHIM_PEER_ANY, got, sizeof(got), got));
-	raw_join(&raw, &self->b);
+	raw_establish(&raw, &self->b);
 	test_send(raw.sock, bytes, put_frame(bytes, frame) + 100);
 	node_transfer(&self->a, &self->b, MIB);
 	shutdown(raw.sock, SHUT_WR);

@@ -6,36 +6,36 @@
 #include "base/unix.h"
 #include "net/raw.h"
 
-#define STRANGERS_KEPT 256
+#define UNAUTHENTICATED_MAX 256
 #define CROWD 300
 
-FIXTURE(door)
+FIXTURE(listener)
 {
 	struct node node;
-	struct node friend;
+	struct node client;
 };
 
-FIXTURE_VARIANT(door)
+FIXTURE_VARIANT(listener)
 {
 	const struct path_ops *ops;
 };
 
-FIXTURE_VARIANT_ADD(door, shm){ &shm_path_ops };
-FIXTURE_VARIANT_ADD(door, tcp){ &tcp_path_ops };
+FIXTURE_VARIANT_ADD(listener, shm){ &shm_path_ops };
+FIXTURE_VARIANT_ADD(listener, tcp){ &tcp_path_ops };
 
-FIXTURE_SETUP(door)
+FIXTURE_SETUP(listener)
 {
 	const struct shim_endpoint_opts opts = { .paths = variant->ops->id };
 
-	test_fd_limit(4 * STRANGERS_KEPT);
+	test_fd_limit(4 * UNAUTHENTICATED_MAX);
 	self->node = node_open(opts);
-	self->friend = node_open(opts);
-	node_add(&self->friend, node_address(&self->node));
+	self->client = node_open(opts);
+	node_add(&self->client, node_address(&self->node));
 }
 
-FIXTURE_TEARDOWN(door)
+FIXTURE_TEARDOWN(listener)
 {
-	node_close(&self->friend);
+	node_close(&self->client);
 	node_close(&self->node);
 }
 
@@ -45,25 +45,25 @@ struct crowd {
 };
 
 /* A good HELLO, from someone who knows all of the address but its secret. */
-static struct greeting strangers_hello(const struct crowd *crowd)
+static struct handshake_msg unauthenticated_hello(const struct crowd *crowd)
 {
 	struct path_host host = {};
 	struct link link = { .ops = crowd->ops, .host = &host };
-	struct handshake shake;
-	struct greeting hello;
+	struct handshake hs;
+	struct handshake_msg hello;
 
 	MUST(!address_create(&host.address));
-	MUST(!handshake_call(&shake, &link, &crowd->address, &hello));
+	MUST(!handshake_start_client(&hs, &link, &crowd->address, &hello));
 	return hello;
 }
 
-static int dial(const struct crowd *crowd)
+static int connect_to(const struct crowd *crowd)
 {
 	static const struct settings settings;
 	int sock;
 
 	if (crowd->ops == &tcp_path_ops)
-		return raw_dial_address(&crowd->address);
+		return raw_connect_address(&crowd->address);
 	do {
 		sock = unix_connect(&settings,
 				    unix_name("shm", crowd->address.id,
@@ -77,14 +77,14 @@ static int dial(const struct crowd *crowd)
 static void gather(int channel, void *arg)
 {
 	const struct crowd *crowd = arg;
-	const struct greeting hello = strangers_hello(crowd);
+	const struct handshake_msg hello = unauthenticated_hello(crowd);
 	struct pollfd last = { .events = POLLIN };
 	int count;
 
 	test_fd_limit(4096);
 	while (test_recv(channel, &count, sizeof(count))) {
 		while (count--) {
-			last.fd = dial(crowd);
+			last.fd = connect_to(crowd);
 			if (count % 2 == 0)
 				unix_send(last.fd, &hello, sizeof(hello), NULL,
 					  0);
@@ -112,7 +112,7 @@ static void crowd_grow(struct test_child *crowd, struct node *node, int count)
 	MUST(test_await(crowd->sock));
 }
 
-TEST_F(door, a_crowd_costs_little_and_leaves_nothing)
+TEST_F(listener, a_crowd_costs_little_and_leaves_nothing)
 {
 	struct test_child crowd = crowd_start(variant->ops, &self->node);
 	const size_t heap = heap_in_use();
@@ -120,10 +120,10 @@ TEST_F(door, a_crowd_costs_little_and_leaves_nothing)
 	const int sockets = variant->ops == &tcp_path_ops ? 2 : 1;
 
 	crowd_grow(&crowd, &self->node, 3 * CROWD);
-	EXPECT_EQ(fds + STRANGERS_KEPT, test_fd_count(0));
-	EXPECT_LT(heap_in_use(), heap + STRANGERS_KEPT * 2 * KIB);
-	TH_LOG("%zu bytes each", (heap_in_use() - heap) / STRANGERS_KEPT);
-	node_transfer(&self->friend, &self->node, 100);
+	EXPECT_EQ(fds + UNAUTHENTICATED_MAX, test_fd_count(0));
+	EXPECT_LT(heap_in_use(), heap + UNAUTHENTICATED_MAX * 2 * KIB);
+	TH_LOG("%zu bytes each", (heap_in_use() - heap) / UNAUTHENTICATED_MAX);
+	node_transfer(&self->client, &self->node, 100);
 
 	EXPECT_EQ(0, test_child_wait(&crowd));
 	/* The friend's two ends have come, and the crowd's channel has gone. */
@@ -131,33 +131,33 @@ TEST_F(door, a_crowd_costs_little_and_leaves_nothing)
 		;
 }
 
-TEST_F(door, a_crowd_gets_a_quarter_of_a_low_limit)
+TEST_F(listener, a_crowd_gets_a_quarter_of_a_low_limit)
 {
 	struct test_child crowd = crowd_start(variant->ops, &self->node);
 	const int fds = test_fd_count(0);
 
 	test_fd_limit(128);
 	crowd_grow(&crowd, &self->node, CROWD);
-	test_fd_limit(4 * STRANGERS_KEPT);
+	test_fd_limit(4 * UNAUTHENTICATED_MAX);
 	EXPECT_EQ(fds + 128 / 4, test_fd_count(0));
 	EXPECT_EQ(0, test_child_wait(&crowd));
 }
 
 /* The friend is slow: a whole crowd comes before each turn of its. */
-TEST_F(door, a_flood_does_not_push_out_a_caller_with_the_secret)
+TEST_F(listener, a_flood_does_not_push_out_a_caller_with_the_secret)
 {
 	struct test_child crowd = crowd_start(variant->ops, &self->node);
-	struct node *friend = &self->friend;
+	struct node *client = &self->client;
 
-	ASSERT_EQ(0, shim_send(friend->ep, friend->peer, NULL, 0, NULL));
+	ASSERT_EQ(0, shim_send(client->ep, client->peer, NULL, 0, NULL));
 	for (int turn = 0;
-	     node_query(friend, friend->peer).state != SHIM_PEER_CONNECTED;
+	     node_query(client, client->peer).state != SHIM_PEER_CONNECTED;
 	     turn++) {
 		ASSERT_LT(turn, 10);
-		node_progress(friend);
+		node_progress(client);
 		crowd_grow(&crowd, &self->node, CROWD);
 	}
-	EXPECT_EQ(0, node_await(friend).error);
+	EXPECT_EQ(0, node_await(client).error);
 	EXPECT_EQ(0, test_child_wait(&crowd));
 }
 
@@ -172,22 +172,23 @@ static void serve_with_few_descriptors(const struct path_ops *ops,
 	test_notify(caller.sock);
 	node_recv_pattern(node, 100, 1);
 	/* LeakSanitizer needs some. */
-	test_fd_limit(8 * STRANGERS_KEPT);
+	test_fd_limit(8 * UNAUTHENTICATED_MAX);
 	MUST(!test_child_wait(&caller) && !test_child_wait(&crowd));
 }
 
-TEST_F(door, strangers_give_up_the_last_descriptors)
+TEST_F(listener, unauthenticated_connections_give_up_the_last_descriptors)
 {
 	serve_with_few_descriptors(variant->ops, &self->node, 0);
 }
 
 /* On shm, that is enough to accept a caller, but not to take its files. */
-TEST_F(door, strangers_give_way_when_one_descriptor_is_left)
+TEST_F(listener,
+       unauthenticated_connections_give_way_when_one_descriptor_is_left)
 {
 	serve_with_few_descriptors(variant->ops, &self->node, 1);
 }
 
-TEST_F(door, strangers_go_at_the_deadline)
+TEST_F(listener, unauthenticated_connections_end_at_the_deadline)
 {
 	struct node node = node_open((struct shim_endpoint_opts){
 		.paths = variant->ops->id,
@@ -197,7 +198,8 @@ TEST_F(door, strangers_go_at_the_deadline)
 				     address_of(node_address(&node)) };
 	const uint64_t start = clock_ns();
 
-	raw_await_end(&(struct raw){ .sock = dial(&crowd), .node = &node });
+	raw_await_end(
+		&(struct raw){ .sock = connect_to(&crowd), .node = &node });
 	EXPECT_GE(ms_since(start), 100);
 	node_close(&node);
 }

@@ -36,7 +36,7 @@ static void step(struct hall *hall, int first)
 }
 
 /* Returns whether the newest sender's piece completed with no receive for it. */
-static bool send_unasked(struct hall *hall)
+static bool send_eagerly(struct hall *hall)
 {
 	const int newest = hall->count - 1;
 	struct shim_completion done;
@@ -77,7 +77,7 @@ static void come_and_go_quiet(struct hall *hall, size_t len)
 		for (size_t sent = 0; sent < len; sent += PIECE) {
 			MUST(!shim_recv(hall->hub, SHIM_PEER_ANY, bytes, PIECE,
 					NULL));
-			MUST(send_unasked(hall));
+			MUST(send_eagerly(hall));
 			await_success(hall->hub);
 		}
 	}
@@ -91,7 +91,7 @@ static size_t room_for_newcomer(struct hall *hall)
 	size_t room = 0;
 
 	add_sender(hall);
-	for (; send_unasked(hall); room += PIECE)
+	for (; send_eagerly(hall); room += PIECE)
 		step(hall, hall->first_awake);
 	for (int i = 0; i < hall->count; i++)
 		MUST(!shim_endpoint_close(hall->senders[i]));

@@ -103,22 +103,23 @@ TEST_F(crowd, the_first_poll_finds_a_frame_behind_its_flag)
 TEST_F(crowd, garbled_flags_lose_no_frame_and_no_wake_up)
 {
 	struct circle *circle = self->circle;
-	struct shm_knock *knock = link_of(circle, 0)->path->knock;
+	struct shm_doorbell_page *doorbell_page =
+		link_of(circle, 0)->path->doorbell_page;
 	struct pollfd wake = { shim_endpoint_fd(circle->hub), POLLIN, 0 };
 
-	memset(knock->flags, 0xff, sizeof(knock->flags));
+	memset(doorbell_page->flags, 0xff, sizeof(doorbell_page->flags));
 	EXPECT_EQ(0, shim_poll(circle->hub, NULL, 0));
 
 	take_turns_until_flagged(circle, 0);
 	send_from(circle, 0);
-	memset(knock->flags, 0, sizeof(knock->flags));
+	memset(doorbell_page->flags, 0, sizeof(doorbell_page->flags));
 	receive_from(circle, 0);
 
 	take_turns_until_flagged(circle, 0);
 	while (shim_endpoint_arm(circle->hub))
 		;
 	send_from(circle, 0);
-	memset(knock, 0, sizeof(*knock));
+	memset(doorbell_page, 0, sizeof(*doorbell_page));
 	EXPECT_EQ(1, poll(&wake, 1, 0));
 	EXPECT_EQ(1, receive_from(circle, 0));
 }

@@ -59,7 +59,7 @@ static int inject(struct side *side, void *bytes, size_t len)
 	return err;
 }
 
-static void greet(struct side *side)
+static void first_exchange(struct side *side)
 {
 	char byte = 0;
 
@@ -77,7 +77,7 @@ static void send_and_end(int sock, void *arg)
 
 	use_iface(NEAR_IFACE);
 	side_meet(&side, sock);
-	greet(&side);
+	first_exchange(&side);
 	MUST(test_await(sock));
 	for (unsigned int i = 0; i < run->count; i++, bytes += run->len) {
 		side_fill(&side, bytes, run->len, i);
@@ -106,7 +106,7 @@ static void must_deliver(struct run run)
 
 	use_iface(FAR_IFACE);
 	side_meet(&side, child.sock);
-	greet(&side);
+	first_exchange(&side);
 	test_notify(child.sock);
 	MUST(!run.stopped || test_child_wait(&child) == status);
 

@@ -42,7 +42,7 @@ void far_pair_open(struct side *near, struct side *far,
 	side_open(near, opts);
 	use_iface(FAR_IFACE);
 	side_open(far, opts);
-	pair_join(near, far);
+	pair_connect(near, far);
 	must_exchange(near, 1);
 	MUST(side_info(near).path == SHIM_PATH_VERBS);
 }

@@ -103,7 +103,7 @@ TEST(two_bursts_outlast_rings_and_credits)
 	pair_close(&sides[0], &sides[1]);
 }
 
-static void greet(struct side *side)
+static void first_exchange(struct side *side)
 {
 	char byte = 0;
 
@@ -120,7 +120,7 @@ static void send_and_die(int sock, void *unused)
 
 	(void)unused;
 	side_meet(&side, sock);
-	greet(&side);
+	first_exchange(&side);
 	side_fill(&side, bytes, sizeof(bytes), 1);
 	MUST(test_await(sock));
 	for (int i = 0; i < LAST_WORDS; i++)
@@ -138,7 +138,7 @@ TEST(completed_sends_outlive_their_sender)
 	struct side side;
 
 	side_meet(&side, child.sock);
-	greet(&side);
+	first_exchange(&side);
 	test_notify(child.sock);
 	ASSERT_EQ(128 + SIGKILL, test_child_wait(&child));
 
@@ -184,11 +184,11 @@ TEST(a_crowd_of_peers_connects)
 	side_open(&hub, NULL);
 	for (int i = 0; i < CROWD; i++) {
 		side_open(&crowd[i], NULL);
-		pair_join(&crowd[i], &hub);
+		pair_connect(&crowd[i], &hub);
 		must_exchange(&crowd[i], 8);
 	}
 	for (int i = 0; i < CROWD; i++) {
-		pair_join(&crowd[i], &hub);
+		pair_connect(&crowd[i], &hub);
 		must_exchange(&hub, 8);
 		side_close(&crowd[i]);
 	}
@@ -303,7 +303,7 @@ TEST(connecting_survives_each_failure)
 		TURN_UNTIL(&a, test_fd_count(0) == descriptors);
 		EXPECT_EQ(objects, spy.objects);
 		EXPECT_EQ(SHIM_PEER_IDLE, side_info(&b).state);
-		pair_join(&a, &b);
+		pair_connect(&a, &b);
 	}
 	EXPECT_GT(step, 10);
 	ASSERT_EQ(0, shim_recv(b.ep, b.peer, &byte, 1, NULL));
@@ -326,7 +326,7 @@ TEST(a_listener_that_falls_silent_meets_the_deadline)
 	for (int queue_pairs = 0; queue_pairs <= 2; queue_pairs++) {
 		const long wanted = spy.queue_pairs + queue_pairs;
 
-		pair_join(&a, &b);
+		pair_connect(&a, &b);
 		ASSERT_EQ(0, shim_send(a.ep, a.peer, "", 1, NULL));
 		TURN_UNTIL(&a, spy.queue_pairs >= wanted ||
 				       side_info(&a).state == SHIM_PEER_LOST);
@@ -337,7 +337,7 @@ TEST(a_listener_that_falls_silent_meets_the_deadline)
 		TURN_UNTIL(&b, test_fd_count(0) == before);
 		EXPECT_EQ(objects, spy.objects);
 	}
-	pair_join(&a, &b);
+	pair_connect(&a, &b);
 	must_exchange(&b, 8);
 	pair_close(&a, &b);
 }
@@ -352,7 +352,7 @@ TEST(a_fabric_that_does_not_reach_the_peer_is_passed_over)
 
 	side_open(&a, &opts);
 	side_open(&b, &opts);
-	pair_join(&a, &b);
+	pair_connect(&a, &b);
 	spy.misroute = true;
 	must_exchange(&a, 8);
 	EXPECT_EQ(SHIM_PATH_TCP, side_info(&a).path);
@@ -361,7 +361,7 @@ TEST(a_fabric_that_does_not_reach_the_peer_is_passed_over)
 }
 
 /* The Nth note from now has the byte at @offset set to @value. */
-static struct spoilt_note {
+static struct spoilt_ctrl {
 	int countdown;
 	size_t offset;
 	uint8_t value;
@@ -372,13 +372,13 @@ int __real_inet_send(int sock, const void *record, size_t size);
 
 int __wrap_inet_send(int sock, const void *record, size_t size)
 {
-	uint8_t note[sizeof(struct verbs_note)];
+	uint8_t ctrl[sizeof(struct verbs_ctrl)];
 
-	if (size != sizeof(note) || !spoilt.countdown || --spoilt.countdown)
+	if (size != sizeof(ctrl) || !spoilt.countdown || --spoilt.countdown)
 		return __real_inet_send(sock, record, size);
-	memcpy(note, record, size);
-	note[spoilt.offset] = spoilt.value;
-	return __real_inet_send(sock, note, size);
+	memcpy(ctrl, record, size);
+	ctrl[spoilt.offset] = spoilt.value;
+	return __real_inet_send(sock, ctrl, size);
 }
 
 /* NOLINTEND(bugprone-reserved-identifier,cert-dcl*) */
@@ -386,10 +386,10 @@ int __wrap_inet_send(int sock, const void *record, size_t size)
 /* The second note is the listener's. */
 TEST(a_link_that_is_described_wrongly_is_refused)
 {
-	static const struct spoilt_note defects[] = {
-		{ 2, offsetof(struct verbs_note, type), 99 },
-		{ 2, offsetof(struct verbs_note, ring_size), 1 },
-		{ 2, offsetof(struct verbs_note, port.mtu), 0 },
+	static const struct spoilt_ctrl defects[] = {
+		{ 2, offsetof(struct verbs_ctrl, type), 99 },
+		{ 2, offsetof(struct verbs_ctrl, ring_size), 1 },
+		{ 2, offsetof(struct verbs_ctrl, port.mtu), 0 },
 	};
 	struct side a, b;
 
@@ -403,12 +403,12 @@ TEST(a_link_that_is_described_wrongly_is_refused)
 }
 
 /* A later version may say more there. */
-TEST(the_spare_bytes_of_a_note_are_ignored)
+TEST(the_spare_bytes_of_a_ctrl_are_ignored)
 {
 	struct side a, b;
 
 	pair_open(&a, &b);
-	spoilt = (struct spoilt_note){ 1, sizeof(struct verbs_note) - 1, 1 };
+	spoilt = (struct spoilt_ctrl){ 1, sizeof(struct verbs_ctrl) - 1, 1 };
 	must_exchange(&a, 1);
 	EXPECT_EQ(0, spoilt.countdown);
 	pair_close(&a, &b);
@@ -476,7 +476,7 @@ TEST(a_link_that_goes_down_fails_its_transfer)
 
 	/* The kernel gives the port its addresses again in the background. */
 	do {
-		pair_join(&a, &b);
+		pair_connect(&a, &b);
 		ASSERT_EQ(0, shim_send(a.ep, a.peer, "", 1, NULL));
 	} while (side_next(&a).error);
 	ASSERT_EQ(0, shim_recv(b.ep, b.peer, sink, 1, NULL));

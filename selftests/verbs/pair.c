@@ -46,7 +46,7 @@ void side_meet(struct side *side, int sock)
 	MUST(!shim_peer_add(side->ep, &theirs, &side->peer));
 }
 
-void pair_join(struct side *a, struct side *b)
+void pair_connect(struct side *a, struct side *b)
 {
 	MUST(!shim_peer_add(a->ep, shim_endpoint_address(b->ep), &a->peer));
 	MUST(!shim_peer_add(b->ep, shim_endpoint_address(a->ep), &b->peer));
@@ -58,7 +58,7 @@ void pair_open(struct side *a, struct side *b)
 {
 	side_open(a, NULL);
 	side_open(b, NULL);
-	pair_join(a, b);
+	pair_connect(a, b);
 }
 
 void pair_close(struct side *a, struct side *b)

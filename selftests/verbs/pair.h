@@ -29,7 +29,7 @@ void side_close(struct side *side);
 void side_meet(struct side *side, int sock);
 
 /* Two in this process that have added each other. */
-void pair_join(struct side *a, struct side *b);
+void pair_connect(struct side *a, struct side *b);
 void pair_open(struct side *a, struct side *b);
 /* Also checks that all that libibverbs made is freed. */
 void pair_close(struct side *a, struct side *b);

@@ -104,7 +104,7 @@ FIXTURE_SETUP(cut_off)
 	self->descriptors = test_fd_count(0);
 	side_open(&self->a, &opts);
 	side_open(&self->b, &opts);
-	pair_join(&self->a, &self->b);
+	pair_connect(&self->a, &self->b);
 	must_exchange(&self->a, 1);
 	ASSERT_EQ(SHIM_PATH_VERBS, side_info(&self->a).path);
 }
@@ -138,7 +138,7 @@ TEST_F(cut_off, operations_fail_and_tcp_takes_over)
 	EXPECT_TRUE(sleeps(a));
 
 	TURN_UNTIL(b, side_info(b).state == SHIM_PEER_LOST);
-	pair_join(a, b);
+	pair_connect(a, b);
 	must_exchange(a, 8);
 	EXPECT_EQ(SHIM_PATH_TCP, side_info(a).path);
 	EXPECT_TRUE(sleeps(a));

@@ -3,8 +3,8 @@
  * TCP sockets, for the paths that cross the network. All are non-blocking and
  * tracked, and none raises SIGPIPE.
  */
-#ifndef SHIM_PATH_INET_H
-#define SHIM_PATH_INET_H
+#ifndef SHIM_PATH_INET_INET_H
+#define SHIM_PATH_INET_INET_H
 
 #include <netinet/in.h>
 
@@ -54,13 +54,13 @@ void inet_unlisten(struct inet_listener *listener);
 void inet_listener_tick(struct inet_listener *listener);
 
 /* Returns a socket that becomes writable once it has connected or failed. */
-int inet_dial(const struct inet_listener *ours, const struct address *address,
-	      const uint8_t port[2]);
+int inet_connect(const struct inet_listener *ours,
+		 const struct address *address, const uint8_t port[2]);
 /* Likewise, but the socket receives what it sends. */
-int inet_dial_self(const struct inet_listener *ours);
+int inet_connect_self(const struct inet_listener *ours);
 /* How that ended. -EAGAIN asks for another try. */
-int inet_dial_result(int sock, const struct address *address,
-		     const uint8_t port[2]);
+int inet_connect_result(int sock, const struct address *address,
+			const uint8_t port[2]);
 
 /* Explains a connection's end. @error is errno, or 0 for the end of the file. */
 int inet_lost(int error);
@@ -75,16 +75,16 @@ int inet_receive(int sock, void *record, size_t size, size_t *have);
 
 /*
  * Keepalive fails a socket whose peer's host is gone, but only while all that
- * was sent is acknowledged. After sending, call inet_check_pulse() about twice
+ * was sent is acknowledged. After sending, call inet_check_liveness() about twice
  * a second until it returns 0. It returns 1 while bytes are in flight.
  */
-struct inet_pulse {
+struct inet_liveness {
 	/* When the count last rose; 0 at the start. */
-	uint64_t heard_at;
+	uint64_t last_segment_at;
 	uint32_t segments;
 };
 
-int inet_check_pulse(int sock, struct inet_pulse *pulse, uint64_t now);
+int inet_check_liveness(int sock, struct inet_liveness *liveness, uint64_t now);
 
 /* conn.c: a socket in the endpoint's loop, and the handshake on it. */
 struct inet_conn {
@@ -92,18 +92,18 @@ struct inet_conn {
 	struct watch watch;
 	struct handshake handshake;
 	/* Whom we call, until the socket has connected. */
-	bool dialling;
+	bool connecting;
 	uint8_t port[2];
-	struct address callee;
+	struct address server;
 	/* Our HELLO while dialling, and then the greeting being read. */
-	struct greeting greeting;
+	struct handshake_msg msg;
 	size_t have;
 };
 
 /* Both take a zeroed @conn, and need inet_conn_close() also after a failure. */
-int inet_conn_dial(struct inet_conn *conn, struct link *link,
-		   const struct inet_listener *ours,
-		   const struct address *address, const uint8_t port[2]);
+int inet_conn_connect(struct inet_conn *conn, struct link *link,
+		      const struct inet_listener *ours,
+		      const struct address *address, const uint8_t port[2]);
 int inet_conn_accept(struct inet_conn *conn, struct link *link, int sock);
 
 /*
@@ -112,14 +112,14 @@ int inet_conn_accept(struct inet_conn *conn, struct link *link, int sock);
  * admitted, the socket is watched for EPOLLIN, and its bytes are the path's.
  * An error is meant for lost(), if the link has a user.
  */
-int inet_conn_greet(struct inet_conn *conn);
+int inet_conn_handshake(struct inet_conn *conn);
 
 /*
  * For a caller whose handshake has passed: moves its socket, unwatched, to
  * @first, and dials the second.
  */
-int inet_conn_dial_pair(struct inet_conn *conn,
-			const struct inet_listener *ours, int *first);
+int inet_conn_connect_pair(struct inet_conn *conn,
+			   const struct inet_listener *ours, int *first);
 void inet_conn_close(struct inet_conn *conn, struct path_host *host);
 
 #endif

@@ -113,17 +113,17 @@ static int socket_bound(const struct inet_iface *iface, const uint8_t port[2],
 	return close_on_error(sock, err);
 }
 
-static bool caller_waits(const struct inet_listener *listener)
+static bool client_waits(const struct inet_listener *listener)
 {
-	struct pollfd door = { .fd = listener->watch.fd, .events = POLLIN };
+	struct pollfd pending = { .fd = listener->watch.fd, .events = POLLIN };
 
-	return poll(&door, 1, 0) != 0;
+	return poll(&pending, 1, 0) != 0;
 }
 
 /* Closing with its greeting unread would reset the connection. */
 static void hang_up(int sock)
 {
-	struct greeting unread;
+	struct handshake_msg unread;
 
 	recv(sock, &unread, sizeof(unread), 0);
 	fd_close(sock);
@@ -145,12 +145,12 @@ static int accept_one(struct inet_listener *listener)
 
 	err = fail_errno("cannot accept a connection");
 	/* The kernel looks for a descriptor before it looks for a caller. */
-	if (!caller_waits(listener))
+	if (!client_waits(listener))
 		return -EAGAIN;
-	if (err == -EMFILE && handshake_drop_slow_strangers(listener->host))
+	if (err == -EMFILE && handshake_drop_slow_clients(listener->host))
 		return 0;
 	if (shortage_lasts(&listener->shortage, err))
-		shortage_refuse_callers(listener->host, listener->watch.fd, err,
+		shortage_refuse_clients(listener->host, listener->watch.fd, err,
 					hang_up);
 	return err;
 }
@@ -252,7 +252,7 @@ void inet_unlisten(struct inet_listener *listener)
 	listener->watch.fd = -1;
 }
 
-static const char *dial_remedy(int error, const struct in6_addr *ip)
+static const char *connect_remedy(int error, const struct in6_addr *ip)
 {
 	if (error != ECONNREFUSED)
 		return "check the route, and the peer's SHIM_TCP_IFACE";
@@ -262,8 +262,8 @@ static const char *dial_remedy(int error, const struct in6_addr *ip)
 	return "the peer has exited, or a firewall is in the way";
 }
 
-static int explain_dial(int error, const struct address *address,
-			const uint8_t port[2])
+static int explain_connect(int error, const struct address *address,
+			   const uint8_t port[2])
 {
 	const struct in6_addr ip = ip_of(address);
 	char text[INET6_ADDRSTRLEN];
@@ -273,7 +273,7 @@ static int explain_dial(int error, const struct address *address,
 		error = EAGAIN;
 	return fail(error, "cannot connect to %s port %u: %s; %s",
 		    inet_ip_text(&ip, text), port[0] << 8 | port[1],
-		    error_name(error), dial_remedy(error, &ip));
+		    error_name(error), connect_remedy(error, &ip));
 }
 
 static bool may_share_loopback(const struct address *ours,
@@ -295,8 +295,8 @@ static int start_connecting(int sock, const union socket_name *name)
 	return 0;
 }
 
-int inet_dial(const struct inet_listener *ours, const struct address *address,
-	      const uint8_t port[2])
+int inet_connect(const struct inet_listener *ours,
+		 const struct address *address, const uint8_t port[2])
 {
 	const struct in6_addr ip = ip_of(address);
 	const union socket_name name = socket_name(ip, ours->iface.index, port);
@@ -316,11 +316,12 @@ int inet_dial(const struct inet_listener *ours, const struct address *address,
 		return sock;
 	error = start_connecting(sock, &name);
 	return close_on_error(sock,
-			      error ? explain_dial(error, address, port) : 0);
+			      error ? explain_connect(error, address, port) :
+				      0);
 }
 
 /* TCP's simultaneous open joins a socket to its own name. */
-int inet_dial_self(const struct inet_listener *ours)
+int inet_connect_self(const struct inet_listener *ours)
 {
 	const uint8_t any_port[2] = {};
 	union socket_name name;
@@ -334,15 +335,15 @@ int inet_dial_self(const struct inet_listener *ours)
 	return close_on_error(sock, err);
 }
 
-int inet_dial_result(int sock, const struct address *address,
-		     const uint8_t port[2])
+int inet_connect_result(int sock, const struct address *address,
+			const uint8_t port[2])
 {
 	socklen_t len = sizeof(int);
 	int error;
 
 	if (getsockopt(sock, SOL_SOCKET, SO_ERROR, &error, &len))
 		error = errno;
-	return error ? explain_dial(error, address, port) : 0;
+	return error ? explain_connect(error, address, port) : 0;
 }
 
 int inet_lost(int error)
@@ -405,7 +406,7 @@ static bool has_unread_bytes(int sock)
  * acknowledges our bytes or, if its window is shut, sends its own keepalives.
  * Only our own shut window can hold those up, behind bytes that it has for us.
  */
-int inet_check_pulse(int sock, struct inet_pulse *pulse, uint64_t now)
+int inet_check_liveness(int sock, struct inet_liveness *liveness, uint64_t now)
 {
 	struct tcp_info info = {};
 	socklen_t len = sizeof(info);
@@ -414,18 +415,19 @@ int inet_check_pulse(int sock, struct inet_pulse *pulse, uint64_t now)
 	if (getsockopt(sock, IPPROTO_TCP, TCP_INFO, &info, &len) ||
 	    !info.tcpi_segs_in ||
 	    (!info.tcpi_unacked && !info.tcpi_notsent_bytes)) {
-		pulse->heard_at = 0;
+		liveness->last_segment_at = 0;
 		return 0;
 	}
 	if (has_unread_bytes(sock)) {
-		pulse->heard_at = 0;
+		liveness->last_segment_at = 0;
 		return 1;
 	}
-	if (!pulse->heard_at || pulse->segments != info.tcpi_segs_in) {
-		pulse->segments = info.tcpi_segs_in;
-		pulse->heard_at = now;
+	if (!liveness->last_segment_at ||
+	    liveness->segments != info.tcpi_segs_in) {
+		liveness->segments = info.tcpi_segs_in;
+		liveness->last_segment_at = now;
 	}
-	if (now - pulse->heard_at >= INET_SILENCE_S * NS_PER_S)
+	if (now - liveness->last_segment_at >= INET_SILENCE_S * NS_PER_S)
 		return inet_lost(ETIMEDOUT);
 	return 1;
 }

@@ -9,8 +9,8 @@
 #include "base/memfd.h"
 #include "path/shm/shm.h"
 
-#define CALLER 0
-#define LISTENER 1
+#define CLIENT 0
+#define SERVER 1
 /* Most callers per event, so that a flood stalls nobody. */
 #define ACCEPT_BATCH 64
 
@@ -66,8 +66,9 @@ void shm_disconnect(struct link *base)
 	unix_close(link->socket.fd);
 	if (link->segment)
 		munmap(link->segment, sizeof(*link->segment));
-	if (link->their_knock)
-		munmap(link->their_knock, sizeof(*link->their_knock));
+	if (link->their_doorbell_page)
+		munmap(link->their_doorbell_page,
+		       sizeof(*link->their_doorbell_page));
 	free(link);
 }
 
@@ -94,42 +95,42 @@ static int map_segment(struct shm_link *link, int fd, int our_side,
 static int make_segment(struct shm_link *link, int their_side)
 {
 	int fd = memfd_new("hmem-shim-rings", sizeof(*link->segment));
-	int err = fd < 0 ? fd : map_segment(link, fd, CALLER, their_side);
+	int err = fd < 0 ? fd : map_segment(link, fd, CLIENT, their_side);
 
 	if (err)
 		fd_close(fd);
 	return err ?: fd;
 }
 
-static int map_knock(struct shm_link *link, int fd)
+static int map_doorbell_page(struct shm_link *link, int fd)
 {
-	return memfd_map(fd, sizeof(*link->their_knock), PROT_READ | PROT_WRITE,
-			 (void **)&link->their_knock);
+	return memfd_map(fd, sizeof(*link->their_doorbell_page),
+			 PROT_READ | PROT_WRITE,
+			 (void **)&link->their_doorbell_page);
 }
 
-static int greet(struct shm_link *link, const struct greeting *greeting,
-		 const int *fds, unsigned int fd_count)
+static int send_msg(struct shm_link *link, const struct handshake_msg *msg,
+		    const int *fds, unsigned int fd_count)
 {
-	return unix_send(link->socket.fd, greeting, sizeof(*greeting), fds,
-			 fd_count);
+	return unix_send(link->socket.fd, msg, sizeof(*msg), fds, fd_count);
 }
 
-static int respond(struct shm_link *link, const struct greeting *response)
+static int respond(struct shm_link *link, const struct handshake_msg *response)
 {
-	const int fds[] = { make_segment(link, LISTENER),
-			    link->path->knock_fd };
-	int err = fds[0] < 0 ? fds[0] : greet(link, response, fds, 2);
+	const int fds[] = { make_segment(link, SERVER),
+			    link->path->doorbell_fd };
+	int err = fds[0] < 0 ? fds[0] : send_msg(link, response, fds, 2);
 
 	fd_close(fds[0]);
 	return err;
 }
 
 /* Takes the greeting that was peeked at, with up to @count descriptors. */
-static int take_greeting(struct shm_link *link, int *fds, unsigned int count)
+static int take_msg(struct shm_link *link, int *fds, unsigned int count)
 {
-	struct greeting greeting;
-	ssize_t len = unix_recv(link->socket.fd, &greeting, sizeof(greeting),
-				fds, &count);
+	struct handshake_msg msg;
+	ssize_t len = unix_recv(link->socket.fd, &msg, sizeof(msg), fds,
+				&count);
 
 	return len < 0 ? (int)len : 0;
 }
@@ -138,72 +139,72 @@ static int take_greeting(struct shm_link *link, int *fds, unsigned int count)
 static int admit(struct shm_link *link)
 {
 	int fds[] = { -1, -1 };
-	int err = take_greeting(link, fds, ARRAY_SIZE(fds));
-	struct greeting verdict;
+	int err = take_msg(link, fds, ARRAY_SIZE(fds));
+	struct handshake_msg result;
 
 	/* Without a verdict, the caller calls again. */
 	if (err && !shortage_lasts(&link->path->for_memory, err))
 		return err;
 	if (!err) {
 		link->path->for_memory.since = 0;
-		err = map_segment(link, fds[0], LISTENER, CALLER) ?:
-			      map_knock(link, fds[1]);
+		err = map_segment(link, fds[0], SERVER, CLIENT) ?:
+			      map_doorbell_page(link, fds[1]);
 	}
 	fd_close(fds[0]);
 	fd_close(fds[1]);
 
-	err = handshake_admit(&link->handshake, err, &verdict);
+	err = handshake_admit(&link->handshake, err, &result);
 	if (!err)
-		return greet(link, &verdict, &link->path->knock_fd, 1);
-	greet(link, &verdict, NULL, 0);
+		return send_msg(link, &result, &link->path->doorbell_fd, 1);
+	send_msg(link, &result, NULL, 0);
 	return err;
 }
 
 /* The listener may have sent already, so do without its knock if need be. */
-static int take_verdict(struct shm_link *link)
+static int take_result(struct shm_link *link)
 {
 	int fd = -1;
-	int err = take_greeting(link, &fd, 1);
+	int err = take_msg(link, &fd, 1);
 
 	if (err)
 		return err == -EPROTO ? err : unix_skip(link->socket.fd);
-	map_knock(link, fd);
+	map_doorbell_page(link, fd);
 	fd_close(fd);
 	return 0;
 }
 
-static int on_greeting(struct shm_link *link, const struct greeting *greeting)
+static int on_msg(struct shm_link *link, const struct handshake_msg *msg)
 {
-	struct greeting reply;
-	int err = handshake_receive(&link->handshake, greeting, &reply);
+	struct handshake_msg reply;
+	int err = handshake_receive(&link->handshake, msg, &reply);
 
 	if (err) {
 		if (reply.step)
-			greet(link, &reply, NULL, 0);
+			send_msg(link, &reply, NULL, 0);
 		return err;
 	}
-	switch (greeting->step) {
-	case GREETING_HELLO:
-		return take_greeting(link, NULL, 0) ?:
-			       greet(link, &reply, NULL, 0);
-	case GREETING_CHALLENGE:
-		return take_greeting(link, NULL, 0) ?: respond(link, &reply);
-	case GREETING_RESPONSE:
+	switch (msg->step) {
+	case HANDSHAKE_HELLO:
+		return take_msg(link, NULL, 0) ?:
+						 send_msg(link, &reply, NULL, 0);
+	case HANDSHAKE_CHALLENGE:
+		return take_msg(link, NULL, 0) ?: respond(link, &reply);
+	case HANDSHAKE_RESPONSE:
 		return admit(link);
 	default:
-		return take_verdict(link);
+		return take_result(link);
 	}
 }
 
 static int continue_handshake(struct shm_link *link)
 {
-	struct greeting greeting = {};
-	ssize_t len = unix_peek(link->socket.fd, &greeting, sizeof(greeting));
+	struct handshake_msg msg = {};
+	ssize_t len = unix_peek(link->socket.fd, &msg, sizeof(msg));
 	int err;
 
 	if (len == -EAGAIN)
 		return 0;
-	err = len < 0 ? (int)len : on_greeting(link, &greeting);
+	err = len < 0 ? (int)len : on_msg(link, &msg);
 
 	/* Another call tells a busy listener from one that is gone. */
 	if (err == -ECONNRESET || err == -ETOOMANYREFS)
@@ -215,14 +216,14 @@ static int continue_handshake(struct shm_link *link)
 	return err;
 }
 
-static int answer_bell(struct shm_link *link, uint32_t events)
+static int on_doorbell(struct shm_link *link, uint32_t events)
 {
 	ssize_t len = -ECONNRESET;
-	char stroke;
+	char byte;
 
 	/* One stroke per arming is the rule; any more raise another event. */
 	if (!(events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR)))
-		len = unix_recv(link->socket.fd, &stroke, 1, NULL, NULL);
+		len = unix_recv(link->socket.fd, &byte, 1, NULL, NULL);
 	if (len == -ECONNRESET)
 		return shm_ring_drain(link) ?:
 					      fail(ECONNRESET,
@@ -238,18 +239,18 @@ static void socket_ready(struct watch *watch, uint32_t events)
 	struct shm_link *link = container_of(watch, struct shm_link, socket);
 	struct path_host *host = link->link.host;
 	int err = link->handshake.expect ? continue_handshake(link) :
-					   answer_bell(link, events);
+					   on_doorbell(link, events);
 
 	if (err)
 		shm_link_fail(link, err);
 	/* A caller whose files found no room will call again. */
 	if (err == -EMFILE)
-		handshake_drop_slow_strangers(host);
+		handshake_drop_slow_clients(host);
 }
 
 static int connect_to_self(struct shm_link *link)
 {
-	int fd = make_segment(link, CALLER);
+	int fd = make_segment(link, CLIENT);
 
 	if (fd < 0)
 		return fd;
@@ -259,12 +260,12 @@ static int connect_to_self(struct shm_link *link)
 	return 0;
 }
 
-static int say_hello(struct shm_link *link, const struct address *address)
+static int send_hello(struct shm_link *link, const struct address *address)
 {
-	struct greeting hello;
+	struct handshake_msg hello;
 	int err =
-		handshake_call(&link->handshake, &link->link, address, &hello) ?:
-			greet(link, &hello, NULL, 0);
+		handshake_start_client(&link->handshake, &link->link, address, &hello) ?:
+			send_msg(link, &hello, NULL, 0);
 
 	return err == -ECONNRESET ? -EAGAIN : err;
 }
@@ -292,7 +293,7 @@ int shm_connect(struct path *path, const struct address *address,
 	if (err)
 		return err;
 
-	err = to_self ? connect_to_self(link) : say_hello(link, address);
+	err = to_self ? connect_to_self(link) : send_hello(link, address);
 	if (err)
 		shm_disconnect(&link->link);
 	else
@@ -300,10 +301,10 @@ int shm_connect(struct path *path, const struct address *address,
 	return err;
 }
 
-static void door_ready(struct watch *watch, uint32_t events)
+static void listener_ready(struct watch *watch, uint32_t events)
 {
 	struct shm_path *path =
-		container_of(watch, struct shm_door, watch)->path;
+		container_of(watch, struct shm_listener, watch)->path;
 
 	(void)events;
 	for (int i = 0; i < ACCEPT_BATCH; i++) {
@@ -315,17 +316,17 @@ static void door_ready(struct watch *watch, uint32_t events)
 		if (sock == -EAGAIN)
 			return;
 		if (sock == -EMFILE &&
-		    handshake_drop_slow_strangers(path->path.host))
+		    handshake_drop_slow_clients(path->path.host))
 			continue;
 		if (shortage_lasts(&path->for_sockets, sock))
-			shortage_refuse_callers(path->path.host, watch->fd,
+			shortage_refuse_clients(path->path.host, watch->fd,
 						sock, unix_close);
 		if (sock < 0 || link_new(path, sock, &link)) {
 			log_line(&path->path.host->ctx->settings, LOG_WARN,
 				 "shm: %s", shim_last_error());
 			break;
 		}
-		handshake_listen(&link->handshake, &link->link);
+		handshake_start_server(&link->handshake, &link->link);
 		/* Its HELLO is likely there, and shields it from those behind. */
 		socket_ready(&link->socket, EPOLLIN);
 	}
@@ -335,9 +336,9 @@ static void door_ready(struct watch *watch, uint32_t events)
 void shm_accept_all(struct shm_path *path)
 {
 	path->accept_again = false;
-	for (size_t i = 0; i < ARRAY_SIZE(path->doors); i++)
-		if (path->doors[i].watch.fd >= 0)
-			door_ready(&path->doors[i].watch, EPOLLIN);
+	for (size_t i = 0; i < ARRAY_SIZE(path->listeners); i++)
+		if (path->listeners[i].watch.fd >= 0)
+			listener_ready(&path->listeners[i].watch, EPOLLIN);
 }
 
 int shm_listen(struct shm_path *path)
@@ -346,15 +347,15 @@ int shm_listen(struct shm_path *path)
 	int err = unix_listen(&path->listener, &host->ctx->settings,
 			      socket_name(&host->address));
 
-	for (size_t i = 0; i < ARRAY_SIZE(path->doors); i++) {
-		struct shm_door *door = &path->doors[i];
+	for (size_t i = 0; i < ARRAY_SIZE(path->listeners); i++) {
+		struct shm_listener *listener = &path->listeners[i];
 
-		door->path = path;
-		door->watch.fd = path->listener.fds[i];
-		door->watch.ready = door_ready;
+		listener->path = path;
+		listener->watch.fd = path->listener.fds[i];
+		listener->watch.ready = listener_ready;
 		/* Edge-triggered: with no descriptor to spare, it would spin. */
-		if (!err && door->watch.fd >= 0)
-			err = loop_add(&host->loop, &door->watch,
+		if (!err && listener->watch.fd >= 0)
+			err = loop_add(&host->loop, &listener->watch,
 				       EPOLLIN | EPOLLET);
 	}
 	if (err)
@@ -366,7 +367,7 @@ void shm_unlisten(struct shm_path *path)
 {
 	struct path_host *host = path->path.host;
 
-	for (size_t i = 0; i < ARRAY_SIZE(path->doors); i++)
-		loop_remove(&host->loop, &path->doors[i].watch);
+	for (size_t i = 0; i < ARRAY_SIZE(path->listeners); i++)
+		loop_remove(&host->loop, &path->listeners[i].watch);
 	unix_unlisten(&path->listener, &host->ctx->settings);
 }

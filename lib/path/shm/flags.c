@@ -13,7 +13,7 @@ static uint64_t bit_of(uint32_t index)
 	return UINT64_C(1) << index % 64;
 }
 
-static void announce(struct shm_link *link, uint16_t flag)
+static void publish_flag(struct shm_link *link, uint16_t flag)
 {
 	link->flag = flag;
 	atomic_store_explicit(&link->ours->flag, flag, memory_order_relaxed);
@@ -32,7 +32,7 @@ bool shm_flag_take(struct shm_link *link)
 		index = 64 * word + __builtin_ctzll(vacant);
 		path->flags_taken[word] |= bit_of(index);
 		path->by_flag[index] = link;
-		announce(link, index + 1);
+		publish_flag(link, index + 1);
 		return true;
 	}
 	return false;
@@ -46,7 +46,7 @@ void shm_flag_drop(struct shm_link *link)
 		return;
 	link->path->flags_taken[index / 64] &= ~bit_of(index);
 	link->path->by_flag[index] = NULL;
-	announce(link, 0);
+	publish_flag(link, 0);
 }
 
 void shm_flag_raise(struct shm_link *link)
@@ -55,23 +55,25 @@ void shm_flag_raise(struct shm_link *link)
 						    memory_order_relaxed) -
 			       1;
 
-	if (index < SHM_FLAGS && link->their_knock)
-		atomic_fetch_or_explicit(&link->their_knock->flags[index / 64],
-					 bit_of(index), memory_order_release);
+	if (index < SHM_FLAGS && link->their_doorbell_page)
+		atomic_fetch_or_explicit(
+			&link->their_doorbell_page->flags[index / 64],
+			bit_of(index), memory_order_release);
 }
 
 /* A flag stays up until a later poll, so that lowering it delays no frame. */
-static bool answer(struct shm_path *path, uint32_t index)
+static bool poll_flag(struct shm_path *path, uint32_t index)
 {
 	struct shm_link *link = path->by_flag[index];
 
 	if (!link || !shm_ring_pending(link)) {
-		atomic_fetch_and_explicit(&path->knock->flags[index / 64],
-					  ~bit_of(index), memory_order_acquire);
+		atomic_fetch_and_explicit(
+			&path->doorbell_page->flags[index / 64], ~bit_of(index),
+			memory_order_acquire);
 		if (!link || !shm_ring_pending(link))
 			return false;
 		/* It may have more than a batch. */
-		atomic_fetch_or_explicit(&path->knock->flags[index / 64],
+		atomic_fetch_or_explicit(&path->doorbell_page->flags[index / 64],
 					 bit_of(index), memory_order_relaxed);
 	}
 	shm_ring_consume(link);
@@ -84,12 +86,12 @@ bool shm_poll_flagged(struct shm_path *path)
 
 	for (uint32_t word = 0; word < SHM_FLAGS / 64; word++) {
 		uint64_t raised =
-			atomic_load_explicit(&path->knock->flags[word],
+			atomic_load_explicit(&path->doorbell_page->flags[word],
 					     memory_order_relaxed);
 
 		for (; raised; raised &= raised - 1)
-			any |= answer(path,
-				      64 * word + __builtin_ctzll(raised));
+			any |= poll_flag(path,
+					 64 * word + __builtin_ctzll(raised));
 	}
 	return any;
 }

@@ -36,20 +36,20 @@ struct shm_slot {
 };
 
 /* What one end must do after it publishes, so that the other end notices. */
-enum shm_bell {
+enum shm_doorbell {
 	/* The other end may arm at any time: fence, then look again. */
-	SHM_BELL_WATCHED,
+	SHM_DOORBELL_WATCHED,
 	/* Nothing: it polls, and runs membarrier() before it relies on arming. */
-	SHM_BELL_POLLED,
+	SHM_DOORBELL_POLLED,
 	/* Ring for a frame. */
-	SHM_BELL_ARMED,
+	SHM_DOORBELL_ARMED,
 	/* Ring for a frame, and for room in the other end's ring. */
-	SHM_BELL_ARMED_FOR_ROOM,
+	SHM_DOORBELL_ARMED_FOR_ROOM,
 };
 
 /* The words that one end writes for the other to read. */
 struct shm_signals {
-	__aligned(SHM_APART) _Atomic uint32_t bell;
+	__aligned(SHM_APART) _Atomic uint32_t doorbell;
 	/* Unless 0: after a frame, raise this flag, less one, in our knock. */
 	_Atomic uint32_t flag;
 	/* Frames that this end has finished with. */
@@ -74,8 +74,8 @@ struct shm_segment {
  * that a polling endpoint learns of it without a system call. It is only a
  * hint: a peer that garbles it delays the others by one tick at most.
  */
-struct shm_knock {
-	_Atomic uint32_t knocked;
+struct shm_doorbell_page {
+	_Atomic uint32_t rung;
 	/* See flags.c. */
 	_Atomic uint64_t flags[SHM_FLAGS / 64];
 };

@@ -82,7 +82,7 @@ static inline void publish(struct shm_link *link, struct shm_slot *slot,
 		prefetch_for_write(
 			&tx->slots[(tx->sent + SLOTS_AHEAD) % SHM_SLOTS]);
 	link->heap_ends[tx->sent++ % SHM_SLOTS] = tx->heap_head;
-	shm_notify(link, SHM_BELL_ARMED);
+	shm_notify(link, SHM_DOORBELL_ARMED);
 }
 
 static __noinline int send_through_heap(struct shm_link *link,
@@ -136,7 +136,7 @@ void shm_ring_report(struct shm_link *link)
 	link->rx.unreported = 0;
 	atomic_store_explicit(&link->ours->consumed, link->rx.received,
 			      memory_order_release);
-	shm_notify(link, SHM_BELL_ARMED_FOR_ROOM);
+	shm_notify(link, SHM_DOORBELL_ARMED_FOR_ROOM);
 }
 
 /*
@@ -225,12 +225,12 @@ static __noinline bool consume_from(struct shm_path *path, struct list *pos)
 	return true;
 }
 
-static __noinline bool answer_knock(struct shm_path *path)
+static __noinline bool poll_after_doorbell(struct shm_path *path)
 {
 	struct shm_link *loopback = path->new_loopback;
 
 	/* Acquire: the socket is readable before its writer knocks. */
-	atomic_exchange_explicit(&path->knock->knocked, 0,
+	atomic_exchange_explicit(&path->doorbell_page->rung, 0,
 				 memory_order_acquire);
 	path->new_loopback = NULL;
 	if (loopback)
@@ -250,7 +250,7 @@ static __always_inline bool poll_active(struct shm_path *path)
 	return false;
 }
 
-static __noinline bool poll_crowd(struct shm_path *path)
+static __noinline bool poll_with_flags(struct shm_path *path)
 {
 	const bool worked = shm_poll_flagged(path);
 
@@ -262,12 +262,12 @@ bool shm_poll(struct path *base)
 {
 	struct shm_path *path = shm_path_of(base);
 
-	if (unlikely(atomic_load_explicit(&path->knock->knocked,
+	if (unlikely(atomic_load_explicit(&path->doorbell_page->rung,
 					  memory_order_relaxed) ||
 		     path->new_loopback))
-		return answer_knock(path);
+		return poll_after_doorbell(path);
 	if (unlikely(!list_empty(&path->flagged)))
-		return poll_crowd(path);
+		return poll_with_flags(path);
 	return poll_active(path);
 }
 

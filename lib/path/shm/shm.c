@@ -20,26 +20,27 @@ static int set_up(struct path_host *host, struct path **out)
 	list_init(&path->trimmable);
 	shm_wake_init(path);
 
-	path->knock_fd = memfd_new("hmem-shim-knock", sizeof(*path->knock));
-	if (path->knock_fd < 0) {
-		err = path->knock_fd;
+	path->doorbell_fd = memfd_new("hmem-shim-doorbell",
+				      sizeof(*path->doorbell_page));
+	if (path->doorbell_fd < 0) {
+		err = path->doorbell_fd;
 		goto free_path;
 	}
-	err = memfd_map(path->knock_fd, sizeof(*path->knock),
-			PROT_READ | PROT_WRITE, (void **)&path->knock);
+	err = memfd_map(path->doorbell_fd, sizeof(*path->doorbell_page),
+			PROT_READ | PROT_WRITE, (void **)&path->doorbell_page);
 	if (err)
-		goto close_knock;
+		goto close_page;
 	err = shm_listen(path);
 	if (err)
-		goto unmap_knock;
+		goto unmap_page;
 
 	*out = &path->path;
 	return 0;
 
-unmap_knock:
-	munmap(path->knock, sizeof(*path->knock));
-close_knock:
-	fd_close(path->knock_fd);
+unmap_page:
+	munmap(path->doorbell_page, sizeof(*path->doorbell_page));
+close_page:
+	fd_close(path->doorbell_fd);
 free_path:
 	free(path);
 	return err;
@@ -61,8 +62,8 @@ static void shm_path_close(struct path *base)
 	struct shm_path *path = shm_path_of(base);
 
 	shm_unlisten(path);
-	munmap(path->knock, sizeof(*path->knock));
-	fd_close(path->knock_fd);
+	munmap(path->doorbell_page, sizeof(*path->doorbell_page));
+	fd_close(path->doorbell_fd);
 	free(path);
 }
 

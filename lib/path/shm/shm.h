@@ -44,10 +44,10 @@ struct shm_link {
 	/* In path->active or path->flagged; or else its bell is armed. */
 	struct list active;
 	struct shm_path *path;
-	/* Our bell was set to SHM_BELL_POLLED. */
+	/* Our bell was set to SHM_DOORBELL_POLLED. */
 	bool polled;
 	/* The kernel had no memory to ring theirs, so each tick tries again. */
-	bool owes_ring;
+	bool doorbell_owed;
 	/* As in our signals. */
 	uint16_t flag;
 	/* Frames both ways at the last tick, and between the last two. */
@@ -64,13 +64,13 @@ struct shm_link {
 	/* Has no descriptor on an endpoint's link to itself. */
 	struct watch socket;
 	struct shm_segment *segment;
-	struct shm_knock *their_knock;
+	struct shm_doorbell_page *their_doorbell_page;
 	struct handshake handshake;
 	/* tx.heap_head after each frame in flight. */
 	uint32_t heap_ends[SHM_SLOTS];
 };
 
-struct shm_door {
+struct shm_listener {
 	struct watch watch;
 	struct shm_path *path;
 };
@@ -81,7 +81,7 @@ struct shm_path {
 	struct list active;
 	/* Those that it looks at once their flag is up. */
 	struct list flagged;
-	struct shm_knock *knock;
+	struct shm_doorbell_page *doorbell_page;
 	/* This process sends and receives membarrier(). */
 	bool has_membarrier;
 	bool armed_since_tick;
@@ -89,9 +89,9 @@ struct shm_path {
 	struct shm_link *new_loopback;
 	struct list trimmable;
 
-	int knock_fd;
+	int doorbell_fd;
 	struct unix_listener listener;
-	struct shm_door doors[2];
+	struct shm_listener listeners[2];
 	/* Callers may be waiting that no new event will announce. */
 	bool accept_again;
 	/* Of a descriptor for a caller's socket, and of those for its memory. */
@@ -154,20 +154,20 @@ bool shm_poll_flagged(struct shm_path *path);
 /* wake.c */
 void shm_wake_init(struct shm_path *path);
 void shm_activate(struct shm_link *link);
-void shm_notify_slow(struct shm_link *link, enum shm_bell least);
+void shm_notify_slow(struct shm_link *link, enum shm_doorbell least);
 bool shm_arm(struct path *path);
 /* Chooses for each link between polling it and waiting for its bell. */
 void shm_review_links(struct shm_path *path);
 
 /* Call after publishing. Rings if the peer's bell is @least or more armed. */
-static inline void shm_notify(struct shm_link *link, enum shm_bell least)
+static inline void shm_notify(struct shm_link *link, enum shm_doorbell least)
 {
 	/* Pairs with the membarrier() in wake.c. */
 	atomic_signal_fence(memory_order_seq_cst);
 	if (unlikely(!link->path->has_membarrier ||
-		     atomic_load_explicit(&link->theirs->bell,
+		     atomic_load_explicit(&link->theirs->doorbell,
 					  memory_order_relaxed) !=
-			     SHM_BELL_POLLED))
+			     SHM_DOORBELL_POLLED))
 		shm_notify_slow(link, least);
 }
 

@@ -41,46 +41,48 @@ void shm_activate(struct shm_link *link)
 	list_move_tail(&link->active, &link->path->active);
 }
 
-static void ring(struct shm_link *link)
+static void ring_doorbell(struct shm_link *link)
 {
 	const int err = unix_send(link->socket.fd, "", 1, NULL, 0);
 
 	/* A full socket has rung already, and a dead peer shows as a hang-up. */
-	link->owes_ring = err == -ENOBUFS || err == -ENOMEM;
-	if (link->owes_ring) {
+	link->doorbell_owed = err == -ENOBUFS || err == -ENOMEM;
+	if (link->doorbell_owed) {
 		shm_activate(link);
 		link->link.host->armed = false;
 	}
-	if (link->their_knock)
-		atomic_store_explicit(&link->their_knock->knocked, 1,
+	if (link->their_doorbell_page)
+		atomic_store_explicit(&link->their_doorbell_page->rung, 1,
 				      memory_order_release);
 }
 
-void shm_notify_slow(struct shm_link *link, enum shm_bell least)
+void shm_notify_slow(struct shm_link *link, enum shm_doorbell least)
 {
-	uint32_t bell;
+	uint32_t doorbell;
 
 	atomic_thread_fence(memory_order_seq_cst);
 	shm_flag_raise(link);
-	bell = atomic_load_explicit(&link->theirs->bell, memory_order_relaxed);
-	if (bell < least || link->socket.fd < 0)
+	doorbell = atomic_load_explicit(&link->theirs->doorbell,
+					memory_order_relaxed);
+	if (doorbell < least || link->socket.fd < 0)
 		return;
 
-	atomic_store(&link->theirs->bell, SHM_BELL_WATCHED);
-	ring(link);
+	atomic_store(&link->theirs->doorbell, SHM_DOORBELL_WATCHED);
+	ring_doorbell(link);
 }
 
 /* Returns whether the peer may be publishing without a fence. */
 static bool arm_link(struct shm_link *link)
 {
-	const uint32_t bell = link->tx.blocked ? SHM_BELL_ARMED_FOR_ROOM :
-						 SHM_BELL_ARMED;
+	const uint32_t doorbell = link->tx.blocked ?
+					  SHM_DOORBELL_ARMED_FOR_ROOM :
+					  SHM_DOORBELL_ARMED;
 	const bool was_polled = link->polled;
 
 	link->polled = false;
-	if (atomic_load_explicit(&link->ours->bell, memory_order_relaxed) !=
-	    bell)
-		atomic_store_explicit(&link->ours->bell, bell,
+	if (atomic_load_explicit(&link->ours->doorbell, memory_order_relaxed) !=
+	    doorbell)
+		atomic_store_explicit(&link->ours->doorbell, doorbell,
 				      memory_order_relaxed);
 	return was_polled;
 }
@@ -100,7 +102,7 @@ static void fence_after_arming(struct shm_path *path, bool for_peers_too)
 bool shm_arm(struct path *base)
 {
 	struct shm_path *path = shm_path_of(base);
-	bool any_polled = false, owes_ring = false;
+	bool any_polled = false, doorbell_owed = false;
 
 	/* No wake-up may depend on a flag. */
 	while (!list_empty(&path->flagged))
@@ -124,17 +126,18 @@ bool shm_arm(struct path *base)
 
 		if (link->tx.blocked && shm_ring_reclaim(link))
 			base->host->armed = false;
-		owes_ring |= link->owes_ring;
+		doorbell_owed |= link->doorbell_owed;
 	}
-	return owes_ring || path->accept_again || !list_empty(&path->trimmable);
+	return doorbell_owed || path->accept_again ||
+	       !list_empty(&path->trimmable);
 }
 
-struct census {
+struct traffic_totals {
 	uint64_t traffic;
 	unsigned int busy_links;
 };
 
-static void take_census(struct list *links, struct census *census)
+static void count_traffic(struct list *links, struct traffic_totals *totals)
 {
 	list_for_each(pos, links) {
 		struct shm_link *link = container_of(pos, struct shm_link,
@@ -143,30 +146,32 @@ static void take_census(struct list *links, struct census *census)
 		link->traffic = link->tx.sent + link->rx.received -
 				link->traffic_seen;
 		link->traffic_seen += link->traffic;
-		census->traffic += link->traffic;
-		census->busy_links += link->traffic != 0;
+		totals->traffic += link->traffic;
+		totals->busy_links += link->traffic != 0;
 	}
 }
 
 static bool may_leave_unpolled(const struct shm_link *link)
 {
-	return link->socket.fd >= 0 && !link->tx.blocked && !link->owes_ring;
+	return link->socket.fd >= 0 && !link->tx.blocked &&
+	       !link->doorbell_owed;
 }
 
 static bool suits_a_flag(const struct shm_link *link,
-			 const struct census *census)
+			 const struct traffic_totals *totals)
 {
-	return census->busy_links > BUSY_LINKS_POLLED && link->traffic &&
-	       link->traffic < census->traffic / POLLED_SHARE &&
+	return totals->busy_links > BUSY_LINKS_POLLED && link->traffic &&
+	       link->traffic < totals->traffic / POLLED_SHARE &&
 	       may_leave_unpolled(link);
 }
 
-static void waive_fence(struct shm_link *link)
+static void mark_polled(struct shm_link *link)
 {
 	link->polled = true;
-	if (atomic_load_explicit(&link->ours->bell, memory_order_relaxed) !=
-	    SHM_BELL_POLLED)
-		atomic_store_explicit(&link->ours->bell, SHM_BELL_POLLED,
+	if (atomic_load_explicit(&link->ours->doorbell, memory_order_relaxed) !=
+	    SHM_DOORBELL_POLLED)
+		atomic_store_explicit(&link->ours->doorbell,
+				      SHM_DOORBELL_POLLED,
 				      memory_order_relaxed);
 }
 
@@ -200,7 +205,8 @@ static void rely_on_flags(struct shm_path *path, struct list *links)
 
 		any_polled |= link->polled;
 		link->polled = false;
-		atomic_store_explicit(&link->ours->bell, SHM_BELL_WATCHED,
+		atomic_store_explicit(&link->ours->doorbell,
+				      SHM_DOORBELL_WATCHED,
 				      memory_order_relaxed);
 	}
 	fence_after_arming(path, any_polled);
@@ -218,43 +224,43 @@ static void rely_on_flags(struct shm_path *path, struct list *links)
 void shm_review_links(struct shm_path *path)
 {
 	const bool busy = path->has_membarrier && !path->armed_since_tick;
-	struct census census = {};
-	struct list dormant, crowd;
+	struct traffic_totals totals = {};
+	struct list to_arm, to_flag;
 	unsigned int quiet = 0;
 
-	take_census(&path->active, &census);
-	take_census(&path->flagged, &census);
+	count_traffic(&path->active, &totals);
+	count_traffic(&path->flagged, &totals);
 	list_for_each_safe(pos, &path->flagged) {
 		struct shm_link *link = container_of(pos, struct shm_link,
 						     active);
 
-		if (!suits_a_flag(link, &census) || shm_ring_pending(link))
+		if (!suits_a_flag(link, &totals) || shm_ring_pending(link))
 			shm_activate(link);
 	}
 
-	list_init(&dormant);
-	list_init(&crowd);
+	list_init(&to_arm);
+	list_init(&to_flag);
 	list_for_each_safe(pos, &path->active) {
 		struct shm_link *link = container_of(pos, struct shm_link,
 						     active);
 
-		if (link->owes_ring)
-			ring(link);
+		if (link->doorbell_owed)
+			ring_doorbell(link);
 		if (!link->traffic) {
 			shm_ring_report(link);
 			if (may_leave_unpolled(link) &&
 			    ++quiet > QUIET_LINKS_POLLED)
-				list_move_tail(pos, &dormant);
+				list_move_tail(pos, &to_arm);
 		} else if (!path->armed_since_tick &&
-			   suits_a_flag(link, &census) && shm_flag_take(link)) {
-			list_move_tail(pos, &crowd);
+			   suits_a_flag(link, &totals) && shm_flag_take(link)) {
+			list_move_tail(pos, &to_flag);
 		} else if (busy) {
-			waive_fence(link);
+			mark_polled(link);
 		}
 	}
-	if (!list_empty(&dormant))
-		stop_polling(path, &dormant);
-	if (!list_empty(&crowd))
-		rely_on_flags(path, &crowd);
+	if (!list_empty(&to_arm))
+		stop_polling(path, &to_arm);
+	if (!list_empty(&to_flag))
+		rely_on_flags(path, &to_flag);
 	path->armed_since_tick = false;
 }

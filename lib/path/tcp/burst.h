@@ -61,15 +61,15 @@ static inline bool burst_holds_frame(struct burst *burst, uint64_t polls)
 }
 
 /* Counts a write of injected frames, and returns whether to join it. */
-static inline bool burst_joins_write(struct burst *burst, uint64_t polls,
-				     bool joining)
+static inline bool burst_coalesces_write(struct burst *burst, uint64_t polls,
+					 bool coalescing)
 {
 	const uint64_t written_before = burst->written_at;
 
 	if (!burst_count(burst, polls) && !burst->last_was_long)
 		return false;
 	burst->written_at = clock_ns();
-	return !joining || burst->written_at - written_before < TCP_IDLE_NS;
+	return !coalescing || burst->written_at - written_before < TCP_IDLE_NS;
 }
 
 /*

@@ -11,8 +11,8 @@ static int open_to_self(struct tcp_link *link)
 {
 	struct path_host *host = link->link.host;
 	const int sock = tcp_rx_socket(link);
-	int err = inet_dial_result(sock, &host->address,
-				   host->address.tcp_port);
+	int err = inet_connect_result(sock, &host->address,
+				      host->address.tcp_port);
 
 	if (err)
 		return err;
@@ -29,7 +29,7 @@ static void pair_up(struct tcp_link *second)
 	list_for_each(pos, &second->path->unpaired) {
 		struct tcp_link *link = container_of(pos, struct tcp_link,
 						     node);
-		struct greeting paired;
+		struct handshake_msg paired;
 		int err;
 
 		if (!handshake_pairs_with(&second->conn.handshake,
@@ -47,17 +47,18 @@ static void pair_up(struct tcp_link *second)
 	}
 }
 
-static int on_last_greeting(struct tcp_link *link)
+static int on_handshake_done(struct tcp_link *link)
 {
-	switch (link->conn.greeting.step) {
-	case GREETING_RESPONSE:
+	switch (link->conn.msg.step) {
+	case HANDSHAKE_RESPONSE:
 		link->state = TCP_LINK_UNPAIRED;
 		list_add_tail(&link->node, &link->path->unpaired);
 		return 0;
-	case GREETING_VERDICT:
-		return inet_conn_dial_pair(&link->conn, &link->path->listener,
-					   &link->tx.watch.fd);
-	case GREETING_PAIR:
+	case HANDSHAKE_RESULT:
+		return inet_conn_connect_pair(&link->conn,
+					      &link->path->listener,
+					      &link->tx.watch.fd);
+	case HANDSHAKE_PAIR:
 		pair_up(link);
 		tcp_link_free(link);
 		return 0;
@@ -70,15 +71,15 @@ void tcp_continue_opening(struct tcp_link *link)
 {
 	int err;
 
-	if (link->state == TCP_LINK_LOOPING) {
+	if (link->state == TCP_LINK_CONNECTING_SELF) {
 		err = open_to_self(link);
 	} else if (link->state == TCP_LINK_UNPAIRED) {
 		/* A caller writes nothing before its PAIRED, so this is the end. */
 		err = fail(EAGAIN, "the peer hung up while connecting");
 	} else {
-		err = inet_conn_greet(&link->conn);
+		err = inet_conn_handshake(&link->conn);
 		if (!err && !link->conn.handshake.expect)
-			err = on_last_greeting(link);
+			err = on_handshake_done(link);
 	}
 	if (err)
 		tcp_link_fail(link, err);
@@ -88,9 +89,9 @@ static int connect_to_self(struct tcp_link *link)
 {
 	struct watch *watch = &link->conn.watch;
 
-	link->state = TCP_LINK_LOOPING;
+	link->state = TCP_LINK_CONNECTING_SELF;
 	link->to_self = true;
-	watch->fd = inet_dial_self(&link->path->listener);
+	watch->fd = inet_connect_self(&link->path->listener);
 	if (watch->fd < 0)
 		return watch->fd;
 	return loop_add(&link->link.host->loop, watch, EPOLLOUT);
@@ -108,8 +109,9 @@ int tcp_connect(struct path *base, const struct address *address,
 	if (address_id(address) == address_id(&base->host->address))
 		err = connect_to_self(link);
 	else
-		err = inet_conn_dial(&link->conn, &link->link, &path->listener,
-				     address, address->tcp_port);
+		err = inet_conn_connect(&link->conn, &link->link,
+					&path->listener, address,
+					address->tcp_port);
 	if (err)
 		tcp_link_free(link);
 	else

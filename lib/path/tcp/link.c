@@ -85,7 +85,7 @@ struct tcp_link *tcp_link_new(struct tcp_path *path)
 	link->tx.watch = (struct watch){ .fd = -1, .ready = tx_ready };
 	list_init(&link->node);
 	list_init(&link->tx.unflushed);
-	list_init(&link->tx.joining);
+	list_init(&link->tx.coalescing);
 	list_init(&link->rx.owing_ack);
 	return link;
 }
@@ -95,7 +95,7 @@ void tcp_link_free(struct tcp_link *link)
 	link->path->blocked_count -= link->tx.blocked;
 	list_del(&link->node);
 	list_del(&link->tx.unflushed);
-	list_del(&link->tx.joining);
+	list_del(&link->tx.coalescing);
 	list_del(&link->rx.owing_ack);
 	inet_conn_close(&link->conn, link->link.host);
 	loop_remove(&link->link.host->loop, &link->tx.watch);

@@ -10,19 +10,19 @@
 #include "base/clock.h"
 #include "path/tcp/tcp.h"
 
-#define FAVOURITE_STREAK 4
+#define BUSY_POLL_STREAK 4
 #define POLLS_PER_EPOLL 4
 /* A caller that polls this often per tick is spinning, maybe on another path. */
 #define SPINNING_POLLS 1024
 #define POLLS_SKIPPED_WHEN_QUIET 15
 
-static inline struct tcp_link *favourite(const struct tcp_path *path)
+static inline struct tcp_link *busy_polled(const struct tcp_path *path)
 {
-	return path->streak == FAVOURITE_STREAK ? path->recent : NULL;
+	return path->streak == BUSY_POLL_STREAK ? path->recent : NULL;
 }
 
 /* Returns whether every link is in epoll afterwards. */
-static bool watch_favourite(struct tcp_path *path)
+static bool watch_busy_polled(struct tcp_path *path)
 {
 	struct tcp_link *link = path->recent;
 
@@ -41,8 +41,8 @@ void tcp_note_arrival(struct tcp_link *link)
 	path->used_since_tick = true;
 	path->skip_mask = 0;
 	if (path->recent == link) {
-		path->streak += path->streak < FAVOURITE_STREAK;
-	} else if (watch_favourite(path)) {
+		path->streak += path->streak < BUSY_POLL_STREAK;
+	} else if (watch_busy_polled(path)) {
 		path->recent = link;
 		path->streak = 1;
 	}
@@ -51,7 +51,7 @@ void tcp_note_arrival(struct tcp_link *link)
 bool tcp_poll(struct path *base)
 {
 	struct tcp_path *path = tcp_path_of(base);
-	struct tcp_link *link = favourite(path);
+	struct tcp_link *link = busy_polled(path);
 	bool worked = false;
 
 	if (++path->polls & path->skip_mask)
@@ -76,7 +76,7 @@ bool tcp_arm(struct path *base)
 	tcp_send_acks(path, NO_DEADLINE);
 	path->armed_since_tick = true;
 	path->skip_mask = 0;
-	if (!watch_favourite(path))
+	if (!watch_busy_polled(path))
 		base->host->armed = false;
 	/* No event of the socket tells a sleeper that it may inject again. */
 	if (path->retry_ns &&
@@ -92,7 +92,7 @@ void tcp_review_polling(struct tcp_path *path)
 	const bool spinning = !path->armed_since_tick &&
 			      path->polls - path->polls_at_tick >=
 				      SPINNING_POLLS;
-	struct tcp_link *link = favourite(path);
+	struct tcp_link *link = busy_polled(path);
 
 	if (link && spinning && !link->unwatched) {
 		link->unwatched = true;

@@ -149,11 +149,11 @@ static int set_no_delay(struct tcp_link *link, int on)
 }
 
 /* Also sends what the kernel held. */
-static void stop_joining(struct tcp_link *link)
+static void stop_coalescing(struct tcp_link *link)
 {
-	if (likely(list_empty(&link->tx.joining)))
+	if (likely(list_empty(&link->tx.coalescing)))
 		return;
-	list_del_init(&link->tx.joining);
+	list_del_init(&link->tx.coalescing);
 	if (set_no_delay(link, true))
 		stop_sending(link, errno);
 }
@@ -163,7 +163,7 @@ static void write_queue(struct tcp_link *link)
 {
 	if (link->tx.end)
 		transmit(link, NULL, 0);
-	stop_joining(link);
+	stop_coalescing(link);
 }
 
 void tcp_flush(struct path *base)
@@ -178,23 +178,24 @@ void tcp_flush(struct path *base)
 		write_queue(link);
 		burst_wrote_held(&link->tx.burst);
 	}
-	list_for_each_safe(pos, &path->joining)
-		stop_joining(container_of(pos, struct tcp_link, tx.joining));
+	list_for_each_safe(pos, &path->coalescing)
+		stop_coalescing(
+			container_of(pos, struct tcp_link, tx.coalescing));
 }
 
-static void write_for_joining(struct tcp_link *link)
+static void write_coalescing(struct tcp_link *link)
 {
 	struct tcp_sender *tx = &link->tx;
 
 	if (!tx->end || tx->end > TCP_MESSAGE_MAX || tx->blocked ||
-	    !burst_joins_write(&tx->burst, link->path->polls,
-			       !list_empty(&tx->joining))) {
+	    !burst_coalesces_write(&tx->burst, link->path->polls,
+				   !list_empty(&tx->coalescing))) {
 		write_queue(link);
 		return;
 	}
 	transmit(link, NULL, 0);
-	if (list_empty(&tx->joining) && !set_no_delay(link, false))
-		list_add_tail(&tx->joining, &link->path->joining);
+	if (list_empty(&tx->coalescing) && !set_no_delay(link, false))
+		list_add_tail(&tx->coalescing, &link->path->coalescing);
 }
 
 void tcp_hand_over(struct path *base)
@@ -203,10 +204,10 @@ void tcp_hand_over(struct path *base)
 
 	list_for_each_safe(pos, &path->unflushed) {
 		list_del_init(pos);
-		write_for_joining(
+		write_coalescing(
 			container_of(pos, struct tcp_link, tx.unflushed));
 	}
-	base->host->unflushed |= !list_empty(&path->joining);
+	base->host->unflushed |= !list_empty(&path->coalescing);
 }
 
 void tcp_on_writable(struct tcp_link *link)
@@ -321,7 +322,7 @@ int tcp_send(struct link *base, const struct frame *frame, const void *payload)
 	}
 
 	sent = transmit(link, payload, left);
-	stop_joining(link);
+	stop_coalescing(link);
 	if (unlikely(sent < left))
 		keep_rest(link, (const char *)payload + sent, left - sent);
 	burst_wrote_at_once(&tx->burst);

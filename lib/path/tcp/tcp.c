@@ -22,7 +22,7 @@ static int tcp_path_open(struct path_host *host, struct path **out)
 		.idle = true,
 	};
 	list_init(&path->unflushed);
-	list_init(&path->joining);
+	list_init(&path->coalescing);
 	list_init(&path->owing_ack);
 	list_init(&path->unpaired);
 	list_init(&path->in_use);

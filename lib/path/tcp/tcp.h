@@ -18,11 +18,11 @@
 #define TCP_PARTIAL_MAX (TCP_HEADER_MAX + TCP_MESSAGE_MAX)
 
 enum tcp_state {
-	TCP_LINK_GREETING,
+	TCP_LINK_HANDSHAKE,
 	/* Admitted, but the caller has yet to bring the second socket. */
 	TCP_LINK_UNPAIRED,
 	/* The endpoint's link to itself, until its socket has connected. */
-	TCP_LINK_LOOPING,
+	TCP_LINK_CONNECTING_SELF,
 	TCP_LINK_OPEN,
 	/* Disconnected, but the peer's host has yet to take what was sent. */
 	TCP_LINK_CLOSING,
@@ -48,8 +48,8 @@ struct tcp_sender {
 	struct burst burst;
 	/* In path->unflushed. */
 	struct list unflushed;
-	/* In path->joining while the kernel joins our writes. */
-	struct list joining;
+	/* In path->coalescing while the kernel joins our writes. */
+	struct list coalescing;
 };
 
 struct tcp_receiver {
@@ -106,7 +106,7 @@ struct tcp_path {
 	uint64_t review_at;
 
 	struct list unflushed;
-	struct list joining;
+	struct list coalescing;
 	/* Links whose peer waits for an acknowledgement, and when it is due. */
 	struct list owing_ack;
 	uint64_t ack_at;

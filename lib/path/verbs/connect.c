@@ -3,10 +3,10 @@
  * A link's life. After the handshake:
  *
  *	caller				listener
- *	NOTE_LINK		->
- *				<-	NOTE_LINK
+ *	CTRL_LINK		->
+ *				<-	CTRL_LINK
  *	an empty RDMA write	->
- *				<-	an empty RDMA write, or NOTE_REFUSED
+ *				<-	an empty RDMA write, or CTRL_REFUSED
  *
  * The listener admits the link only when that write has arrived. So if the
  * socket works and the fabric does not, the caller moves on to another path
@@ -35,7 +35,7 @@ static struct verbs_link *link_new(struct verbs_path *path)
 	link->link.host = path->path.host;
 	link->path = path;
 	link->conn.watch = (struct watch){ .fd = -1, .ready = socket_ready };
-	list_init(&link->pulsing);
+	list_init(&link->unacked);
 	list_init(&link->unflushed);
 	list_init(&link->failed);
 	list_add_tail(&link->by_path, &path->links);
@@ -44,16 +44,16 @@ static struct verbs_link *link_new(struct verbs_path *path)
 	return link;
 }
 
-static void say_closed(struct verbs_link *link)
+static void send_closed(struct verbs_link *link)
 {
-	struct verbs_note note;
+	struct verbs_ctrl ctrl;
 
 	if (!link->connected || link->error || link->conn.watch.fd < 0)
 		return;
-	memset(&note, 0, sizeof(note));
-	note.type = NOTE_CLOSED;
-	note.read = link->rx.tail;
-	inet_send(link->conn.watch.fd, &note, sizeof(note));
+	memset(&ctrl, 0, sizeof(ctrl));
+	ctrl.type = CTRL_CLOSED;
+	ctrl.read = link->rx.tail;
+	inet_send(link->conn.watch.fd, &ctrl, sizeof(ctrl));
 }
 
 void verbs_disconnect(struct link *base)
@@ -63,12 +63,12 @@ void verbs_disconnect(struct link *base)
 
 	/* The peer may await a reply, and gives up at the socket's end. */
 	verbs_rings_drain(link);
-	verbs_lanes_close(link);
+	verbs_data_qps_close(link);
 	verbs_rings_close(link);
-	say_closed(link);
+	send_closed(link);
 	inet_conn_close(&link->conn, base->host);
 	list_del(&link->by_path);
-	list_del(&link->pulsing);
+	list_del(&link->unacked);
 	list_del(&link->failed);
 	free(link->cause);
 	free(link);
@@ -101,24 +101,24 @@ void verbs_link_report(struct verbs_link *link)
 		verbs_disconnect(&link->link);
 }
 
-void verbs_link_tell(struct verbs_link *link, const struct verbs_note *note)
+void verbs_ctrl_send(struct verbs_link *link, const struct verbs_ctrl *ctrl)
 {
 	int err = link->error ?:
-			  inet_send(link->conn.watch.fd, note, sizeof(*note));
+			  inet_send(link->conn.watch.fd, ctrl, sizeof(*ctrl));
 
 	if (err)
 		verbs_link_fail(link, err);
-	else if (list_empty(&link->pulsing))
-		list_add_tail(&link->pulsing, &link->path->pulsing);
+	else if (list_empty(&link->unacked))
+		list_add_tail(&link->unacked, &link->path->unacked);
 }
 
 static int refuse(struct verbs_link *link, int err)
 {
-	struct verbs_note note = { .type = NOTE_REFUSED, .number = -err };
+	struct verbs_ctrl ctrl = { .type = CTRL_REFUSED, .number = -err };
 
-	memset(note.cause, 0, sizeof(note.cause));
-	snprintf(note.cause, sizeof(note.cause), "%s", shim_last_error());
-	verbs_link_tell(link, &note);
+	memset(ctrl.cause, 0, sizeof(ctrl.cause));
+	snprintf(ctrl.cause, sizeof(ctrl.cause), "%s", shim_last_error());
+	verbs_ctrl_send(link, &ctrl);
 	return err;
 }
 
@@ -134,45 +134,45 @@ static size_t ring_size_for(const struct verbs_path *path)
 	return size;
 }
 
-static void introduce(struct verbs_link *link)
+static void send_link_ctrl(struct verbs_link *link)
 {
-	struct verbs_note note;
+	struct verbs_ctrl ctrl;
 
-	verbs_rings_describe(link, &note);
-	verbs_link_tell(link, &note);
+	verbs_rings_describe(link, &ctrl);
+	verbs_ctrl_send(link, &ctrl);
 }
 
-static int on_link_note(struct verbs_link *link, const struct verbs_note *note)
+static int on_link_ctrl(struct verbs_link *link, const struct verbs_ctrl *ctrl)
 {
-	const size_t size = note->ring_size;
+	const size_t size = ctrl->ring_size;
 	int err = 0;
 
 	/* Not every driver checks the MTU that it is given. */
 	if (link->link.piece_max || size < VERBS_RING_MIN ||
-	    size & (size - 1) || note->port.mtu < IBV_MTU_256)
+	    size & (size - 1) || ctrl->port.mtu < IBV_MTU_256)
 		return fail(EPROTO, "the peer described its link wrongly");
-	if (note->takes_bulk && link->path->memory.piece)
-		link->link.bulk = &verbs_bulk_ops;
+	if (ctrl->takes_rdma && link->path->memory.piece)
+		link->link.rdma = &verbs_rdma_ops;
 
 	if (link->incoming)
 		err = verbs_rings_open(link,
 				       min_u64(size,
 					       ring_size_for(link->path)));
 	if (!err)
-		err = verbs_rings_connect(link, note);
+		err = verbs_rings_connect(link, ctrl);
 	if (err)
 		return link->incoming ? refuse(link, err) : err;
 
 	if (link->incoming)
-		introduce(link);
+		send_link_ctrl(link);
 	else
 		verbs_rings_post(link);
 	return 0;
 }
 
-int verbs_link_reached(struct verbs_link *link)
+int verbs_link_establish(struct verbs_link *link)
 {
-	struct greeting unsent;
+	struct handshake_msg unsent;
 	int err;
 
 	if (!link->link.piece_max)
@@ -193,85 +193,85 @@ int verbs_link_reached(struct verbs_link *link)
 	return 0;
 }
 
-static int on_closed(struct verbs_link *link, const struct verbs_note *note)
+static int on_closed(struct verbs_link *link, const struct verbs_ctrl *ctrl)
 {
-	if (note->read > link->tx.posted)
+	if (ctrl->read > link->tx.posted)
 		return fail(EPROTO,
 			    "the peer claims frames that were not sent");
-	link->link.safe = max_u64(link->link.safe, note->read);
+	link->link.safe = max_u64(link->link.safe, ctrl->read);
 	return link->connected ? inet_lost(0) : 0;
 }
 
-static int on_note(struct verbs_link *link, const struct verbs_note *note)
+static int on_ctrl(struct verbs_link *link, const struct verbs_ctrl *ctrl)
 {
-	if (note->type == NOTE_CLOSED)
-		return on_closed(link, note);
-	if (link->connected || note->type > NOTE_REFUSED)
-		return verbs_lanes_on_note(link, note);
-	if (note->type == NOTE_LINK)
-		return on_link_note(link, note);
-	return fail(note->number > ERRNO_MAX ? EPROTO : (int)note->number,
+	if (ctrl->type == CTRL_CLOSED)
+		return on_closed(link, ctrl);
+	if (link->connected || ctrl->type > CTRL_REFUSED)
+		return verbs_data_qps_on_ctrl(link, ctrl);
+	if (ctrl->type == CTRL_LINK)
+		return on_link_ctrl(link, ctrl);
+	return fail(ctrl->number > ERRNO_MAX ? EPROTO : (int)ctrl->number,
 		    "the peer refused the connection: %.*s",
-		    (int)sizeof(note->cause), note->cause);
+		    (int)sizeof(ctrl->cause), ctrl->cause);
 }
 
-/* As inet_conn_greet(), but the verdict says only that the proof was good. */
+/* As inet_conn_handshake(), but the verdict says only that the proof was good. */
 static int check_response(struct verbs_link *link)
 {
 	struct inet_conn *conn = &link->conn;
-	struct greeting verdict;
-	int err = inet_receive(conn->watch.fd, &conn->greeting,
-			       sizeof(conn->greeting), &conn->have);
+	struct handshake_msg result;
+	int err = inet_receive(conn->watch.fd, &conn->msg, sizeof(conn->msg),
+			       &conn->have);
 
 	if (err <= 0)
 		return err;
-	err = handshake_receive(&conn->handshake, &conn->greeting, &verdict);
+	err = handshake_receive(&conn->handshake, &conn->msg, &result);
 	if (err)
 		return err;
 	conn->handshake.expect = 0;
-	verdict = (struct greeting){
-		.magic = conn->greeting.magic,
-		.version = conn->greeting.version,
-		.step = GREETING_VERDICT,
+	result = (struct handshake_msg){
+		.magic = conn->msg.magic,
+		.version = conn->msg.version,
+		.step = HANDSHAKE_RESULT,
 	};
-	return inet_send(conn->watch.fd, &verdict, sizeof(verdict));
+	return inet_send(conn->watch.fd, &result, sizeof(result));
 }
 
 static int continue_handshake(struct verbs_link *link)
 {
 	int err;
 
-	if (link->conn.handshake.expect == GREETING_RESPONSE)
+	if (link->conn.handshake.expect == HANDSHAKE_RESPONSE)
 		return check_response(link);
-	err = inet_conn_greet(&link->conn);
+	err = inet_conn_handshake(&link->conn);
 	if (err || link->conn.handshake.expect)
 		return err;
 
 	err = verbs_rings_open(link, ring_size_for(link->path));
 	if (!err)
-		introduce(link);
+		send_link_ctrl(link);
 	return err;
 }
 
-static int read_note(struct verbs_link *link)
+static int read_ctrl(struct verbs_link *link)
 {
-	int err = inet_receive(link->conn.watch.fd, &link->note,
-			       sizeof(link->note), &link->note_have);
+	int err = inet_receive(link->conn.watch.fd, &link->ctrl,
+			       sizeof(link->ctrl), &link->ctrl_have);
 
 	/* Another call tells a busy listener from one that is gone. */
 	if (err == -ECONNRESET && !link->connected)
 		return -EAGAIN;
-	return err <= 0 ? err : on_note(link, &link->note);
+	return err <= 0 ? err : on_ctrl(link, &link->ctrl);
 }
 
-void verbs_link_listen(struct verbs_link *link)
+void verbs_ctrl_receive(struct verbs_link *link)
 {
 	int err;
 
 	if (link->error)
 		return;
 	err = link->conn.handshake.expect ? continue_handshake(link) :
-					    read_note(link);
+					    read_ctrl(link);
 	if (err)
 		verbs_link_fail(link, err);
 }
@@ -279,20 +279,20 @@ void verbs_link_listen(struct verbs_link *link)
 static void socket_ready(struct watch *watch, uint32_t events)
 {
 	(void)events;
-	verbs_link_listen(container_of(watch, struct verbs_link, conn.watch));
+	verbs_ctrl_receive(container_of(watch, struct verbs_link, conn.watch));
 }
 
 /* One queue pair, connected to itself. Frames are enough for that. */
 static int connect_to_self(struct verbs_link *link)
 {
-	struct verbs_note note;
+	struct verbs_ctrl ctrl;
 	int err = verbs_rings_open(link, ring_size_for(link->path));
 
 	if (err)
 		return err;
-	verbs_rings_describe(link, &note);
-	note.takes_bulk = false;
-	return on_link_note(link, &note);
+	verbs_rings_describe(link, &ctrl);
+	ctrl.takes_rdma = false;
+	return on_link_ctrl(link, &ctrl);
 }
 
 int verbs_connect(struct path *base, const struct address *address,
@@ -310,8 +310,9 @@ int verbs_connect(struct path *base, const struct address *address,
 	if (address_id(address) == address_id(&base->host->address))
 		err = connect_to_self(link);
 	else
-		err = inet_conn_dial(&link->conn, &link->link, &path->listener,
-				     address, address->verbs_port);
+		err = inet_conn_connect(&link->conn, &link->link,
+					&path->listener, address,
+					address->verbs_port);
 	if (err)
 		verbs_disconnect(&link->link);
 	else

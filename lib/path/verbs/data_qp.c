@@ -14,22 +14,22 @@
 #include "path/verbs/verbs.h"
 
 /* Each operation has one work request in flight at most. */
-#define LANE_OPS 128
+#define DATA_QP_OPS 128
 #define RETIRED_MAX 256
 /* An operation that takes longer to let go is ended with its lane. */
 #define RELEASE_NS (250 * NS_PER_MS)
-#define LANE_RETRY_NS (5 * NS_PER_S)
+#define DATA_QP_RETRY_NS (5 * NS_PER_S)
 
 struct window {
 	struct ibv_mw *mw;
 	struct window *next;
 };
 
-struct verbs_lane {
+struct verbs_data_qp {
 	struct verbs_queue queue;
 	struct verbs_link *link;
 	uint32_t generation;
-	bool joined;
+	bool connected;
 	/* Its operations, and those of them with work in flight, in order. */
 	struct list ops;
 	struct list posted;
@@ -44,7 +44,7 @@ struct verbs_lane {
 };
 
 enum op_state {
-	OP_AWAITS_LANE,
+	OP_AWAITS_DATA_QP,
 	OP_BINDING,
 	OP_EXPOSED,
 	OP_INVALIDATING,
@@ -54,11 +54,11 @@ enum op_state {
 };
 
 struct verbs_op {
-	struct bulk_op op;
+	struct rdma_op op;
 	enum op_state state;
 	int error;
-	struct verbs_lane *lane;
-	struct list by_lane;
+	struct verbs_data_qp *data_qp;
+	struct list by_qp;
 	struct list posted;
 	struct verbs_registration *registration;
 	struct window *window;
@@ -68,14 +68,14 @@ struct verbs_op {
 	uint64_t deadline;
 };
 
-static struct verbs_op *op_of(struct bulk_op *op)
+static struct verbs_op *op_of(struct rdma_op *op)
 {
 	return container_of(op, struct verbs_op, op);
 }
 
-static bool is_inbound(const struct verbs_lane *lane)
+static bool is_inbound(const struct verbs_data_qp *data_qp)
 {
-	return lane->link->inbound == lane;
+	return data_qp->link->inbound == data_qp;
 }
 
 static void window_push(struct window **stack, struct window *window)
@@ -95,17 +95,17 @@ static void windows_free(struct window *window)
 	}
 }
 
-static int window_get(struct verbs_lane *lane, struct window **out)
+static int window_get(struct verbs_data_qp *data_qp, struct window **out)
 {
-	struct window *window = lane->spare;
+	struct window *window = data_qp->spare;
 
 	if (window) {
-		lane->spare = window->next;
+		data_qp->spare = window->next;
 	} else {
 		window = malloc(sizeof(*window));
 		if (!window)
 			return fail_no_memory();
-		window->mw = ibv_alloc_mw(lane->queue.device->pd,
+		window->mw = ibv_alloc_mw(data_qp->queue.device->pd,
 					  IBV_MW_TYPE_2);
 		if (!window->mw) {
 			free(window);
@@ -120,95 +120,97 @@ static int window_get(struct verbs_lane *lane, struct window **out)
 /* The hardware can no longer reach the range, except by the range's own key. */
 static void op_finish(struct verbs_op *op, int err)
 {
-	struct verbs_lane *lane = op->lane;
-	struct verbs_path *path = lane->link->path;
+	struct verbs_data_qp *data_qp = op->data_qp;
+	struct verbs_path *path = data_qp->link->path;
 
 	if (op->window) {
-		window_push(op->early ? &lane->retired : &lane->spare,
+		window_push(op->early ? &data_qp->retired : &data_qp->spare,
 			    op->window);
-		lane->retired_count += op->early;
+		data_qp->retired_count += op->early;
 	}
-	if (!is_inbound(lane))
+	if (!is_inbound(data_qp))
 		path->writes_in_flight--;
 	else if (op->registration->kind == SHIM_MEM_HOST)
 		path->memory.exposed -= op->len;
 	verbs_memory_put(op->registration);
 
-	list_del(&op->by_lane);
+	list_del(&op->by_qp);
 	list_del(&op->posted);
-	lane->op_count--;
-	op->lane = NULL;
+	data_qp->op_count--;
+	op->data_qp = NULL;
 	op->state = OP_OVER;
 	op->error = err;
 }
 
-static void lane_free(struct verbs_lane *lane)
+static void data_qp_free(struct verbs_data_qp *data_qp)
 {
 	struct verbs_link *link;
 
-	if (!lane)
+	if (!data_qp)
 		return;
-	link = lane->link;
+	link = data_qp->link;
 	/* A bound window holds its queue pair, which holds the memory. */
-	list_for_each(pos, &lane->ops) {
-		struct verbs_op *op = container_of(pos, struct verbs_op,
-						   by_lane);
+	list_for_each(pos, &data_qp->ops) {
+		struct verbs_op *op = container_of(pos, struct verbs_op, by_qp);
 
 		windows_free(op->window);
 		op->window = NULL;
 	}
-	windows_free(lane->spare);
-	windows_free(lane->retired);
-	verbs_queue_close(&lane->queue);
-	list_for_each_safe(pos, &lane->ops)
-		op_finish(container_of(pos, struct verbs_op, by_lane),
+	windows_free(data_qp->spare);
+	windows_free(data_qp->retired);
+	verbs_queue_close(&data_qp->queue);
+	list_for_each_safe(pos, &data_qp->ops)
+		op_finish(container_of(pos, struct verbs_op, by_qp),
 			  -ECONNRESET);
 
-	*(is_inbound(lane) ? &link->inbound : &link->outbound) = NULL;
-	free(lane);
+	*(is_inbound(data_qp) ? &link->inbound : &link->outbound) = NULL;
+	free(data_qp);
 }
 
-void verbs_lanes_close(struct verbs_link *link)
+void verbs_data_qps_close(struct verbs_link *link)
 {
-	lane_free(link->inbound);
-	lane_free(link->outbound);
+	data_qp_free(link->inbound);
+	data_qp_free(link->outbound);
 }
 
-static void tell(struct verbs_link *link, enum verbs_note_type type,
-		 uint32_t generation, const struct verbs_lane *lane)
+static void send_qp_ctrl(struct verbs_link *link, enum verbs_ctrl_type type,
+			 uint32_t generation,
+			 const struct verbs_data_qp *data_qp)
 {
-	struct verbs_note note;
+	struct verbs_ctrl ctrl;
 
-	memset(&note, 0, sizeof(note));
-	note.type = type;
-	note.number = generation;
-	if (lane)
-		note.queue = lane->queue.name;
-	verbs_link_tell(link, &note);
+	memset(&ctrl, 0, sizeof(ctrl));
+	ctrl.type = type;
+	ctrl.number = generation;
+	if (data_qp)
+		ctrl.queue = data_qp->queue.name;
+	verbs_ctrl_send(link, &ctrl);
 }
 
 /* Logs shim_last_error() as the cause. */
-static void lane_drop(struct verbs_lane *lane)
+static void data_qp_drop(struct verbs_data_qp *data_qp)
 {
-	struct verbs_link *link = lane->link;
+	struct verbs_link *link = data_qp->link;
 
 	log_line(&link->link.host->ctx->settings, LOG_INFO,
 		 "verbs: replacing a bulk queue pair: %s", shim_last_error());
-	tell(link,
-	     is_inbound(lane) ? NOTE_LANE_SINK_LEFT : NOTE_LANE_SOURCE_LEFT,
-	     lane->generation, NULL);
-	lane_free(lane);
+	send_qp_ctrl(link,
+		     is_inbound(data_qp) ? CTRL_QP_SINK_CLOSED :
+					   CTRL_QP_SOURCE_CLOSED,
+		     data_qp->generation, NULL);
+	data_qp_free(data_qp);
 }
 
 static void work_completed(struct verbs_queue *queue, enum ibv_wc_status status)
 {
-	struct verbs_lane *lane = container_of(queue, struct verbs_lane, queue);
-	struct verbs_op *op = list_first_entry(&lane->posted, struct verbs_op,
-					       posted);
+	struct verbs_data_qp *data_qp =
+		container_of(queue, struct verbs_data_qp, queue);
+	struct verbs_op *op = list_first_entry(&data_qp->posted,
+					       struct verbs_op, posted);
 
 	if (status != IBV_WC_SUCCESS) {
 		verbs_queue_error(queue, status);
-		lane_drop(lane);
+		data_qp_drop(data_qp);
 		return;
 	}
 	list_del_init(&op->posted);
@@ -222,14 +224,14 @@ static void work_completed(struct verbs_queue *queue, enum ibv_wc_status status)
 static int op_post(struct verbs_op *op, enum op_state state,
 		   struct ibv_send_wr *work)
 {
-	int err = verbs_queue_post(&op->lane->queue, work);
+	int err = verbs_queue_post(&op->data_qp->queue, work);
 
 	if (err) {
-		lane_drop(op->lane);
+		data_qp_drop(op->data_qp);
 		return err;
 	}
 	op->state = state;
-	list_add_tail(&op->posted, &op->lane->posted);
+	list_add_tail(&op->posted, &op->data_qp->posted);
 	return 0;
 }
 
@@ -248,7 +250,7 @@ static int op_expose(struct verbs_op *op)
 	int err;
 
 	op->op.key.word[0] = op->iova;
-	op->op.key.word[1] = (uint64_t)op->lane->generation << 32 | key;
+	op->op.key.word[1] = (uint64_t)op->data_qp->generation << 32 | key;
 	op->state = OP_EXPOSED;
 	if (!mw)
 		return 0;
@@ -258,137 +260,141 @@ static int op_expose(struct verbs_op *op)
 	return err;
 }
 
-static int lane_new(struct verbs_link *link, uint32_t generation,
-		    struct verbs_lane **slot)
+static int data_qp_new(struct verbs_link *link, uint32_t generation,
+		       struct verbs_data_qp **slot)
 {
-	struct verbs_lane *lane = calloc(1, sizeof(*lane));
+	struct verbs_data_qp *data_qp = calloc(1, sizeof(*data_qp));
 	int err;
 
-	if (!lane)
+	if (!data_qp)
 		return fail_no_memory();
-	lane->link = link;
-	lane->generation = generation;
-	lane->queue.send_depth = LANE_OPS;
-	lane->queue.completed = work_completed;
-	list_init(&lane->ops);
-	list_init(&lane->posted);
-	*slot = lane;
-	err = verbs_queue_open(&lane->queue, &link->path->device);
+	data_qp->link = link;
+	data_qp->generation = generation;
+	data_qp->queue.send_depth = DATA_QP_OPS;
+	data_qp->queue.completed = work_completed;
+	list_init(&data_qp->ops);
+	list_init(&data_qp->posted);
+	*slot = data_qp;
+	err = verbs_queue_open(&data_qp->queue, &link->path->device);
 	if (err)
-		lane_free(lane);
+		data_qp_free(data_qp);
 	return err;
 }
 
-static int lane_join(struct verbs_lane *lane, const struct verbs_note *note)
+static int data_qp_connect(struct verbs_data_qp *data_qp,
+			   const struct verbs_ctrl *ctrl)
 {
-	lane->joined = true;
-	return verbs_queue_connect(&lane->queue, &lane->link->their_port,
-				   &note->queue);
+	data_qp->connected = true;
+	return verbs_queue_connect(&data_qp->queue, &data_qp->link->their_port,
+				   &ctrl->queue);
 }
 
-static void on_offered(struct verbs_link *link, const struct verbs_note *note)
+static void on_qp_request(struct verbs_link *link,
+			  const struct verbs_ctrl *ctrl)
 {
-	lane_free(link->outbound);
-	if (lane_new(link, note->number, &link->outbound))
-		tell(link, NOTE_LANE_SOURCE_LEFT, note->number, NULL);
-	else if (lane_join(link->outbound, note))
-		lane_drop(link->outbound);
+	data_qp_free(link->outbound);
+	if (data_qp_new(link, ctrl->number, &link->outbound))
+		send_qp_ctrl(link, CTRL_QP_SOURCE_CLOSED, ctrl->number, NULL);
+	else if (data_qp_connect(link->outbound, ctrl))
+		data_qp_drop(link->outbound);
 	else
-		tell(link, NOTE_LANE_JOINED, note->number, link->outbound);
+		send_qp_ctrl(link, CTRL_QP_REPLY, ctrl->number, link->outbound);
 }
 
-static void on_joined(struct verbs_lane *lane, const struct verbs_note *note)
+static void on_qp_reply(struct verbs_data_qp *data_qp,
+			const struct verbs_ctrl *ctrl)
 {
-	if (lane_join(lane, note)) {
-		lane_drop(lane);
+	if (data_qp_connect(data_qp, ctrl)) {
+		data_qp_drop(data_qp);
 		return;
 	}
-	lane->link->lane_after = 0;
-	list_for_each(pos, &lane->ops)
-		if (op_expose(container_of(pos, struct verbs_op, by_lane)))
+	data_qp->link->data_qp_retry_at = 0;
+	list_for_each(pos, &data_qp->ops)
+		if (op_expose(container_of(pos, struct verbs_op, by_qp)))
 			return;
 }
 
-static struct verbs_lane *if_current(struct verbs_lane *lane,
-				     uint32_t generation)
+static struct verbs_data_qp *if_current(struct verbs_data_qp *data_qp,
+					uint32_t generation)
 {
-	return lane && lane->generation == generation ? lane : NULL;
+	return data_qp && data_qp->generation == generation ? data_qp : NULL;
 }
 
-int verbs_lanes_on_note(struct verbs_link *link, const struct verbs_note *note)
+int verbs_data_qps_on_ctrl(struct verbs_link *link,
+			   const struct verbs_ctrl *ctrl)
 {
-	struct verbs_lane *inbound = if_current(link->inbound, note->number);
+	struct verbs_data_qp *inbound = if_current(link->inbound, ctrl->number);
 
-	switch (link->link.bulk ? note->type : 0) {
-	case NOTE_LANE_OFFERED:
-		on_offered(link, note);
+	switch (link->link.rdma ? ctrl->type : 0) {
+	case CTRL_QP_REQUEST:
+		on_qp_request(link, ctrl);
 		return 0;
-	case NOTE_LANE_JOINED:
-		if (inbound && !inbound->joined)
-			on_joined(inbound, note);
+	case CTRL_QP_REPLY:
+		if (inbound && !inbound->connected)
+			on_qp_reply(inbound, ctrl);
 		return 0;
-	case NOTE_LANE_SINK_LEFT:
-		lane_free(if_current(link->outbound, note->number));
+	case CTRL_QP_SINK_CLOSED:
+		data_qp_free(if_current(link->outbound, ctrl->number));
 		return 0;
-	case NOTE_LANE_SOURCE_LEFT:
-		lane_free(inbound);
+	case CTRL_QP_SOURCE_CLOSED:
+		data_qp_free(inbound);
 		return 0;
 	default:
 		return fail(EPROTO, "the peer sent a note out of turn");
 	}
 }
 
-static int need_inbound_lane(struct verbs_link *link)
+static int need_inbound_data_qp(struct verbs_link *link)
 {
 	int err;
 
 	if (link->inbound && link->inbound->retired_count >= RETIRED_MAX) {
 		error_set("%d transfers were cancelled on it", RETIRED_MAX);
-		lane_drop(link->inbound);
+		data_qp_drop(link->inbound);
 	}
 	if (link->inbound)
 		return 0;
-	if (clock_coarse_ns() < link->lane_after)
+	if (clock_coarse_ns() < link->data_qp_retry_at)
 		return fail(EIO, "no queue pair could be made for RDMA");
 
 	/* Cleared once the source has joined. */
-	link->lane_after = clock_coarse_ns() + LANE_RETRY_NS;
-	err = lane_new(link, ++link->last_generation, &link->inbound);
+	link->data_qp_retry_at = clock_coarse_ns() + DATA_QP_RETRY_NS;
+	err = data_qp_new(link, ++link->last_generation, &link->inbound);
 	if (!err)
-		tell(link, NOTE_LANE_OFFERED, link->last_generation,
-		     link->inbound);
+		send_qp_ctrl(link, CTRL_QP_REQUEST, link->last_generation,
+			     link->inbound);
 	return err;
 }
 
-static int op_new(struct verbs_lane *lane, struct bulk_range *range,
+static int op_new(struct verbs_data_qp *data_qp, struct rdma_range *range,
 		  struct verbs_op **out)
 {
-	struct verbs_path *path = lane->link->path;
+	struct verbs_path *path = data_qp->link->path;
 	struct verbs_op *op;
 	int err;
 
-	if (lane->op_count == LANE_OPS)
+	if (data_qp->op_count == DATA_QP_OPS)
 		return fail(ENOBUFS, "%d RDMA operations are under way already",
-			    LANE_OPS);
+			    DATA_QP_OPS);
 	op = calloc(1, sizeof(*op));
 	if (!op)
 		return fail_no_memory();
-	err = verbs_memory_get(&path->memory, range, is_inbound(lane),
+	err = verbs_memory_get(&path->memory, range, is_inbound(data_qp),
 			       &op->registration);
 	if (err) {
 		free(op);
 		return err;
 	}
 
-	op->op.ops = &verbs_bulk_ops;
-	op->lane = lane;
+	op->op.ops = &verbs_rdma_ops;
+	op->data_qp = data_qp;
 	op->iova = op->registration->iova +
 		   (range->addr - op->registration->base);
 	op->len = range->len;
 	list_init(&op->posted);
-	list_add_tail(&op->by_lane, &lane->ops);
-	lane->op_count++;
-	if (!is_inbound(lane))
+	list_add_tail(&op->by_qp, &data_qp->ops);
+	data_qp->op_count++;
+	if (!is_inbound(data_qp))
 		path->writes_in_flight++;
 	else if (op->registration->kind == SHIM_MEM_HOST)
 		path->memory.exposed += op->len;
@@ -396,20 +402,21 @@ static int op_new(struct verbs_lane *lane, struct bulk_range *range,
 	return 0;
 }
 
-static int verbs_expose(struct link *base, struct bulk_range *range,
-			struct bulk_op **out)
+static int verbs_expose(struct link *base, struct rdma_range *range,
+			struct rdma_op **out)
 {
 	struct verbs_link *link = verbs_link_of(base);
 	struct verbs_op *op;
-	int err = need_inbound_lane(link) ?: op_new(link->inbound, range, &op);
+	int err = need_inbound_data_qp(link) ?:
+					       op_new(link->inbound, range, &op);
 
 	if (err)
 		return err;
 	if (verbs_registration_lasts(op->registration))
-		err = window_get(op->lane, &op->window);
+		err = window_get(op->data_qp, &op->window);
 	if (err)
 		op_finish(op, err);
-	else if (op->lane->joined)
+	else if (op->data_qp->connected)
 		err = op_expose(op);
 
 	if (err)
@@ -419,13 +426,13 @@ static int verbs_expose(struct link *base, struct bulk_range *range,
 	return err;
 }
 
-static int verbs_write(struct link *base, struct bulk_range *range,
-		       const struct bulk_key *key, uint64_t offset,
-		       struct bulk_op **out)
+static int verbs_write(struct link *base, struct rdma_range *range,
+		       const struct rdma_key *key, uint64_t offset,
+		       struct rdma_op **out)
 {
 	struct verbs_link *link = verbs_link_of(base);
-	struct verbs_lane *lane = if_current(link->outbound,
-					     key->word[1] >> 32);
+	struct verbs_data_qp *data_qp = if_current(link->outbound,
+						   key->word[1] >> 32);
 	struct ibv_sge bytes;
 	struct ibv_send_wr work = {
 		.opcode = IBV_WR_RDMA_WRITE,
@@ -436,9 +443,9 @@ static int verbs_write(struct link *base, struct bulk_range *range,
 	struct verbs_op *op;
 	int err;
 
-	if (!lane)
+	if (!data_qp)
 		return fail(ESTALE, "an RDMA write failed, and was retried");
-	err = op_new(lane, range, &op);
+	err = op_new(data_qp, range, &op);
 	if (err)
 		return err == -ENOBUFS && link->path->writes_in_flight ?
 			       -EAGAIN :
@@ -454,12 +461,12 @@ static int verbs_write(struct link *base, struct bulk_range *range,
 	return err;
 }
 
-static int verbs_op_poll(struct bulk_op *base)
+static int verbs_op_poll(struct rdma_op *base)
 {
 	struct verbs_op *op = op_of(base);
 
-	if (op->lane && !list_empty(&op->posted))
-		verbs_reap_sends(op->lane->queue.device);
+	if (op->data_qp && !list_empty(&op->posted))
+		verbs_reap_sends(op->data_qp->queue.device);
 	if (op->state == OP_OVER)
 		return op->error;
 	return op->state == OP_EXPOSED ? 0 : -EAGAIN;
@@ -479,29 +486,29 @@ static void invalidate(struct verbs_op *op)
 		op_finish(op, 0);
 }
 
-static bool verbs_op_release(struct bulk_op *base, bool early)
+static bool verbs_op_release(struct rdma_op *base, bool early)
 {
 	struct verbs_op *op = op_of(base);
 
-	op->early = early && op->state != OP_AWAITS_LANE;
+	op->early = early && op->state != OP_AWAITS_DATA_QP;
 	verbs_op_poll(base);
-	if (op->state == OP_AWAITS_LANE || op->state == OP_EXPOSED)
+	if (op->state == OP_AWAITS_DATA_QP || op->state == OP_EXPOSED)
 		invalidate(op);
 
-	if (op->lane && !op->deadline) {
+	if (op->data_qp && !op->deadline) {
 		op->deadline = clock_ns() + RELEASE_NS;
-	} else if (op->lane && clock_ns() > op->deadline) {
+	} else if (op->data_qp && clock_ns() > op->deadline) {
 		error_set("an operation was slow to let go of its buffer");
 		/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a lane clears it as it goes */
-		lane_drop(op->lane);
+		data_qp_drop(op->data_qp);
 	}
-	if (op->lane)
+	if (op->data_qp)
 		return false;
 	free(op);
 	return true;
 }
 
-const struct bulk_ops verbs_bulk_ops = {
+const struct rdma_ops verbs_rdma_ops = {
 	.expose = verbs_expose,
 	.write = verbs_write,
 	.poll = verbs_op_poll,

@@ -133,7 +133,7 @@ void verbs_queue_close(struct verbs_queue *queue);
 struct verbs_queue *verbs_queue_find(struct verbs_device *device, uint64_t id);
 int verbs_queue_post(struct verbs_queue *queue, struct ibv_send_wr *work);
 /* Posts a receive without a buffer, for a write's immediate data. */
-int verbs_queue_expect(struct verbs_queue *queue);
+int verbs_queue_post_recv(struct verbs_queue *queue);
 /* Explains a failed completion. */
 int verbs_queue_error(const struct verbs_queue *queue,
 		      enum ibv_wc_status status);

@@ -262,7 +262,7 @@ static unsigned int lasting_access(const struct verbs_memory *memory,
 }
 
 static int get_pin(struct verbs_memory *memory, const struct shim_mem_info *mem,
-		   struct bulk_pin *pin, struct verbs_registration **out)
+		   struct rdma_pin *pin, struct verbs_registration **out)
 {
 	int err;
 
@@ -280,7 +280,7 @@ static int get_pin(struct verbs_memory *memory, const struct shim_mem_info *mem,
 }
 
 static int get_block(struct verbs_memory *memory,
-		     const struct shim_mem_info *mem, struct bulk_range *range,
+		     const struct shim_mem_info *mem, struct rdma_range *range,
 		     struct verbs_registration **out)
 {
 	const size_t start = align_down(range->addr - (char *)mem->base,
@@ -315,7 +315,7 @@ static int get_block(struct verbs_memory *memory,
 }
 
 static int describe(const struct verbs_memory *memory,
-		    const struct bulk_range *range, struct shim_mem_info *mem)
+		    const struct rdma_range *range, struct shim_mem_info *mem)
 {
 	int err;
 
@@ -337,7 +337,7 @@ static int describe(const struct verbs_memory *memory,
 	return err;
 }
 
-int verbs_memory_get(struct verbs_memory *memory, struct bulk_range *range,
+int verbs_memory_get(struct verbs_memory *memory, struct rdma_range *range,
 		     bool exposing, struct verbs_registration **out)
 {
 	const unsigned int writable = IBV_ACCESS_LOCAL_WRITE |

@@ -43,7 +43,7 @@ struct verbs_registration {
 	unsigned int users;
 
 	/* With neither of these it has one user, and its own remote key. */
-	struct bulk_pin *pin;
+	struct rdma_pin *pin;
 	bool cached;
 	struct hash_node by_block;
 	struct list idle;
@@ -62,7 +62,7 @@ void verbs_memory_destroy(struct verbs_memory *memory);
  * Registers the start of @range. For a peer to write it if @exposing: through a
  * window if the result lasts, and otherwise through its own remote key.
  */
-int verbs_memory_get(struct verbs_memory *memory, struct bulk_range *range,
+int verbs_memory_get(struct verbs_memory *memory, struct rdma_range *range,
 		     bool exposing, struct verbs_registration **registration);
 void verbs_memory_put(struct verbs_registration *registration);
 

@@ -366,7 +366,7 @@ int verbs_queue_post(struct verbs_queue *queue, struct ibv_send_wr *work)
 	return 0;
 }
 
-int verbs_queue_expect(struct verbs_queue *queue)
+int verbs_queue_post_recv(struct verbs_queue *queue)
 {
 	struct ibv_recv_wr work = { .wr_id = queue->id }, *refused;
 	const int error = ibv_post_recv(queue->qp, &work, &refused);

@@ -26,7 +26,7 @@
 /* A wait for the peer's NIC spins for a round trip, then yields, then naps. */
 #define SPIN_NS (30 * NS_PER_US)
 #define YIELD_NS NS_PER_MS
-#define NAP_NS (200 * NS_PER_US)
+#define SLEEP_NS (200 * NS_PER_US)
 #define CLOSE_LIMIT_NS (500 * NS_PER_MS)
 /* Our NIC gives up on a write well before this, unless it is broken itself. */
 #define INJECT_LIMIT_S INET_SILENCE_S
@@ -96,7 +96,7 @@ void verbs_rings_post(struct verbs_link *link)
 	link->room_owed = 0;
 }
 
-static void repay_if_due(struct verbs_link *link)
+static void return_credits_if_due(struct verbs_link *link)
 {
 	if ((link->room_owed >= link->ring_size / 4 ||
 	     link->credits_owed >= RECEIVES / 2) &&
@@ -116,7 +116,7 @@ static void write_completed(struct verbs_queue *queue,
 		return;
 	}
 	link->link.safe = max_u64(link->link.safe, end);
-	repay_if_due(link);
+	return_credits_if_due(link);
 }
 
 void verbs_update_safe(struct link *base)
@@ -146,9 +146,9 @@ void verbs_flush(struct path *base)
 }
 
 /* A dead peer or device acknowledges nothing, but a descriptor says so. */
-static void nap(struct verbs_link *link)
+static void sleep_briefly(struct verbs_link *link)
 {
-	const struct timespec limit = { .tv_nsec = NAP_NS };
+	const struct timespec limit = { .tv_nsec = SLEEP_NS };
 	struct verbs_device *device = &link->path->device;
 	struct pollfd fds[] = {
 		{ .fd = link->conn.watch.fd, .events = POLLIN },
@@ -157,7 +157,7 @@ static void nap(struct verbs_link *link)
 
 	ppoll(fds, ARRAY_SIZE(fds), &limit, NULL);
 	if (fds[0].revents)
-		verbs_link_listen(link);
+		verbs_ctrl_receive(link);
 	if (fds[1].revents)
 		device->events.ready(&device->events, EPOLLIN);
 }
@@ -166,7 +166,7 @@ static void nap(struct verbs_link *link)
  * Returns whether all frames are safe. Gives up if the link fails, or if no
  * write is acknowledged for @limit_ns.
  */
-static bool await_safety(struct verbs_link *link, uint64_t limit_ns)
+static bool await_acks(struct verbs_link *link, uint64_t limit_ns)
 {
 	struct link *base = &link->link;
 	uint64_t safe = base->safe, since = 0;
@@ -184,7 +184,7 @@ static bool await_safety(struct verbs_link *link, uint64_t limit_ns)
 		if (link->error || now - since > limit_ns)
 			break;
 		if (now - since > YIELD_NS)
-			nap(link);
+			sleep_briefly(link);
 		else if (now - since > SPIN_NS)
 			sched_yield();
 	}
@@ -195,7 +195,7 @@ static bool await_safety(struct verbs_link *link, uint64_t limit_ns)
 static __noinline int finish_injection(struct verbs_link *link)
 {
 	link->link.host->armed = false;
-	if (await_safety(link, INJECT_LIMIT_S * NS_PER_S))
+	if (await_acks(link, INJECT_LIMIT_S * NS_PER_S))
 		return 0;
 	verbs_link_fail(link,
 			fail(ETIMEDOUT,
@@ -299,7 +299,7 @@ static int take_write(struct verbs_link *link, uint32_t imm)
 		return fail(EPROTO, "the peer has lost count of its credits");
 
 	if (unlikely(!link->connected))
-		err = verbs_link_reached(link);
+		err = verbs_link_establish(link);
 	if (!err)
 		err = deliver_run(link, len);
 	link->room_owed += len;
@@ -317,18 +317,18 @@ void verbs_rings_arrived(struct verbs_link *link, const struct ibv_wc *done)
 				verbs_queue_error(&link->queue, done->status));
 		return;
 	}
-	if (unlikely(link->deaf))
+	if (unlikely(link->discarding))
 		return;
 	err = take_write(link, be32toh(done->imm_data));
-	link->deaf = err;
+	link->discarding = err;
 	if (!err && !link->error)
-		err = verbs_queue_expect(&link->queue);
+		err = verbs_queue_post_recv(&link->queue);
 	if (unlikely(err)) {
 		verbs_link_fail(link, err);
 		return;
 	}
 	link->credits_owed++;
-	repay_if_due(link);
+	return_credits_if_due(link);
 }
 
 static int register_rings(struct verbs_link *link, size_t ring_size)
@@ -368,7 +368,7 @@ int verbs_rings_open(struct verbs_link *link, size_t ring_size)
 	link->queue.completed = write_completed;
 	err = verbs_queue_open(&link->queue, &link->path->device);
 	for (int i = 0; i < RECEIVES && !err; i++)
-		err = verbs_queue_expect(&link->queue);
+		err = verbs_queue_post_recv(&link->queue);
 	if (err)
 		return err;
 
@@ -379,34 +379,34 @@ int verbs_rings_open(struct verbs_link *link, size_t ring_size)
 }
 
 void verbs_rings_describe(const struct verbs_link *link,
-			  struct verbs_note *note)
+			  struct verbs_ctrl *ctrl)
 {
-	memset(note, 0, sizeof(*note));
-	note->type = NOTE_LINK;
-	note->queue = link->queue.name;
-	note->port = link->path->device.port;
-	note->ring_addr = (uintptr_t)link->rx.bytes;
-	note->ring_key = link->mr->rkey;
-	note->ring_size = link->ring_size;
-	note->takes_bulk = !!link->path->memory.piece;
+	memset(ctrl, 0, sizeof(*ctrl));
+	ctrl->type = CTRL_LINK;
+	ctrl->queue = link->queue.name;
+	ctrl->port = link->path->device.port;
+	ctrl->ring_addr = (uintptr_t)link->rx.bytes;
+	ctrl->ring_key = link->mr->rkey;
+	ctrl->ring_size = link->ring_size;
+	ctrl->takes_rdma = !!link->path->memory.piece;
 }
 
-int verbs_rings_connect(struct verbs_link *link, const struct verbs_note *note)
+int verbs_rings_connect(struct verbs_link *link, const struct verbs_ctrl *ctrl)
 {
-	link->ring_size = min_u64(link->ring_size, note->ring_size);
+	link->ring_size = min_u64(link->ring_size, ctrl->ring_size);
 	link->link.message_max = payload_max(link->ring_size);
 	/* Two pieces fit even the smallest ring, so one is always under way. */
 	link->link.piece_max = link->link.message_max - sizeof(struct header);
-	link->their_port = note->port;
-	link->their_ring = note->ring_addr;
-	link->their_key = note->ring_key;
+	link->their_port = ctrl->port;
+	link->their_ring = ctrl->ring_addr;
+	link->their_key = ctrl->ring_key;
 	link->credits = RECEIVES;
-	return verbs_queue_connect(&link->queue, &note->port, &note->queue);
+	return verbs_queue_connect(&link->queue, &ctrl->port, &ctrl->queue);
 }
 
 void verbs_rings_drain(struct verbs_link *link)
 {
-	await_safety(link, CLOSE_LIMIT_NS);
+	await_acks(link, CLOSE_LIMIT_NS);
 }
 
 void verbs_rings_close(struct verbs_link *link)

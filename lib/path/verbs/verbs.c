@@ -80,7 +80,7 @@ static int verbs_path_open(struct path_host *host, struct path **out)
 	path->device.lost = device_lost;
 	list_init(&path->links);
 	list_init(&path->unflushed);
-	list_init(&path->pulsing);
+	list_init(&path->unacked);
 	list_init(&path->failed);
 
 	/* Here libibverbs opens all the files that it keeps. */
@@ -151,7 +151,7 @@ static bool verbs_arm(struct path *base)
 	if (!base->idle)
 		verbs_cqs_arm(&path->device);
 	return path->listener.paused || path->memory.cache.count ||
-	       !list_empty(&path->pulsing);
+	       !list_empty(&path->unacked);
 }
 
 static void verbs_tick(struct path *base, uint64_t now)
@@ -160,11 +160,11 @@ static void verbs_tick(struct path *base, uint64_t now)
 
 	inet_listener_tick(&path->listener);
 	verbs_memory_sweep(&path->memory, now);
-	list_for_each_safe(pos, &path->pulsing) {
+	list_for_each_safe(pos, &path->unacked) {
 		struct verbs_link *link = container_of(pos, struct verbs_link,
-						       pulsing);
-		const int result = inet_check_pulse(link->conn.watch.fd,
-						    &link->pulse, now);
+						       unacked);
+		const int result = inet_check_liveness(link->conn.watch.fd,
+						       &link->liveness, now);
 
 		if (result < 0)
 			verbs_link_fail(link, result);

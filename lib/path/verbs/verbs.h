@@ -15,25 +15,25 @@
 /* Writes of frames that a link may have in flight. */
 #define VERBS_SENDS 32
 
-enum verbs_note_type {
+enum verbs_ctrl_type {
 	/* From the caller, and then from the listener: its frames' queue pair. */
-	NOTE_LINK = 1,
+	CTRL_LINK = 1,
 	/* From the listener, at any time until it admits the link. */
-	NOTE_REFUSED,
+	CTRL_REFUSED,
 	/* A sink has made a new lane, and the source joins it. */
-	NOTE_LANE_OFFERED,
-	NOTE_LANE_JOINED,
-	NOTE_LANE_SINK_LEFT,
-	NOTE_LANE_SOURCE_LEFT,
+	CTRL_QP_REQUEST,
+	CTRL_QP_REPLY,
+	CTRL_QP_SINK_CLOSED,
+	CTRL_QP_SOURCE_CLOSED,
 	/* The last note. It makes up for acknowledgements that are late or lost. */
-	NOTE_CLOSED,
+	CTRL_CLOSED,
 };
 
 /*
  * What crosses the socket after the handshake. Unused bytes are sent as zero
  * and ignored, so a later version can offer more in them.
  */
-struct verbs_note {
+struct verbs_ctrl {
 	uint32_t type;
 	/* A positive errno, or a lane's generation. */
 	uint32_t number;
@@ -44,7 +44,7 @@ struct verbs_note {
 			struct verbs_port port;
 			uint32_t ring_key;
 			uint32_t ring_size;
-			uint32_t takes_bulk;
+			uint32_t takes_rdma;
 		};
 		char cause[120];
 		/* How far the end that closed had read its ring. */
@@ -52,7 +52,7 @@ struct verbs_note {
 	};
 };
 
-_Static_assert(sizeof(struct verbs_note) == 128, "note layout");
+_Static_assert(sizeof(struct verbs_ctrl) == 128, "message layout");
 
 /* One direction of frames, in bytes since the link began, as link.taken is. */
 struct verbs_ring {
@@ -69,11 +69,11 @@ struct verbs_link {
 	struct inet_conn conn;
 	bool incoming;
 	bool connected;
-	struct verbs_note note;
-	size_t note_have;
-	/* In path->pulsing, while a note may be unacknowledged. */
-	struct list pulsing;
-	struct inet_pulse pulse;
+	struct verbs_ctrl ctrl;
+	size_t ctrl_have;
+	/* In path->unacked, while a note may be unacknowledged. */
+	struct list unacked;
+	struct inet_liveness liveness;
 
 	struct verbs_queue queue;
 	struct verbs_port their_port;
@@ -95,18 +95,18 @@ struct verbs_link {
 	unsigned int writes_done;
 
 	/* We are the sink of one, and the source of the other. */
-	struct verbs_lane *inbound;
-	struct verbs_lane *outbound;
+	struct verbs_data_qp *inbound;
+	struct verbs_data_qp *outbound;
 	uint32_t last_generation;
 	/* After a lane could not be made, the next try waits until then. */
-	uint64_t lane_after;
+	uint64_t data_qp_retry_at;
 
 	/* In path->failed, once @error is set. */
 	struct list failed;
 	int error;
 	char *cause;
 	/* It sent something malformed, so the rest is not delivered. */
-	bool deaf;
+	bool discarding;
 };
 
 struct verbs_path {
@@ -118,7 +118,7 @@ struct verbs_path {
 	unsigned int link_count;
 	unsigned int writes_in_flight;
 	struct list unflushed;
-	struct list pulsing;
+	struct list unacked;
 	struct list failed;
 };
 
@@ -138,10 +138,10 @@ int verbs_connect(struct path *path, const struct address *address,
 int verbs_accept(struct inet_listener *listener, int sock);
 void verbs_disconnect(struct link *link);
 /* The first write has come through, so the fabric joins the two ends. */
-int verbs_link_reached(struct verbs_link *link);
-void verbs_link_tell(struct verbs_link *link, const struct verbs_note *note);
+int verbs_link_establish(struct verbs_link *link);
+void verbs_ctrl_send(struct verbs_link *link, const struct verbs_ctrl *ctrl);
 /* Reads the socket, if it is ready. Makes no upcall once @link is connected. */
-void verbs_link_listen(struct verbs_link *link);
+void verbs_ctrl_receive(struct verbs_link *link);
 /* Keeps shim_last_error() for poll(), which delivers what has arrived first. */
 void verbs_link_fail(struct verbs_link *link, int err);
 /* Returns that error, and restores its text. */
@@ -154,8 +154,8 @@ size_t verbs_rings_footprint(size_t ring_size);
 /* Makes the queue pair, and rings of @ring_size or else less. */
 int verbs_rings_open(struct verbs_link *link, size_t ring_size);
 void verbs_rings_describe(const struct verbs_link *link,
-			  struct verbs_note *note);
-int verbs_rings_connect(struct verbs_link *link, const struct verbs_note *note);
+			  struct verbs_ctrl *ctrl);
+int verbs_rings_connect(struct verbs_link *link, const struct verbs_ctrl *ctrl);
 /* Gives the frames that are not safe yet a short time to arrive. */
 void verbs_rings_drain(struct verbs_link *link);
 void verbs_rings_close(struct verbs_link *link);
@@ -168,8 +168,9 @@ void verbs_flush(struct path *path);
 void verbs_update_safe(struct link *link);
 
 /* data_qp.c */
-extern const struct bulk_ops verbs_bulk_ops;
-int verbs_lanes_on_note(struct verbs_link *link, const struct verbs_note *note);
-void verbs_lanes_close(struct verbs_link *link);
+extern const struct rdma_ops verbs_rdma_ops;
+int verbs_data_qps_on_ctrl(struct verbs_link *link,
+			   const struct verbs_ctrl *ctrl);
+void verbs_data_qps_close(struct verbs_link *link);
 
 #endif
