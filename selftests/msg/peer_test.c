@@ -314,10 +314,11 @@ PAIR_TEST(a_peer_that_is_lost_part_way_keeps_its_byte_counts)
 	uint8_t *out = calloc(1, len), *in = calloc(1, len);
 	uint64_t sent = 0, received = 0;
 
-	out[0] = 1;
+	/* A NIC may write this far before the first bytes are counted. */
+	out[len / 4] = 1;
 	ASSERT_EQ(0, shim_send(self->a->ep, self->to_b, out, len, NULL));
 	ASSERT_EQ(0, shim_recv(self->b->ep, self->to_a, in, len, NULL));
-	RIG_STEP_UNTIL(self->rig, in[0]);
+	RIG_STEP_UNTIL(self->rig, in[len / 4]);
 	ASSERT_EQ(0, shim_endpoint_shutdown(self->a->ep));
 	EXPECT_EQ(ECANCELED, rig_await(self->rig, self->a, NULL).error);
 	EXPECT_EQ(ECONNRESET, rig_await(self->rig, self->b, NULL).error);

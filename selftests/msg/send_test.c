@@ -259,7 +259,8 @@ PAIR_TEST(quiet_operations_are_counted_and_report_only_failure)
 					   .flags = SHIM_MSG_QUIET)));
 	RIG_STEP_UNTIL(self->rig, node_peer(self->b, self->to_a).received[0] ==
 					  2 * sizeof(out));
-	EXPECT_EQ(2, node_counter(self->a, SHIM_OP_SEND, false));
+	RIG_STEP_UNTIL(self->rig,
+		       node_counter(self->a, SHIM_OP_SEND, false) == 2);
 	EXPECT_EQ(0, node_counter(self->b, SHIM_OP_RECV, false));
 
 	/* Both match a message that was saved. */
