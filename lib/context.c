@@ -18,13 +18,14 @@
 #define CACHE_ENTRIES 8192
 #define CACHE_BYTES (UINT64_C(16) << 30)
 
-void share_destroy_doomed(struct shim_context *ctx, struct doomed *doomed)
+void share_free_deferred(struct shim_context *ctx,
+			 struct deferred_free *deferred)
 {
-	while (doomed) {
-		struct doomed *next = doomed->next;
+	while (deferred) {
+		struct deferred_free *next = deferred->next;
 
-		doomed->destroy(ctx, doomed);
-		doomed = next;
+		deferred->destroy(ctx, deferred);
+		deferred = next;
 	}
 }
 
@@ -44,10 +45,10 @@ static void share_free(struct share *share)
 	fd_close(share->queued_fd);
 	fd_close(share->progress_fd);
 	pool_destroy(&share->import_groups);
-	hash_destroy(&share->peers);
+	hash_destroy(&share->exporters);
 	hash_destroy(&share->files);
 	hash_destroy(&share->pins);
-	pthread_mutex_destroy(&share->reaper.pass_lock);
+	pthread_mutex_destroy(&share->import_thread.pass_lock);
 	pthread_mutex_destroy(&share->lock);
 	free(share);
 }
@@ -64,13 +65,13 @@ static int share_open(struct shim_context *ctx,
 		.lock = PTHREAD_MUTEX_INITIALIZER,
 		.ctx = ctx,
 		.fork_guard = { .lock = &share->lock,
-				.in_child = cache_disinherit },
-		.reaper.pass_lock = PTHREAD_MUTEX_INITIALIZER,
+				.in_child = cache_unmap_in_child },
+		.import_thread.pass_lock = PTHREAD_MUTEX_INITIALIZER,
 		.idle_entries_max = opts->cache_entries ?: CACHE_ENTRIES,
 		.idle_bytes_max = opts->cache_bytes ?: CACHE_BYTES,
-		.idle_peers_max = share_of_fds(16, 256),
+		.idle_exporters_max = share_of_fds(16, 256),
 		.device_files_max = share_of_fds(8, CACHE_ENTRIES),
-		.lent_max = share_of_fds(4, 4096),
+		.cached_exports_max = share_of_fds(4, 4096),
 		.event_fd = -1,
 		.queued_fd = -1,
 		.pid_ns = namespace_id("pid"),
@@ -82,9 +83,9 @@ static int share_open(struct shim_context *ctx,
 	list_init(&share->lru);
 	list_init(&share->device_files);
 	list_init(&share->spare_imports);
-	list_init(&share->idle_peers);
+	list_init(&share->idle_exporters);
 	list_init(&share->joined);
-	list_init(&share->lent);
+	list_init(&share->cached_exports);
 	list_init(&share->events);
 	table_init(&share->table);
 	host_boot_id(share->boot_id);
@@ -94,7 +95,7 @@ static int share_open(struct shim_context *ctx,
 		err = fail_errno("epoll_create1");
 	else
 		err = random_fill(share->id, sizeof(share->id));
-	err = err ?: hash_init(&share->peers);
+	err = err ?: hash_init(&share->exporters);
 	err = err ?: hash_init(&share->files);
 	err = err ?: hash_init(&share->pins);
 	if (err) {
@@ -226,9 +227,9 @@ int shim_context_close(struct shim_context *ctx)
 	share = ctx->share;
 	hmem_watch_frees(ctx, NULL);
 	server_stop(share);
-	reaper_stop(share);
+	import_thread_stop(share);
 	share_lock(share);
-	lend_shrink(share, 0);
+	export_cache_shrink(share, 0);
 	cache_empty(share);
 	share_unlock(share);
 

@@ -74,7 +74,7 @@ static int start_source(struct request *req)
 
 	if (*lease_bits(conn, number) & lease_bit(number))
 		return fall_back(req);
-	if (share_lend(req->proto->memory.ctx, &only->mem, &handle)) {
+	if (share_export_cached(req->proto->memory.ctx, &only->mem, &handle)) {
 		conn_explain(conn, "direct");
 		return fall_back(req);
 	}
@@ -150,9 +150,9 @@ static int import_offer(struct request *req)
 	struct shim_import_info info = { .struct_size = sizeof(info) };
 	struct shim_import **import = &req->state.ipc.import;
 	struct local_copy *read = &req->state.ipc.read;
-	int err = share_borrow(policy->ctx, req->extra, policy->vendor_calls,
-			       IMPORT_TIMEOUT_MS, &req->state.ipc.importing,
-			       import);
+	int err = share_import_internal(policy->ctx, req->extra,
+					policy->vendor_calls, IMPORT_TIMEOUT_MS,
+					&req->state.ipc.importing, import);
 
 	err = err ?: shim_import_query(*import, &info);
 	if (err)
@@ -173,7 +173,7 @@ static int ipc_release(struct request *req)
 	const int result = copy_poll(&req->state.ipc.read.in_flight);
 
 	if (!result && req->state.ipc.importing)
-		share_borrow_cancel(req->state.ipc.importing);
+		share_import_cancel(req->state.ipc.importing);
 	if (!result && req->state.ipc.import)
 		shim_import_release(req->state.ipc.import);
 	return result;

@@ -2,7 +2,7 @@
 /* Many exports, imports or releases in one call. */
 #include "share/import/import.h"
 
-/* About as many cache misses as a core can have under way. */
+/* A core can have about this many cache misses outstanding. */
 #define PREFETCH_ITEMS 16
 
 static int check_batch(const void *items, const void *results, size_t count)

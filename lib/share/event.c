@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Hearing from other processes, and passing that on to the user. */
+/* The queue of events that the user reads. */
 #include <poll.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
@@ -57,7 +57,10 @@ int event_watch_module(struct share *share)
 	return err;
 }
 
-/* Cookies are valid: an object's id is released, under the lock, before it. */
+/*
+ * A cookie always points to a live object, because an object's id in the module
+ * is released under the lock before the object is freed.
+ */
 static void handle_module_event(struct share *share,
 				const struct hmem_shim_event *event)
 {
@@ -85,7 +88,7 @@ static void handle_module_event(struct share *share,
 	}
 }
 
-/* One at a time, since handling one may free the object of the next. */
+/* Reads one at a time, since handling one may free the object of the next. */
 static void read_module_events(struct share *share)
 {
 	int fd = module_fd(share->ctx);
@@ -110,15 +113,15 @@ void event_progress(struct share *share)
 	struct epoll_event event;
 
 	for (int i = 0; i < WAKE_UPS_MAX; i++) {
-		struct peer *peer;
+		struct exporter *exporter;
 
 		if (epoll_wait(share->progress_fd, &event, 1, 0) != 1)
 			break;
-		peer = event.data.ptr;
-		if (peer)
-			peer_notice(share, peer,
-				    (event.events & EPOLLHUP) ||
-					    has_exited(peer->pidfd));
+		exporter = event.data.ptr;
+		if (exporter)
+			exporter_wake_up(share, exporter,
+					 (event.events & EPOLLHUP) ||
+						 has_exited(exporter->pidfd));
 		else
 			read_module_events(share);
 	}
@@ -171,7 +174,7 @@ static int take_event(struct share *share, struct shim_event *out)
 	if (list_empty(&share->events))
 		event_progress(share);
 	if (list_empty(&share->events)) {
-		peer_drop_dead(share);
+		exporter_drop_dead(share);
 		return -EAGAIN;
 	}
 
@@ -183,12 +186,12 @@ static int take_event(struct share *share, struct shim_event *out)
 		event.done = event.exp->done;
 		event.died = event.exp->died;
 	} else {
-		const struct import_rest *rest =
-			container_of(node, struct import_rest, event);
+		const struct import_cold *cold =
+			container_of(node, struct import_cold, event);
 
-		event.imp = rest->imp;
-		if (rest->imp->has_user_data)
-			event.user_data = rest->user_data;
+		event.imp = cold->imp;
+		if (cold->imp->has_user_data)
+			event.user_data = cold->user_data;
 	}
 	err = sized_write(out, &event, sizeof(event));
 	if (!err)
@@ -219,6 +222,6 @@ int shim_event_read(struct shim_context *ctx, struct shim_event *event,
 			poll(&wake, 1, deadline_left_ms(deadline));
 	}
 	if (err == -EAGAIN)
-		reaper_sync(ctx->share);
+		import_thread_sync(ctx->share);
 	return err;
 }

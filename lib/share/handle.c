@@ -33,7 +33,7 @@ static void swap_to_little_endian(struct handle *handle)
 	handle->pid_ns = htole64(handle->pid_ns);
 	handle->net_ns = htole64(handle->net_ns);
 	handle->runtime_dir = htole64(handle->runtime_dir);
-	handle->care = htole64(handle->care);
+	handle->hints = htole64(handle->hints);
 }
 
 void handle_encode(const struct handle *handle, struct shim_handle *bytes)

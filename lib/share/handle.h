@@ -33,7 +33,7 @@ static inline bool form_has_file(enum form form)
 	return form != FORM_BLOB && form != FORM_COPY;
 }
 
-/* Only its exporter can tell whether it was freed, so each import asks. */
+/* Only the exporter can tell if the memory was freed, so each import asks. */
 #define HANDLE_WATCHED (1u << 0)
 /* The driver wants its imports closed before it is freed, so none is cached. */
 #define HANDLE_NO_CACHE (1u << 1)
@@ -69,7 +69,7 @@ struct handle_key {
  * @boot_id: of its kernel
  * @uuid: of the device
  * @table_token: imports its table by the module route
- * @care: HANDLE_*
+ * @hints: HANDLE_*
  *
  * Zeros follow, which readers ignore, like the bits of routes to come. In this
  * struct the numbers are in the host's order.
@@ -91,14 +91,14 @@ struct handle {
 	uint8_t boot_id[BOOT_ID_SIZE];
 	uint8_t uuid[16];
 	uint8_t table_token[SECRET_SIZE];
-	uint64_t care;
+	uint64_t hints;
 };
 
 /* Sets the magic and the version. */
 void handle_encode(const struct handle *handle, struct shim_handle *bytes);
 int handle_decode(const struct shim_handle *bytes, struct handle *handle);
 
-/* Values for the fields above. @name is "pid" or "net". */
+/* These compute the ids in a handle. @name is "pid" or "net". */
 uint64_t namespace_id(const char *name);
 uint64_t folder_id(const char *path);
 

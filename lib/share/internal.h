@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What messaging uses of sharing, beside shim_import_open(). All thread-safe. */
+/* The exports and imports that messaging makes. All are thread-safe. */
 #ifndef SHIM_SHARE_INTERNAL_H
 #define SHIM_SHARE_INTERNAL_H
 
@@ -15,20 +15,22 @@ struct entry;
  * call, until it is freed or evicted. With the module, @info may instead have
  * id 0 and the base and size of a range of ordinary memory, which is pinned.
  */
-int share_lend(struct shim_context *ctx, const struct shim_mem_info *info,
-	       struct shim_handle *handle);
+int share_export_cached(struct shim_context *ctx,
+			const struct shim_mem_info *info,
+			struct shim_handle *handle);
 
 /*
- * An import for the library's own use: read-only, cached, silent in the
- * user's events, and with no vendor call unless @vendor_calls. It ends with
- * shim_import_release().
+ * Makes a read-only, cached import for the library's own use. The user gets no
+ * event for it, and no vendor's library is called unless @vendor_calls is set.
+ * It ends with shim_import_release().
  *
- * It never waits for the exporter. After -EINPROGRESS, call again with the same
- * @pending, which starts as NULL; or cancel that, if it has been set.
+ * It never waits for the exporter. @pending starts as NULL. After -EINPROGRESS,
+ * either call again with the same @pending, or cancel that if it has been set.
  */
-int share_borrow(struct shim_context *ctx, const struct shim_handle *handle,
-		 bool vendor_calls, unsigned int timeout_ms,
-		 struct entry **pending, struct shim_import **imp);
-void share_borrow_cancel(struct entry *pending);
+int share_import_internal(struct shim_context *ctx,
+			  const struct shim_handle *handle, bool vendor_calls,
+			  unsigned int timeout_ms, struct entry **pending,
+			  struct shim_import **imp);
+void share_import_cancel(struct entry *pending);
 
 #endif

@@ -15,10 +15,14 @@
 #include "base/pool.h"
 #include "share/table.h"
 
-/* An object that nobody can find, to be destroyed once the lock is dropped. */
-struct doomed {
-	struct doomed *next;
-	void (*destroy)(struct shim_context *ctx, struct doomed *doomed);
+/*
+ * An object that has been unlinked under the lock. Freeing it may block or call
+ * hmem, so share_unlock() does that after unlocking.
+ */
+struct deferred_free {
+	struct deferred_free *next;
+	void (*destroy)(struct shim_context *ctx,
+			struct deferred_free *deferred);
 };
 
 /* The unread event of an export or an import. */
@@ -26,26 +30,28 @@ struct event_node {
 	struct list link;
 	/* 0 while it is not queued. */
 	enum shim_event_type type;
-	/* The object is the library's own, so nothing is ever queued. */
+	/* The object is internal, so the user gets no event for it. */
 	bool silent;
 };
 
-struct reaper {
+struct import_thread {
 	bool running;
 	pthread_t thread;
 	int stop_fd;
-	/* The thread holds it, outside the share lock, until it has unmapped. */
+	/* The thread holds this until it has unmapped what it evicted. */
 	pthread_mutex_t pass_lock;
 };
 
 struct share {
 	pthread_mutex_t lock;
-	struct doomed *doomed;
+	struct deferred_free *deferred;
 	struct shim_context *ctx;
-	/* Exports and imports that have not been released, lent ones apart. */
+	/* Counts unreleased exports and imports, except cached exports. */
 	size_t held;
 
-	/* The import cache. @lru has every idle entry, and some in use. */
+	/*
+	 * The import cache. Every idle entry is on @lru, and some in use are.
+	 */
 	struct pool import_groups;
 	struct list lru;
 	size_t idle_entries;
@@ -58,14 +64,14 @@ struct share {
 	size_t device_files_max;
 	struct list spare_imports;
 	size_t spare_count;
-	struct reaper reaper;
+	struct import_thread import_thread;
 	struct fork_guard fork_guard;
 
 	/* The exporters that this context imports from. */
-	struct hash_table peers;
-	struct list idle_peers;
-	size_t idle_peer_count;
-	size_t idle_peers_max;
+	struct hash_table exporters;
+	struct list idle_exporters;
+	size_t idle_exporter_count;
+	size_t idle_exporters_max;
 
 	/* This context as an exporter. */
 	struct table table;
@@ -77,15 +83,18 @@ struct share {
 	/* Those of them that are joined ranges, which may overlap. */
 	struct list joined;
 	/* The export cache, least recently used first. */
-	struct list lent;
-	size_t lent_count;
-	size_t lent_max;
+	struct list cached_exports;
+	size_t cached_export_count;
+	size_t cached_exports_max;
 
-	/* An epoll of the module, the lifelines and the pidfds. */
+	/* This epoll watches the module, the liveness pipes and the pidfds. */
 	int progress_fd;
 	bool module_watched;
 	struct list events;
-	/* An epoll of @progress_fd and @queued_fd, an eventfd; or both -1. */
+	/*
+	 * The user polls @event_fd, an epoll of @progress_fd and the eventfd
+	 * @queued_fd. Both are -1 until the user asks.
+	 */
 	int event_fd;
 	int queued_fd;
 
@@ -101,22 +110,24 @@ static inline void share_lock(struct share *share)
 	pthread_mutex_lock(&share->lock);
 }
 
-void share_destroy_doomed(struct shim_context *ctx, struct doomed *doomed);
+void share_free_deferred(struct shim_context *ctx,
+			 struct deferred_free *deferred);
 
 static inline void share_unlock(struct share *share)
 {
-	struct doomed *doomed = share->doomed;
+	struct deferred_free *deferred = share->deferred;
 
-	share->doomed = NULL;
+	share->deferred = NULL;
 	pthread_mutex_unlock(&share->lock);
-	if (unlikely(doomed))
-		share_destroy_doomed(share->ctx, doomed);
+	if (unlikely(deferred))
+		share_free_deferred(share->ctx, deferred);
 }
 
-static inline void share_doom(struct share *share, struct doomed *doomed)
+static inline void share_defer_free(struct share *share,
+				    struct deferred_free *deferred)
 {
-	doomed->next = share->doomed;
-	share->doomed = doomed;
+	deferred->next = share->deferred;
+	share->deferred = deferred;
 }
 
 static inline int context_check(const struct shim_context *ctx)

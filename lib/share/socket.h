@@ -11,11 +11,13 @@
 
 /* A request and a refusal start with it, in every version. */
 #define SOCKET_VERSION 1
-/* What a request of any version fits in. */
+/* A request of any version fits in this many bytes. */
 #define REQUEST_SIZE_MAX 256
 
-/* Send the table and the lifeline, after the file if there is one. */
-#define REQUEST_GREETING (1u << 0)
+/*
+ * Asks for the table and the liveness pipe too. They follow the file, if any.
+ */
+#define REQUEST_TABLE (1u << 0)
 
 struct request {
 	struct {
@@ -38,14 +40,14 @@ struct reply {
 	uint8_t proof[SECRET_SIZE];
 	struct {
 		uint8_t nonce[SECRET_SIZE];
-		struct parcel parcel;
+		struct buffer_desc desc;
 	} body;
 };
 
 /* A reply's body is longer than a request's, so no proof fits both. */
 static inline size_t reply_body_size(const struct reply *reply)
 {
-	return SECRET_SIZE + parcel_size(&reply->body.parcel.description);
+	return SECRET_SIZE + buffer_desc_size(&reply->body.desc.description);
 }
 
 /* Socket names are public, so this one does not give the id away. */
@@ -53,9 +55,9 @@ struct unix_name server_name(const uint8_t exporter[EXPORTER_ID_SIZE]);
 
 /* Starts the exporter's thread, once. Needs the lock. */
 int server_start(struct share *share);
-/* The same, and has the thread serve the socket route. */
+/* Starts the thread if need be, and has it serve the socket route. */
 int server_listen(struct share *share);
-/* Joins it, if there is one. Needs the lock to be free. */
+/* Joins the thread, if it runs. The lock must not be held. */
 void server_stop(struct share *share);
 
 /* Tells importers, in @handle, where the server listens. */

@@ -21,12 +21,12 @@
 #define GROUP_RECORDS 16
 #define GROUP_SIZE (GROUP_RECORDS * (RECORD_SIZE + SHIM_METADATA_MAX))
 
-#define RING_TRIES 64
+#define WAKE_TRIES 64
 
 _Static_assert(sizeof(struct record) == 224,
 	       "the layout is shared by 32- and 64-bit processes");
-_Static_assert(sizeof(struct parcel) <= HMEM_SHIM_MAX_METADATA,
-	       "a grant carries the parcel");
+_Static_assert(sizeof(struct buffer_desc) <= HMEM_SHIM_MAX_METADATA,
+	       "a grant carries the buffer descriptor");
 
 off_t record_position(uint32_t slot)
 {
@@ -46,7 +46,7 @@ void table_init(struct table *table)
 	*table = (struct table){
 		.fd = -1,
 		.records_fd = -1,
-		.lifeline = { -1, -1 },
+		.liveness_pipe = { -1, -1 },
 	};
 }
 
@@ -56,8 +56,8 @@ void table_destroy(struct table *table)
 		munmap(table->page, sizeof(*table->page));
 	fd_close(table->records_fd);
 	fd_close(table->fd);
-	fd_close(table->lifeline[0]);
-	fd_close(table->lifeline[1]);
+	fd_close(table->liveness_pipe[0]);
+	fd_close(table->liveness_pipe[1]);
 	free(table->slots);
 }
 
@@ -83,7 +83,7 @@ int table_open(struct table *table, const uint8_t exporter[EXPORTER_ID_SIZE])
 	table->fd = fd;
 	table->page = page;
 	table->page->records_fd = -1;
-	table->page->lifeline_fd = -1;
+	table->page->liveness_fd = -1;
 	memcpy(table->page->exporter, exporter, EXPORTER_ID_SIZE);
 	return 0;
 
@@ -114,17 +114,17 @@ int table_open_grant(struct table *table, struct shim_context *ctx)
 	return 0;
 }
 
-int table_open_lifeline(struct table *table)
+int table_open_pipe(struct table *table)
 {
 	struct stat status = {};
 	int ends[2], err;
 
-	if (table->lifeline[0] >= 0)
+	if (table->liveness_pipe[0] >= 0)
 		return 0;
 	fork_block();
 	err = pipe2(ends, O_CLOEXEC | O_NONBLOCK);
 	for (int i = 0; i < 2 && !err; i++)
-		table->lifeline[i] = fd_track(ends[i]);
+		table->liveness_pipe[i] = fd_track(ends[i]);
 	fork_unblock();
 	if (err)
 		return fail_errno("cannot make a pipe");
@@ -132,12 +132,12 @@ int table_open_lifeline(struct table *table)
 	if (fstat(ends[0], &status)) {
 		for (int i = 0; i < 2; i++) {
 			fd_close(ends[i]);
-			table->lifeline[i] = -1;
+			table->liveness_pipe[i] = -1;
 		}
 		return fail_errno("cannot examine a pipe");
 	}
-	table->page->lifeline_fd = ends[0];
-	table->page->lifeline_inode = status.st_ino;
+	table->page->liveness_fd = ends[0];
+	table->page->liveness_inode = status.st_ino;
 	return 0;
 }
 
@@ -203,17 +203,17 @@ void table_free(struct table *table, uint64_t generation)
 	table->first_free = slot_of(generation);
 }
 
-void table_ring(struct table *table)
+void table_wake_importers(struct table *table)
 {
 	char bytes[PIPE_BUF];
 
 	/* The read end is open here, so there is no SIGPIPE. */
-	for (int i = 0; i < RING_TRIES; i++) {
-		if (write(table->lifeline[1], "", 1) > 0)
+	for (int i = 0; i < WAKE_TRIES; i++) {
+		if (write(table->liveness_pipe[1], "", 1) > 0)
 			break;
 		/* Nobody else empties it. A shortage may pass meanwhile. */
 		if (errno != EAGAIN ||
-		    read(table->lifeline[0], bytes, sizeof(bytes)) <= 0)
+		    read(table->liveness_pipe[0], bytes, sizeof(bytes)) <= 0)
 			sched_yield();
 	}
 }

@@ -6,7 +6,7 @@
  *   sealed against writing.
  * - The records, a memfd with each export's token and description. It is given
  *   to nobody, so only pidfd_getfd() reaches it.
- * - The lifeline, a pipe whose read end importers watch but never read. It
+ * - The liveness pipe, a pipe whose read end importers watch but never read. It
  *   gets a byte when an export ends, and hangs up at exit or exec.
  */
 #ifndef SHIM_SHARE_TABLE_H
@@ -19,7 +19,10 @@
 #include "share/handle.h"
 #include "share/robust_futex.h"
 
-/* A generation is a count above a slot number. It is never 0. */
+/*
+ * A generation identifies an export: it is a serial number in the bits above a
+ * slot number, and is never 0.
+ */
 #define SLOT_BITS 20
 #define SLOTS_MAX (1u << SLOT_BITS)
 #define GENERATION_REVOKED (UINT64_C(1) << 63)
@@ -29,9 +32,9 @@
  * struct table_page - the table's contents
  * @exporter: whose it is
  * @records_fd: the exporter's descriptor of the records
- * @lifeline_fd: that of the lifeline's read end
- * @lifeline_inode: tells the lifeline from any other pipe
- * @sentinel: see sentinel.h; 0 unless the exporter's thread runs
+ * @liveness_fd: its descriptor of the liveness pipe's read end
+ * @liveness_inode: tells the liveness pipe from any other pipe
+ * @robust_futex: see robust_futex.h; 0 unless the exporter's thread runs
  * @reserved: zeros, which keep what changes off the line that each hit reads
  * @ended_count: exports ended so far
  * @ended: the last of them, marked as in @slots
@@ -41,9 +44,9 @@
 struct table_page {
 	uint8_t exporter[EXPORTER_ID_SIZE];
 	int32_t records_fd;
-	int32_t lifeline_fd;
-	uint64_t lifeline_inode;
-	_Atomic uint32_t sentinel;
+	int32_t liveness_fd;
+	uint64_t liveness_inode;
+	_Atomic uint32_t robust_futex;
 	uint8_t reserved[28];
 	_Atomic uint64_t ended_count;
 	_Atomic uint64_t ended[ENDED_LOG_SIZE];
@@ -72,13 +75,13 @@ struct description {
 	typeof(((struct hmem_backing *)NULL)->wire) wire;
 };
 
-/* A description with room for its metadata. */
-struct parcel {
+/* A buffer descriptor is all that a route brings besides the file. */
+struct buffer_desc {
 	struct description description;
 	uint8_t metadata[SHIM_METADATA_MAX];
 };
 
-static inline size_t parcel_size(const struct description *description)
+static inline size_t buffer_desc_size(const struct description *description)
 {
 	return sizeof(*description) + description->metadata_len;
 }
@@ -102,7 +105,7 @@ struct table {
 	uint64_t grant;
 	uint8_t token[SECRET_SIZE];
 	int records_fd;
-	int lifeline[2];
+	int liveness_pipe[2];
 	struct slot *slots;
 	uint32_t capacity;
 	/* Equals @capacity when none is free. */
@@ -130,10 +133,10 @@ static inline uint64_t table_read(const struct table_page *page,
 void table_init(struct table *table);
 void table_destroy(struct table *table);
 
-/* Each makes its part once. The others need the first. */
+/* Each of these does its work only once. table_open() comes first. */
 int table_open(struct table *table, const uint8_t exporter[EXPORTER_ID_SIZE]);
 int table_open_grant(struct table *table, struct shim_context *ctx);
-int table_open_lifeline(struct table *table);
+int table_open_pipe(struct table *table);
 
 /* A generation is reserved, may be published and then ended, and is freed. */
 int table_reserve(struct table *table, uint64_t *generation);
@@ -142,8 +145,8 @@ void table_publish(struct table *table, uint64_t generation,
 void table_end(struct table *table, uint64_t generation, bool revoked);
 void table_free(struct table *table, uint64_t generation);
 
-/* Wakes the importers that watch the lifeline. */
-void table_ring(struct table *table);
+/* Wakes the importers that watch the liveness pipe. */
+void table_wake_importers(struct table *table);
 
 /* The live export of an untrusted @generation, or NULL. */
 struct shim_export *table_find(const struct table *table, uint64_t generation);

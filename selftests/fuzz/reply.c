@@ -26,7 +26,7 @@ static const struct handle_key honest_key = {
 
 static struct unix_listener listener;
 static struct table_page *table;
-static int file, table_fd, lifeline[2];
+static int file, table_fd, liveness_pipe[2];
 
 /* Guards @choices and @claim. The thread holds it while it has a connection. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -36,7 +36,7 @@ static struct handle claim;
 static size_t take_reply(struct input *in, const struct request *request,
 			 struct reply *reply)
 {
-	struct description *description = &reply->body.parcel.description;
+	struct description *description = &reply->body.desc.description;
 	size_t len;
 
 	memcpy(reply->body.nonce, request->body.nonce, SECRET_SIZE);
@@ -76,9 +76,9 @@ static void answer(struct input *in, int sock)
 	}
 	if (form_has_file(claim.form))
 		fds.fds[fds.count++] = file;
-	if (request.body.flags & REQUEST_GREETING) {
+	if (request.body.flags & REQUEST_TABLE) {
 		fds.fds[fds.count++] = table_fd;
-		fds.fds[fds.count++] = lifeline[0];
+		fds.fds[fds.count++] = liveness_pipe[0];
 	}
 	take_fd_damage(in, &fds);
 	packet_send(sock, &reply, len, &fds);
@@ -111,7 +111,7 @@ static void prepare(void)
 	table_fd = memfd_new("table", sizeof(*table));
 	REQUIRE(!memfd_map(table_fd, sizeof(*table), PROT_READ | PROT_WRITE,
 			   (void **)&table));
-	REQUIRE(!pipe2(lifeline, O_CLOEXEC));
+	REQUIRE(!pipe2(liveness_pipe, O_CLOEXEC));
 	REQUIRE(!unix_listen(&listener, &settings,
 			     server_name(honest_key.exporter)));
 	REQUIRE(!pthread_create(&thread, NULL, serve, NULL));
@@ -129,10 +129,10 @@ static void take_claim(struct input *in, struct shim_handle *bytes)
 	take_damage(in, &claim, sizeof(claim));
 	handle_encode(&claim, bytes);
 
-	REQUIRE(!fstat(lifeline[0], &status));
+	REQUIRE(!fstat(liveness_pipe[0], &status));
 	memset(table, 0, offsetof(struct table_page, slots));
 	memcpy(table->exporter, honest_key.exporter, EXPORTER_ID_SIZE);
-	table->lifeline_inode = status.st_ino;
+	table->liveness_inode = status.st_ino;
 	table->slots[slot_of(claim.key.generation)] = claim.key.generation;
 	take_damage(in, table, offsetof(struct table_page, ended));
 }
@@ -183,16 +183,16 @@ static void announce_ends(struct input *in, struct shim_context *ctx)
 {
 	struct shim_event event = { .struct_size = sizeof(event) };
 	const uint64_t mark = claim.key.generation ^ take_number(in);
-	char stroke;
+	char byte;
 
 	table->slots[slot_of(claim.key.generation)] = mark;
 	table->ended[take_byte(in) % 4] = claim.key.generation ^
 					  take_number(in);
 	table->ended_count = take_number(in);
-	REQUIRE(write(lifeline[1], "", 1) == 1);
+	REQUIRE(write(liveness_pipe[1], "", 1) == 1);
 	while (!shim_event_read(ctx, &event, 0))
 		fuzz_reach("an event is read");
-	REQUIRE(read(lifeline[0], &stroke, 1) == 1);
+	REQUIRE(read(liveness_pipe[0], &byte, 1) == 1);
 }
 
 static void run(struct input *in)

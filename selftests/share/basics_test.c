@@ -15,7 +15,7 @@ TEST_F(route, both_sides_see_the_same_pages)
 	static const size_t sizes[] = { 1, PAGE - 1, PAGE, 65537, 2 * MIB + 1 };
 
 	for (size_t i = 0; i < ARRAY_SIZE(sizes); i++) {
-		struct exporter exporter = exporter_start(
+		struct exporting_child exporter = exporter_start(
 			(struct offer){ .len = sizes[i], .seed = 1 });
 		struct shim_import *imp = must_import(self->ctx,
 						      &exporter.handle);
@@ -94,7 +94,7 @@ TEST_F(route, metadata_arrives_with_the_buffer)
 
 TEST_F(route, a_wrong_token_is_refused_even_when_cached)
 {
-	struct exporter exporter = exporter_start((struct offer){});
+	struct exporting_child exporter = exporter_start((struct offer){});
 	const size_t token_at = 32;
 
 	for (int round = 0; round < 2; round++) {
@@ -152,7 +152,8 @@ TEST_F(route, a_changed_handle_gives_nothing_more)
 
 TEST_F(route, a_stopped_exporter_blocks_only_the_socket)
 {
-	struct exporter exporter = exporter_start((struct offer){ .seed = 5 });
+	struct exporting_child exporter =
+		exporter_start((struct offer){ .seed = 5 });
 	struct shim_import *imp = NULL;
 	int err;
 
@@ -494,7 +495,7 @@ TEST_F(route, a_batch_stops_at_its_first_failure)
 
 TEST_F(route, a_context_in_use_does_not_close)
 {
-	struct exporter exporter = exporter_start((struct offer){});
+	struct exporting_child exporter = exporter_start((struct offer){});
 	struct shim_import *imp = must_import(self->ctx, &exporter.handle);
 	struct shim_export *exp;
 
@@ -508,7 +509,7 @@ TEST_F(route, a_context_in_use_does_not_close)
 
 TEST(a_handle_has_a_fixed_layout_and_survives_as_text)
 {
-	struct exporter exporter = exporter_start(
+	struct exporting_child exporter = exporter_start(
 		(struct offer){ .len = 0x10203, .routes = SHIM_ROUTE_SOCKET });
 	const uint8_t *bytes = exporter.handle.bytes;
 	struct shim_context *ctx = open_context(0);

@@ -43,8 +43,8 @@ static void import_first(void *arg)
 
 TEST_F(route, a_cached_import_makes_no_system_call_and_no_allocation)
 {
-	struct exporter exporter = exporter_start((struct offer){});
-	struct exporter other = exporter_start((struct offer){});
+	struct exporting_child exporter = exporter_start((struct offer){});
+	struct exporting_child other = exporter_start((struct offer){});
 	struct hits hits = { self->ctx, .handle = exporter.handle };
 
 	/* The cache's thread must not start under the counter's filter. */
@@ -145,7 +145,7 @@ TEST_F_TIMEOUT(route, thousands_of_mapped_imports_hold_no_descriptor,
 		imps[i] = must_import(self->ctx, items[i].handle);
 	for (size_t i = 0; i < held; i++)
 		ASSERT_EQ(0, memcmp(shim_import_ptr(imps[i]), &i, sizeof(i)));
-	/* The thread has one, the pidfd route a pidfd, and two the lifeline. */
+	/* The thread has one, the pidfd route a pidfd, and two the liveness pipe. */
 	EXPECT_TRUE(fds_return_to(fds + 2 +
 				  (variant->route == SHIM_ROUTE_PIDFD) +
 				  (variant->route != SHIM_ROUTE_MODULE)));
@@ -168,7 +168,8 @@ static int fill_fd_table(int *fds)
 
 TEST_F(route, a_full_descriptor_table_is_a_passing_error)
 {
-	struct exporter exporter = exporter_start((struct offer){ .seed = 1 });
+	struct exporting_child exporter =
+		exporter_start((struct offer){ .seed = 1 });
 	void *ptr = alloc_filled(self->ctx, SHIM_MEM_HOST, PAGE, 1);
 	int fds[65], count = fill_fd_table(fds), err;
 	struct shim_import *imp;
@@ -201,7 +202,7 @@ TEST_F(route, a_full_descriptor_table_is_a_passing_error)
 TEST_F_TIMEOUT(route, idle_exporters_take_a_bounded_number_of_descriptors,
 	       LONG_TIMEOUT)
 {
-	struct exporter exporters[12];
+	struct exporting_child exporters[12];
 	struct shim_context *ctx;
 	int fds;
 
@@ -223,7 +224,7 @@ TEST_F_TIMEOUT(route, idle_exporters_take_a_bounded_number_of_descriptors,
 
 TEST(a_pidfd_is_opened_once_for_each_exporter)
 {
-	struct exporter exporter = exporter_start((struct offer){});
+	struct exporting_child exporter = exporter_start((struct offer){});
 	struct shim_context *ctx = open_context(SHIM_ROUTE_PIDFD);
 
 	if (!route_works(SHIM_ROUTE_PIDFD))
@@ -291,45 +292,46 @@ TEST_F(route, each_failed_allocation_leaves_nothing_behind)
 	EXPECT_EQ(0, test_mapping_count("/memfd:"));
 }
 
-static void lend_again(void *arg)
+static void export_again(void *arg)
 {
 	struct hits *hits = arg;
 	struct shim_handle handle;
 
-	MUST(!share_lend(hits->ctx, &hits->info, &handle));
+	MUST(!share_export_cached(hits->ctx, &hits->info, &handle));
 	MUST(!memcmp(&handle, &hits->handle, sizeof(handle)));
 }
 
-static struct hits lend_new(struct shim_context *ctx, unsigned int seed)
+static struct hits export_new(struct shim_context *ctx, unsigned int seed)
 {
-	struct hits loan = { ctx, .info.struct_size = sizeof(loan.info) };
+	struct hits cached = { ctx, .info.struct_size = sizeof(cached.info) };
 
 	MUST(!shim_mem_query(ctx, alloc_filled(ctx, SHIM_MEM_HOST, 100, seed),
-			     &loan.info));
-	MUST(!share_lend(ctx, &loan.info, &loan.handle));
-	return loan;
+			     &cached.info));
+	MUST(!share_export_cached(ctx, &cached.info, &cached.handle));
+	return cached;
 }
 
-TEST_F(route, an_allocation_is_lent_once_and_until_it_is_freed)
+TEST_F(route, an_allocation_stays_in_the_export_cache_until_it_is_freed)
 {
-	struct hits loan = lend_new(self->ctx, 1), next;
+	struct hits cached = export_new(self->ctx, 1), next;
 	struct entry *pending = NULL;
 	struct shim_import *imp;
 	int err;
 
-	EXPECT_EQ(0, test_count_syscalls(lend_again, &loan));
+	EXPECT_EQ(0, test_count_syscalls(export_again, &cached));
 	do {
-		err = share_borrow(self->ctx, &loan.handle, false, PATIENCE_MS,
-				   &pending, &imp);
+		err = share_import_internal(self->ctx, &cached.handle, false,
+					    PATIENCE_MS, &pending, &imp);
 	} while (err == -EINPROGRESS);
 	ASSERT_EQ(0, err);
 	EXPECT_TRUE(faults(shim_import_ptr(imp), true));
-	/* Lending has not sealed it. */
-	shim_export_release(must_export(self->ctx, loan.info.base, 100, NULL));
+	/* The export cache has not sealed it. */
+	shim_export_release(
+		must_export(self->ctx, cached.info.base, 100, NULL));
 
-	EXPECT_EQ(0, shim_mem_free(self->ctx, loan.info.base));
-	next = lend_new(self->ctx, 2);
-	EXPECT_EQ(-ESTALE, try_import(self->ctx, &loan.handle));
+	EXPECT_EQ(0, shim_mem_free(self->ctx, cached.info.base));
+	next = export_new(self->ctx, 2);
+	EXPECT_EQ(-ESTALE, try_import(self->ctx, &cached.handle));
 	EXPECT_EQ(0, try_import(self->ctx, &next.handle));
 	EXPECT_EQ(0, next_event(self->ctx, 0).type);
 	EXPECT_TRUE(matches(shim_import_ptr(imp), 100, 1));
@@ -337,21 +339,21 @@ TEST_F(route, an_allocation_is_lent_once_and_until_it_is_freed)
 	shim_mem_free(self->ctx, next.info.base);
 }
 
-TEST_F(route, the_export_cache_evicts_the_least_recently_lent)
+TEST_F(route, the_export_cache_evicts_the_least_recently_used)
 {
 	struct shim_context *ctx;
-	struct hits loans[17];
+	struct hits cached[17];
 
 	test_fd_limit(64);
 	ctx = open_context(variant->route);
-	for (size_t i = 0; i < ARRAY_SIZE(loans); i++) {
-		loans[i] = lend_new(ctx, i);
-		lend_again(&loans[0]);
+	for (size_t i = 0; i < ARRAY_SIZE(cached); i++) {
+		cached[i] = export_new(ctx, i);
+		export_again(&cached[0]);
 	}
-	for (size_t i = 0; i < ARRAY_SIZE(loans); i++) {
+	for (size_t i = 0; i < ARRAY_SIZE(cached); i++) {
 		EXPECT_EQ(i == 1 ? -ESTALE : 0,
-			  try_import(self->ctx, &loans[i].handle));
-		shim_mem_free(ctx, loans[i].info.base);
+			  try_import(self->ctx, &cached[i].handle));
+		shim_mem_free(ctx, cached[i].info.base);
 	}
 	EXPECT_EQ(0, shim_context_close(ctx));
 }

@@ -119,14 +119,14 @@ TEST_F(route, so_is_a_dmabuf)
 
 TEST_F(route, what_an_endpoint_has_mapped_is_not_inherited)
 {
-	struct exporter exporter = exporter_start((struct offer){});
+	struct exporting_child exporter = exporter_start((struct offer){});
 	struct entry *pending = NULL;
 	struct shim_import *imp;
 	int err;
 
 	do {
-		err = share_borrow(self->ctx, &exporter.handle, false,
-				   PATIENCE_MS, &pending, &imp);
+		err = share_import_internal(self->ctx, &exporter.handle, false,
+					    PATIENCE_MS, &pending, &imp);
 	} while (err == -EINPROGRESS);
 	ASSERT_EQ(0, err);
 	EXPECT_TRUE(is_kept_from_child(shim_import_ptr(imp)));
@@ -190,7 +190,8 @@ static void fork_again(int sock, void *held)
 TEST_F_TIMEOUT(route, forking_beside_a_busy_cache_spares_what_is_held,
 	       LONG_TIMEOUT)
 {
-	struct exporter exporter = exporter_start((struct offer){ .seed = 1 });
+	struct exporting_child exporter =
+		exporter_start((struct offer){ .seed = 1 });
 	struct shim_import *imp = must_import(self->ctx, &exporter.handle);
 	struct churn shared = { .ctx = self->ctx };
 	pthread_t thread;

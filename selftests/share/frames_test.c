@@ -264,8 +264,8 @@ TEST_F(module, copies_wait_for_fences_on_every_route)
 	}
 }
 
-static uint64_t brackets[16];
-static size_t bracket_count;
+static uint64_t syncs[16];
+static size_t sync_count;
 
 /* Notes the library's CPU-access calls on their way to the kernel. */
 int ioctl(int fd, unsigned long request, ...)
@@ -276,13 +276,12 @@ int ioctl(int fd, unsigned long request, ...)
 	va_start(args, request);
 	arg = va_arg(args, void *);
 	va_end(args);
-	if (request == DMA_BUF_IOCTL_SYNC &&
-	    bracket_count < ARRAY_SIZE(brackets))
-		brackets[bracket_count++] = ((struct dma_buf_sync *)arg)->flags;
+	if (request == DMA_BUF_IOCTL_SYNC && sync_count < ARRAY_SIZE(syncs))
+		syncs[sync_count++] = ((struct dma_buf_sync *)arg)->flags;
 	return (int)syscall(SYS_ioctl, fd, request, arg);
 }
 
-TEST_F(module, copies_bracket_cpu_access_in_their_direction)
+TEST_F(module, copies_begin_and_end_cpu_access_in_their_direction)
 {
 	void *ptr = alloc_filled(self->ours, SHIM_MEM_DMABUF, PAGE, 1);
 	struct shim_export *exp = must_export(self->ours, ptr, PAGE, NULL);
@@ -292,11 +291,11 @@ TEST_F(module, copies_bracket_cpu_access_in_their_direction)
 
 	EXPECT_EQ(0, shim_import_read(imp, 0, &byte, 1));
 	EXPECT_EQ(0, shim_import_write(imp, 1, &byte, 1));
-	ASSERT_EQ(4, bracket_count);
-	EXPECT_EQ(DMA_BUF_SYNC_START | DMA_BUF_SYNC_READ, brackets[0]);
-	EXPECT_EQ(DMA_BUF_SYNC_END | DMA_BUF_SYNC_READ, brackets[1]);
-	EXPECT_EQ(DMA_BUF_SYNC_START | DMA_BUF_SYNC_WRITE, brackets[2]);
-	EXPECT_EQ(DMA_BUF_SYNC_END | DMA_BUF_SYNC_WRITE, brackets[3]);
+	ASSERT_EQ(4, sync_count);
+	EXPECT_EQ(DMA_BUF_SYNC_START | DMA_BUF_SYNC_READ, syncs[0]);
+	EXPECT_EQ(DMA_BUF_SYNC_END | DMA_BUF_SYNC_READ, syncs[1]);
+	EXPECT_EQ(DMA_BUF_SYNC_START | DMA_BUF_SYNC_WRITE, syncs[2]);
+	EXPECT_EQ(DMA_BUF_SYNC_END | DMA_BUF_SYNC_WRITE, syncs[3]);
 	shim_import_release(imp);
 	shim_export_release(exp);
 	shim_mem_free(self->ours, ptr);
@@ -401,7 +400,7 @@ TEST_F(module, without_the_module_a_mapped_dmabuf_outlives_its_exporter)
 {
 	for (uint32_t route = SHIM_ROUTE_PIDFD; route <= SHIM_ROUTE_SOCKET;
 	     route <<= 1) {
-		struct exporter exporter = exporter_start(
+		struct exporting_child exporter = exporter_start(
 			(struct offer){ .kind = SHIM_MEM_DMABUF, .seed = 1 });
 		long clients = swap_setting(
 			"/sys/module/hmem_shim/parameters/max_clients", 0);
@@ -432,7 +431,7 @@ TEST_F(module, without_the_module_a_mapped_dmabuf_outlives_its_exporter)
 /* As an endpoint does when an import is a message's buffer. */
 TEST_F(module, trying_to_begin_access_does_not_wait_for_a_stopped_exporter)
 {
-	struct exporter exporter =
+	struct exporting_child exporter =
 		exporter_start((struct offer){ .kind = SHIM_MEM_DMABUF });
 	long clients =
 		swap_setting("/sys/module/hmem_shim/parameters/max_clients", 0);

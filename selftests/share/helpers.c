@@ -309,7 +309,7 @@ static void run_exporter(int sock, void *offer)
 	MUST(!shim_context_close(self.ctx));
 }
 
-void exporter_order(struct exporter *exporter, enum order order,
+void exporter_order(struct exporting_child *exporter, enum order order,
 		    unsigned int seed)
 {
 	const unsigned int words[] = { order, seed };
@@ -321,10 +321,11 @@ void exporter_order(struct exporter *exporter, enum order order,
 	MUST(test_await(sock));
 }
 
-struct exporter exporter_start(struct offer offer)
+struct exporting_child exporter_start(struct offer offer)
 {
-	struct exporter exporter = { test_child_start(run_exporter, &offer),
-				     {} };
+	struct exporting_child exporter = {
+		test_child_start(run_exporter, &offer), {}
+	};
 
 	exporter_order(&exporter, ORDER_EXPORT, offer.seed);
 	return exporter;

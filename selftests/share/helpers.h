@@ -91,7 +91,7 @@ struct offer {
 	void (*prepare)(void);
 };
 
-struct exporter {
+struct exporting_child {
 	struct test_child child;
 	struct shim_handle handle;
 };
@@ -113,8 +113,8 @@ enum order {
 };
 
 /* When it is waited for, it closes its context, which must then be unused. */
-struct exporter exporter_start(struct offer offer);
-void exporter_order(struct exporter *exporter, enum order order,
+struct exporting_child exporter_start(struct offer offer);
+void exporter_order(struct exporting_child *exporter, enum order order,
 		    unsigned int seed);
 
 #endif

@@ -50,7 +50,7 @@ static int chain_length(const struct shim_import *imp)
 	int length = 0;
 
 	for (const struct shim_import *first =
-		     index_place(imp->peer, imp->generation);
+		     index_place(imp->exporter, imp->generation);
 	     first; first = first->next)
 		length++;
 	return length;

@@ -21,7 +21,7 @@ static void import_on_request(int sock, void *route)
 
 TEST_F(route, unopened_and_orphaned_handles_are_freed_once)
 {
-	struct test_child peers[3];
+	struct test_child importers[3];
 	struct shim_handle handles[3];
 	struct shim_export *exps[3];
 	void *ptrs[3];
@@ -35,15 +35,15 @@ TEST_F(route, unopened_and_orphaned_handles_are_freed_once)
 		handles[i] = *shim_export_handle(exps[i]);
 	}
 	for (int i = 1; i < 3; i++) {
-		peers[i] = test_child_start(import_on_request,
-					    (void *)&variant->route);
-		test_send(peers[i].sock, &handles[i], sizeof(handles[i]));
-		ASSERT_TRUE(test_await(peers[i].sock));
+		importers[i] = test_child_start(import_on_request,
+						(void *)&variant->route);
+		test_send(importers[i].sock, &handles[i], sizeof(handles[i]));
+		ASSERT_TRUE(test_await(importers[i].sock));
 	}
-	test_notify(peers[2].sock);
-	ASSERT_TRUE(test_await(peers[2].sock));
-	test_child_kill(&peers[1]);
-	test_child_kill(&peers[2]);
+	test_notify(importers[2].sock);
+	ASSERT_TRUE(test_await(importers[2].sock));
+	test_child_kill(&importers[1]);
+	test_child_kill(&importers[2]);
 
 	for (int i = 0; i < 3; i++) {
 		EXPECT_EQ(0, shim_export_release(exps[i]));
@@ -66,7 +66,7 @@ static void *kill_soon(void *child)
 
 TEST_F(route, held_data_outlives_an_exporter_killed_during_reads)
 {
-	struct exporter exporter =
+	struct exporting_child exporter =
 		exporter_start((struct offer){ .len = MIB, .seed = 1 });
 	struct shim_handle held = exporter.handle;
 	struct shim_event event;
@@ -99,7 +99,8 @@ TEST_F(route, held_data_outlives_an_exporter_killed_during_reads)
 
 TEST_F(route, held_data_outlives_an_exporter_that_exits)
 {
-	struct exporter exporter = exporter_start((struct offer){ .seed = 1 });
+	struct exporting_child exporter =
+		exporter_start((struct offer){ .seed = 1 });
 	struct shim_import *imp = must_import(self->ctx, &exporter.handle);
 	char copy[PAGE];
 
@@ -115,7 +116,8 @@ TEST_F(route, held_data_outlives_an_exporter_that_exits)
 TEST_F(route, a_forked_child_hides_neither_exec_nor_death)
 {
 	for (int exec = 0; exec < 2; exec++) {
-		struct exporter exporter = exporter_start((struct offer){});
+		struct exporting_child exporter =
+			exporter_start((struct offer){});
 		struct shim_import *imp = must_import(self->ctx,
 						      &exporter.handle);
 
@@ -139,7 +141,7 @@ TEST_F(route, a_forked_child_hides_neither_exec_nor_death)
 /* A raw clone() runs no fork handler, so the child keeps every descriptor. */
 TEST(a_cloned_child_does_not_hide_death_from_a_pidfd)
 {
-	struct exporter exporter = exporter_start((struct offer){});
+	struct exporting_child exporter = exporter_start((struct offer){});
 	struct shim_context *ctx = open_context(SHIM_ROUTE_PIDFD);
 	struct shim_import *imp;
 
@@ -204,7 +206,7 @@ TEST_F(route, a_reused_descriptor_or_slot_never_gives_the_new_buffer)
 	const size_t file_fd_at = 80;
 
 	for (int cached = 0; cached < 2; cached++) {
-		struct exporter exporter =
+		struct exporting_child exporter =
 			exporter_start((struct offer){ .seed = 1 });
 		struct shim_handle old = exporter.handle;
 		struct shim_import *imp;
@@ -229,7 +231,8 @@ TEST_F(route, a_reused_descriptor_or_slot_never_gives_the_new_buffer)
 
 TEST_F(route, freeing_an_allocation_stales_its_handles)
 {
-	struct exporter exporter = exporter_start((struct offer){ .seed = 1 });
+	struct exporting_child exporter =
+		exporter_start((struct offer){ .seed = 1 });
 	struct shim_import *imp = must_import(self->ctx, &exporter.handle);
 
 	exporter_order(&exporter, ORDER_FREE, 0);
@@ -247,7 +250,8 @@ static bool readable(int fd, int timeout_ms)
 
 TEST_F(route, revoking_tells_each_holder_through_one_descriptor)
 {
-	struct exporter exporter = exporter_start((struct offer){ .seed = 1 });
+	struct exporting_child exporter =
+		exporter_start((struct offer){ .seed = 1 });
 	int fd = shim_event_fd(self->ctx);
 	struct shim_import *imps[3];
 	struct shim_event event;

@@ -188,7 +188,7 @@ static void replace_pages(char *ptr, enum change change)
 	fill(ptr, LEN, 2);
 }
 
-TEST_F(module, a_new_export_or_loan_never_gives_replaced_pages)
+TEST_F(module, a_new_or_cached_export_never_gives_replaced_pages)
 {
 	for (enum change change = 0; change < CHANGES; change++) {
 		char *ptr = map_filled(NULL, LEN, 1);
@@ -197,10 +197,11 @@ TEST_F(module, a_new_export_or_loan_never_gives_replaced_pages)
 					      .size = LEN };
 		struct shim_export *exps[3] = { must_export(self->ours, ptr,
 							    LEN, NULL) };
-		struct shim_handle old_loan, loan;
+		struct shim_handle old_cached, cached;
 
-		ASSERT_EQ(0, share_lend(self->ours, &info, &old_loan));
-		EXPECT_TRUE(gives(self->theirs, &old_loan, 1));
+		ASSERT_EQ(0,
+			  share_export_cached(self->ours, &info, &old_cached));
+		EXPECT_TRUE(gives(self->theirs, &old_cached, 1));
 		replace_pages(ptr, change);
 
 		for (int i = 1; i < 3; i++) {
@@ -210,26 +211,26 @@ TEST_F(module, a_new_export_or_loan_never_gives_replaced_pages)
 		}
 		EXPECT_FALSE(
 			gives(self->theirs, shim_export_handle(exps[0]), 2));
-		ASSERT_EQ(0, share_lend(self->ours, &info, &loan));
-		EXPECT_TRUE(gives(self->theirs, &loan, 2));
-		EXPECT_EQ(-ESTALE, try_import(self->theirs, &old_loan));
+		ASSERT_EQ(0, share_export_cached(self->ours, &info, &cached));
+		EXPECT_TRUE(gives(self->theirs, &cached, 2));
+		EXPECT_EQ(-ESTALE, try_import(self->theirs, &old_cached));
 		shim_export_release_batch(exps, 3);
 	}
 }
 
-struct loan_check {
+struct cached_export {
 	struct shim_context *ctx;
 	struct shim_mem_info info;
 	struct shim_handle handle;
 };
 
-static void lend_the_same(void *arg)
+static void export_the_same(void *arg)
 {
-	struct loan_check *loan = arg;
+	struct cached_export *cached = arg;
 	struct shim_handle handle;
 
-	MUST(!share_lend(loan->ctx, &loan->info, &handle));
-	MUST(!memcmp(&handle, &loan->handle, sizeof(handle)));
+	MUST(!share_export_cached(cached->ctx, &cached->info, &handle));
+	MUST(!memcmp(&handle, &cached->handle, sizeof(handle)));
 }
 
 static void idle(int sock, void *arg)
@@ -242,21 +243,23 @@ TEST_F(module, fork_and_mprotect_break_no_handle)
 {
 	char *ptr = map_filled(NULL, LEN, 1);
 	struct shim_export *exp = must_export(self->ours, ptr, LEN, NULL);
-	struct loan_check loan = { self->ours, .info = { .kind = SHIM_MEM_HOST,
-							 .base = ptr,
-							 .size = LEN } };
+	struct cached_export cached = {
+		self->ours,
+		.info = { .kind = SHIM_MEM_HOST, .base = ptr, .size = LEN }
+	};
 	struct test_child child;
 
-	ASSERT_EQ(0, share_lend(self->ours, &loan.info, &loan.handle));
+	ASSERT_EQ(0, share_export_cached(self->ours, &cached.info,
+					 &cached.handle));
 	child = test_child_start(idle, NULL);
 	ASSERT_EQ(0, mprotect(ptr, LEN, PROT_READ));
 	ASSERT_EQ(0, mprotect(ptr, LEN, PROT_READ | PROT_WRITE));
 	fill(ptr, LEN, 2);
 
 	EXPECT_TRUE(gives(self->theirs, shim_export_handle(exp), 2));
-	lend_the_same(&loan);
-	EXPECT_EQ(0, test_count_syscalls(lend_the_same, &loan));
-	EXPECT_TRUE(gives(self->theirs, &loan.handle, 2));
+	export_the_same(&cached);
+	EXPECT_EQ(0, test_count_syscalls(export_the_same, &cached));
+	EXPECT_TRUE(gives(self->theirs, &cached.handle, 2));
 	EXPECT_EQ(0, test_child_wait(&child));
 	shim_export_release(exp);
 }
@@ -269,12 +272,12 @@ TEST_F(module, pins_are_shared_and_bounded_by_memlock)
 					    .base = ptr + 12 * PAGE,
 					    .size = 12 * PAGE };
 	struct shim_export *exps[8], *refused;
-	struct shim_handle loan;
+	struct shim_handle cached;
 
 	ASSERT_EQ(0, setrlimit(RLIMIT_MEMLOCK, &limit));
 	self->ours = reopen_as(self->ours, TEST_UID);
-	/* A cached loan makes way. */
-	ASSERT_EQ(0, share_lend(self->ours, &rest, &loan));
+	/* The export cache evicts its pin to make room. */
+	ASSERT_EQ(0, share_export_cached(self->ours, &rest, &cached));
 	for (size_t i = 0; i < ARRAY_SIZE(exps); i++) {
 		exps[i] = must_export(self->ours, ptr, 12 * PAGE, NULL);
 		if (i >= 2)

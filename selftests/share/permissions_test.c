@@ -373,7 +373,9 @@ static void reuse_pid(int sock, void *arg)
 {
 	struct shim_context *fresh = open_context(SHIM_ROUTE_PIDFD);
 	struct shim_context *known = open_context(SHIM_ROUTE_PIDFD);
-	struct exporter old = exporter_start((struct offer){ .seed = 1 }), new;
+	struct exporting_child old = exporter_start(
+				       (struct offer){ .seed = 1 }),
+			       new;
 	struct shim_import *imp = must_import(known, &old.handle);
 	struct shim_handle first = old.handle;
 	pid_t pid = old.child.pid;

@@ -63,7 +63,7 @@ TEST(the_thread_starts_on_need_takes_no_signal_and_is_joined)
 
 TEST(silent_and_garbled_clients_stall_nobody)
 {
-	struct exporter exporter = exporter_start((struct offer){});
+	struct exporting_child exporter = exporter_start((struct offer){});
 	struct shim_context *ctx = open_context(SHIM_ROUTE_SOCKET);
 	int fds = test_fd_count(exporter.child.pid), socks[100];
 	static const struct settings settings;
@@ -126,7 +126,7 @@ static void impersonate(int channel, void *bytes)
 
 TEST(whoever_takes_the_name_learns_no_token_and_is_not_believed)
 {
-	struct exporter exporter = exporter_start((struct offer){});
+	struct exporting_child exporter = exporter_start((struct offer){});
 	struct shim_context *ctx = open_context(SHIM_ROUTE_SOCKET);
 	struct test_child impostor;
 	int fds;
@@ -143,7 +143,7 @@ TEST(whoever_takes_the_name_learns_no_token_and_is_not_believed)
 
 TEST(socket_files_are_removed_even_after_a_kill)
 {
-	struct exporter killed, closed;
+	struct exporting_child killed, closed;
 	struct shim_context *ctx;
 	char dir[PATH_MAX];
 

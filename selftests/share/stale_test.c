@@ -20,7 +20,7 @@ static void deny_robust_futexes(void)
 
 TEST_F(route, idle_imports_go_with_no_call_when_their_export_ends)
 {
-	struct exporter exporter =
+	struct exporting_child exporter =
 		exporter_start((struct offer){ .routes = variant->route });
 	const enum order ends[] = { ORDER_FREE, ORDER_REVOKE, ORDER_RELEASE };
 	int fds;
@@ -45,7 +45,8 @@ TEST_F(route, idle_imports_go_with_no_call_when_their_export_ends)
 
 TEST_F(route, the_thread_leaves_a_held_import_and_its_event_alone)
 {
-	struct exporter exporter = exporter_start((struct offer){ .seed = 1 });
+	struct exporting_child exporter =
+		exporter_start((struct offer){ .seed = 1 });
 	struct shim_import *imp = must_import(self->ctx, &exporter.handle);
 
 	exporter_order(&exporter, ORDER_EXPORT, 2);
@@ -85,7 +86,8 @@ static void *import_confined(void *arg)
 /* The filter ends with its thread, since LeakSanitizer needs clone() at exit. */
 TEST_F(route, an_importer_that_may_have_no_thread_keeps_nothing)
 {
-	struct exporter exporter = exporter_start((struct offer){ .seed = 1 });
+	struct exporting_child exporter =
+		exporter_start((struct offer){ .seed = 1 });
 	struct confined confined = { self->ctx, exporter.handle };
 	pthread_t thread;
 
@@ -99,7 +101,7 @@ TEST_F(route, an_importer_that_may_have_no_thread_keeps_nothing)
 static void kill_and_import(struct shim_context *ctx, struct offer offer,
 			    bool held, bool cached)
 {
-	struct exporter exporter = exporter_start(offer);
+	struct exporting_child exporter = exporter_start(offer);
 	struct shim_import *imp = held ? must_import(ctx, &exporter.handle) :
 					 NULL;
 

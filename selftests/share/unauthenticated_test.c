@@ -23,9 +23,9 @@ static bool hangs_up(int fd)
 	return poll(&(struct pollfd){ .fd = fd }, 1, PATIENCE_MS) == 1;
 }
 
-TEST(files_that_a_stranger_sends_are_closed)
+TEST(files_that_an_unauthenticated_client_sends_are_closed)
 {
-	struct exporter exporter = exporter_start((struct offer){});
+	struct exporting_child exporter = exporter_start((struct offer){});
 	struct shim_context *ctx = open_context(SHIM_ROUTE_SOCKET);
 	const struct request request = {};
 
@@ -66,7 +66,7 @@ static void export_with_one_descriptor_left(int channel, void *unused)
 }
 
 /* Waiting out the deadline of each of them would take over a minute. */
-TEST(strangers_give_up_the_last_descriptor)
+TEST(unauthenticated_clients_give_up_the_last_descriptor)
 {
 	struct test_child child =
 		test_child_start(export_with_one_descriptor_left, NULL);

@@ -90,7 +90,7 @@ static void end_exports(struct share *share, struct allocation *allocation)
 			log_line(&share->ctx->settings, LOG_ERROR,
 				 "freed memory is still shared: %s",
 				 shim_last_error());
-		if (exp->lent)
+		if (exp->cached)
 			export_destroy(exp);
 		else
 			export_end(exp, enforced);

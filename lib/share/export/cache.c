@@ -1,39 +1,42 @@
 // SPDX-License-Identifier: MIT
-/* The export cache, from which messaging lends a sender's memory to peers. */
+/*
+ * The export cache keeps the exports that messaging makes of send buffers, so
+ * that sending one again needs no system call.
+ */
 #include "share/internal.h"
 
 #include "base/module.h"
 #include "share/export/export.h"
 
-static struct shim_export *lent_at(struct list *link)
+static struct shim_export *cached_at(struct list *link)
 {
-	return container_of(link, struct shim_export, lent_link);
+	return container_of(link, struct shim_export, cache_link);
 }
 
-void lend_shrink(struct share *share, size_t count)
+void export_cache_shrink(struct share *share, size_t count)
 {
-	while (share->lent_count > count)
-		export_destroy(lent_at(share->lent.next));
+	while (share->cached_export_count > count)
+		export_destroy(cached_at(share->cached_exports.next));
 }
 
-void lend_drop_pins(struct share *share)
+void export_cache_drop_pins(struct share *share)
 {
-	list_for_each_safe(link, &share->lent)
-		if (lent_at(link)->pin.len)
-			export_destroy(lent_at(link));
+	list_for_each_safe(link, &share->cached_exports)
+		if (cached_at(link)->pin.len)
+			export_destroy(cached_at(link));
 }
 
-void lend_add(struct shim_export *exp, struct loan *loan)
+void export_cache_add(struct shim_export *exp, struct cache_miss *miss)
 {
 	struct share *share = exp->share;
 
-	lend_shrink(share, share->lent_max - 1);
-	list_add_tail(&exp->lent_link, &share->lent);
-	share->lent_count++;
+	export_cache_shrink(share, share->cached_exports_max - 1);
+	list_add_tail(&exp->cache_link, &share->cached_exports);
+	share->cached_export_count++;
 	if (exp->allocation)
-		exp->allocation->lent = exp;
-	exp->pin.epoch = loan->pin_epoch;
-	*loan->handle = exp->handle;
+		exp->allocation->cached = exp;
+	exp->pin.epoch = miss->pin_epoch;
+	*miss->handle = exp->handle;
 }
 
 static struct shim_export *find_allocation(struct share *share,
@@ -41,10 +44,10 @@ static struct shim_export *find_allocation(struct share *share,
 {
 	struct allocation *allocation = allocation_find(share, info);
 
-	return allocation ? allocation->lent : NULL;
+	return allocation ? allocation->cached : NULL;
 }
 
-/* The epoch also moves when no harm is done, so the module has the last word. */
+/* The epoch also changes when these pages are unaffected, so ask the module. */
 static struct shim_export *find_pages(struct share *share,
 				      const struct shim_mem_info *info,
 				      uint64_t epoch)
@@ -64,8 +67,9 @@ static struct shim_export *find_pages(struct share *share,
 	return exp;
 }
 
-static int lend_afresh(struct share *share, const struct shim_mem_info *info,
-		       struct loan *loan)
+static int export_for_cache(struct share *share,
+			    const struct shim_mem_info *info,
+			    struct cache_miss *miss)
 {
 	/* Sealing would keep the user from exporting it for writing. */
 	const struct shim_export_opts opts = {
@@ -78,34 +82,35 @@ static int lend_afresh(struct share *share, const struct shim_mem_info *info,
 		.len = info->size,
 		.info = *info,
 		.fd = -1,
-		.loan = loan,
+		.miss = miss,
 	};
 
 	if (!info->base || !info->size)
-		return fail(EINVAL, "there is no memory to lend");
+		return fail(EINVAL, "there is no memory to export");
 	return export_create(share, &source, &opts, NULL);
 }
 
-int share_lend(struct shim_context *ctx, const struct shim_mem_info *info,
-	       struct shim_handle *handle)
+int share_export_cached(struct shim_context *ctx,
+			const struct shim_mem_info *info,
+			struct shim_handle *handle)
 {
-	struct loan loan = { .handle = handle };
+	struct cache_miss miss = { .handle = handle };
 	struct share *share = ctx->share;
 	struct shim_export *exp;
 	int err = fork_check(ctx->epoch);
 
 	if (!err && !info->id)
-		err = module_pin_epoch(ctx, &loan.pin_epoch);
+		err = module_pin_epoch(ctx, &miss.pin_epoch);
 	if (err)
 		return err;
 
 	share_lock(share);
 	exp = info->id ? find_allocation(share, info) :
-			 find_pages(share, info, loan.pin_epoch);
+			 find_pages(share, info, miss.pin_epoch);
 	if (exp) {
-		list_move_tail(&exp->lent_link, &share->lent);
+		list_move_tail(&exp->cache_link, &share->cached_exports);
 		*handle = exp->handle;
 	}
 	share_unlock(share);
-	return exp ? 0 : lend_afresh(share, info, &loan);
+	return exp ? 0 : export_for_cache(share, info, &miss);
 }

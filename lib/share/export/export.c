@@ -17,8 +17,8 @@
 
 _Static_assert(offsetof(struct shim_export, metadata) ==
 		       offsetof(struct shim_export, description) +
-			       offsetof(struct parcel, metadata),
-	       "an export ends in a parcel");
+			       offsetof(struct buffer_desc, metadata),
+	       "an export ends in a buffer descriptor");
 
 static int read_opts(struct shim_export_opts *opts,
 		     const struct shim_export_opts *user_opts)
@@ -51,7 +51,7 @@ static int read_opts(struct shim_export_opts *opts,
 	return 0;
 }
 
-/* Narrows @exp->routes to the module's. @needs starts the refusal. */
+/* Narrows @exp->routes to the module route. @needs starts the error text. */
 static int require_module(struct shim_export *exp, const char *needs)
 {
 	int fd;
@@ -112,10 +112,12 @@ static int prepare(struct shim_export *exp, const struct source *source,
 }
 
 /*
- * Stops offering a route that has failed with @err, unless it is the last or
- * the failure may pass. Once the file is sealed, any route is better than none.
+ * Stops offering a route that has failed with @err, unless it is the last one
+ * or the error is temporary. Once the file is sealed, which cannot be undone, a
+ * temporary error drops the route too.
  */
-static int settle_route(struct shim_export *exp, enum shim_route route, int err)
+static int drop_route_if_failed(struct shim_export *exp, enum shim_route route,
+				int err)
 {
 	if (!err || (is_shortage(err) && !exp->sealed) || exp->routes == route)
 		return err;
@@ -159,13 +161,14 @@ static int offer_pidfd(struct shim_export *exp)
 
 static int offer_fd_routes(struct shim_export *exp)
 {
-	int err = table_open_lifeline(&exp->share->table);
+	int err = table_open_pipe(&exp->share->table);
 
 	if (!err && (exp->routes & SHIM_ROUTE_SOCKET))
-		err = settle_route(exp, SHIM_ROUTE_SOCKET,
-				   server_listen(exp->share));
+		err = drop_route_if_failed(exp, SHIM_ROUTE_SOCKET,
+					   server_listen(exp->share));
 	if (!err && (exp->routes & SHIM_ROUTE_PIDFD))
-		err = settle_route(exp, SHIM_ROUTE_PIDFD, offer_pidfd(exp));
+		err = drop_route_if_failed(exp, SHIM_ROUTE_PIDFD,
+					   offer_pidfd(exp));
 	return err;
 }
 
@@ -175,8 +178,8 @@ static int offer_routes(struct shim_export *exp,
 	int err = 0;
 
 	if (exp->routes & SHIM_ROUTE_MODULE)
-		err = settle_route(exp, SHIM_ROUTE_MODULE,
-				   offer_module(exp, opts, shared_pin));
+		err = drop_route_if_failed(exp, SHIM_ROUTE_MODULE,
+					   offer_module(exp, opts, shared_pin));
 	if (!err && !exp->grant && !exp->sealed)
 		err = random_fill(exp->token, SECRET_SIZE);
 	if (err || !(exp->routes & FD_ROUTES))
@@ -187,16 +190,16 @@ static int offer_routes(struct shim_export *exp,
 	return err;
 }
 
-/* A seal is for good, so it waits until the routes have taken the export. */
+/* A seal cannot be undone, so it is added once the routes are set up. */
 static int seal(struct shim_export *exp, const struct shim_export_opts *opts)
 {
-	const bool stand_in = exp->grant && grant_awaits_seals(exp);
+	const bool placeholder = exp->grant && grant_awaits_seals(exp);
 	const struct hmem_backing *backing = &exp->file->backing;
 	int err = hmem_file_seal(backing->fd, exp->seals_due,
 				 backing->wire.size);
 	bool shared_pin;
 
-	if (err || !stand_in)
+	if (err || !placeholder)
 		return err;
 	exp->seals_due = 0;
 	exp->sealed = true;
@@ -234,11 +237,11 @@ static void write_handle(struct shim_export *exp)
 	if (exp->routes & SHIM_ROUTE_SOCKET)
 		server_locate(share->server, &handle);
 	if (export_is_watched(exp))
-		handle.care |= HANDLE_WATCHED;
+		handle.hints |= HANDLE_WATCHED;
 	if (exp->allocation && exp->allocation->info.flags & SHIM_MEM_POOL)
-		handle.care |= HANDLE_NO_CACHE;
+		handle.hints |= HANDLE_NO_CACHE;
 	if (exp->allocation && hmem_is_joined(&exp->allocation->info))
-		handle.care |= HANDLE_BUNDLE;
+		handle.hints |= HANDLE_BUNDLE;
 	handle_encode(&handle, &exp->handle);
 }
 
@@ -260,7 +263,7 @@ static int publish(struct shim_export *exp, bool shared_pin)
 	if (allocation && allocation->freed)
 		return fail(ESTALE, "the memory was freed during its export");
 
-	/* Importers cache only while the exporter's thread holds the sentinel. */
+	/* Importers cache only while the exporter's thread holds the robust futex. */
 	if (exp->share->idle_entries_max && server_start(exp->share))
 		log_line(&exp->share->ctx->settings, LOG_INFO,
 			 "importers will not cache an export: %s",
@@ -279,7 +282,7 @@ static int publish(struct shim_export *exp, bool shared_pin)
 	return 0;
 }
 
-static void let_go(struct shim_export *exp)
+static void put_memory(struct shim_export *exp)
 {
 	drop_file(exp);
 	allocation_put(exp->share, exp->allocation);
@@ -293,7 +296,9 @@ int export_revoke_grant(struct shim_export *exp)
 	struct shim_context *ctx = exp->share->ctx;
 	int err;
 
-	/* An ended export may still owe this; see end_exports(). */
+	/*
+	 * An export that has ended may still have a grant; see end_exports().
+	 */
 	if (!exp->grant)
 		return 0;
 	/* The module never refuses, but a sandbox may keep the call from it. */
@@ -311,7 +316,7 @@ void export_end(struct shim_export *exp, bool revoke)
 	table_end(&share->table, exp->description.generation, revoke);
 	exp->live = false;
 	if (exp->routes & FD_ROUTES)
-		table_ring(&share->table);
+		table_wake_importers(&share->table);
 
 	if (!revoke) {
 		module_release(share->ctx, exp->grant);
@@ -322,10 +327,10 @@ void export_end(struct shim_export *exp, bool revoke)
 	if (exp->allocation) {
 		list_del(&exp->allocation_link);
 		exp->allocation->writers -= grants_writing(exp);
-		if (exp->allocation->lent == exp)
-			exp->allocation->lent = NULL;
+		if (exp->allocation->cached == exp)
+			exp->allocation->cached = NULL;
 	}
-	let_go(exp);
+	put_memory(exp);
 }
 
 void export_destroy(struct shim_export *exp)
@@ -335,14 +340,14 @@ void export_destroy(struct shim_export *exp)
 	export_end(exp, false);
 	/* These remain if it was revoked, or never published. */
 	module_release(share->ctx, exp->grant);
-	let_go(exp);
+	put_memory(exp);
 
 	event_discard(share, &exp->event);
 	if (exp->description.generation)
 		table_free(&share->table, exp->description.generation);
-	if (!list_empty(&exp->lent_link)) {
-		list_del(&exp->lent_link);
-		share->lent_count--;
+	if (!list_empty(&exp->cache_link)) {
+		list_del(&exp->cache_link);
+		share->cached_export_count--;
 	}
 	free(exp);
 }
@@ -362,8 +367,8 @@ static struct shim_export *export_new(struct share *share,
 	exp->description.metadata_len = opts->metadata_len;
 	if (opts->metadata_len)
 		memcpy(exp->metadata, opts->metadata, opts->metadata_len);
-	list_init(&exp->lent_link);
-	list_init(&exp->pin.twins);
+	list_init(&exp->cache_link);
+	list_init(&exp->pin.sharers);
 	return exp;
 }
 
@@ -396,7 +401,7 @@ int export_create(struct share *share, const struct source *source,
 	exp = export_new(share, &opts);
 	if (!exp)
 		return fail_no_memory();
-	exp->lent = source->loan;
+	exp->cached = source->miss;
 
 	err = prepare(exp, source, &opts);
 	err = err ?: offer_routes(exp, &opts, &shared_pin);
@@ -409,8 +414,8 @@ int export_create(struct share *share, const struct source *source,
 		log_export(exp);
 	if (err) {
 		export_destroy(exp);
-	} else if (source->loan) {
-		lend_add(exp, source->loan);
+	} else if (source->miss) {
+		export_cache_add(exp, source->miss);
 	} else {
 		share->held++;
 		*out = exp;
@@ -419,7 +424,7 @@ int export_create(struct share *share, const struct source *source,
 	return err;
 }
 
-/* An empty export exposes nothing: an empty file stands in for the memory. */
+/* An empty export must expose nothing, so it exports an empty file. */
 static int export_nothing(struct share *share,
 			  const struct shim_export_opts *opts,
 			  struct shim_export **exp)

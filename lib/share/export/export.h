@@ -19,7 +19,7 @@ struct held_file {
 	/* @backing is from hmem_get_backing(), rather than a duplicate. */
 	bool from_hmem;
 	struct hmem_backing backing;
-	struct doomed doomed;
+	struct deferred_free deferred;
 };
 
 /* An allocation that has exports. Those in the tree never overlap. */
@@ -33,18 +33,18 @@ struct allocation {
 	struct list exports;
 	/* Those of @exports that grant writing. */
 	size_t writers;
-	struct shim_export *lent;
+	struct shim_export *cached;
 };
 
-/* Ordinary memory under a grant. Exports of one range share their pins. */
+/* A pinned range of ordinary memory. Exports of one range share its pages. */
 struct pin {
-	/* In the table if @listed, which one of the @twins is at most. */
+	/* Of the exports on one @sharers list, at most one is in the table. */
 	struct hash_node node;
 	bool listed;
-	struct list twins;
+	struct list sharers;
 	uint64_t address;
 	uint64_t len;
-	/* For a lent range, module_pin_epoch() when it was last found good. */
+	/* For a cached export, module_pin_epoch() at the last revalidation. */
 	uint64_t epoch;
 };
 
@@ -52,9 +52,9 @@ struct shim_export {
 	struct share *share;
 	/* Published, and not yet revoked, released or freed. */
 	bool live;
-	/* The export cache owns it, and has it on @lent_link. */
-	bool lent;
-	struct list lent_link;
+	/* The export cache owns it, and has it on @cache_link. */
+	bool cached;
+	struct list cache_link;
 	uint32_t routes;
 	/* The module's id, or 0. */
 	uint64_t grant;
@@ -66,7 +66,9 @@ struct shim_export {
 	struct pin pin;
 	/* The F_SEAL_* that @file has yet to get. */
 	int seals_due;
-	/* It has got them, and the routes are offered again; see seal(). */
+	/*
+	 * @file is sealed, and the routes are being set up again; see seal().
+	 */
 	bool sealed;
 
 	struct event_node event;
@@ -79,13 +81,13 @@ struct shim_export {
 	uint64_t exposed_len;
 	uint8_t token[SECRET_SIZE];
 	struct shim_handle handle;
-	/* Laid out as a struct parcel, with only the metadata in use. */
+	/* These two have the layout of a struct buffer_desc. */
 	struct description description;
 	uint8_t metadata[];
 };
 
-/* What share_lend() wants of a new export. */
-struct loan {
+/* The request and result of an export that is made for the export cache. */
+struct cache_miss {
 	struct shim_handle *handle;
 	uint64_t pin_epoch;
 };
@@ -103,7 +105,7 @@ struct source {
 	/* The library made @fd, and may seal it. */
 	bool own_fd;
 	/* Set if the export is for the export cache. */
-	struct loan *loan;
+	struct cache_miss *miss;
 };
 
 static inline int export_check(const struct shim_export *exp)
@@ -112,11 +114,14 @@ static inline int export_check(const struct shim_export *exp)
 		     fail(EINVAL, "the export is NULL");
 }
 
-/* A sender looks at what it lends each time, so nobody need ask about that. */
+/*
+ * Returns whether importers must ask if the memory was freed. They need not for
+ * a cached export, since a sender identifies its buffer on every send.
+ */
 static inline bool export_is_watched(const struct shim_export *exp)
 {
 	return exp->routes & SHIM_ROUTE_SOCKET && exp->file->backing.watched &&
-	       !exp->lent;
+	       !exp->cached;
 }
 
 /* Reads and checks options, and then makes and publishes an export. */
@@ -129,7 +134,7 @@ int export_create(struct share *share, const struct source *source,
 /* The module's part of a revocation, which comes before export_end(). */
 int export_revoke_grant(struct shim_export *exp);
 
-/* Makes the handle stale, and lets go of the memory. */
+/* Makes the handle stale, and drops the references to the memory. */
 void export_end(struct shim_export *exp, bool revoke);
 void export_destroy(struct shim_export *exp);
 
@@ -148,28 +153,28 @@ struct allocation *allocation_find(struct share *share,
 /* Ends its exports, and those of the joined ranges that it is part of. */
 void allocation_freed(struct share *share, const struct shim_mem_info *info);
 
-/* A live export that has pinned exactly this range, or NULL. */
+/* Returns a live export that has pinned exactly this range, or NULL. */
 struct shim_export *pin_find(struct share *share, uint64_t address,
-			     uint64_t len, uint32_t access, bool lent);
-/* @shared says that @exp's grant was made from that of a twin. */
+			     uint64_t len, uint32_t access, bool cached);
+/* @shared says that @exp's grant uses the pages of an existing export. */
 void pin_add(struct shim_export *exp, bool shared);
 void pin_remove(struct shim_export *exp);
 
-void lend_add(struct shim_export *exp, struct loan *loan);
-void lend_drop_pins(struct share *share);
+void export_cache_add(struct shim_export *exp, struct cache_miss *miss);
+void export_cache_drop_pins(struct share *share);
 /* Evicts from the export cache until it has @count entries at most. */
-void lend_shrink(struct share *share, size_t count);
+void export_cache_shrink(struct share *share, size_t count);
 
 /*
- * Decide @exp's form, rights and exposure, or refuse. The first takes the lock
- * and sets @exp->seals_due.
+ * These decide @exp's form, rights and exposed range, or refuse the export.
+ * plan_file() takes the lock, and sets @exp->seals_due.
  */
 int plan_file(struct shim_export *exp, const struct source *source,
 	      const struct shim_export_opts *opts);
 int plan_pages(struct shim_export *exp, const struct source *source,
 	       const struct shim_export_opts *opts);
 
-/* The module grants only reading of a memfd once that has its seals. */
+/* The module grants read-only access to a memfd only once it is sealed. */
 static inline bool grant_awaits_seals(const struct shim_export *exp)
 {
 	return exp->seals_due && exp->exposed_access == SHIM_ACCESS_READ &&
@@ -177,8 +182,8 @@ static inline bool grant_awaits_seals(const struct shim_export *exp)
 }
 
 /*
- * Makes the module's grant, and sets the token. Takes the lock. One that awaits
- * seals is a stand-in, which only shows that the module has room for it.
+ * Makes the module's grant, and sets the token. Takes the lock. While seals are
+ * due, the grant is a placeholder that only shows that the module has room.
  */
 int grant_create(struct shim_export *exp, const struct shim_export_opts *opts,
 		 bool *shared_pin);

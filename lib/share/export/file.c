@@ -14,9 +14,10 @@ static uint64_t hash_of(const uint64_t key[FILE_KEY_WORDS])
 	return hash_mix(hash_mix(key[0], key[1]), hash_mix(key[2], key[3]));
 }
 
-static void destroy(struct shim_context *ctx, struct doomed *doomed)
+static void destroy(struct shim_context *ctx, struct deferred_free *deferred)
 {
-	struct held_file *file = container_of(doomed, struct held_file, doomed);
+	struct held_file *file = container_of(deferred, struct held_file,
+					      deferred);
 
 	if (file->from_hmem)
 		hmem_put_backing(ctx, &file->backing);
@@ -42,9 +43,9 @@ static struct held_file *find_or_add(struct share *share,
 	}
 	if (fresh) {
 		memcpy(fresh->key, key, sizeof(fresh->key));
-		fresh->doomed.destroy = destroy;
+		fresh->deferred.destroy = destroy;
 		if (found) {
-			share_doom(share, &fresh->doomed);
+			share_defer_free(share, &fresh->deferred);
 		} else {
 			hash_insert(&share->files, &fresh->node, hash_of(key));
 			found = fresh;
@@ -61,7 +62,7 @@ void file_put(struct share *share, struct held_file *file)
 	if (!file || --file->refs)
 		return;
 	hash_remove(&share->files, &file->node);
-	share_doom(share, &file->doomed);
+	share_defer_free(share, &file->deferred);
 }
 
 int file_get_allocation(struct share *share, const struct shim_mem_info *info,

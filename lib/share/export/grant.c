@@ -11,38 +11,38 @@ _Static_assert(SHIM_ACCESS_READ == HMEM_SHIM_READ &&
 	       "rights go to the module as they are");
 
 struct shim_export *pin_find(struct share *share, uint64_t address,
-			     uint64_t len, uint32_t access, bool lent)
+			     uint64_t len, uint32_t access, bool cached)
 {
 	hash_for_each_possible(node, &share->pins, hash_mix(address, len)) {
 		struct shim_export *exp = container_of(node, struct shim_export,
 						       pin.node);
 
 		if (exp->pin.address == address && exp->pin.len == len &&
-		    exp->description.access == access && exp->lent == lent)
+		    exp->description.access == access && exp->cached == cached)
 			return exp;
 	}
 	return NULL;
 }
 
-static struct shim_export *find_twin(const struct shim_export *exp)
+static struct shim_export *find_same_pin(const struct shim_export *exp)
 {
 	return pin_find(exp->share, exp->pin.address, exp->pin.len,
-			exp->description.access, exp->lent);
+			exp->description.access, exp->cached);
 }
 
 void pin_add(struct shim_export *exp, bool shared)
 {
-	struct shim_export *twin = find_twin(exp);
+	struct shim_export *other = find_same_pin(exp);
 	struct pin *pin = &exp->pin;
 
-	if (twin && shared) {
-		list_add_tail(&pin->twins, &twin->pin.twins);
+	if (other && shared) {
+		list_add_tail(&pin->sharers, &other->pin.sharers);
 		return;
 	}
-	/* If there is a twin, its pages are no longer the ones mapped here. */
-	if (twin) {
-		hash_remove(&exp->share->pins, &twin->pin.node);
-		twin->pin.listed = false;
+	/* Any other export of this range has pages that were since unmapped. */
+	if (other) {
+		hash_remove(&exp->share->pins, &other->pin.node);
+		other->pin.listed = false;
 	}
 	hash_insert(&exp->share->pins, &pin->node,
 		    hash_mix(pin->address, pin->len));
@@ -53,27 +53,29 @@ void pin_remove(struct shim_export *exp)
 {
 	struct pin *pin = &exp->pin;
 
-	if (pin->listed && list_empty(&pin->twins)) {
+	if (pin->listed && list_empty(&pin->sharers)) {
 		hash_remove(&exp->share->pins, &pin->node);
 	} else if (pin->listed) {
-		struct pin *heir = list_first_entry(&pin->twins, struct pin,
-						    twins);
+		struct pin *next = list_first_entry(&pin->sharers, struct pin,
+						    sharers);
 
-		hash_replace(&exp->share->pins, &pin->node, &heir->node);
-		heir->listed = true;
+		hash_replace(&exp->share->pins, &pin->node, &next->node);
+		next->listed = true;
 	}
 	pin->listed = false;
-	list_del_init(&pin->twins);
+	list_del_init(&pin->sharers);
 }
 
-/* The module first checks that a twin's pages are still mapped here. */
+/*
+ * The module first checks that the other export's pages are still mapped here.
+ */
 static bool share_pins(struct shim_export *exp, struct hmem_shim_export *grant)
 {
-	struct shim_export *twin;
+	struct shim_export *other;
 
 	share_lock(exp->share);
-	twin = find_twin(exp);
-	grant->source = twin ? twin->grant : 0;
+	other = find_same_pin(exp);
+	grant->source = other ? other->grant : 0;
 	share_unlock(exp->share);
 
 	grant->source_type = HMEM_SHIM_SOURCE_GRANT;
@@ -105,10 +107,10 @@ static int grant_pages(struct shim_export *exp, bool any_access,
 		grant->rights = HMEM_SHIM_READ;
 		err = module_call(share->ctx, HMEM_SHIM_EXPORT, grant);
 	}
-	/* Pins that are only cached make way. */
+	/* At the limit on pinned memory, evict the cached pins and retry. */
 	if (err == -ENOBUFS) {
 		share_lock(share);
-		lend_drop_pins(share);
+		export_cache_drop_pins(share);
 		share_unlock(share);
 		err = module_call(share->ctx, HMEM_SHIM_EXPORT, grant);
 	}
@@ -121,7 +123,7 @@ static int grant_file(struct shim_export *exp, struct hmem_shim_export *grant)
 
 	grant->source_type = HMEM_SHIM_SOURCE_FD;
 	if (exp->description.form == FORM_BLOB) {
-		/* The grant only carries the parcel, so any file will do. */
+		/* The grant only carries the buffer descriptor, so any file will do. */
 		grant->source = exp->share->table.fd;
 		grant->rights = HMEM_SHIM_READ;
 	} else {
@@ -157,7 +159,7 @@ int grant_create(struct shim_export *exp, const struct shim_export_opts *opts,
 		.rights = exp->exposed_access,
 		.cookie = (uintptr_t)exp,
 		.metadata = (uintptr_t)&exp->description,
-		.metadata_size = parcel_size(&exp->description),
+		.metadata_size = buffer_desc_size(&exp->description),
 		.uid = opts->uid,
 	};
 	struct share *share = exp->share;

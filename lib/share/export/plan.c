@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: MIT
-/* What an export would really expose, and whether its maker agreed to that. */
+/*
+ * Works out what an export really exposes, and refuses if that is more than the
+ * caller agreed to.
+ */
 #include <fcntl.h>
 #include <inttypes.h>
 #include <unistd.h>

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /*
- * The exporter's thread. It holds the sentinel and, once an export offers the
+ * The exporter's thread. It holds the robust futex and, once an export offers the
  * socket route, serves that. It never waits for one client.
  */
 #include <poll.h>
@@ -14,7 +14,9 @@
 #include "share/export/export.h"
 #include "share/socket.h"
 
-/* Clients that have yet to speak. One that is dropped connects again. */
+/*
+ * At most this many clients may wait with no request. A dropped one reconnects.
+ */
 #define WAITING_MAX 8
 #define WAITING_MS 1000
 /* How long to leave the listeners alone when no descriptor is free. */
@@ -29,8 +31,8 @@ enum {
 struct server {
 	struct share *share;
 	pthread_t thread;
-	struct sentinel sentinel;
-	sem_t sentinel_posted;
+	struct robust_futex robust_futex;
+	sem_t futex_held;
 	/* Tells the thread that one of the next two has been set. */
 	int wake_fd;
 	atomic_bool stopping;
@@ -70,7 +72,7 @@ static struct shim_export *find_export(struct share *share,
 	return secret_equal(proof, request->proof) ? exp : NULL;
 }
 
-/* The same, unless the program has freed its memory. May drop the lock. */
+/* Like find_export(), but checks for a free first. May drop the lock. */
 static struct shim_export *find_confirmed(struct share *share,
 					  const struct request *request)
 {
@@ -98,23 +100,23 @@ static int send_export(struct share *share, int sock,
 		return -ESTALE;
 
 	memcpy(reply.body.nonce, request->body.nonce, SECRET_SIZE);
-	reply.body.parcel.description = exp->description;
-	memcpy(reply.body.parcel.metadata, exp->metadata,
+	reply.body.desc.description = exp->description;
+	memcpy(reply.body.desc.metadata, exp->metadata,
 	       exp->description.metadata_len);
 	secret_mac(exp->token, &reply.body, reply_body_size(&reply),
 		   reply.proof);
 
 	if (exp->file->backing.fd >= 0)
 		fds[fd_count++] = exp->file->backing.fd;
-	if (request->body.flags & REQUEST_GREETING) {
+	if (request->body.flags & REQUEST_TABLE) {
 		fds[fd_count++] = share->table.fd;
-		fds[fd_count++] = share->table.lifeline[0];
+		fds[fd_count++] = share->table.liveness_pipe[0];
 	}
 	return unix_send(sock, &reply, SECRET_SIZE + reply_body_size(&reply),
 			 fds, fd_count);
 }
 
-/* Returns false if the client has not spoken yet. */
+/* Returns false if the client has not sent its request yet. */
 static bool serve(struct share *share, int sock)
 {
 	union {
@@ -199,8 +201,9 @@ static void *run(void *arg)
 	struct pollfd fds[POLL_CLIENTS + WAITING_MAX];
 	struct server *server = arg;
 
-	sentinel_post(&server->sentinel, &server->share->table.page->sentinel);
-	sem_post(&server->sentinel_posted);
+	robust_futex_hold(&server->robust_futex,
+			  &server->share->table.page->robust_futex);
+	sem_post(&server->futex_held);
 	pthread_setname_np(pthread_self(), "shim-export");
 	while (!server->stopping) {
 		wait_for_work(server, fds);
@@ -225,10 +228,10 @@ static int start_thread(struct server *server)
 {
 	int error;
 
-	sem_init(&server->sentinel_posted, 0, 0);
+	sem_init(&server->futex_held, 0, 0);
 	error = thread_start(&server->thread, run, server);
 	if (!error)
-		TEMP_FAILURE_RETRY(sem_wait(&server->sentinel_posted));
+		TEMP_FAILURE_RETRY(sem_wait(&server->futex_held));
 	if (error == EAGAIN)
 		return fail(
 			ENOMEM,

@@ -10,9 +10,9 @@
 #include "base/module.h"
 #include "share/import/import.h"
 
-static void destroy(struct shim_context *ctx, struct doomed *doomed)
+static void destroy(struct shim_context *ctx, struct deferred_free *deferred)
 {
-	struct entry *entry = container_of(doomed, struct entry, doomed);
+	struct entry *entry = container_of(deferred, struct entry, deferred);
 
 	if (entry->ptr)
 		hmem_detach(ctx, entry->ptr);
@@ -22,9 +22,9 @@ static void destroy(struct shim_context *ctx, struct doomed *doomed)
 	free(entry);
 }
 
-void entry_doom(struct entry *entry)
+void entry_free_later(struct entry *entry)
 {
-	/* Under the lock, so that no event with its cookie is being handled. */
+	/* The lock ensures that no event with its cookie is being handled. */
 	module_release(entry->share->ctx, entry->module_id);
 	/* Another thread may fork before it is unmapped. */
 	if (entry->inherited.iov_len)
@@ -32,8 +32,8 @@ void entry_doom(struct entry *entry)
 			MADV_DONTFORK);
 	if (entry->first)
 		index_remove(entry);
-	entry->doomed.destroy = destroy;
-	share_doom(entry->share, &entry->doomed);
+	entry->deferred.destroy = destroy;
+	share_defer_free(entry->share, &entry->deferred);
 }
 
 /* Keeps idle device imports from filling the descriptor table. */
@@ -64,9 +64,10 @@ void cache_add(struct entry *entry)
 	list_init(&entry->file_link);
 	if (is_device_kind(key->kind) && entry->handle.form == FORM_FILE)
 		add_device_file(share, entry);
-	entry->slot = &entry->peer->table->slots[slot_of(key->generation)];
-	memcpy(entry->peer->format, &entry->key, sizeof(entry->peer->format));
-	list_add_tail(&entry->peer_link, &entry->peer->entries);
+	entry->slot = &entry->exporter->table->slots[slot_of(key->generation)];
+	memcpy(entry->exporter->format, &entry->key,
+	       sizeof(entry->exporter->format));
+	list_add_tail(&entry->exporter_link, &entry->exporter->entries);
 	share->idle_entries++;
 	share->idle_bytes += entry->bytes;
 }
@@ -74,19 +75,19 @@ void cache_add(struct entry *entry)
 void cache_evict(struct entry *entry)
 {
 	struct share *share = entry->share;
-	struct peer *peer = entry->peer;
+	struct exporter *exporter = entry->exporter;
 
 	if (entry->first->on_lru)
 		list_del(&entry->lru_link);
 	share->idle_entries--;
 	share->idle_bytes -= entry->bytes;
-	list_del(&entry->peer_link);
+	list_del(&entry->exporter_link);
 	share->device_file_count -= !list_empty(&entry->file_link);
 	list_del(&entry->file_link);
-	entry_doom(entry);
+	entry_free_later(entry);
 
-	if (!peer->busy && list_empty(&peer->idle_link))
-		peer_settle(share, peer);
+	if (!exporter->busy && list_empty(&exporter->idle_link))
+		exporter_set_idle(share, exporter);
 }
 
 void cache_shrink(struct share *share, size_t entries, uint64_t bytes)
@@ -110,19 +111,19 @@ void cache_shrink(struct share *share, size_t entries, uint64_t bytes)
 void cache_empty(struct share *share)
 {
 	cache_shrink(share, 0, 0);
-	peer_shrink(share, 0);
+	exporter_shrink(share, 0);
 	list_for_each_safe(link, &share->spare_imports)
-		free(container_of(link, struct further_import, link));
+		free(container_of(link, struct extra_import, link));
 	list_init(&share->spare_imports);
 	share->spare_count = 0;
 }
 
 /*
- * A hit and a release make no system call, so mappings cannot be marked as they
- * become idle. Nor can the parent do it for one fork: that is for good on a
- * device's mapping.
+ * A hit and a release make no system call, so a mapping cannot get
+ * MADV_DONTFORK when it becomes idle. Nor can the parent set that just for one
+ * fork, since it cannot be undone on a device's mapping.
  */
-void cache_disinherit(struct fork_guard *guard)
+void cache_unmap_in_child(struct fork_guard *guard)
 {
 	struct share *share = container_of(guard, struct share, fork_guard);
 
@@ -136,10 +137,11 @@ void cache_disinherit(struct fork_guard *guard)
 	}
 }
 
-static void tell_holder(struct shim_import *imp, enum shim_event_type why)
+static void notify_import(struct shim_import *imp, enum shim_event_type why)
 {
 	if (imp->in_use && !imp->silent)
-		event_queue(imp->peer->share, &import_rest(imp)->event, why);
+		event_queue(imp->exporter->share, &import_cold(imp)->event,
+			    why);
 }
 
 void entry_end(struct entry *entry, enum shim_event_type why)
@@ -150,14 +152,14 @@ void entry_end(struct entry *entry, enum shim_event_type why)
 	entry->first->reusable = false;
 	entry->first->cacheable = false;
 	index_unchain(entry);
-	/* One that is still loading finds out when it is done. */
+	/* An entry that is still loading sees @ended when it is published. */
 	if (!entry->slot)
 		return;
 
-	tell_holder(entry->first, why);
-	list_for_each(link, &entry->further)
-		tell_holder(
-			&container_of(link, struct further_import, link)->imp,
+	notify_import(entry->first, why);
+	list_for_each(link, &entry->extra)
+		notify_import(
+			&container_of(link, struct extra_import, link)->imp,
 			why);
 	if (is_idle(entry->first))
 		cache_evict(entry);

@@ -119,7 +119,10 @@ static int kernel_copy(const struct transfer *transfer,
 	return err ? module_fail(transfer->ctx, err, "copy") : 0;
 }
 
-/* The kernel reaches only host memory, and brackets only the import. */
+/*
+ * The kernel copies only to and from host memory, and begins and ends CPU
+ * access only for the import.
+ */
 static int staged_copy(const struct transfer *transfer,
 		       const struct shim_segment *segment)
 {
@@ -185,13 +188,16 @@ static int copy_in_kernel(const struct transfer *transfer)
 static int copy_mapped(const struct transfer *transfer, char *start)
 {
 	struct shim_context *ctx = transfer->ctx;
-	/* shim_mem_copy() brackets too, but for each call and with no timeout. */
-	bool bracket = transfer->imp->entry->key.kind == SHIM_MEM_DMABUF &&
-		       (transfer->count > 1 ||
-			transfer->deadline != NO_DEADLINE);
+	/*
+	 * shim_mem_copy() begins and ends CPU access too, but on each call and
+	 * with no timeout.
+	 */
+	bool begin_access = transfer->imp->entry->key.kind == SHIM_MEM_DMABUF &&
+			    (transfer->count > 1 ||
+			     transfer->deadline != NO_DEADLINE);
 	int err = 0;
 
-	if (bracket)
+	if (begin_access)
 		err = shim_mem_begin_access(ctx, start, transfer->access,
 					    deadline_left_ms(
 						    transfer->deadline));
@@ -211,7 +217,7 @@ static int copy_mapped(const struct transfer *transfer, char *start)
 			err = shim_mem_copy(ctx, segment->ptr, there,
 					    segment->len);
 	}
-	if (bracket)
+	if (begin_access)
 		shim_mem_end_access(ctx, start, transfer->access);
 	return err;
 }

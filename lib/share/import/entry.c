@@ -9,7 +9,7 @@
 #include "base/module.h"
 #include "share/route/route.h"
 
-/* Has the module count a file that came by another route, if it will. */
+/* Registers a file that came by another route with the module, if possible. */
 static void adopt(struct entry *entry)
 {
 	struct hmem_shim_adopt args = { .size = sizeof(args), .fd = entry->fd };
@@ -43,7 +43,7 @@ static int open_file(struct entry *entry, struct socket_call *call)
 
 	share_lock(entry->share);
 	event_progress(entry->share);
-	err = peer_check(entry->peer, entry->handle.key.generation);
+	err = exporter_check(entry->exporter, entry->handle.key.generation);
 	share_unlock(entry->share);
 	if (err)
 		return err;
@@ -63,7 +63,7 @@ int entry_confirm(struct entry *entry)
 	enum shim_route route;
 	int err;
 
-	if (!(entry->handle.care & HANDLE_WATCHED))
+	if (!(entry->handle.hints & HANDLE_WATCHED))
 		return 0;
 	fetched.call = NULL;
 	err = route_fetch(entry, routes & SHIM_ROUTE_SOCKET, &fetched, &route);
@@ -91,7 +91,7 @@ static int get_fd_for_hmem(struct hmem_fd_source *source, bool wait)
 
 static uint32_t attach_access(const struct entry *entry)
 {
-	return entry->access | (entry->borrowed ? HMEM_BORROWED : 0);
+	return entry->access | (entry->internal ? HMEM_BORROWED : 0);
 }
 
 int entry_attach(struct entry *entry, int fd, uint64_t offset, uint64_t len,
@@ -121,7 +121,7 @@ static int map_window(struct entry *entry)
 
 	if (window == MAP_FAILED)
 		return fail_errno("cannot map %zu bytes", len);
-	if (entry->borrowed)
+	if (entry->internal)
 		madvise(window, len, MADV_DONTFORK);
 	err = hmem_attach_mapping(entry->share->ctx, window, len,
 				  window + description->offset,
@@ -145,8 +145,9 @@ static int map(struct entry *entry)
 }
 
 /*
- * Idle entries make way when mappings or memory have run out, and when a driver
- * will not open an allocation whose freed predecessor is still open here.
+ * Evicts idle entries and retries when mappings or memory have run out, or when
+ * a driver refuses because a freed allocation at that address is still open
+ * here.
  */
 static int map_or_evict(struct entry *entry)
 {
@@ -158,23 +159,23 @@ static int map_or_evict(struct entry *entry)
 	if (err == -ENOMEM)
 		cache_shrink(entry->share, 0, 0);
 	else
-		peer_evict_idle(entry->peer);
+		exporter_evict_idle(entry->exporter);
 	share_unlock(entry->share);
-	reaper_sync(entry->share);
+	import_thread_sync(entry->share);
 	return map(entry);
 }
 
-static int keep_parcel(struct entry *entry, const struct parcel *parcel)
+static int keep_desc(struct entry *entry, const struct buffer_desc *desc)
 {
-	size_t len = parcel->description.metadata_len;
+	size_t len = desc->description.metadata_len;
 
-	entry->description = parcel->description;
+	entry->description = desc->description;
 	if (!len)
 		return 0;
 	entry->metadata = malloc(len);
 	if (!entry->metadata)
 		return fail_no_memory();
-	memcpy(entry->metadata, parcel->metadata, len);
+	memcpy(entry->metadata, desc->metadata, len);
 	return 0;
 }
 
@@ -185,14 +186,14 @@ int entry_load(struct entry *entry)
 	struct fetched fetched;
 	int err;
 
-	fetched.call = entry->borrowed ? &entry->call : NULL;
+	fetched.call = entry->internal ? &entry->call : NULL;
 	err = route_fetch(entry, routes, &fetched, &entry->route);
 	if (err)
 		return err;
 	entry->fd = fetched.fd;
 	entry->fd_source.get = get_fd_for_hmem;
-	err = keep_parcel(entry, &fetched.parcel);
-	if (!err && !entry->borrowed && entry->route != SHIM_ROUTE_SOCKET)
+	err = keep_desc(entry, &fetched.desc);
+	if (!err && !entry->internal && entry->route != SHIM_ROUTE_SOCKET)
 		err = entry_confirm(entry);
 	if (err)
 		return err;
@@ -204,7 +205,7 @@ int entry_load(struct entry *entry)
 		err = map_or_evict(entry);
 		if (err)
 			return err;
-		if (!entry->borrowed)
+		if (!entry->internal)
 			entry->inherited = hmem_mapping_of(entry->share->ctx,
 							   entry->ptr);
 	}

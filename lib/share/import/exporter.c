@@ -11,30 +11,30 @@
 
 static struct entry *entry_at(struct list *link)
 {
-	return container_of(link, struct entry, peer_link);
+	return container_of(link, struct entry, exporter_link);
 }
 
-int peer_get(struct share *share, const uint8_t id[EXPORTER_ID_SIZE],
-	     struct peer **out)
+int exporter_get(struct share *share, const uint8_t id[EXPORTER_ID_SIZE],
+		 struct exporter **out)
 {
-	struct peer *peer = peer_find(share, id);
+	struct exporter *exporter = exporter_find(share, id);
 
-	if (peer)
+	if (exporter)
 		goto found;
-	peer_drop_dead(share);
-	peer = calloc(1, sizeof(*peer));
-	if (!peer)
+	exporter_drop_dead(share);
+	exporter = calloc(1, sizeof(*exporter));
+	if (!exporter)
 		return fail_no_memory();
-	peer->share = share;
-	list_init(&peer->idle_link);
-	list_init(&peer->entries);
-	peer->lifeline = -1;
-	peer->pidfd = -1;
-	memcpy(peer->id, id, EXPORTER_ID_SIZE);
-	hash_insert(&share->peers, &peer->node, peer_hash(id));
+	exporter->share = share;
+	list_init(&exporter->idle_link);
+	list_init(&exporter->entries);
+	exporter->liveness_pipe = -1;
+	exporter->pidfd = -1;
+	memcpy(exporter->id, id, EXPORTER_ID_SIZE);
+	hash_insert(&share->exporters, &exporter->node, exporter_hash(id));
 found:
-	peer_hold(share, peer);
-	*out = peer;
+	exporter_hold(share, exporter);
+	*out = exporter;
 	return 0;
 }
 
@@ -48,89 +48,96 @@ static void unwatch(struct share *share, int *fd)
 	*fd = -1;
 }
 
-void peer_evict_idle(struct peer *peer)
+void exporter_evict_idle(struct exporter *exporter)
 {
-	list_for_each_safe(link, &peer->entries)
+	list_for_each_safe(link, &exporter->entries)
 		if (is_idle(entry_at(link)->first))
 			cache_evict(entry_at(link));
 }
 
-static void peer_free(struct share *share, struct peer *peer)
+static void exporter_free(struct share *share, struct exporter *exporter)
 {
-	peer_hold(share, peer);
-	peer_evict_idle(peer);
-	unwatch(share, &peer->lifeline);
-	unwatch(share, &peer->pidfd);
-	if (peer->table)
-		munmap((void *)peer->table, sizeof(*peer->table));
-	hash_remove(&share->peers, &peer->node);
-	free(peer->groups);
-	free(peer->pidfd_cause);
-	free(peer);
+	exporter_hold(share, exporter);
+	exporter_evict_idle(exporter);
+	unwatch(share, &exporter->liveness_pipe);
+	unwatch(share, &exporter->pidfd);
+	if (exporter->table)
+		munmap((void *)exporter->table, sizeof(*exporter->table));
+	hash_remove(&share->exporters, &exporter->node);
+	free(exporter->groups);
+	free(exporter->pidfd_cause);
+	free(exporter);
 }
 
-void peer_shrink(struct share *share, size_t count)
+void exporter_shrink(struct share *share, size_t count)
 {
-	while (share->idle_peer_count > count)
-		peer_free(share, list_first_entry(&share->idle_peers,
-						  struct peer, idle_link));
+	while (share->idle_exporter_count > count)
+		exporter_free(share,
+			      list_first_entry(&share->idle_exporters,
+					       struct exporter, idle_link));
 }
 
-void peer_drop_dead(struct share *share)
+void exporter_drop_dead(struct share *share)
 {
-	list_for_each_safe(link, &share->idle_peers) {
-		struct peer *peer = container_of(link, struct peer, idle_link);
+	list_for_each_safe(link, &share->idle_exporters) {
+		struct exporter *exporter = container_of(link, struct exporter,
+							 idle_link);
 
-		if (peer->lifeline < 0 &&
-		    sentinel_has_fallen(&peer->table->sentinel))
-			peer_free(share, peer);
+		if (exporter->liveness_pipe < 0 &&
+		    robust_futex_owner_died(&exporter->table->robust_futex))
+			exporter_free(share, exporter);
 	}
 }
 
 /* Even with no cache, the last exporter's table stays if it takes no descriptor. */
-static size_t peers_to_keep(const struct share *share, const struct peer *last)
+static size_t exporters_to_keep(const struct share *share,
+				const struct exporter *last)
 {
-	return share->reaper.running ? share->idle_peers_max :
-				       last->lifeline < 0 && last->pidfd < 0;
+	return share->import_thread.running ?
+		       share->idle_exporters_max :
+		       last->liveness_pipe < 0 && last->pidfd < 0;
 }
 
-void peer_settle(struct share *share, struct peer *peer)
+void exporter_set_idle(struct share *share, struct exporter *exporter)
 {
-	if (unlikely(peer->gone || !peer->table)) {
-		peer_free(share, peer);
-	} else if (peer->lifeline >= 0 || list_empty(&peer->entries)) {
-		list_add_tail(&peer->idle_link, &share->idle_peers);
-		if (unlikely(++share->idle_peer_count > share->idle_peers_max ||
-			     !share->reaper.running))
-			peer_shrink(share, peers_to_keep(share, peer));
+	if (unlikely(exporter->gone || !exporter->table)) {
+		exporter_free(share, exporter);
+	} else if (exporter->liveness_pipe >= 0 ||
+		   list_empty(&exporter->entries)) {
+		list_add_tail(&exporter->idle_link, &share->idle_exporters);
+		if (unlikely(++share->idle_exporter_count >
+				     share->idle_exporters_max ||
+			     !share->import_thread.running))
+			exporter_shrink(share,
+					exporters_to_keep(share, exporter));
 	}
 }
 
-int peer_set_table(struct peer *peer, int fd)
+int exporter_set_table(struct exporter *exporter, int fd)
 {
 	const struct table_page *table;
 	void *mapping = NULL;
 	int err = 0;
 
-	if (!peer->table)
+	if (!exporter->table)
 		err = memfd_map(fd, sizeof(*table), PROT_READ, &mapping);
 	fd_close(fd);
 	if (!mapping)
 		return err == -EPROTO ? fail_gone() : err;
 
 	table = mapping;
-	if (memcmp(table->exporter, peer->id, EXPORTER_ID_SIZE)) {
+	if (memcmp(table->exporter, exporter->id, EXPORTER_ID_SIZE)) {
 		munmap(mapping, sizeof(*table));
 		return fail_gone();
 	}
-	peer->table = table;
+	exporter->table = table;
 	return 0;
 }
 
-static int watch(struct share *share, struct peer *peer, int fd,
+static int watch(struct share *share, struct exporter *exporter, int fd,
 		 uint32_t events)
 {
-	struct epoll_event event = { .events = events, .data.ptr = peer };
+	struct epoll_event event = { .events = events, .data.ptr = exporter };
 
 	if (!epoll_ctl(share->progress_fd, EPOLL_CTL_ADD, fd, &event))
 		return 0;
@@ -138,7 +145,7 @@ static int watch(struct share *share, struct peer *peer, int fd,
 	return fail_errno("cannot watch the exporter");
 }
 
-int peer_set_lifeline(struct share *share, struct peer *peer, int fd)
+int exporter_set_pipe(struct share *share, struct exporter *exporter, int fd)
 {
 	struct stat status;
 	int err;
@@ -147,43 +154,45 @@ int peer_set_lifeline(struct share *share, struct peer *peer, int fd)
 		fd_close(fd);
 		return fail_errno("cannot examine the exporter's pipe");
 	}
-	if (peer->gone || !S_ISFIFO(status.st_mode) ||
-	    status.st_ino != peer->table->lifeline_inode) {
+	if (exporter->gone || !S_ISFIFO(status.st_mode) ||
+	    status.st_ino != exporter->table->liveness_inode) {
 		fd_close(fd);
 		return fail_gone();
 	}
-	if (peer->lifeline >= 0) {
+	if (exporter->liveness_pipe >= 0) {
 		fd_close(fd);
 		return 0;
 	}
-	peer->ended_seen = peer->table->ended_count;
-	err = watch(share, peer, fd, EPOLLIN | EPOLLET);
+	exporter->ended_seen = exporter->table->ended_count;
+	err = watch(share, exporter, fd, EPOLLIN | EPOLLET);
 	if (!err)
-		peer->lifeline = fd;
+		exporter->liveness_pipe = fd;
 	return err;
 }
 
-/* It shows a death that a child made by a raw clone() hides from the lifeline. */
-int peer_set_pidfd(struct share *share, struct peer *peer, int fd)
+/* The pidfd reports a death even if a raw clone() keeps the pipe open. */
+int exporter_set_pidfd(struct share *share, struct exporter *exporter, int fd)
 {
-	int err = watch(share, peer, fd, EPOLLIN);
+	int err = watch(share, exporter, fd, EPOLLIN);
 
 	if (!err)
-		peer->pidfd = fd;
+		exporter->pidfd = fd;
 	return err;
 }
 
-int peer_check(const struct peer *peer, uint64_t generation)
+int exporter_check(const struct exporter *exporter, uint64_t generation)
 {
-	if (peer->gone ||
-	    (peer->table && sentinel_has_fallen(&peer->table->sentinel)))
+	if (exporter->gone ||
+	    (exporter->table &&
+	     robust_futex_owner_died(&exporter->table->robust_futex)))
 		return fail_gone();
-	if (peer->table && table_read(peer->table, generation) != generation)
+	if (exporter->table &&
+	    table_read(exporter->table, generation) != generation)
 		return fail_stale();
 	return 0;
 }
 
-/* @mark is the peer's word on an export, from its table or its log. */
+/* @mark is the export's value in the exporter's table or log. */
 static void end_if_stale(struct entry *entry, uint64_t mark)
 {
 	uint64_t generation = entry->handle.key.generation;
@@ -194,10 +203,10 @@ static void end_if_stale(struct entry *entry, uint64_t mark)
 					 SHIM_EVENT_RELEASED);
 }
 
-static void end_logged(struct peer *peer, uint64_t mark)
+static void end_logged(struct exporter *exporter, uint64_t mark)
 {
 	uint64_t generation = mark & ~GENERATION_REVOKED;
-	struct shim_import *next = index_place(peer, generation);
+	struct shim_import *next = index_place(exporter, generation);
 
 	while (next) {
 		struct entry *entry = next->entry;
@@ -209,31 +218,33 @@ static void end_logged(struct peer *peer, uint64_t mark)
 	}
 }
 
-static void read_log(struct peer *peer)
+static void read_log(struct exporter *exporter)
 {
-	const struct table_page *table = peer->table;
-	uint64_t first = peer->ended_seen, count = table->ended_count;
+	const struct table_page *table = exporter->table;
+	uint64_t first = exporter->ended_seen, count = table->ended_count;
 
-	peer->ended_seen = count;
+	exporter->ended_seen = count;
 	for (uint64_t n = min_u64(count - first, ENDED_LOG_SIZE); n; n--)
-		end_logged(peer, table->ended[(count - n) % ENDED_LOG_SIZE]);
+		end_logged(exporter,
+			   table->ended[(count - n) % ENDED_LOG_SIZE]);
 
 	/* The log has wrapped, perhaps while it was being read. */
 	if (table->ended_count - first >= ENDED_LOG_SIZE)
-		list_for_each_safe(link, &peer->entries)
+		list_for_each_safe(link, &exporter->entries)
 			end_if_stale(entry_at(link), *entry_at(link)->slot);
 }
 
-void peer_notice(struct share *share, struct peer *peer, bool hung_up)
+void exporter_wake_up(struct share *share, struct exporter *exporter,
+		      bool hung_up)
 {
-	peer_hold(share, peer);
-	read_log(peer);
+	exporter_hold(share, exporter);
+	read_log(exporter);
 	if (hung_up) {
-		peer->gone = true;
-		unwatch(share, &peer->lifeline);
-		unwatch(share, &peer->pidfd);
-		list_for_each_safe(link, &peer->entries)
+		exporter->gone = true;
+		unwatch(share, &exporter->liveness_pipe);
+		unwatch(share, &exporter->pidfd);
+		list_for_each_safe(link, &exporter->entries)
 			entry_end(entry_at(link), SHIM_EVENT_EXPORTER_GONE);
 	}
-	peer_put(share, peer);
+	exporter_put(share, exporter);
 }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Taking and releasing imports. A cache hit stays within this file. */
+/* Opening and releasing imports. A cache hit stays within this file. */
 #include <endian.h>
 #include <stdlib.h>
 #include <string.h>
@@ -28,9 +28,9 @@ static inline uint64_t generation_of(const struct shim_handle *handle)
 	return le64toh(generation);
 }
 
-static inline bool is_live(const struct peer *peer, uint64_t generation)
+static inline bool is_live(const struct exporter *exporter, uint64_t generation)
 {
-	return atomic_load_explicit(&peer->table->slots[slot_of(generation)],
+	return atomic_load_explicit(&exporter->table->slots[slot_of(generation)],
 				    memory_order_acquire) == generation;
 }
 
@@ -39,17 +39,19 @@ static inline struct shim_import *find(const struct share *share,
 				       const struct shim_handle *handle,
 				       const struct shim_import_opts *opts)
 {
-	const struct peer *peer = peer_find(share, KEY_FIELD(handle, exporter));
+	const struct exporter *exporter =
+		exporter_find(share, KEY_FIELD(handle, exporter));
 	const uint8_t offered = *KEY_FIELD(handle, access);
 	const uint64_t generation = generation_of(handle);
 	struct shim_import *first;
 
-	if (!peer || !peer->table ||
-	    memcmp(peer->format, handle, sizeof(peer->format)) != 0 ||
-	    !is_live(peer, generation) ||
-	    sentinel_has_fallen(&peer->table->sentinel))
+	if (!exporter || !exporter->table ||
+	    memcmp(exporter->format, handle, sizeof(exporter->format)) != 0 ||
+	    !is_live(exporter, generation) ||
+	    robust_futex_owner_died(&exporter->table->robust_futex))
 		return NULL;
-	for (first = index_place(peer, generation); first; first = first->next)
+	for (first = index_place(exporter, generation); first;
+	     first = first->next)
 		if (first->generation == generation &&
 		    secret_equal(first->token, KEY_FIELD(handle, token)) &&
 		    first->kind == *KEY_FIELD(handle, kind) &&
@@ -65,59 +67,61 @@ void import_prefetch(struct share *share, const struct shim_import_item *items,
 {
 	share_lock(share);
 	for (size_t i = 0; i < count && items[i].handle; i++) {
-		const struct peer *peer =
-			peer_find(share, KEY_FIELD(items[i].handle, exporter));
+		const struct exporter *exporter =
+			exporter_find(share,
+				      KEY_FIELD(items[i].handle, exporter));
 		const uint64_t generation = generation_of(items[i].handle);
 
-		if (!peer || !peer->table)
+		if (!exporter || !exporter->table)
 			continue;
-		__builtin_prefetch(index_place(peer, generation), 1);
-		__builtin_prefetch(&peer->table->slots[slot_of(generation)]);
+		__builtin_prefetch(index_place(exporter, generation), 1);
+		__builtin_prefetch(
+			&exporter->table->slots[slot_of(generation)]);
 	}
 	share_unlock(share);
 }
 
-static inline uint64_t weight(const struct shim_import *first)
+static inline uint64_t cached_bytes(const struct shim_import *first)
 {
 	return likely(first->bytes != BYTES_IN_ENTRY) ? first->bytes :
 							first->entry->bytes;
 }
 
-static __noinline struct shim_import *add_further(struct share *share,
-						  struct shim_import *first)
+static __noinline struct shim_import *add_extra(struct share *share,
+						struct shim_import *first)
 {
-	struct further_import *further;
+	struct extra_import *extra;
 
 	if (share->spare_count) {
 		share->spare_count--;
-		further = container_of(list_pop(&share->spare_imports),
-				       struct further_import, link);
+		extra = container_of(list_pop(&share->spare_imports),
+				     struct extra_import, link);
 	} else {
-		further = malloc(sizeof(*further));
-		if (!further)
+		extra = malloc(sizeof(*extra));
+		if (!extra)
 			return NULL;
 	}
-	further->imp = *first;
-	further->imp.fixed.further = true;
-	further->rest = (struct import_rest){ .imp = &further->imp };
-	list_add_tail(&further->link, &first->entry->further);
-	first->has_further = true;
-	return &further->imp;
+	extra->imp = *first;
+	extra->imp.fixed.extra = true;
+	extra->cold = (struct import_cold){ .imp = &extra->imp };
+	list_add_tail(&extra->link, &first->entry->extra);
+	first->has_extra = true;
+	return &extra->imp;
 }
 
-static __noinline void drop_further(struct share *share,
-				    struct further_import *further)
+static __noinline void drop_extra(struct share *share,
+				  struct extra_import *extra)
 {
-	struct entry *entry = further->imp.entry;
+	struct entry *entry = extra->imp.entry;
 
-	list_del(&further->link);
-	entry->first->has_further = !list_empty(&entry->further);
+	list_del(&extra->link);
+	entry->first->has_extra = !list_empty(&entry->extra);
 	if (share->spare_count == SPARE_IMPORTS_MAX) {
-		free(further);
+		free(extra);
 		return;
 	}
 	share->spare_count++;
-	list_add(&further->link, &share->spare_imports);
+	list_add(&extra->link, &share->spare_imports);
 }
 
 /* Returns NULL only if @first is in use already and there is no memory. */
@@ -129,10 +133,10 @@ static inline struct shim_import *use(struct share *share,
 
 	if (is_idle(first)) {
 		share->idle_entries--;
-		share->idle_bytes -= weight(first);
-		peer_hold(share, first->peer);
+		share->idle_bytes -= cached_bytes(first);
+		exporter_hold(share, first->exporter);
 	} else if (first->in_use) {
-		imp = add_further(share, first);
+		imp = add_extra(share, first);
 		if (!imp)
 			return NULL;
 	}
@@ -140,18 +144,19 @@ static inline struct shim_import *use(struct share *share,
 	imp->silent = silent;
 	imp->has_user_data = user_data;
 	if (user_data)
-		import_rest(imp)->user_data = user_data;
+		import_cold(imp)->user_data = user_data;
 	share->held++;
 	return imp;
 }
 
 static inline void make_idle(struct share *share, struct shim_import *first)
 {
-	struct peer *peer = first->peer;
+	struct exporter *exporter = first->exporter;
 
 	share->idle_entries++;
-	share->idle_bytes += weight(first);
-	if (unlikely(!first->cacheable || !is_live(peer, first->generation))) {
+	share->idle_bytes += cached_bytes(first);
+	if (unlikely(!first->cacheable ||
+		     !is_live(exporter, first->generation))) {
 		cache_evict(first->entry);
 	} else {
 		if (!first->on_lru)
@@ -163,7 +168,7 @@ static inline void make_idle(struct share *share, struct shim_import *first)
 			cache_shrink(share, share->idle_entries_max,
 				     share->idle_bytes_max);
 	}
-	peer_put(share, peer);
+	exporter_put(share, exporter);
 }
 
 int shim_import_release(struct shim_import *imp)
@@ -173,22 +178,22 @@ int shim_import_release(struct shim_import *imp)
 
 	if (!imp)
 		return 0;
-	share = imp->peer->share;
+	share = imp->exporter->share;
 	if (unlikely(fork_check(share->ctx->epoch)))
 		return -ECHILD;
 	if (unlikely(imp->fixed.counted)) {
-		module_release(share->ctx, import_rest(imp)->use_id);
-		import_rest(imp)->use_id = 0;
+		module_release(share->ctx, import_cold(imp)->use_id);
+		import_cold(imp)->use_id = 0;
 	}
-	first = unlikely(imp->fixed.further) ? imp->entry->first : imp;
+	first = unlikely(imp->fixed.extra) ? imp->entry->first : imp;
 
 	share_lock(share);
 	/* An entry that has ended is not reusable, and no other has events. */
 	if (unlikely(!first->reusable))
-		event_discard(share, &import_rest(imp)->event);
+		event_discard(share, &import_cold(imp)->event);
 	imp->in_use = false;
 	if (imp != first)
-		drop_further(share, further_of(imp));
+		drop_extra(share, extra_of(imp));
 	share->held--;
 	if (is_idle(first))
 		make_idle(share, first);
@@ -196,7 +201,7 @@ int shim_import_release(struct shim_import *imp)
 	return 0;
 }
 
-/* Refuses what can be refused before a single-use handle is spent. */
+/* Checks what it can before a single-use handle is used up. */
 static int check_request(const struct handle *handle,
 			 const struct shim_import_opts *opts)
 {
@@ -236,31 +241,31 @@ static struct entry *entry_new(struct share *share,
 		.handle = *handle,
 	};
 	memcpy(&entry->key, bytes, sizeof(entry->key));
-	list_init(&entry->further);
+	list_init(&entry->extra);
 	return entry;
 }
 
 static int add_first(struct entry *entry)
 {
-	struct shim_import *first = index_add(entry->peer,
+	struct shim_import *first = index_add(entry->exporter,
 					      entry->handle.key.generation);
 
 	if (!first)
 		return fail_no_memory();
 	*first = (struct shim_import){
 		.entry = entry,
-		.peer = entry->peer,
+		.exporter = entry->exporter,
 		.next = first->next,
 		.generation = entry->handle.key.generation,
 		.kind = entry->key.kind,
 		.offered_access = entry->key.access,
 		.fixed = { entry->access, entry->flags, entry->counted, false,
 			   entry->handle.form == FORM_BLOB ||
-				   entry->handle.care & HANDLE_WATCHED },
+				   entry->handle.hints & HANDLE_WATCHED },
 	};
 	memcpy(first->token, entry->key.token, SECRET_SIZE);
 	entry->first = first;
-	entry->first_rest.imp = first;
+	entry->first_cold.imp = first;
 	return 0;
 }
 
@@ -269,7 +274,7 @@ static int publish(struct entry *entry, void *user_data, bool silent,
 {
 	const struct handle *handle = &entry->handle;
 	struct shim_import *first = entry->first;
-	/* It only points at memory that its driver may free and hand out again. */
+	/* Such an import only points at memory that its driver may reuse. */
 	bool own_blob = handle->form == FORM_BLOB &&
 			(pid_t)handle->pid == entry->share->pid &&
 			handle->pid_ns == entry->share->pid_ns;
@@ -277,37 +282,41 @@ static int publish(struct entry *entry, void *user_data, bool silent,
 	if (entry->ended)
 		return entry->ended == SHIM_EVENT_EXPORTER_GONE ? fail_gone() :
 								  fail_stale();
-	if (peer_check(entry->peer, entry->handle.key.generation))
+	if (exporter_check(entry->exporter, entry->handle.key.generation))
 		return -ESTALE;
 
 	first->ptr = entry->ptr;
 	first->bytes = min_u64(entry->bytes, BYTES_IN_ENTRY);
-	/* Without a sentinel, a hit could not tell that the exporter is dead. */
-	first->reusable = !own_blob &&
-			  sentinel_is_posted(&entry->peer->table->sentinel) &&
-			  !(handle->flags & SHIM_EXPORT_SINGLE_USE);
-	first->cacheable = reaper_start(entry->share) && first->reusable &&
-			   entry->fd < 0 && !(handle->care & HANDLE_NO_CACHE) &&
+	/*
+	 * Without the robust futex, a hit could not see the exporter's death.
+	 */
+	first->reusable =
+		!own_blob &&
+		robust_futex_has_owner(&entry->exporter->table->robust_futex) &&
+		!(handle->flags & SHIM_EXPORT_SINGLE_USE);
+	first->cacheable = import_thread_start(entry->share) &&
+			   first->reusable && entry->fd < 0 &&
+			   !(handle->hints & HANDLE_NO_CACHE) &&
 			   entry->bytes <= entry->share->idle_bytes_max;
 	cache_add(entry);
 	*imp = use(entry->share, first, user_data, silent);
 	return 0;
 }
 
-/* Publishes a loaded entry, or lets go of one that has failed with @err. */
+/* Publishes a loaded entry, or frees one that has failed with @err. */
 static int end_miss(struct entry *entry, int err, void *user_data,
 		    struct shim_import **imp)
 {
 	struct share *share = entry->share;
 
 	share_lock(share);
-	err = err ?: publish(entry, user_data, entry->borrowed, imp);
+	err = err ?: publish(entry, user_data, entry->internal, imp);
 	if (err)
-		entry_doom(entry);
-	if (entry->peer) {
-		if (entry->borrowed)
-			entry->peer->borrow_deadline = 0;
-		peer_put(share, entry->peer);
+		entry_free_later(entry);
+	if (entry->exporter) {
+		if (entry->internal)
+			entry->exporter->queue_deadline = 0;
+		exporter_put(share, entry->exporter);
 	}
 	share_unlock(share);
 	return err;
@@ -329,8 +338,8 @@ static int begin_miss(struct share *share, const struct shim_handle *bytes,
 
 	share_lock(share);
 	event_progress(share);
-	err = peer_get(share, handle.key.exporter, &entry->peer);
-	err = err ?: peer_check(entry->peer, handle.key.generation);
+	err = exporter_get(share, handle.key.exporter, &entry->exporter);
+	err = err ?: exporter_check(entry->exporter, handle.key.generation);
 	err = err ?: add_first(entry);
 	share_unlock(share);
 	if (err)
@@ -340,10 +349,10 @@ static int begin_miss(struct share *share, const struct shim_handle *bytes,
 	return err;
 }
 
-static __noinline int import_afresh(struct share *share,
-				    const struct shim_handle *bytes,
-				    const struct shim_import_opts *opts,
-				    struct shim_import **imp)
+static __noinline int import_miss(struct share *share,
+				  const struct shim_handle *bytes,
+				  const struct shim_import_opts *opts,
+				  struct shim_import **imp)
 {
 	struct entry *entry;
 
@@ -351,7 +360,7 @@ static __noinline int import_afresh(struct share *share,
 		       end_miss(entry, entry_load(entry), opts->user_data, imp);
 }
 
-/* Gives NULL, and spoils the entry, if its driver has ended it. */
+/* If the memory is gone, stops caching the entry and returns NULL. */
 static __noinline struct shim_import *check_hit(struct shim_import *imp,
 						bool may_wait)
 {
@@ -385,7 +394,7 @@ static inline struct shim_import *hit(struct share *share,
 	return imp;
 }
 
-static inline int hand_out(struct shim_import *imp, struct shim_import **out)
+static inline int finish_open(struct shim_import *imp, struct shim_import **out)
 {
 	int err = unlikely(imp->fixed.counted) ? module_route_count(imp) : 0;
 
@@ -420,24 +429,24 @@ int shim_import_open(struct shim_context *ctx, const struct shim_handle *handle,
 	}
 	found = hit(ctx->share, handle, opts, false);
 	if (unlikely(!found))
-		err = import_afresh(ctx->share, handle, opts, &found);
-	return err ?: hand_out(found, imp);
+		err = import_miss(ctx->share, handle, opts, &found);
+	return err ?: finish_open(found, imp);
 }
 
-/* Borrows take turns, so that a stopped exporter costs one descriptor. */
+/* Internal imports take turns, so a stopped exporter costs one descriptor. */
 static bool must_queue(struct share *share, const struct shim_handle *handle)
 {
-	const struct peer *peer;
+	const struct exporter *exporter;
 	bool queue;
 
 	share_lock(share);
-	peer = peer_find(share, KEY_FIELD(handle, exporter));
-	queue = peer && peer->borrow_deadline > clock_ns();
+	exporter = exporter_find(share, KEY_FIELD(handle, exporter));
+	queue = exporter && exporter->queue_deadline > clock_ns();
 	share_unlock(share);
 	return queue;
 }
 
-static int resume_borrow(struct entry **pending, struct shim_import **imp)
+static int resume_internal(struct entry **pending, struct shim_import **imp)
 {
 	struct entry *entry = *pending;
 	struct shim_import *loaded;
@@ -445,19 +454,22 @@ static int resume_borrow(struct entry **pending, struct shim_import **imp)
 
 	if (err == -EINPROGRESS) {
 		share_lock(entry->share);
-		/* Later than its own, so that it is the first to give up. */
-		entry->peer->borrow_deadline = entry->call.deadline +
-					       entry->timeout_ms * NS_PER_MS;
+		/*
+		 * The others wait past this call's deadline, so it fails first.
+		 */
+		entry->exporter->queue_deadline = entry->call.deadline +
+						  entry->timeout_ms * NS_PER_MS;
 		share_unlock(entry->share);
 		return err;
 	}
 	*pending = NULL;
-	return end_miss(entry, err, NULL, &loaded) ?: hand_out(loaded, imp);
+	return end_miss(entry, err, NULL, &loaded) ?: finish_open(loaded, imp);
 }
 
-int share_borrow(struct shim_context *ctx, const struct shim_handle *handle,
-		 bool vendor_calls, unsigned int timeout_ms,
-		 struct entry **pending, struct shim_import **imp)
+int share_import_internal(struct shim_context *ctx,
+			  const struct shim_handle *handle, bool vendor_calls,
+			  unsigned int timeout_ms, struct entry **pending,
+			  struct shim_import **imp)
 {
 	const struct shim_import_opts opts = { .access = SHIM_ACCESS_READ,
 					       .timeout_ms = timeout_ms };
@@ -465,24 +477,24 @@ int share_borrow(struct shim_context *ctx, const struct shim_handle *handle,
 	int err = fork_check(ctx->epoch);
 
 	if (err || *pending)
-		return err ?: resume_borrow(pending, imp);
+		return err ?: resume_internal(pending, imp);
 	if (!vendor_calls && is_device_kind(*KEY_FIELD(handle, kind)))
 		return fail(
 			EPERM,
 			"importing device memory needs vendor API calls, which are not permitted");
 	found = hit(ctx->share, handle, &opts, true);
 	if (found)
-		return hand_out(found, imp);
+		return finish_open(found, imp);
 	if (must_queue(ctx->share, handle))
 		return -EINPROGRESS;
 	err = begin_miss(ctx->share, handle, &opts, pending);
 	if (err)
 		return err;
-	(*pending)->borrowed = true;
-	return resume_borrow(pending, imp);
+	(*pending)->internal = true;
+	return resume_internal(pending, imp);
 }
 
-void share_borrow_cancel(struct entry *pending)
+void share_import_cancel(struct entry *pending)
 {
 	end_miss(pending, -ECANCELED, NULL, NULL);
 }

@@ -1,11 +1,13 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The importer's objects. A peer is an exporter. An entry is one of its exports,
- * fetched and mapped. An import is one use of an entry; an entry with none is
- * idle, and stays in the cache.
+ * The importer's objects. An exporter is another context whose handles were
+ * imported. An entry is one of its exports, fetched and mapped. An import is
+ * one use of an entry. An entry with no import is idle, and stays in the cache.
  *
- * A large cache outgrows the CPU's, so a hit touches only one line of an entry:
- * its first import, which lives as long as the entry, apart from it.
+ * A large import cache does not fit the CPU's caches, so a hit touches only one
+ * cache line per entry: its first import. That is allocated apart from the
+ * entry, in the index, and lives as long as the entry. A second import at the
+ * same time is a struct extra_import.
  */
 #ifndef SHIM_SHARE_IMPORT_H
 #define SHIM_SHARE_IMPORT_H
@@ -15,10 +17,10 @@
 #include "share/socket.h"
 
 #define GROUP_SLOTS 32
-/* In struct shim_import: the entry has the real weight. */
+/* In shim_import.bytes, this says that the size is too large to fit. */
 #define BYTES_IN_ENTRY UINT32_MAX
 
-struct peer {
+struct exporter {
 	struct hash_node node;
 	uint8_t id[EXPORTER_ID_SIZE];
 	/* The magic and the version in its handles. */
@@ -30,13 +32,16 @@ struct peer {
 	uint32_t group_count;
 	/* Entries in use, plus calls that are working on it. */
 	size_t busy;
-	/* Idle peers are bounded, unless they cost nothing but their entries. */
+	/*
+	 * An idle exporter is on this bounded list if it holds a descriptor or
+	 * has no entries.
+	 */
 	struct list idle_link;
 	struct list entries;
 	/* Set once, by the first route that reaches it. */
 	const struct table_page *table;
 	/* -1 until a route needs them, and again once it is @gone. */
-	int lifeline;
+	int liveness_pipe;
 	int pidfd;
 	bool gone;
 	/* How much of the table's log of ended exports has been read. */
@@ -44,15 +49,18 @@ struct peer {
 	/* Why the pidfd route cannot reach it; 0 and NULL if it may. */
 	int pidfd_error;
 	char *pidfd_cause;
-	/* Until when others queue behind a borrow that awaits its answer, or 0. */
-	uint64_t borrow_deadline;
+	/*
+	 * While an internal import awaits its answer, others wait for it until
+	 * this time. Otherwise it is 0.
+	 */
+	uint64_t queue_deadline;
 };
 
 struct shim_import {
-	/* NULL in a place that is vacant. */
+	/* NULL if this place in the index is unused. */
 	struct entry *entry;
 	void *ptr;
-	struct peer *peer;
+	struct exporter *exporter;
 	/* The first import of another entry of the same slot. */
 	struct shim_import *next;
 	/* These four are the handle's. */
@@ -67,18 +75,18 @@ struct shim_import {
 		/* SHIM_IMPORT_* */
 		uint8_t flags : 2;
 		bool counted : 1;
-		/* It is in a struct further_import. */
-		bool further : 1;
+		/* It is in a struct extra_import. */
+		bool extra : 1;
 		/* A driver may end it unannounced, so each hit checks. */
 		bool checked : 1;
 	} fixed;
 
 	bool in_use : 1;
-	/* The library's own, so it gets no event. */
+	/* It is internal, so it gets no event. */
 	bool silent : 1;
 	bool has_user_data : 1;
-	/* The rest are of the entry, and are kept in its first import. */
-	bool has_further : 1;
+	/* The rest describe the entry, and are valid in its first import. */
+	bool has_extra : 1;
 	/* Another import of the same handle may use it. */
 	bool reusable : 1;
 	/* It may stay in the cache when idle. */
@@ -95,8 +103,8 @@ struct import_group {
 	struct shim_import places[GROUP_SLOTS];
 };
 
-/* What an import seldom needs. */
-struct import_rest {
+/* The fields of an import that a cache hit seldom needs. */
+struct import_cold {
 	struct shim_import *imp;
 	/* Only if the import has_user_data. */
 	void *user_data;
@@ -105,11 +113,11 @@ struct import_rest {
 	struct event_node event;
 };
 
-/* A use of an entry whose first import is taken. */
-struct further_import {
+/* A use of an entry whose first import is in use already. */
+struct extra_import {
 	struct shim_import imp;
-	struct import_rest rest;
-	/* In the entry's further imports, or the spare ones. */
+	struct import_cold cold;
+	/* In the entry's extra imports, or the spare ones. */
 	struct list link;
 };
 
@@ -126,13 +134,13 @@ struct entry {
 	/* As in the handle's bytes. */
 	struct handle_key key;
 	struct share *share;
-	struct peer *peer;
-	/* The export's slot in the peer's table; NULL until it is in the cache. */
+	struct exporter *exporter;
+	/* The export's slot in the exporter's table; NULL until it is in the cache. */
 	const _Atomic uint64_t *slot;
 	void *ptr;
 	/* What a forked child would inherit of it; empty if nothing. */
 	struct iovec inherited;
-	/* Its weight in the cache, whether mapped or not. */
+	/* What it counts against the cache's limit, whether mapped or not. */
 	uint64_t bytes;
 	uint8_t access;
 	/* SHIM_IMPORT_* */
@@ -142,11 +150,11 @@ struct entry {
 	/* The event that ended its export, or 0. */
 	uint8_t ended;
 	struct shim_import *first;
-	struct import_rest first_rest;
-	struct list further;
+	struct import_cold first_cold;
+	struct list extra;
 
 	struct list lru_link;
-	struct list peer_link;
+	struct list exporter_link;
 	/* In the share's @device_files, or on no list. */
 	struct list file_link;
 	enum shim_route route;
@@ -154,12 +162,15 @@ struct entry {
 	uint64_t module_id;
 	/* Kept only if it was asked for, or is the only way to the bytes. */
 	int fd;
-	/* share_borrow() made it. */
-	bool borrowed;
+	/* share_import_internal() made it. */
+	bool internal;
 	struct hmem_fd_source fd_source;
-	struct doomed doomed;
+	struct deferred_free deferred;
 	unsigned int timeout_ms;
-	/* For callers that must not wait. Once cached, @call_taken guards it. */
+	/*
+	 * This is for callers that must not wait. Once the entry is in the
+	 * cache, @call_taken guards it.
+	 */
 	struct socket_call call;
 	atomic_bool call_taken;
 	struct handle handle;
@@ -171,7 +182,7 @@ struct entry {
 struct fetched {
 	/* Tracked, or -1. */
 	int fd;
-	struct parcel parcel;
+	struct buffer_desc desc;
 	/* Where to leave a request that has no answer yet; NULL to wait for it. */
 	struct socket_call *call;
 };
@@ -185,10 +196,10 @@ static inline void socket_call_end(struct socket_call *call)
 
 static inline bool entry_has_bundle(const struct entry *entry)
 {
-	return entry->handle.care & HANDLE_BUNDLE && !entry->borrowed;
+	return entry->handle.hints & HANDLE_BUNDLE && !entry->internal;
 }
 
-/* For a descriptor that came from the entry's exporter. */
+/* Closes a descriptor that came from the entry's exporter. */
 static inline void entry_close_file(const struct entry *entry, int fd)
 {
 	if (entry_has_bundle(entry))
@@ -197,21 +208,21 @@ static inline void entry_close_file(const struct entry *entry, int fd)
 		fd_close(fd);
 }
 
-static inline struct further_import *further_of(struct shim_import *imp)
+static inline struct extra_import *extra_of(struct shim_import *imp)
 {
-	return container_of(imp, struct further_import, imp);
+	return container_of(imp, struct extra_import, imp);
 }
 
-static inline struct import_rest *import_rest(struct shim_import *imp)
+static inline struct import_cold *import_cold(struct shim_import *imp)
 {
-	return imp->fixed.further ? &further_of(imp)->rest :
-				    &imp->entry->first_rest;
+	return imp->fixed.extra ? &extra_of(imp)->cold :
+				  &imp->entry->first_cold;
 }
 
-/* Takes an entry's first import. */
+/* @first is the first import of the entry in question. */
 static inline bool is_idle(const struct shim_import *first)
 {
-	return !first->in_use && !first->has_further;
+	return !first->in_use && !first->has_extra;
 }
 
 static inline int import_check(const struct shim_import *imp)
@@ -232,10 +243,10 @@ static inline int fail_gone(void)
 	return fail(ESTALE, "the handle is stale: its exporter has ended");
 }
 
-/* Peers. All need the lock. */
+/* Exporters. All need the lock. */
 
 /* An id is random, so a part of it is a hash. */
-static inline uint64_t peer_hash(const uint8_t id[EXPORTER_ID_SIZE])
+static inline uint64_t exporter_hash(const uint8_t id[EXPORTER_ID_SIZE])
 {
 	uint64_t word;
 
@@ -243,82 +254,85 @@ static inline uint64_t peer_hash(const uint8_t id[EXPORTER_ID_SIZE])
 	return word;
 }
 
-static inline struct peer *peer_find(const struct share *share,
-				     const uint8_t id[EXPORTER_ID_SIZE])
+static inline struct exporter *exporter_find(const struct share *share,
+					     const uint8_t id[EXPORTER_ID_SIZE])
 {
-	hash_for_each_possible(node, &share->peers, peer_hash(id)) {
-		struct peer *peer = container_of(node, struct peer, node);
+	hash_for_each_possible(node, &share->exporters, exporter_hash(id)) {
+		struct exporter *exporter = container_of(node, struct exporter,
+							 node);
 
-		if (!memcmp(peer->id, id, EXPORTER_ID_SIZE))
-			return peer;
+		if (!memcmp(exporter->id, id, EXPORTER_ID_SIZE))
+			return exporter;
 	}
 	return NULL;
 }
 
-/* Finds or makes a peer, and holds it. */
-int peer_get(struct share *share, const uint8_t id[EXPORTER_ID_SIZE],
-	     struct peer **peer);
-void peer_settle(struct share *share, struct peer *peer);
+/* Finds or creates an exporter, and takes a reference to it. */
+int exporter_get(struct share *share, const uint8_t id[EXPORTER_ID_SIZE],
+		 struct exporter **exporter);
+void exporter_set_idle(struct share *share, struct exporter *exporter);
 
-static inline void peer_hold(struct share *share, struct peer *peer)
+static inline void exporter_hold(struct share *share, struct exporter *exporter)
 {
-	if (!peer->busy++ && !list_empty(&peer->idle_link)) {
-		list_del_init(&peer->idle_link);
-		share->idle_peer_count--;
+	if (!exporter->busy++ && !list_empty(&exporter->idle_link)) {
+		list_del_init(&exporter->idle_link);
+		share->idle_exporter_count--;
 	}
 }
 
-/* May free this peer or another idle one, with their entries. */
-static inline void peer_put(struct share *share, struct peer *peer)
+/* May free this exporter or another idle one, with their entries. */
+static inline void exporter_put(struct share *share, struct exporter *exporter)
 {
-	if (!--peer->busy)
-		peer_settle(share, peer);
+	if (!--exporter->busy)
+		exporter_set_idle(share, exporter);
 }
 
-/* The peer must be held. */
-void peer_evict_idle(struct peer *peer);
+/* The exporter must be held. */
+void exporter_evict_idle(struct exporter *exporter);
 
-/* Frees idle peers, with their entries, until @count at most are left. */
-void peer_shrink(struct share *share, size_t count);
+/* Frees idle exporters, with their entries, until @count at most are left. */
+void exporter_shrink(struct share *share, size_t count);
 
-/* Frees the dead among those of which no lifeline or entry would tell. */
-void peer_drop_dead(struct share *share);
+/* Frees the dead idle exporters whose death no descriptor would report. */
+void exporter_drop_dead(struct share *share);
 
 /* Each takes over @fd. -ESTALE means that it is not this exporter's. */
-int peer_set_table(struct peer *peer, int fd);
-int peer_set_lifeline(struct share *share, struct peer *peer, int fd);
-int peer_set_pidfd(struct share *share, struct peer *peer, int fd);
+int exporter_set_table(struct exporter *exporter, int fd);
+int exporter_set_pipe(struct share *share, struct exporter *exporter, int fd);
+int exporter_set_pidfd(struct share *share, struct exporter *exporter, int fd);
 
 /* Gives -ESTALE if the export is known to have ended. */
-int peer_check(const struct peer *peer, uint64_t generation);
+int exporter_check(const struct exporter *exporter, uint64_t generation);
 
-/* Acts on a wake-up from the peer's lifeline or pidfd. */
-void peer_notice(struct share *share, struct peer *peer, bool hung_up);
+/* Acts on a wake-up from the exporter's liveness pipe or pidfd. */
+void exporter_wake_up(struct share *share, struct exporter *exporter,
+		      bool hung_up);
 
 /* The index. All need the lock. */
 
-/* An index in @peer->groups, unless it is too large. */
-static inline uint32_t group_of(const struct peer *peer, uint64_t generation)
+/* Returns an index in @exporter->groups, which may be out of range. */
+static inline uint32_t group_of(const struct exporter *exporter,
+				uint64_t generation)
 {
-	return slot_of(generation) / GROUP_SLOTS - peer->first_group;
+	return slot_of(generation) / GROUP_SLOTS - exporter->first_group;
 }
 
-/* Where the chain of a slot's entries starts, or NULL if it has none. */
-static inline struct shim_import *index_place(const struct peer *peer,
+/* Returns the head of the chain of a slot's entries, or NULL. */
+static inline struct shim_import *index_place(const struct exporter *exporter,
 					      uint64_t generation)
 {
-	const uint32_t group = group_of(peer, generation);
+	const uint32_t group = group_of(exporter, generation);
 
-	if (group >= peer->group_count || !peer->groups[group])
+	if (group >= exporter->group_count || !exporter->groups[group])
 		return NULL;
-	return &peer->groups[group]->places[generation % GROUP_SLOTS];
+	return &exporter->groups[group]->places[generation % GROUP_SLOTS];
 }
 
 /* Gives a first import that is zero apart from @next; NULL with no memory. */
-struct shim_import *index_add(struct peer *peer, uint64_t generation);
+struct shim_import *index_add(struct exporter *exporter, uint64_t generation);
 /*
- * For an entry that has just ended, but may be held for long. Its slot will be
- * reused, and lookups there must not have to pass all such entries.
+ * Takes an entry out of its chain when its export ends. It may stay in use for
+ * long, and must not slow the lookups of later exports in the same slot.
  */
 void index_unchain(struct entry *entry);
 void index_remove(struct entry *entry);
@@ -338,28 +352,30 @@ void cache_shrink(struct share *share, size_t entries, uint64_t bytes);
 /* Drops all that is idle. */
 void cache_empty(struct share *share);
 /* Unmaps all that is idle, in a forked child. */
-void cache_disinherit(struct fork_guard *guard);
+void cache_unmap_in_child(struct fork_guard *guard);
 
 /* Tells the entry's imports that its export has ended, or evicts it if idle. */
 void entry_end(struct entry *entry, enum shim_event_type why);
-/* Lets go of an entry that nobody can find, and destroys it later. */
-void entry_doom(struct entry *entry);
+/* Frees an entry that is not in the cache, once the lock is dropped. */
+void entry_free_later(struct entry *entry);
 
 /*
- * Needs the lock. Returns whether the reaper runs. If not, nothing may be kept
- * of an exporter that is not in use.
+ * Starts the importer's thread, once, and returns whether it runs. If it does
+ * not, nothing may be cached. Needs the lock.
  */
-bool reaper_start(struct share *share);
-/* Waits until what the reaper has evicted is unmapped. Needs the lock free. */
-void reaper_sync(struct share *share);
-/* Joins it, if there is one. Needs the lock to be free. */
-void reaper_stop(struct share *share);
+bool import_thread_start(struct share *share);
+/*
+ * Waits until the thread has unmapped what it evicted. Call without the lock.
+ */
+void import_thread_sync(struct share *share);
+/* Joins the thread, if it runs. Call without the lock. */
+void import_thread_stop(struct share *share);
 
 /* Entries. These take the lock themselves. */
 
 /*
- * Fetches and maps a new entry, whose peer is held. A borrowed one gives
- * -EINPROGRESS rather than wait for its exporter; call again.
+ * Fetches and maps a new entry, whose exporter is held. For an internal entry
+ * it returns -EINPROGRESS instead of waiting, and must then be called again.
  */
 int entry_load(struct entry *entry);
 /* Gives -ESTALE if the exporter, when asked, finds the memory freed. */

@@ -17,55 +17,56 @@ static void *run(void *arg)
 {
 	struct share *share = arg;
 	struct pollfd fds[] = {
-		{ .fd = share->reaper.stop_fd, .events = POLLIN },
+		{ .fd = share->import_thread.stop_fd, .events = POLLIN },
 		{ .fd = share->progress_fd, .events = POLLIN },
 	};
 
 	pthread_setname_np(pthread_self(), "shim-import");
 	do {
 		poll(fds, ARRAY_SIZE(fds), -1);
-		pthread_mutex_lock(&share->reaper.pass_lock);
+		pthread_mutex_lock(&share->import_thread.pass_lock);
 		share_lock(share);
 		event_progress(share);
-		peer_drop_dead(share);
+		exporter_drop_dead(share);
 		share_unlock(share);
-		pthread_mutex_unlock(&share->reaper.pass_lock);
+		pthread_mutex_unlock(&share->import_thread.pass_lock);
 	} while (poll(fds, 1, PAUSE_MS) <= 0);
 	return NULL;
 }
 
-bool reaper_start(struct share *share)
+bool import_thread_start(struct share *share)
 {
-	struct reaper *reaper = &share->reaper;
+	struct import_thread *import_thread = &share->import_thread;
 	int error;
 
-	if (reaper->running || !share->idle_entries_max)
-		return reaper->running;
-	reaper->stop_fd = fd_new(eventfd(0, EFD_CLOEXEC));
-	error = reaper->stop_fd < 0 ? errno :
-				      thread_start(&reaper->thread, run, share);
+	if (import_thread->running || !share->idle_entries_max)
+		return import_thread->running;
+	import_thread->stop_fd = fd_new(eventfd(0, EFD_CLOEXEC));
+	error = import_thread->stop_fd < 0 ?
+			errno :
+			thread_start(&import_thread->thread, run, share);
 	if (error) {
-		fd_close(reaper->stop_fd);
+		fd_close(import_thread->stop_fd);
 		log_line(&share->ctx->settings, LOG_INFO,
 			 "not caching an import: cannot start a thread: %s",
 			 error_name(error));
 	}
-	reaper->running = !error;
-	return reaper->running;
+	import_thread->running = !error;
+	return import_thread->running;
 }
 
-void reaper_sync(struct share *share)
+void import_thread_sync(struct share *share)
 {
-	pthread_mutex_lock(&share->reaper.pass_lock);
-	pthread_mutex_unlock(&share->reaper.pass_lock);
+	pthread_mutex_lock(&share->import_thread.pass_lock);
+	pthread_mutex_unlock(&share->import_thread.pass_lock);
 }
 
-void reaper_stop(struct share *share)
+void import_thread_stop(struct share *share)
 {
-	if (!share->reaper.running)
+	if (!share->import_thread.running)
 		return;
-	eventfd_write(share->reaper.stop_fd, 1);
-	pthread_join(share->reaper.thread, NULL);
-	fd_close(share->reaper.stop_fd);
-	share->reaper.running = false;
+	eventfd_write(share->import_thread.stop_fd, 1);
+	pthread_join(share->import_thread.thread, NULL);
+	fd_close(share->import_thread.stop_fd);
+	share->import_thread.running = false;
 }

@@ -5,7 +5,7 @@
 #include "base/module.h"
 #include "share/route/route.h"
 
-static int greet(struct entry *entry)
+static int first_contact(struct entry *entry)
 {
 	struct hmem_shim_import table = {
 		.size = sizeof(table),
@@ -14,14 +14,14 @@ static int greet(struct entry *entry)
 	struct shim_context *ctx = entry->share->ctx;
 	int err = event_watch_module(entry->share);
 
-	if (err || entry->peer->table)
+	if (err || entry->exporter->table)
 		return err;
 	memcpy(table.token, entry->handle.table_token, SECRET_SIZE);
 	err = module_call_fd(ctx, HMEM_SHIM_IMPORT, &table, &table.out_fd);
 	if (err)
 		return err == -ESTALE ? fail_gone() :
 					module_fail(ctx, err, "import");
-	return peer_set_table(entry->peer, table.out_fd);
+	return exporter_set_table(entry->exporter, table.out_fd);
 }
 
 static int fetch(struct entry *entry, struct fetched *fetched)
@@ -30,8 +30,8 @@ static int fetch(struct entry *entry, struct fetched *fetched)
 		.size = sizeof(import),
 		.flags = HMEM_SHIM_IMPORT_NOTIFY,
 		.cookie = (uintptr_t)entry,
-		.metadata = (uintptr_t)&fetched->parcel,
-		.metadata_size = sizeof(fetched->parcel),
+		.metadata = (uintptr_t)&fetched->desc,
+		.metadata_size = sizeof(fetched->desc),
 	};
 	struct share *share = entry->share;
 	int err = module_fd(share->ctx);
@@ -39,7 +39,7 @@ static int fetch(struct entry *entry, struct fetched *fetched)
 	if (err < 0)
 		return err;
 	share_lock(share);
-	err = greet(entry);
+	err = first_contact(entry);
 	share_unlock(share);
 	if (err)
 		return err;
@@ -58,7 +58,7 @@ static int fetch(struct entry *entry, struct fetched *fetched)
 	fetched->fd = import.out_fd;
 	if (import.out_metadata_size < sizeof(struct description) ||
 	    import.out_metadata_size !=
-		    parcel_size(&fetched->parcel.description))
+		    buffer_desc_size(&fetched->desc.description))
 		return fail(EINVAL,
 			    "the handle's token is not that of an export");
 	/* A mapping that ran past the window would give SIGBUS. */
@@ -80,7 +80,7 @@ int module_route_count(struct shim_import *imp)
 	err = module_call(ctx, HMEM_SHIM_IMPORT, &import);
 	if (err)
 		return module_fail(ctx, err, "import");
-	import_rest(imp)->use_id = import.out_id;
+	import_cold(imp)->use_id = import.out_id;
 	return 0;
 }
 

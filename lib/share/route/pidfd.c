@@ -15,7 +15,7 @@
 
 #define OTHER_ROUTES "load the module or allow the socket route"
 
-/* What stands in this route's way. @error is a positive errno, or 0. */
+/* Why this route cannot work. @error is a positive errno, or 0. */
 struct obstacle {
 	int error;
 	const char *cause;
@@ -44,7 +44,7 @@ static struct obstacle filter_obstacle(int error)
 	};
 }
 
-/* Both calls refuse these arguments, unless something refuses them first. */
+/* Both calls reject these arguments, so any other error is from seccomp. */
 static struct obstacle probe_filter(void)
 {
 	if (syscall(SYS_pidfd_open, 0, 0) < 0 && errno != EINVAL)
@@ -106,13 +106,13 @@ static struct obstacle explain_refusal(const struct handle *handle, int error)
 	};
 }
 
-/* Fails, and remembers that for this exporter. */
-static int give_up(struct peer *peer, struct obstacle obstacle)
+/* Fails, and makes later imports from this exporter skip the route. */
+static int disable_route(struct exporter *exporter, struct obstacle obstacle)
 {
 	error_set("%s; %s", obstacle.cause, obstacle.remedy);
-	peer->pidfd_error = obstacle.error;
-	free(peer->pidfd_cause);
-	peer->pidfd_cause = strdup(shim_last_error());
+	exporter->pidfd_error = obstacle.error;
+	free(exporter->pidfd_cause);
+	exporter->pidfd_cause = strdup(shim_last_error());
 	return -obstacle.error;
 }
 
@@ -130,7 +130,8 @@ static int fail_call(struct entry *entry, int pidfd)
 		return fail(
 			ESTALE,
 			"the handle is stale: its export was released, or its exporter has ended");
-	return give_up(entry->peer, explain_refusal(&entry->handle, error));
+	return disable_route(entry->exporter,
+			     explain_refusal(&entry->handle, error));
 }
 
 static int take(struct entry *entry, int pidfd, int number)
@@ -154,17 +155,17 @@ static bool names_our_own_file(const struct handle *handle)
 	return seals < 0 || !(seals & F_SEAL_FUTURE_WRITE);
 }
 
-/* The table and the lifeline show that the PID is still the exporter's. */
-static int greet(struct entry *entry)
+/* The table and the liveness pipe show that the PID is still the exporter's. */
+static int first_contact(struct entry *entry)
 {
 	const struct handle *handle = &entry->handle;
 	struct share *share = entry->share;
-	struct peer *peer = entry->peer;
+	struct exporter *exporter = entry->exporter;
 	int pidfd, fd, err = 0;
 
 	if (handle->pid_ns && share->pid_ns && handle->pid_ns != share->pid_ns)
-		return give_up(
-			peer,
+		return disable_route(
+			exporter,
 			(struct obstacle){
 				ESRCH,
 				"the exporter is in another PID namespace",
@@ -175,19 +176,19 @@ static int greet(struct entry *entry)
 	if (pidfd < 0)
 		return fail_call(entry, -1);
 
-	if (!peer->table) {
+	if (!exporter->table) {
 		fd = take(entry, pidfd, (int)handle->table_fd);
-		err = fd < 0 ? fd : peer_set_table(peer, fd);
+		err = fd < 0 ? fd : exporter_set_table(exporter, fd);
 	}
 	if (!err) {
-		fd = take(entry, pidfd, peer->table->lifeline_fd);
-		err = fd < 0 ? fd : peer_set_lifeline(share, peer, fd);
+		fd = take(entry, pidfd, exporter->table->liveness_fd);
+		err = fd < 0 ? fd : exporter_set_pipe(share, exporter, fd);
 	}
 	if (err) {
 		fd_close(pidfd);
 		return err;
 	}
-	return peer_set_pidfd(share, peer, pidfd);
+	return exporter_set_pidfd(share, exporter, pidfd);
 }
 
 static int read_at(int fd, void *bytes, size_t len, off_t position)
@@ -206,7 +207,7 @@ static int read_at(int fd, void *bytes, size_t len, off_t position)
 }
 
 static int read_record(int fd, const struct handle *handle,
-		       struct parcel *parcel)
+		       struct buffer_desc *desc)
 {
 	uint32_t slot = slot_of(handle->key.generation);
 	struct record record;
@@ -222,8 +223,8 @@ static int read_record(int fd, const struct handle *handle,
 	    record.file_fd != handle->file_fd ||
 	    record.description.metadata_len > SHIM_METADATA_MAX)
 		return fail_stale();
-	parcel->description = record.description;
-	return read_at(fd, parcel->metadata, record.description.metadata_len,
+	desc->description = record.description;
+	return read_at(fd, desc->metadata, record.description.metadata_len,
 		       metadata_position(slot));
 }
 
@@ -235,25 +236,26 @@ static int read_record(int fd, const struct handle *handle,
 static int fetch_locked(struct entry *entry, struct fetched *fetched)
 {
 	const struct handle *handle = &entry->handle;
-	struct peer *peer = entry->peer;
+	struct exporter *exporter = entry->exporter;
 	int fd, err;
 
-	if (peer->pidfd_cause)
-		return fail(peer->pidfd_error, "%s", peer->pidfd_cause);
-	err = peer->pidfd < 0 ? greet(entry) : 0;
-	err = err ?: peer_check(peer, handle->key.generation);
+	if (exporter->pidfd_cause)
+		return fail(exporter->pidfd_error, "%s", exporter->pidfd_cause);
+	err = exporter->pidfd < 0 ? first_contact(entry) : 0;
+	err = err ?: exporter_check(exporter, handle->key.generation);
 	if (err)
 		return err;
 
 	if (form_has_file(handle->form)) {
-		fetched->fd = take(entry, peer->pidfd, (int)handle->file_fd);
+		fetched->fd = take(entry, exporter->pidfd,
+				   (int)handle->file_fd);
 		if (fetched->fd < 0)
 			return fetched->fd;
 	}
-	fd = take(entry, peer->pidfd, peer->table->records_fd);
+	fd = take(entry, exporter->pidfd, exporter->table->records_fd);
 	if (fd < 0)
 		return fd;
-	err = read_record(fd, handle, &fetched->parcel);
+	err = read_record(fd, handle, &fetched->desc);
 	fd_close(fd);
 	return err;
 }
@@ -264,8 +266,8 @@ static int fetch(struct entry *entry, struct fetched *fetched)
 
 	share_lock(entry->share);
 	err = fetch_locked(entry, fetched);
-	/* Without /proc, a stranger may have the exporter's PID here. */
-	if (err == -ESTALE && !entry->peer->table &&
+	/* Without /proc, another process may have the exporter's PID here. */
+	if (err == -ESTALE && !entry->exporter->table &&
 	    !(entry->handle.pid_ns && entry->share->pid_ns))
 		error_set(
 			"the exporter has ended, or is in another PID namespace; share that namespace, " OTHER_ROUTES);

@@ -9,11 +9,11 @@
 static const struct route *const all_routes[] = { &module_route, &pidfd_route,
 						  &socket_route };
 
-/* The handle is only a claim; the description is the exporter's own word. */
+/* A handle can be edited, so compare it with what the exporter sent. */
 static int check_description(const struct handle *handle,
 			     const struct fetched *fetched)
 {
-	const struct description *description = &fetched->parcel.description;
+	const struct description *description = &fetched->desc.description;
 
 	if (description->generation != handle->key.generation ||
 	    description->offset != handle->offset ||
@@ -40,7 +40,7 @@ static int try_route(const struct route *route, struct entry *entry,
 	err = route->fetch(entry, fetched);
 	if (!err) {
 		share_lock(entry->share);
-		err = peer_check(entry->peer, handle->key.generation);
+		err = exporter_check(entry->exporter, handle->key.generation);
 		share_unlock(entry->share);
 	}
 	err = err ?: check_description(handle, fetched);
@@ -82,7 +82,9 @@ static int fail_none_allowed(uint32_t offered)
 		route_list(offered, names));
 }
 
-/* The remedy may lie with the exporter, which offers what it can. */
+/*
+ * Names the routes on offer too, since the fault may be on the exporter's side.
+ */
 static int fail_all_tried(int error, const char *causes, uint32_t offered)
 {
 	char names[NAMES_SIZE];

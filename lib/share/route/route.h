@@ -8,9 +8,9 @@
 struct route {
 	enum shim_route id;
 	/*
-	 * Gets the table if the peer has none yet, and then the file and the
-	 * parcel. Takes the lock as needed. The caller closes @fetched->fd, even
-	 * after a failure.
+	 * Gets the exporter's table if this is the first contact, and then the
+	 * file and the buffer descriptor. Takes the lock as needed. The caller
+	 * closes @fetched->fd, even after a failure.
 	 */
 	int (*fetch)(struct entry *entry, struct fetched *fetched);
 	int (*support)(struct shim_context *ctx, struct shim_support *support);

@@ -20,7 +20,7 @@ struct exchange {
 	unsigned int fd_count;
 };
 
-/* Nobody listens. That is the end only if this process could have reached it. */
+/* Nobody listens. If the socket would be reachable, the exporter has ended. */
 static int fail_unreachable(const struct entry *entry)
 {
 	const char *dir = entry->share->ctx->settings.runtime_dir;
@@ -56,7 +56,7 @@ static bool is_proved(const struct entry *entry,
 	const struct reply *reply = &exchange->reply;
 	uint8_t proof[SECRET_SIZE];
 
-	if (len < offsetof(struct reply, body.parcel.metadata) ||
+	if (len < offsetof(struct reply, body.desc.metadata) ||
 	    len != SECRET_SIZE + reply_body_size(reply))
 		return false;
 	secret_mac(entry->key.token, &reply->body, len - SECRET_SIZE, proof);
@@ -130,7 +130,7 @@ static int check_answer(const struct entry *entry,
 
 	if (len == sizeof(exchange->refusal))
 		return fail_refused(&exchange->refusal);
-	if (exchange->call->request.body.flags & REQUEST_GREETING)
+	if (exchange->call->request.body.flags & REQUEST_TABLE)
 		fd_count += 2;
 	if (is_proved(entry, exchange, len) && exchange->fd_count == fd_count)
 		return 0;
@@ -139,16 +139,17 @@ static int check_answer(const struct entry *entry,
 		"what answers on the exporter's socket is not the exporter of this handle");
 }
 
-static int greet(struct entry *entry, int table_fd, int lifeline)
+static int first_contact(struct entry *entry, int table_fd, int liveness_pipe)
 {
 	int err;
 
 	share_lock(entry->share);
-	err = peer_set_table(entry->peer, table_fd);
+	err = exporter_set_table(entry->exporter, table_fd);
 	if (err)
-		fd_close(lifeline);
+		fd_close(liveness_pipe);
 	else
-		err = peer_set_lifeline(entry->share, entry->peer, lifeline);
+		err = exporter_set_pipe(entry->share, entry->exporter,
+					liveness_pipe);
 	share_unlock(entry->share);
 	return err;
 }
@@ -160,7 +161,9 @@ static int make_request(struct entry *entry, struct request *request)
 	request->body.version = SOCKET_VERSION;
 	request->body.generation = entry->handle.key.generation;
 	share_lock(entry->share);
-	request->body.flags = entry->peer->lifeline < 0 ? REQUEST_GREETING : 0;
+	request->body.flags = entry->exporter->liveness_pipe < 0 ?
+				      REQUEST_TABLE :
+				      0;
 	share_unlock(entry->share);
 	secret_mac(entry->key.token, &request->body, sizeof(request->body),
 		   request->proof);
@@ -194,11 +197,11 @@ static int fetch(struct entry *entry, struct fetched *fetched)
 			entry_close_file(entry, fds[--exchange.fd_count]);
 		return err;
 	}
-	fetched->parcel = exchange.reply.body.parcel;
+	fetched->desc = exchange.reply.body.desc;
 	if (form_has_file(entry->handle.form))
 		fetched->fd = *fds++;
-	if (call->request.body.flags & REQUEST_GREETING)
-		return greet(entry, fds[0], fds[1]);
+	if (call->request.body.flags & REQUEST_TABLE)
+		return first_contact(entry, fds[0], fds[1]);
 	return 0;
 }
 

@@ -166,7 +166,7 @@ void worker_run(struct board *board, unsigned int life)
 	order = work();
 	stop_working();
 	/* The first import may have started a thread, which has a descriptor. */
-	fresh.fds += me.ctx->share->reaper.running;
+	fresh.fds += me.ctx->share->import_thread.running;
 	if (order == ORDER_QUIT_LAST)
 		check_nothing_piled_up(&fresh);
 	close_all();
