@@ -9,6 +9,8 @@
 #define LOOKAHEAD 256
 /* Most reads from one link before the others get their turn. */
 #define READ_BATCH 4
+/* The least that Linux takes a full segment to hold. */
+#define SHORT_SEGMENT 536
 
 static int deliver_part(struct tcp_link *link, const void *bytes, size_t len)
 {
@@ -93,16 +95,28 @@ static inline int read_failure(const struct tcp_link *link, ssize_t result)
 	return inet_lost(link->tx.error ?: result ? errno : 0);
 }
 
-/* The next two return 1 if bytes came, and 0 if none did. */
+/*
+ * The next two return 1 if bytes came, and 0 if none did.
+ *
+ * Linux acknowledges every second short segment inside the read that takes it,
+ * which delays the reply. So while short messages go to and fro we only peek,
+ * and the next poll takes them out.
+ */
 static inline int read_frames(struct tcp_link *link)
 {
 	struct tcp_receiver *rx = &link->rx;
 	char *fresh = link->path->input + TCP_PARTIAL_MAX;
-	const ssize_t len = recv(tcp_rx_socket(link), fresh, TCP_READ_SIZE, 0);
+	const bool peek = rx->last_was_short && rx->answered &&
+			  link->path->recent == link;
+	const ssize_t len = recv(tcp_rx_socket(link), fresh, TCP_READ_SIZE,
+				 peek ? MSG_PEEK : 0);
 	const size_t kept = rx->partial_len;
 
 	if (len <= 0)
 		return read_failure(link, len);
+	rx->peeked = peek ? len : 0;
+	rx->last_was_short = len < SHORT_SEGMENT;
+	rx->answered = false;
 	if (kept) {
 		memcpy(fresh - kept, rx->partial, kept);
 		rx->partial_len = 0;
@@ -135,14 +149,27 @@ static int read_rest(struct tcp_link *link)
 	return err ?: 1;
 }
 
+static inline int read_once(struct tcp_link *link)
+{
+	while (link->rx.peeked) {
+		const ssize_t len = recv(tcp_rx_socket(link), link->path->input,
+					 link->rx.peeked, MSG_TRUNC);
+
+		if (len <= 0)
+			return read_failure(link, len);
+		link->rx.peeked -= len;
+	}
+	return link->rx.rest.len ? read_rest(link) : read_frames(link);
+}
+
 bool tcp_receive(struct tcp_link *link)
 {
-	int result = link->rx.rest.len ? read_rest(link) : read_frames(link);
+	int result = read_once(link);
 
 	if (!result)
 		return false;
 	for (int i = 1; i < READ_BATCH && result > 0 && link->rx.rest.len; i++)
-		result = read_rest(link);
+		result = read_once(link);
 	if (unlikely(result < 0))
 		tcp_link_fail(link, result);
 	else

@@ -136,6 +136,7 @@ static size_t transmit(struct tcp_link *link, const char *payload, size_t len)
 		tx->start = 0;
 		tx->end = 0;
 	}
+	link->rx.answered = true;
 	link->path->used_since_tick = true;
 	link->path->skip_mask = 0;
 	tcp_note_use(link);

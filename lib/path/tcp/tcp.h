@@ -61,6 +61,10 @@ struct tcp_receiver {
 	/* In path->owing_ack, and the reads since the last acknowledgement. */
 	struct list owing_ack;
 	unsigned int reads;
+	/* See read_frames(). Bytes that were delivered, but are still in the socket. */
+	uint32_t peeked;
+	bool last_was_short;
+	bool answered;
 };
 
 struct tcp_link {
