@@ -200,9 +200,7 @@ void regions_destroy(struct proto *proto)
 	hash_destroy(table);
 }
 
-/* Needs ctx->regions_lock. */
-static int make_view(struct proto *proto, uint64_t key,
-		     struct shim_region **out)
+static int add_view_locked(struct proto *proto, uint64_t key)
 {
 	struct shim_region *view,
 		*region = region_find(&proto->memory.ctx->regions, key);
@@ -218,8 +216,17 @@ static int make_view(struct proto *proto, uint64_t key,
 	list_init(&view->requests);
 	list_add_tail(&view->views, &region->views);
 	hash_insert(&proto->regions, &view->by_key, hash_mix(key, 0));
-	*out = view;
 	return 0;
+}
+
+static __noinline int add_view(struct proto *proto, uint64_t key)
+{
+	int err;
+
+	pthread_mutex_lock(&proto->memory.ctx->regions_lock);
+	err = add_view_locked(proto, key);
+	pthread_mutex_unlock(&proto->memory.ctx->regions_lock);
+	return err;
 }
 
 int region_enter(struct request *req, uint64_t len, uint32_t access)
@@ -231,13 +238,11 @@ int region_enter(struct request *req, uint64_t len, uint32_t access)
 	struct iovec iov;
 
 	if (unlikely(!region)) {
-		int err;
+		const int err = add_view(proto, key);
 
-		pthread_mutex_lock(&proto->memory.ctx->regions_lock);
-		err = make_view(proto, key, &region);
-		pthread_mutex_unlock(&proto->memory.ctx->regions_lock);
 		if (err)
 			return err;
+		region = region_find(&proto->regions, key);
 	}
 	if (access & ~region->access)
 		return fail(EACCES,

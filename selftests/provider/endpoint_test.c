@@ -218,19 +218,19 @@ TEST_F(endpoint, refuses_the_calls_that_it_lacks)
 
 TEST(listens_on_the_port_of_its_source_address)
 {
-	struct sockaddr_in place = { .sin_family = AF_INET };
+	struct sockaddr_in source = { .sin_family = AF_INET };
 	const int sock = socket(AF_INET, SOCK_STREAM, 0);
-	socklen_t len = sizeof(place);
+	socklen_t len = sizeof(source);
 	struct node node;
 
-	place.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
-	ASSERT_EQ(0, bind(sock, (struct sockaddr *)&place, len));
+	source.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
+	ASSERT_EQ(0, bind(sock, (struct sockaddr *)&source, len));
 	ASSERT_EQ(0, listen(sock, 1));
-	ASSERT_EQ(0, getsockname(sock, (struct sockaddr *)&place, &len));
+	ASSERT_EQ(0, getsockname(sock, (struct sockaddr *)&source, &len));
 
 	rig_environment("tcp");
 	node_open_domain(&node, &(struct setup){});
-	memcpy(node.info->src_addr, &place, len);
+	memcpy(node.info->src_addr, &source, len);
 	node.ep = node_new_ep(&node, &(struct setup){});
 	EXPECT_EQ(-FI_EADDRINUSE, fi_enable(node.ep));
 	close(sock);
