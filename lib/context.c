@@ -1,111 +1,16 @@
 // SPDX-License-Identifier: MIT
-/* Opening and closing a context. */
+/* A context opens the module, hmem and share, and closes them in reverse. */
 #include <inttypes.h>
 #include <shim/context.h>
 #include <stdlib.h>
-#include <sys/epoll.h>
-#include <sys/resource.h>
-#include <unistd.h>
 
 #include "base/module.h"
 #include "base/sized.h"
-#include "share/export/export.h"
-#include "share/import/import.h"
-#include "share/socket.h"
+#include "hmem/hmem.h"
+#include "share/share.h"
 
 #define CONTEXT_FLAGS \
 	(SHIM_CONTEXT_NO_IMPORT_CACHE | SHIM_CONTEXT_NO_VENDOR_CALLS)
-#define CACHE_ENTRIES 8192
-#define CACHE_BYTES (UINT64_C(16) << 30)
-
-void share_free_deferred(struct shim_context *ctx,
-			 struct deferred_free *deferred)
-{
-	while (deferred) {
-		struct deferred_free *next = deferred->next;
-
-		deferred->destroy(ctx, deferred);
-		deferred = next;
-	}
-}
-
-/* The caches may take one part in @parts of the descriptor limit. */
-static size_t share_of_fds(unsigned int parts, size_t most)
-{
-	struct rlimit limit = {};
-
-	getrlimit(RLIMIT_NOFILE, &limit);
-	return max_u64(4, min_u64(limit.rlim_cur / parts, most));
-}
-
-static void share_free(struct share *share)
-{
-	table_destroy(&share->table);
-	fd_close(share->event_fd);
-	fd_close(share->queued_fd);
-	fd_close(share->progress_fd);
-	pool_destroy(&share->import_groups);
-	hash_destroy(&share->exporters);
-	hash_destroy(&share->files);
-	hash_destroy(&share->pins);
-	pthread_mutex_destroy(&share->import_thread.pass_lock);
-	pthread_mutex_destroy(&share->lock);
-	free(share);
-}
-
-static int share_open(struct shim_context *ctx,
-		      const struct shim_context_opts *opts)
-{
-	struct share *share = malloc(sizeof(*share));
-	int err;
-
-	if (!share)
-		return fail_no_memory();
-	*share = (struct share){
-		.lock = PTHREAD_MUTEX_INITIALIZER,
-		.ctx = ctx,
-		.fork_guard = { .lock = &share->lock,
-				.in_child = cache_unmap_in_child },
-		.import_thread.pass_lock = PTHREAD_MUTEX_INITIALIZER,
-		.idle_entries_max = opts->cache_entries ?: CACHE_ENTRIES,
-		.idle_bytes_max = opts->cache_bytes ?: CACHE_BYTES,
-		.idle_exporters_max = share_of_fds(16, 256),
-		.device_files_max = share_of_fds(8, CACHE_ENTRIES),
-		.cached_exports_max = share_of_fds(4, 4096),
-		.event_fd = -1,
-		.queued_fd = -1,
-		.pid_ns = namespace_id("pid"),
-		.pid = getpid(),
-	};
-	if (opts->flags & SHIM_CONTEXT_NO_IMPORT_CACHE)
-		share->idle_entries_max = 0;
-	pool_init(&share->import_groups, sizeof(struct import_group));
-	list_init(&share->lru);
-	list_init(&share->device_files);
-	list_init(&share->spare_imports);
-	list_init(&share->idle_exporters);
-	list_init(&share->joined);
-	list_init(&share->cached_exports);
-	list_init(&share->events);
-	table_init(&share->table);
-	host_boot_id(share->boot_id);
-
-	share->progress_fd = fd_new(epoll_create1(EPOLL_CLOEXEC));
-	if (share->progress_fd < 0)
-		err = fail_errno("epoll_create1");
-	else
-		err = random_fill(share->id, sizeof(share->id));
-	err = err ?: hash_init(&share->exporters);
-	err = err ?: hash_init(&share->files);
-	err = err ?: hash_init(&share->pins);
-	if (err) {
-		share_free(share);
-		return err;
-	}
-	fork_guard_add(&share->fork_guard);
-	ctx->share = share;
-	return 0;
-}
 
 static int read_settings(struct settings *settings,
 			 const struct shim_context_opts *opts)
@@ -123,17 +28,6 @@ static int read_settings(struct settings *settings,
 			EINVAL,
 			"SHIM_ROUTE leaves out every route that the program allows; unset it");
 	return 0;
-}
-
-static void memory_freed(struct shim_context *ctx,
-			 const struct shim_mem_info *info)
-{
-	share_lock(ctx->share);
-	if (info)
-		allocation_freed(ctx->share, info);
-	else
-		cache_shrink(ctx->share, 0, 0);
-	share_unlock(ctx->share);
 }
 
 int shim_context_open(const struct shim_context_opts *user_opts,
@@ -165,7 +59,6 @@ int shim_context_open(const struct shim_context_opts *user_opts,
 	err = share_open(ctx, &opts);
 	if (err)
 		goto close_hmem;
-	hmem_watch_frees(ctx, memory_freed);
 	log_line(&ctx->settings, LOG_DEBUG,
 		 "opened a context of libshim " SHIM_VERSION
 		 ": flags %#x; it caches up to %zu imports of %" PRIu64
@@ -187,11 +80,7 @@ free_context:
 
 static int check_unused(struct shim_context *ctx)
 {
-	size_t held;
-
-	share_lock(ctx->share);
-	held = ctx->share->held;
-	share_unlock(ctx->share);
+	const size_t held = share_in_use(ctx);
 
 	if (ctx->users)
 		return fail(EBUSY,
@@ -214,7 +103,6 @@ static int check_unused(struct shim_context *ctx)
 
 int shim_context_close(struct shim_context *ctx)
 {
-	struct share *share;
 	int err;
 
 	if (!ctx)
@@ -224,17 +112,7 @@ int shim_context_close(struct shim_context *ctx)
 		return err;
 
 	log_line(&ctx->settings, LOG_DEBUG, "closing a context");
-	share = ctx->share;
-	hmem_watch_frees(ctx, NULL);
-	server_stop(share);
-	import_thread_stop(share);
-	share_lock(share);
-	export_cache_shrink(share, 0);
-	cache_empty(share);
-	share_unlock(share);
-
-	fork_guard_remove(&share->fork_guard);
-	share_free(share);
+	share_close(ctx);
 	hmem_close(ctx);
 	module_close(ctx);
 	hash_destroy(&ctx->regions);

@@ -8,6 +8,7 @@
 #define SHIM_SHARE_SHARE_H
 
 #include <pthread.h>
+#include <shim/context.h>
 #include <shim/event.h>
 
 #include "base/hash.h"
@@ -110,17 +111,18 @@ static inline void share_lock(struct share *share)
 	pthread_mutex_lock(&share->lock);
 }
 
-void share_free_deferred(struct shim_context *ctx,
-			 struct deferred_free *deferred);
-
 static inline void share_unlock(struct share *share)
 {
 	struct deferred_free *deferred = share->deferred;
 
 	share->deferred = NULL;
 	pthread_mutex_unlock(&share->lock);
-	if (unlikely(deferred))
-		share_free_deferred(share->ctx, deferred);
+	while (unlikely(deferred)) {
+		struct deferred_free *next = deferred->next;
+
+		deferred->destroy(share->ctx, deferred);
+		deferred = next;
+	}
 }
 
 static inline void share_defer_free(struct share *share,
@@ -148,11 +150,19 @@ static inline bool is_device_kind(uint32_t kind)
 	return kind > SHIM_MEM_DMABUF;
 }
 
+/* These are for lib/context.c. The lock must not be held. */
+int share_open(struct shim_context *ctx, const struct shim_context_opts *opts);
+/* Returns how many exports and imports have not been released. */
+size_t share_in_use(struct shim_context *ctx);
+void share_close(struct shim_context *ctx);
+
 /* Events. All need the lock. */
 void event_queue(struct share *share, struct event_node *node,
 		 enum shim_event_type type);
 void event_discard(struct share *share, struct event_node *node);
 int event_watch_module(struct share *share);
-void event_progress(struct share *share);
+
+/* Handles what the module and the exporters have reported. Needs the lock. */
+void share_progress(struct share *share);
 
 #endif

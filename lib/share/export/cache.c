@@ -3,8 +3,6 @@
  * The export cache keeps the exports that messaging makes of send buffers, so
  * that sending one again needs no system call.
  */
-#include "share/internal.h"
-
 #include "base/module.h"
 #include "share/export/export.h"
 
@@ -67,50 +65,18 @@ static struct shim_export *find_pages(struct share *share,
 	return exp;
 }
 
-static int export_for_cache(struct share *share,
-			    const struct shim_mem_info *info,
-			    struct cache_miss *miss)
+bool export_cache_find(struct share *share, const struct shim_mem_info *info,
+		       uint64_t pin_epoch, struct shim_handle *handle)
 {
-	/* Sealing would keep the user from exporting it for writing. */
-	const struct shim_export_opts opts = {
-		.struct_size = sizeof(opts),
-		.flags = SHIM_EXPORT_WIDEN_ACCESS,
-		.access = SHIM_ACCESS_READ,
-	};
-	const struct source source = {
-		.ptr = info->base,
-		.len = info->size,
-		.info = *info,
-		.fd = -1,
-		.miss = miss,
-	};
-
-	if (!info->base || !info->size)
-		return fail(EINVAL, "there is no memory to export");
-	return export_create(share, &source, &opts, NULL);
-}
-
-int share_export_cached(struct shim_context *ctx,
-			const struct shim_mem_info *info,
-			struct shim_handle *handle)
-{
-	struct cache_miss miss = { .handle = handle };
-	struct share *share = ctx->share;
 	struct shim_export *exp;
-	int err = fork_check(ctx->epoch);
-
-	if (!err && !info->id)
-		err = module_pin_epoch(ctx, &miss.pin_epoch);
-	if (err)
-		return err;
 
 	share_lock(share);
 	exp = info->id ? find_allocation(share, info) :
-			 find_pages(share, info, miss.pin_epoch);
+			 find_pages(share, info, pin_epoch);
 	if (exp) {
 		list_move_tail(&exp->cache_link, &share->cached_exports);
 		*handle = exp->handle;
 	}
 	share_unlock(share);
-	return exp ? 0 : export_for_cache(share, info, &miss);
+	return exp;
 }

@@ -124,10 +124,10 @@ static inline bool export_is_watched(const struct shim_export *exp)
 	       !exp->cached;
 }
 
-/* Reads and checks options, and then makes and publishes an export. */
-int export_create(struct share *share, const struct source *source,
-		  const struct shim_export_opts *opts,
-		  struct shim_export **exp);
+static inline bool export_grants_writing(const struct shim_export *exp)
+{
+	return !exp->pin.len && (exp->description.access & SHIM_ACCESS_WRITE);
+}
 
 /* Unless stated, the rest need the lock. */
 
@@ -156,10 +156,18 @@ void allocation_freed(struct share *share, const struct shim_mem_info *info);
 /* Returns a live export that has pinned exactly this range, or NULL. */
 struct shim_export *pin_find(struct share *share, uint64_t address,
 			     uint64_t len, uint32_t access, bool cached);
+/* Returns a live export whose pinned pages @exp could share, or NULL. */
+struct shim_export *pin_find_same(const struct shim_export *exp);
 /* @shared says that @exp's grant uses the pages of an existing export. */
 void pin_add(struct shim_export *exp, bool shared);
 void pin_remove(struct shim_export *exp);
 
+/*
+ * Copies out the handle of the cached export of @info, and returns whether there
+ * is one. Takes the lock itself.
+ */
+bool export_cache_find(struct share *share, const struct shim_mem_info *info,
+		       uint64_t pin_epoch, struct shim_handle *handle);
 void export_cache_add(struct shim_export *exp, struct cache_miss *miss);
 void export_cache_drop_pins(struct share *share);
 /* Evicts from the export cache until it has @count entries at most. */

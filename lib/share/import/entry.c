@@ -42,7 +42,7 @@ static int open_file(struct entry *entry, struct socket_call *call)
 	}
 
 	share_lock(entry->share);
-	event_progress(entry->share);
+	share_progress(entry->share);
 	err = exporter_check(entry->exporter, entry->handle.key.generation);
 	share_unlock(entry->share);
 	if (err)

@@ -337,7 +337,7 @@ static int begin_miss(struct share *share, const struct shim_handle *bytes,
 		return fail_no_memory();
 
 	share_lock(share);
-	event_progress(share);
+	share_progress(share);
 	err = exporter_get(share, handle.key.exporter, &entry->exporter);
 	err = err ?: exporter_check(entry->exporter, handle.key.generation);
 	err = err ?: add_first(entry);

@@ -26,7 +26,7 @@ static void *run(void *arg)
 		poll(fds, ARRAY_SIZE(fds), -1);
 		pthread_mutex_lock(&share->import_thread.pass_lock);
 		share_lock(share);
-		event_progress(share);
+		share_progress(share);
 		exporter_drop_dead(share);
 		share_unlock(share);
 		pthread_mutex_unlock(&share->import_thread.pass_lock);

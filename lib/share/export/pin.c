@@ -1,0 +1,59 @@
+// SPDX-License-Identifier: MIT
+/* The table of pinned ranges, so that exports of one range pin it only once. */
+#include "share/export/export.h"
+
+struct shim_export *pin_find(struct share *share, uint64_t address,
+			     uint64_t len, uint32_t access, bool cached)
+{
+	hash_for_each_possible(node, &share->pins, hash_mix(address, len)) {
+		struct shim_export *exp = container_of(node, struct shim_export,
+						       pin.node);
+
+		if (exp->pin.address == address && exp->pin.len == len &&
+		    exp->description.access == access && exp->cached == cached)
+			return exp;
+	}
+	return NULL;
+}
+
+struct shim_export *pin_find_same(const struct shim_export *exp)
+{
+	return pin_find(exp->share, exp->pin.address, exp->pin.len,
+			exp->description.access, exp->cached);
+}
+
+void pin_add(struct shim_export *exp, bool shared)
+{
+	struct shim_export *other = pin_find_same(exp);
+	struct pin *pin = &exp->pin;
+
+	if (other && shared) {
+		list_add_tail(&pin->sharers, &other->pin.sharers);
+		return;
+	}
+	/* Any other export of this range has pages that were since unmapped. */
+	if (other) {
+		hash_remove(&exp->share->pins, &other->pin.node);
+		other->pin.listed = false;
+	}
+	hash_insert(&exp->share->pins, &pin->node,
+		    hash_mix(pin->address, pin->len));
+	pin->listed = true;
+}
+
+void pin_remove(struct shim_export *exp)
+{
+	struct pin *pin = &exp->pin;
+
+	if (pin->listed && list_empty(&pin->sharers)) {
+		hash_remove(&exp->share->pins, &pin->node);
+	} else if (pin->listed) {
+		struct pin *next = list_first_entry(&pin->sharers, struct pin,
+						    sharers);
+
+		hash_replace(&exp->share->pins, &pin->node, &next->node);
+		next->listed = true;
+	}
+	pin->listed = false;
+	list_del_init(&pin->sharers);
+}
