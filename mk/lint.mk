@@ -3,7 +3,7 @@
 # Formatting and static checks. "make lint" is a second build, in $(O)/lint. It
 # checks only what changed; see also tools/lint/verdicts.sh.
 
-.PHONY: format lint lint-checks lint-style lint-scripts lint-python
+.PHONY: format lint lint-checks lint-cycles lint-style lint-scripts lint-python
 
 ALL_FILES = $(shell find .ci Kbuild Makefile adapters dkms.conf docs kernel lib mk selftests tools \
 	uapi -type f 2>/dev/null)
@@ -28,7 +28,7 @@ USER_SRCS := $(filter-out $(MODULE_FILES) tools/bench/mpi/%,$(filter %.c,$(LINT_
 # Leaves out sources that the build drops for want of a vendor's header.
 lint-checks: $(if $(FILES),$(call objects,$(USER_SRCS)),\
 	all tests $(call objects,$(filter tools/% docs/%,$(USER_SRCS))))
-lint-checks: lint-style lint-scripts lint-python
+lint-checks: lint-style lint-scripts lint-python $(if $(FILES),,lint-cycles)
 lint-checks: $(if $(filter Kbuild kernel/% uapi/%,$(LINT_FILES)),\
 	$(if $(wildcard Kbuild),$(KERNELS:%=$(O)/module-%.checked)))
 lint-checks:
@@ -46,6 +46,9 @@ define compile
 	$(Q)tools/lint/tidy $< '$(if $(filter selftests/%,$<),-clang-analyzer-*)' $(COMPILE_FLAGS)
 endef
 $(call objects,$(USER_SRCS)): .clang-tidy
+
+lint-cycles: $(call objects,$(filter lib/conn/% lib/proto/% lib/share/%,$(LIB_SRCS)))
+	$(Q)tools/lint/cycles $^
 
 lint-style: | $(HARNESS)
 	$(Q)tools/lint/style $(C_FILES)
