@@ -55,10 +55,12 @@ enum frame_type {
 #define WIRE_EAGER (1u << 2)
 /* FRAME_RTS: a handle follows, through which the sink may read the bytes. */
 #define WIRE_OFFER (1u << 3)
-/* FRAME_RTS: an eager source waits for FRAME_FIN, as any other does. */
+/* FRAME_RTS: the source waits for FRAME_FIN, even if it is eager. */
 #define WIRE_CONFIRM (1u << 4)
 /* FRAME_RTS: the offered memory must not be freed under a reader. */
 #define WIRE_PINNING (1u << 5)
+/* FRAME_CTS: the receive cannot be cancelled, so no FRAME_FIN will follow. */
+#define WIRE_NO_FIN (1u << 4)
 /* FRAME_KEY: the sink takes no FRAME_DATA in the place of a write. */
 #define WIRE_KEY_ONLY (1u << 6)
 /* Any later frame of a request: it comes from the initiator. */

@@ -64,8 +64,7 @@ static int read_rts(struct request *req, const struct frame *frame,
 	if (frame->flags & SHIM_MSG_DATA)
 		req->envelope.data = req->rts.data;
 
-	req->rts_flags = frame->flags &
-			 (WIRE_EAGER | WIRE_OFFER | WIRE_PINNING);
+	req->rts_flags = frame->flags;
 	req->owes_fin = frame->flags & WIRE_CONFIRM ||
 			!(frame->flags & WIRE_EAGER);
 	if (frame->flags & WIRE_EAGER)

@@ -20,8 +20,9 @@ enum cookie_type {
 	COOKIE_BYTES,
 	/* A pointer from held_alloc(). */
 	COOKIE_HELD,
-	/* The number of a struct announcement. */
+	/* The number of a struct announcement, whose RTS had WIRE_CONFIRM or not. */
 	COOKIE_NUMBER,
+	COOKIE_NUMBER_CONFIRM,
 	COOKIE_REQUEST,
 	/* A request whose receive was cancelled, and that may not be the newest. */
 	COOKIE_RETURNED,

@@ -181,7 +181,9 @@ static int accept_message(struct request *req, struct connection *conn,
 		return 0;
 	}
 	if (!(req->rts_flags & (WIRE_EAGER | WIRE_OFFER))) {
-		req->envelope.cookie_type = COOKIE_NUMBER;
+		req->envelope.cookie_type = req->rts_flags & WIRE_CONFIRM ?
+						    COOKIE_NUMBER_CONFIRM :
+						    COOKIE_NUMBER;
 		req->envelope.cookie = req->number;
 		err = announcement_add(conn, &req->envelope);
 		request_free(req);
@@ -252,6 +254,8 @@ static __noinline void start_announced(struct proto *proto,
 	req->envelope = *envelope;
 	req->rts.op = SHIM_OP_SEND;
 	req->owes_fin = true;
+	if (envelope->cookie_type == COOKIE_NUMBER_CONFIRM)
+		req->rts_flags = WIRE_CONFIRM;
 	request_publish(req, envelope->cookie);
 	start_request(req, target);
 }
@@ -268,10 +272,10 @@ static void start_queued(struct shim_feeder *feeder,
 	const struct shim_envelope copy = *envelope;
 
 	queue_left(proto, copy.peer);
-	if (copy.cookie_type == COOKIE_NUMBER) {
-		start_announced(proto, &copy, target);
-	} else if (copy.cookie_type >= COOKIE_REQUEST) {
+	if (copy.cookie_type >= COOKIE_REQUEST) {
 		start_request(cookie_pointer(&copy), target);
+	} else if (copy.cookie_type >= COOKIE_NUMBER) {
+		start_announced(proto, &copy, target);
 	} else if (memory_is_plain_target(&proto->memory, target->kind)) {
 		fill_plain(proto, target, &copy, held ?: (void *)&copy.cookie);
 		if (held)
@@ -290,7 +294,8 @@ static void discard_queued(struct shim_feeder *feeder,
 	queue_left(proto, envelope->peer);
 	if (envelope->cookie_type == COOKIE_HELD) {
 		held_free(proto, envelope, cookie_pointer(envelope));
-	} else if (envelope->cookie_type == COOKIE_NUMBER) {
+	} else if (envelope->cookie_type == COOKIE_NUMBER ||
+		   envelope->cookie_type == COOKIE_NUMBER_CONFIRM) {
 		struct connection *conn = conn_find(&proto->conns,
 						    envelope->peer);
 

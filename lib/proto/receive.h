@@ -29,7 +29,7 @@ int queue_add(struct connection *conn, const struct shim_envelope *envelope,
 void queue_left(struct proto *proto, shim_peer_t peer);
 void queue_withdraw(struct proto *proto, shim_peer_t peer, void *queued,
 		    int err);
-/* Queues a message whose cookie is COOKIE_NUMBER. */
+/* Queues a message whose cookie is its number. */
 int announcement_add(struct connection *conn,
 		     const struct shim_envelope *envelope);
 /* Forgets one. Returns its name in the owner's queue, or NULL if there is none. */

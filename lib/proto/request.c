@@ -136,7 +136,7 @@ int request_send_rts(struct request *req, uint8_t flags, const void *extra,
 	list_del_init(&req->sending);
 	request_publish(req, ++conn->last_number);
 	conn->headers -= req->rts.op == SHIM_OP_SEND;
-	req->rts_flags = flags;
+	req->rts_flags = frame.flags;
 	/* The receive may yet be cancelled, and then the send must fail. */
 	req->awaits_fin |= !(flags & WIRE_EAGER);
 	return 0;

@@ -40,7 +40,7 @@ struct request {
 	bool ending;
 	/* We gave it up so late that the peer may still act on it. */
 	bool may_arrive;
-	/* WIRE_EAGER, WIRE_OFFER and WIRE_PINNING, while they apply. */
+	/* Those of its RTS, less an offer that has failed. */
 	uint8_t rts_flags;
 	/* enum shim_protocol */
 	uint8_t counted_as;

@@ -58,7 +58,7 @@ static uint64_t lease_bit(uint64_t number)
 
 static int fall_back(struct request *req)
 {
-	req->rts_flags = 0;
+	req->rts_flags &= ~(WIRE_OFFER | WIRE_PINNING);
 	return protocol_switch(req);
 }
 

@@ -12,10 +12,21 @@
 
 void sink_grant(struct request *req, uint64_t limit)
 {
+	struct frame cts = {
+		.type = FRAME_CTS,
+		.flags = request_frame_flags(req),
+		.arg = { req->number, limit, req->want },
+	};
+
 	if (limit == req->granted)
 		return;
 	req->granted = limit;
-	request_control(req, FRAME_CTS, limit, req->want);
+	if (req->target && req->proto->keep_matched &&
+	    !(req->rts_flags & WIRE_CONFIRM)) {
+		cts.flags |= WIRE_NO_FIN;
+		req->owes_fin = false;
+	}
+	conn_control(req->conn, &cts);
 }
 
 struct extent sink_place(const struct request *req, const struct frame *frame)

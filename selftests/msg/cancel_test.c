@@ -237,6 +237,38 @@ PAIR_TEST(an_endpoint_for_mpi_lets_a_matched_receive_finish)
 	free(x.out);
 }
 
+PAIR_TEST(and_so_only_a_confirmed_send_waits_for_its_last_byte)
+{
+	struct node *b = rig_add(self->rig,
+				 OPTS(.flags = SHIM_ENDPOINT_KEEP_MATCHED));
+	static char bytes[65 * KIB];
+	struct shim_completion done;
+
+	for (int confirm = 0; confirm < 2; confirm++) {
+		MUST(!shim_sendmsg(self->a->ep,
+				   MSG(bytes, sizeof(bytes),
+				       .peer = rig_id(self->rig, self->a, b),
+				       .flags = confirm ? SHIM_MSG_CONFIRM :
+							  0)));
+		RIG_STEP_UNTIL(self->rig,
+			       !shim_peek(b->ep, MSG(NULL, 0), NULL, NULL));
+		MUST(!shim_recv(b->ep, SHIM_PEER_ANY, bytes, sizeof(bytes),
+				NULL));
+		/* On verbs, the receiver has a key to make first. */
+		self->a->paused = true;
+		rig_settle(self->rig);
+		self->a->paused = false;
+		b->paused = true;
+		rig_settle(self->rig);
+		if (confirm)
+			EXPECT_FALSE(node_take(self->a, NULL, &done));
+		b->paused = confirm == 0;
+		EXPECT_EQ(0, rig_await(self->rig, self->a, NULL).error);
+		b->paused = false;
+		EXPECT_EQ(0, rig_await(self->rig, b, NULL).error);
+	}
+}
+
 PAIR_TEST(only_a_send_that_never_arrives_ends_as_cancelled)
 {
 	int outcomes[2] = {};

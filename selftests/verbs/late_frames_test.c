@@ -16,8 +16,7 @@ static bool keep_numbers;
 /* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl*): the linker's names */
 struct request *__real_request_find(struct connection *conn,
 				    const struct frame *frame);
-void __real_request_control(struct request *req, enum frame_type type,
-			    uint64_t arg1, uint64_t arg2);
+void __real_sink_grant(struct request *req, uint64_t limit);
 
 struct request *__wrap_request_find(struct connection *conn,
 				    const struct frame *frame)
@@ -28,15 +27,12 @@ struct request *__wrap_request_find(struct connection *conn,
 								   &granted;
 }
 
-void __wrap_request_control(struct request *req, enum frame_type type,
-			    uint64_t arg1, uint64_t arg2)
+void __wrap_sink_grant(struct request *req, uint64_t limit)
 {
-	if (type == FRAME_CTS) {
-		granted = *req;
-		granted.buf.segments = &granted.buf.only;
-		granted.awaits_fin = true;
-	}
-	__real_request_control(req, type, arg1, arg2);
+	__real_sink_grant(req, limit);
+	granted = *req;
+	granted.buf.segments = &granted.buf.only;
+	granted.awaits_fin = true;
 }
 
 /* NOLINTEND(bugprone-reserved-identifier,cert-dcl*) */

@@ -26,4 +26,4 @@ $(VERBS_SUITE): $(O)/%: $(O)/obj/%.o $(call objects,selftests/msg/rig.c) $(COMMO
 
 $(O)/selftests/verbs/late_frames_test: $(call objects,selftests/msg/rig.c)
 $(O)/selftests/verbs/late_frames_test: private LINK_FLAGS += \
-	-Wl,--wrap=request_find,--wrap=request_control
+	-Wl,--wrap=request_find,--wrap=sink_grant
