@@ -173,7 +173,8 @@ static int check_proof(struct handshake *hs, const struct handshake_msg *msg)
 	return 0;
 }
 
-void handshake_preview(struct handshake *hs, const struct handshake_msg *hello)
+static void read_first_msg(struct handshake *hs,
+			   const struct handshake_msg *hello)
 {
 	uint8_t proof[SECRET_SIZE];
 
@@ -189,7 +190,7 @@ static int on_hello(struct handshake *hs, const struct handshake_msg *hello,
 {
 	int err;
 
-	handshake_preview(hs, hello);
+	read_first_msg(hs, hello);
 	err = random_fill(hs->transcript.server_nonce, SECRET_SIZE);
 	if (err)
 		return err;
@@ -218,13 +219,24 @@ static int on_challenge(struct handshake *hs,
 	return 0;
 }
 
-/* Both PAIR and PAIRED are the last greeting that their reader gets. */
-static int on_pairing(struct handshake *hs, const struct handshake_msg *msg)
+/* RESPONSE, PAIR and PAIRED each end the handshake for their reader. */
+static int on_last_proof(struct handshake *hs, const struct handshake_msg *msg)
 {
 	int err = check_proof(hs, msg);
 
 	if (!err)
 		hs->expect = 0;
+	return err;
+}
+
+static int on_response(struct handshake *hs,
+		       const struct handshake_msg *response,
+		       struct handshake_msg *result)
+{
+	int err = on_last_proof(hs, response);
+
+	if (!err)
+		*result = msg_of(HANDSHAKE_RESULT);
 	return err;
 }
 
@@ -264,8 +276,8 @@ int handshake_receive(struct handshake *hs, const struct handshake_msg *msg,
 	}
 	if (msg->step == HANDSHAKE_PAIR && hs->expect == HANDSHAKE_HELLO &&
 	    hs->transcript.path == SHIM_PATH_TCP) {
-		handshake_preview(hs, msg);
-		return on_pairing(hs, msg);
+		read_first_msg(hs, msg);
+		return on_last_proof(hs, msg);
 	}
 	if (msg->step == HANDSHAKE_RESULT &&
 	    handshake_is_shortage(msg->error) &&
@@ -282,9 +294,9 @@ int handshake_receive(struct handshake *hs, const struct handshake_msg *msg,
 	case HANDSHAKE_CHALLENGE:
 		return on_challenge(hs, msg, reply);
 	case HANDSHAKE_RESPONSE:
-		return check_proof(hs, msg);
+		return on_response(hs, msg, reply);
 	case HANDSHAKE_PAIRED:
-		return on_pairing(hs, msg);
+		return on_last_proof(hs, msg);
 	default:
 		return on_result(hs, msg);
 	}
@@ -305,8 +317,7 @@ int handshake_admit(struct handshake *hs, int err, struct handshake_msg *result)
 	handshake_end(hs);
 	if (!err)
 		err = link->host->up->admit(link, hs->transcript.client_id);
-	if (!err)
-		hs->expect = 0;
-	*result = err ? handshake_refusal(err) : msg_of(HANDSHAKE_RESULT);
+	if (err)
+		*result = handshake_refusal(err);
 	return err;
 }

@@ -78,16 +78,21 @@ int handshake_start_client(struct handshake *hs, struct link *link,
 /* Starts the listener's side. May disconnect other strangers. */
 void handshake_start_server(struct handshake *hs, struct link *link);
 
-/* Looks at a HELLO ahead of handshake_receive(), before more strangers come. */
-void handshake_preview(struct handshake *hs, const struct handshake_msg *hello);
-
 /*
- * Checks the next greeting. Send @reply if its step is set, also on failure.
- * A good RESPONSE leaves the reply to handshake_admit(), and a good PAIR to
- * handshake_pairs_with().
+ * Checks the next message. Send @reply if its step is set, also on failure.
+ * A good PAIR gets its reply from handshake_pairs_with().
  */
 int handshake_receive(struct handshake *hs, const struct handshake_msg *msg,
 		      struct handshake_msg *reply);
+
+/*
+ * A busy server may drop a connection that is not established yet. Connecting
+ * again tells it from a server that is gone.
+ */
+static inline int handshake_retry_if_reset(int err)
+{
+	return err == -ECONNRESET ? -EAGAIN : err;
+}
 
 /* Whether the positive @error says that descriptors have run out. */
 static inline bool handshake_is_shortage(uint32_t error)
@@ -98,7 +103,10 @@ static inline bool handshake_is_shortage(uint32_t error)
 /* A VERDICT of @err. For a shortage, it may stand in for any other answer. */
 struct handshake_msg handshake_refusal(int err);
 
-/* Offers the link to the protocol, unless the path failed with @err. */
+/*
+ * Call after a good RESPONSE. Offers the link to admit(), unless the path has
+ * failed with @err. On failure, turns @result into a refusal.
+ */
 int handshake_admit(struct handshake *hs, int err,
 		    struct handshake_msg *result);
 

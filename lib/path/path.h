@@ -174,6 +174,21 @@ struct path_ops {
 	void (*tick)(struct path *path, uint64_t now);
 };
 
+/* Reports @link as lost, or just disconnects it if it has no user yet. */
+static inline void link_fail(struct link *link, int err)
+{
+	if (link->user)
+		link->host->up->lost(link, err);
+	else
+		link->ops->disconnect(link);
+}
+
+static inline bool path_is_own_address(const struct path *path,
+				       const struct address *address)
+{
+	return address_id(address) == address_id(&path->host->address);
+}
+
 extern const struct path_ops shm_path_ops;
 extern const struct path_ops verbs_path_ops;
 extern const struct path_ops tcp_path_ops;

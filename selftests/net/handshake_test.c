@@ -438,8 +438,9 @@ TEST(unauthenticated_connections_cost_little_and_keep_nobody_out)
 
 	node_transfer(&client, &node, 100);
 	expect_reachable(&node);
-	/* The last caller's two sockets may still be closing. */
-	EXPECT_LE(test_fd_count(0), fds + UNAUTHENTICATED_MAX + 2);
+	/* The last client's link has a send queue until its end is noticed. */
+	NODE_RUN_UNTIL(&node, test_fd_count(0) <= fds + UNAUTHENTICATED_MAX)
+		;
 	EXPECT_LT(heap_in_use(), heap + UNAUTHENTICATED_MAX * KIB);
 
 	EXPECT_EQ(0, test_child_wait(&child));

@@ -9,7 +9,7 @@
 #include <netinet/in.h>
 
 #include "path/handshake.h"
-#include "path/shortage.h"
+#include "path/listener.h"
 
 /* A host whose kernel says nothing for this long is gone. */
 #define INET_SILENCE_S 6
@@ -32,32 +32,19 @@ const char *inet_ip_text(const struct in6_addr *ip,
 			 char text[INET6_ADDRSTRLEN]);
 
 /* socket.c */
-struct inet_listener {
-	struct watch watch;
-	struct path_host *host;
-	struct inet_iface iface;
-	/* Takes over @sock, also on failure. */
-	int (*accepted)(struct inet_listener *listener, int sock);
-	/* Short of descriptors or memory: inet_listener_tick() has work. */
-	bool paused;
-	struct shortage shortage;
-};
-
 /*
- * Listens on @host->iface, and fills in @host->address. @port is the path's
- * own field in that, and already set if a certain port is wanted.
+ * Returns a socket that listens on @host->iface, and fills in @iface and
+ * @host->address. @port is the path's own field in that address, and already
+ * set if a certain port is wanted.
  */
-int inet_listen(struct inet_listener *listener, struct path_host *host,
-		uint8_t port[2],
-		int (*accepted)(struct inet_listener *listener, int sock));
-void inet_unlisten(struct inet_listener *listener);
-void inet_listener_tick(struct inet_listener *listener);
+int inet_socket_listen(struct path_host *host, struct inet_iface *iface,
+		       uint8_t port[2]);
 
 /* Returns a socket that becomes writable once it has connected or failed. */
-int inet_connect(const struct inet_listener *ours,
-		 const struct address *address, const uint8_t port[2]);
+int inet_connect(const struct address *ours, const struct inet_iface *iface,
+		 const struct address *theirs, const uint8_t port[2]);
 /* Likewise, but the socket receives what it sends. */
-int inet_connect_self(const struct inet_listener *ours);
+int inet_connect_self(const struct inet_iface *iface);
 /* How that ended. -EAGAIN asks for another try. */
 int inet_connect_result(int sock, const struct address *address,
 			const uint8_t port[2]);
@@ -86,40 +73,61 @@ struct inet_liveness {
 
 int inet_check_liveness(int sock, struct inet_liveness *liveness, uint64_t now);
 
-/* conn.c: a socket in the endpoint's loop, and the handshake on it. */
+/* conn.c: a link's socket in the endpoint's loop, and the handshake on it. */
 struct inet_conn {
-	/* The path sets @watch.ready first. It may change the events later. */
 	struct watch watch;
+	struct link *link;
 	struct handshake handshake;
-	/* Whom we call, until the socket has connected. */
+	bool incoming;
+	/* The path calls handshake_admit() itself, after checks of its own. */
+	bool admits_later;
+	/* The socket has yet to connect to @port of @server. */
 	bool connecting;
 	uint8_t port[2];
 	struct address server;
-	/* Our HELLO while dialling, and then the greeting being read. */
+	/* Our first message while connecting, and then the one being read. */
 	struct handshake_msg msg;
 	size_t have;
 };
 
-/* Both take a zeroed @conn, and need inet_conn_close() also after a failure. */
-int inet_conn_connect(struct inet_conn *conn, struct link *link,
-		      const struct inet_listener *ours,
-		      const struct address *address, const uint8_t port[2]);
-int inet_conn_accept(struct inet_conn *conn, struct link *link, int sock);
+/* How a path makes its links. */
+struct inet_ops {
+	/* Sets @link and @watch.ready, and @watch.fd to -1. NULL without memory. */
+	struct inet_conn *(*link_new)(struct path *path);
+	/* Starts to connect a new link to its own endpoint. */
+	int (*connect_self)(struct link *link);
+};
+
+struct inet_listener {
+	struct listener base;
+	const struct inet_ops *ops;
+	struct inet_iface iface;
+};
+
+/* @port is as for inet_socket_listen(). */
+int inet_listen(struct inet_listener *listener, struct path *path,
+		const struct inet_ops *ops, uint8_t port[2]);
+/* Also accepts a listener that is all zeros. */
+void inet_unlisten(struct inet_listener *listener);
+
+/* Does the work of connect() in struct path_ops. */
+int inet_link_connect(const struct inet_listener *ours,
+		      const struct address *address, const uint8_t port[2],
+		      struct link **link);
 
 /*
  * Call on each event while @conn->handshake.expect is set. Once that is clear
- * and the result 0, both ends have proved the secret, an incoming link is
- * admitted, the socket is watched for EPOLLIN, and its bytes are the path's.
- * An error is meant for lost(), if the link has a user.
+ * and the result is 0, both ends have proved the secret, the socket is watched
+ * for EPOLLIN, and further bytes on it are the path's. An error is for lost().
  */
 int inet_conn_handshake(struct inet_conn *conn);
 
 /*
- * For a caller whose handshake has passed: moves its socket, unwatched, to
- * @first, and dials the second.
+ * For a client whose handshake has passed. Moves its socket, unwatched, to
+ * @first, and starts to connect the second.
  */
 int inet_conn_connect_pair(struct inet_conn *conn,
 			   const struct inet_listener *ours, int *first);
-void inet_conn_close(struct inet_conn *conn, struct path_host *host);
+void inet_conn_close(struct inet_conn *conn);
 
 #endif

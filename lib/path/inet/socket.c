@@ -4,7 +4,6 @@
 
 #include <endian.h>
 #include <linux/tcp.h>
-#include <poll.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
@@ -14,8 +13,6 @@
 
 #define SOCKET_FLAGS (SOCK_NONBLOCK | SOCK_CLOEXEC)
 #define KEEPALIVE_IDLE_S 2
-/* Most callers per event, so that a flood stalls nobody. */
-#define ACCEPT_BATCH 64
 
 union socket_name {
 	struct sockaddr any;
@@ -113,82 +110,6 @@ static int socket_bound(const struct inet_iface *iface, const uint8_t port[2],
 	return close_on_error(sock, err);
 }
 
-static bool client_waits(const struct inet_listener *listener)
-{
-	struct pollfd pending = { .fd = listener->watch.fd, .events = POLLIN };
-
-	return poll(&pending, 1, 0) != 0;
-}
-
-/* Closing with its greeting unread would reset the connection. */
-static void hang_up(int sock)
-{
-	struct handshake_msg unread;
-
-	recv(sock, &unread, sizeof(unread), 0);
-	fd_close(sock);
-}
-
-/* Gives -EAGAIN if there is nothing more to do until the next event. */
-static int accept_one(struct inet_listener *listener)
-{
-	int sock =
-		fd_new(accept4(listener->watch.fd, NULL, NULL, SOCKET_FLAGS));
-	int err;
-
-	if (sock >= 0) {
-		listener->shortage.since = 0;
-		return listener->accepted(listener, sock);
-	}
-	if (errno == EAGAIN || errno == EINTR || errno == ECONNABORTED)
-		return -EAGAIN;
-
-	err = fail_errno("cannot accept a connection");
-	/* The kernel looks for a descriptor before it looks for a caller. */
-	if (!client_waits(listener))
-		return -EAGAIN;
-	if (err == -EMFILE && handshake_drop_slow_clients(listener->host))
-		return 0;
-	if (shortage_lasts(&listener->shortage, err))
-		shortage_refuse_clients(listener->host, listener->watch.fd, err,
-					hang_up);
-	return err;
-}
-
-static void listener_ready(struct watch *watch, uint32_t events)
-{
-	struct inet_listener *listener =
-		container_of(watch, struct inet_listener, watch);
-	int err = 0;
-
-	(void)events;
-	for (int i = 0; i < ACCEPT_BATCH && !err; i++)
-		err = accept_one(listener);
-	if (!err || err == -EAGAIN)
-		return;
-
-	log_line(&listener->host->ctx->settings, LOG_WARN, "%s",
-		 shim_last_error());
-	listener->paused = !loop_modify(&listener->host->loop, watch, 0);
-}
-
-void inet_listener_tick(struct inet_listener *listener)
-{
-	if (!listener->paused)
-		return;
-	/* Watching it again while the shortage lasts would wake us at once. */
-	for (int i = 0; i < ACCEPT_BATCH; i++) {
-		int err = accept_one(listener);
-
-		if (err == -EAGAIN)
-			break;
-		if (err)
-			return;
-	}
-	listener->paused = loop_modify(&listener->host->loop, &listener->watch,
-				       EPOLLIN) != 0;
-}
-
 /* Leaves zeros where /proc is hidden. */
 static void note_network_namespace(struct address *address)
 {
@@ -208,48 +129,25 @@ static bool forbidden(const struct path_host *host, int err)
 	       err == -ENOSYS || (err == -EADDRNOTAVAIL && !*host->iface);
 }
 
-int inet_listen(struct inet_listener *listener, struct path_host *host,
-		uint8_t port[2],
-		int (*accepted)(struct inet_listener *listener, int sock))
+int inet_socket_listen(struct path_host *host, struct inet_iface *iface,
+		       uint8_t port[2])
 {
 	union socket_name name;
-	int sock, err;
+	int sock, err = inet_iface_find(host->iface, iface);
 
-	*listener = (struct inet_listener){
-		.watch = { .fd = -1, .ready = listener_ready },
-		.host = host,
-		.accepted = accepted,
-	};
-	err = inet_iface_find(host->iface, &listener->iface);
 	if (err)
 		return err;
-
-	sock = socket_bound(&listener->iface, port, &name);
-	listener->watch.fd = sock;
+	sock = socket_bound(iface, port, &name);
+	if (sock >= 0 && listen(sock, INT_MAX))
+		sock = close_on_error(sock, fail_errno("cannot listen"));
 	if (sock < 0)
-		err = sock;
-	else if (listen(sock, INT_MAX))
-		err = fail_errno("cannot listen");
-	else
-		err = loop_add(&host->loop, &listener->watch, EPOLLIN);
-	if (err) {
-		fd_close(sock);
-		listener->watch.fd = -1;
-		return all_zero(port, 2) && forbidden(host, err) ? -ENODEV :
-								   err;
-	}
+		return all_zero(port, 2) && forbidden(host, sock) ? -ENODEV :
+								    sock;
 
 	memcpy(port, &name.ipv4.sin_port, sizeof(name.ipv4.sin_port));
-	memcpy(host->address.ip, &listener->iface.ip, sizeof(host->address.ip));
+	memcpy(host->address.ip, &iface->ip, sizeof(host->address.ip));
 	note_network_namespace(&host->address);
-	return 0;
-}
-
-void inet_unlisten(struct inet_listener *listener)
-{
-	loop_remove(&listener->host->loop, &listener->watch);
-	fd_close(listener->watch.fd);
-	listener->watch.fd = -1;
+	return sock;
 }
 
 static const char *connect_remedy(int error, const struct in6_addr *ip)
@@ -295,18 +193,17 @@ static int start_connecting(int sock, const union socket_name *name)
 	return 0;
 }
 
-int inet_connect(const struct inet_listener *ours,
-		 const struct address *address, const uint8_t port[2])
+int inet_connect(const struct address *ours, const struct inet_iface *iface,
+		 const struct address *theirs, const uint8_t port[2])
 {
-	const struct in6_addr ip = ip_of(address);
-	const union socket_name name = socket_name(ip, ours->iface.index, port);
+	const struct in6_addr ip = ip_of(theirs);
+	const union socket_name name = socket_name(ip, iface->index, port);
 	int sock, error;
 
 	if (IN6_IS_ADDR_UNSPECIFIED(&ip) || all_zero(port, 2) ||
 	    (IN6_IS_ADDR_V4MAPPED(&ip) && !name.ipv4.sin_addr.s_addr))
 		return fail(EINVAL, "the address has no IP address or no port");
-	if (inet_is_loopback(&ip) &&
-	    !may_share_loopback(&ours->host->address, address))
+	if (inet_is_loopback(&ip) && !may_share_loopback(ours, theirs))
 		return fail(
 			EHOSTUNREACH,
 			"the peer listens only on the loopback of another host or container; set SHIM_TCP_IFACE there");
@@ -316,16 +213,15 @@ int inet_connect(const struct inet_listener *ours,
 		return sock;
 	error = start_connecting(sock, &name);
 	return close_on_error(sock,
-			      error ? explain_connect(error, address, port) :
-				      0);
+			      error ? explain_connect(error, theirs, port) : 0);
 }
 
 /* TCP's simultaneous open joins a socket to its own name. */
-int inet_connect_self(const struct inet_listener *ours)
+int inet_connect_self(const struct inet_iface *iface)
 {
 	const uint8_t any_port[2] = {};
 	union socket_name name;
-	int sock = socket_bound(&ours->iface, any_port, &name);
+	int sock = socket_bound(iface, any_port, &name);
 	int err = 0;
 
 	if (sock < 0)

@@ -11,8 +11,6 @@
 
 #define CLIENT 0
 #define SERVER 1
-/* Most callers per event, so that a flood stalls nobody. */
-#define ACCEPT_BATCH 64
 
 static void socket_ready(struct watch *watch, uint32_t events);
 
@@ -72,14 +70,6 @@ void shm_disconnect(struct link *base)
 	free(link);
 }
 
-void shm_link_fail(struct shm_link *link, int err)
-{
-	if (link->link.user)
-		link->link.host->up->lost(&link->link, err);
-	else
-		shm_disconnect(&link->link);
-}
-
 static int map_segment(struct shm_link *link, int fd, int our_side,
 		       int their_side)
 {
@@ -136,27 +126,26 @@ static int take_msg(struct shm_link *link, int *fds, unsigned int count)
 }
 
 /* A descriptor that did not come is -1, which no mapping accepts. */
-static int admit(struct shm_link *link)
+static int admit(struct shm_link *link, struct handshake_msg *result)
 {
 	int fds[] = { -1, -1 };
 	int err = take_msg(link, fds, ARRAY_SIZE(fds));
-	struct handshake_msg result;
 
 	/* Without a verdict, the caller calls again. */
-	if (err && !shortage_lasts(&link->path->for_memory, err))
+	if (err && !fd_shortage_lasts(&link->path->memfd_shortage, err))
 		return err;
 	if (!err) {
-		link->path->for_memory.since = 0;
+		link->path->memfd_shortage.since = 0;
 		err = map_segment(link, fds[0], SERVER, CLIENT) ?:
 			      map_doorbell_page(link, fds[1]);
 	}
 	fd_close(fds[0]);
 	fd_close(fds[1]);
 
-	err = handshake_admit(&link->handshake, err, &result);
+	err = handshake_admit(&link->handshake, err, result);
 	if (!err)
-		return send_msg(link, &result, &link->path->doorbell_fd, 1);
-	send_msg(link, &result, NULL, 0);
+		return send_msg(link, result, &link->path->doorbell_fd, 1);
+	send_msg(link, result, NULL, 0);
 	return err;
 }
 
@@ -190,7 +179,7 @@ static int on_msg(struct shm_link *link, const struct handshake_msg *msg)
 	case HANDSHAKE_CHALLENGE:
 		return take_msg(link, NULL, 0) ?: respond(link, &reply);
 	case HANDSHAKE_RESPONSE:
-		return admit(link);
+		return admit(link, &reply);
 	default:
 		return take_result(link);
 	}
@@ -205,15 +194,14 @@ static int continue_handshake(struct shm_link *link)
 	if (len == -EAGAIN)
 		return 0;
 	err = len < 0 ? (int)len : on_msg(link, &msg);
-
-	/* Another call tells a busy listener from one that is gone. */
-	if (err == -ECONNRESET || err == -ETOOMANYREFS)
+	/* Too many of this user's descriptors are in flight for now. */
+	if (err == -ETOOMANYREFS)
 		return -EAGAIN;
 	if (!err && !link->handshake.expect) {
 		shm_activate(link);
 		link->link.host->up->connected(&link->link);
 	}
-	return err;
+	return handshake_retry_if_reset(err);
 }
 
 static int on_doorbell(struct shm_link *link, uint32_t events)
@@ -242,7 +230,7 @@ static void socket_ready(struct watch *watch, uint32_t events)
 					   on_doorbell(link, events);
 
 	if (err)
-		shm_link_fail(link, err);
+		link_fail(&link->link, err);
 	/* A caller whose files found no room will call again. */
 	if (err == -EMFILE)
 		handshake_drop_slow_clients(host);
@@ -267,14 +255,14 @@ static int send_hello(struct shm_link *link, const struct address *address)
 		handshake_start_client(&link->handshake, &link->link, address, &hello) ?:
 			send_msg(link, &hello, NULL, 0);
 
-	return err == -ECONNRESET ? -EAGAIN : err;
+	return handshake_retry_if_reset(err);
 }
 
 int shm_connect(struct path *path, const struct address *address,
 		struct link **out)
 {
 	const struct path_host *host = path->host;
-	const bool to_self = address_id(address) == address_id(&host->address);
+	const bool to_self = path_is_own_address(path, address);
 	struct shm_link *link;
 	int sock = -1, err;
 
@@ -301,63 +289,28 @@ int shm_connect(struct path *path, const struct address *address,
 	return err;
 }
 
-static void listener_ready(struct watch *watch, uint32_t events)
+static int accepted(struct listener *listener, int sock, struct watch **watch)
 {
-	struct shm_path *path =
-		container_of(watch, struct shm_listener, watch)->path;
+	struct shm_link *link;
+	int err = link_new(shm_path_of(listener->path), sock, &link);
 
-	(void)events;
-	for (int i = 0; i < ACCEPT_BATCH; i++) {
-		int sock = unix_accept(watch->fd);
-		struct shm_link *link;
-
-		if (sock >= 0 || sock == -EAGAIN)
-			path->for_sockets.since = 0;
-		if (sock == -EAGAIN)
-			return;
-		if (sock == -EMFILE &&
-		    handshake_drop_slow_clients(path->path.host))
-			continue;
-		if (shortage_lasts(&path->for_sockets, sock))
-			shortage_refuse_clients(path->path.host, watch->fd,
-						sock, unix_close);
-		if (sock < 0 || link_new(path, sock, &link)) {
-			log_line(&path->path.host->ctx->settings, LOG_WARN,
-				 "shm: %s", shim_last_error());
-			break;
-		}
-		handshake_start_server(&link->handshake, &link->link);
-		/* Its HELLO is likely there, and shields it from those behind. */
-		socket_ready(&link->socket, EPOLLIN);
-	}
-	path->accept_again = true;
-}
-
-void shm_accept_all(struct shm_path *path)
-{
-	path->accept_again = false;
-	for (size_t i = 0; i < ARRAY_SIZE(path->listeners); i++)
-		if (path->listeners[i].watch.fd >= 0)
-			listener_ready(&path->listeners[i].watch, EPOLLIN);
+	if (err)
+		return err;
+	handshake_start_server(&link->handshake, &link->link);
+	*watch = &link->socket;
+	return 0;
 }
 
 int shm_listen(struct shm_path *path)
 {
+	static const struct listener_ops ops = { accepted, unix_close };
 	struct path_host *host = path->path.host;
-	int err = unix_listen(&path->listener, &host->ctx->settings,
+	int err = unix_listen(&path->sockets, &host->ctx->settings,
 			      socket_name(&host->address));
 
-	for (size_t i = 0; i < ARRAY_SIZE(path->listeners); i++) {
-		struct shm_listener *listener = &path->listeners[i];
-
-		listener->path = path;
-		listener->watch.fd = path->listener.fds[i];
-		listener->watch.ready = listener_ready;
-		/* Edge-triggered: with no descriptor to spare, it would spin. */
-		if (!err && listener->watch.fd >= 0)
-			err = loop_add(&host->loop, &listener->watch,
-				       EPOLLIN | EPOLLET);
-	}
+	for (size_t i = 0; i < ARRAY_SIZE(path->listeners) && !err; i++)
+		err = listener_start(&path->listeners[i], &path->path,
+				     path->sockets.fds[i], &ops);
 	if (err)
 		shm_unlisten(path);
 	return err;
@@ -365,9 +318,7 @@ int shm_listen(struct shm_path *path)
 
 void shm_unlisten(struct shm_path *path)
 {
-	struct path_host *host = path->path.host;
-
 	for (size_t i = 0; i < ARRAY_SIZE(path->listeners); i++)
-		loop_remove(&host->loop, &path->listeners[i].watch);
-	unix_unlisten(&path->listener, &host->ctx->settings);
+		listener_stop(&path->listeners[i]);
+	unix_unlisten(&path->sockets, &path->path.host->ctx->settings);
 }

@@ -207,7 +207,7 @@ void shm_ring_consume(struct shm_link *link)
 	int err = consume_batch(link, POLL_BATCH);
 
 	if (unlikely(err))
-		shm_link_fail(link, err);
+		link_fail(&link->link, err);
 }
 
 /* Consumes from the active link at @pos, and from all after it. */
@@ -220,7 +220,7 @@ static __noinline bool consume_from(struct shm_path *path, struct list *pos)
 
 		next = pos->next;
 		if (unlikely(err))
-			shm_link_fail(link, err);
+			link_fail(&link->link, err);
 	}
 	return true;
 }

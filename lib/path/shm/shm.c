@@ -75,8 +75,8 @@ static void check_count(struct shm_link *link)
 						       memory_order_relaxed);
 
 	if (consumed - tx->consumed > tx->sent - tx->consumed)
-		shm_link_fail(
-			link,
+		link_fail(
+			&link->link,
 			fail(EPROTO,
 			     "the peer claims to have read frames that were not sent"));
 }
@@ -85,8 +85,8 @@ static void shm_tick(struct path *base, uint64_t now)
 {
 	struct shm_path *path = shm_path_of(base);
 
-	if (path->accept_again)
-		shm_accept_all(path);
+	for (size_t i = 0; i < ARRAY_SIZE(path->listeners); i++)
+		listener_tick(&path->listeners[i]);
 	list_for_each_safe(pos, &path->active) {
 		struct shm_link *link = container_of(pos, struct shm_link,
 						     active);

@@ -9,8 +9,8 @@
 #include "base/copier.h"
 #include "base/unix.h"
 #include "path/handshake.h"
+#include "path/listener.h"
 #include "path/shm/layout.h"
-#include "path/shortage.h"
 
 /* Counts of frames and of heap bytes run freely, and wrap. */
 struct shm_producer {
@@ -70,11 +70,6 @@ struct shm_link {
 	uint32_t heap_ends[SHM_SLOTS];
 };
 
-struct shm_listener {
-	struct watch watch;
-	struct shm_path *path;
-};
-
 struct shm_path {
 	struct path path;
 	/* The links that poll() looks at. */
@@ -90,12 +85,10 @@ struct shm_path {
 	struct list trimmable;
 
 	int doorbell_fd;
-	struct unix_listener listener;
-	struct shm_listener listeners[2];
-	/* Callers may be waiting that no new event will announce. */
-	bool accept_again;
-	/* Of a descriptor for a caller's socket, and of those for its memory. */
-	struct shortage for_sockets, for_memory;
+	struct unix_listener sockets;
+	struct listener listeners[2];
+	/* No room for the descriptors that come with a client's RESPONSE. */
+	struct fd_shortage memfd_shortage;
 
 	uint64_t flags_taken[SHM_FLAGS / 64];
 	struct shm_link *by_flag[SHM_FLAGS];
@@ -114,11 +107,9 @@ static inline struct shm_link *shm_link_of(struct link *link)
 /* connect.c */
 int shm_listen(struct shm_path *path);
 void shm_unlisten(struct shm_path *path);
-void shm_accept_all(struct shm_path *path);
 int shm_connect(struct path *path, const struct address *address,
 		struct link **link);
 void shm_disconnect(struct link *link);
-void shm_link_fail(struct shm_link *link, int err);
 
 /* ring.c */
 void shm_ring_attach(struct shm_link *link, int our_side, int their_side);

@@ -128,8 +128,8 @@ bool shm_arm(struct path *base)
 			base->host->armed = false;
 		doorbell_owed |= link->doorbell_owed;
 	}
-	return doorbell_owed || path->accept_again ||
-	       !list_empty(&path->trimmable);
+	return doorbell_owed || path->listeners[0].paused ||
+	       path->listeners[1].paused || !list_empty(&path->trimmable);
 }
 
 struct traffic_totals {

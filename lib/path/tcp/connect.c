@@ -85,52 +85,22 @@ void tcp_continue_opening(struct tcp_link *link)
 		tcp_link_fail(link, err);
 }
 
-static int connect_to_self(struct tcp_link *link)
+int tcp_connect_self(struct link *base)
 {
+	struct tcp_link *link = tcp_link_of(base);
 	struct watch *watch = &link->conn.watch;
 
 	link->state = TCP_LINK_CONNECTING_SELF;
 	link->to_self = true;
-	watch->fd = inet_connect_self(&link->path->listener);
+	watch->fd = inet_connect_self(&link->path->listener.iface);
 	if (watch->fd < 0)
 		return watch->fd;
-	return loop_add(&link->link.host->loop, watch, EPOLLOUT);
+	return loop_add(&base->host->loop, watch, EPOLLOUT);
 }
 
-int tcp_connect(struct path *base, const struct address *address,
-		struct link **out)
+int tcp_connect(struct path *path, const struct address *address,
+		struct link **link)
 {
-	struct tcp_path *path = tcp_path_of(base);
-	struct tcp_link *link = tcp_link_new(path);
-	int err;
-
-	if (!link)
-		return fail_no_memory();
-	if (address_id(address) == address_id(&base->host->address))
-		err = connect_to_self(link);
-	else
-		err = inet_conn_connect(&link->conn, &link->link,
-					&path->listener, address,
-					address->tcp_port);
-	if (err)
-		tcp_link_free(link);
-	else
-		*out = &link->link;
-	return err;
-}
-
-int tcp_accept(struct inet_listener *listener, int sock)
-{
-	struct tcp_link *link =
-		tcp_link_new(container_of(listener, struct tcp_path, listener));
-	int err;
-
-	if (!link) {
-		fd_close(sock);
-		return fail_no_memory();
-	}
-	err = inet_conn_accept(&link->conn, &link->link, sock);
-	if (err)
-		tcp_link_free(link);
-	return err;
+	return inet_link_connect(&tcp_path_of(path)->listener, address,
+				 address->tcp_port, link);
 }

@@ -57,7 +57,7 @@ void tcp_linger_start(struct tcp_link *link)
 	link->state = TCP_LINK_CLOSING;
 	link->link.user = NULL;
 	list_del_init(&link->rx.owing_ack);
-	inet_conn_close(&link->conn, link->link.host);
+	inet_conn_close(&link->conn);
 	link->owed = UINT64_MAX;
 	link->close_deadline = clock_ns() + LINGER_NS;
 	list_move_tail(&link->node, &link->path->closing);

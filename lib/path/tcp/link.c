@@ -68,7 +68,7 @@ static void tx_ready(struct watch *watch, uint32_t events)
 		tcp_linger_step(link);
 }
 
-struct tcp_link *tcp_link_new(struct tcp_path *path)
+struct inet_conn *tcp_link_new(struct path *path)
 {
 	struct tcp_link *link = calloc(1, sizeof(*link));
 
@@ -76,18 +76,19 @@ struct tcp_link *tcp_link_new(struct tcp_path *path)
 		return NULL;
 	link->link = (struct link){
 		.ops = &tcp_path_ops,
-		.host = path->path.host,
+		.host = path->host,
 		.message_max = TCP_MESSAGE_MAX,
 		.piece_max = TCP_MESSAGE_MAX,
 	};
-	link->path = path;
+	link->path = tcp_path_of(path);
+	link->conn.link = &link->link;
 	link->conn.watch = (struct watch){ .fd = -1, .ready = rx_ready };
 	link->tx.watch = (struct watch){ .fd = -1, .ready = tx_ready };
 	list_init(&link->node);
 	list_init(&link->tx.unflushed);
 	list_init(&link->tx.coalescing);
 	list_init(&link->rx.owing_ack);
-	return link;
+	return &link->conn;
 }
 
 void tcp_link_free(struct tcp_link *link)
@@ -97,7 +98,7 @@ void tcp_link_free(struct tcp_link *link)
 	list_del(&link->tx.unflushed);
 	list_del(&link->tx.coalescing);
 	list_del(&link->rx.owing_ack);
-	inet_conn_close(&link->conn, link->link.host);
+	inet_conn_close(&link->conn);
 	loop_remove(&link->link.host->loop, &link->tx.watch);
 	fd_close(tcp_tx_socket(link));
 	free(link->tx.queue);
@@ -127,8 +128,5 @@ void tcp_link_fail(struct tcp_link *link, int err)
 {
 	/* A peer that is gone or talks nonsense is not worth lingering for. */
 	link->tx.error = -err;
-	if (link->link.user)
-		link->link.host->up->lost(&link->link, err);
-	else
-		tcp_link_free(link);
+	link_fail(&link->link, err);
 }

@@ -83,7 +83,7 @@ bool tcp_arm(struct path *base)
 	    loop_wake_by(&base->host->loop, clock_ns() + path->retry_ns))
 		base->host->armed = false;
 	path->retry_ns = 0;
-	return path->listener.paused || !list_empty(&path->in_use) ||
+	return path->listener.base.paused || !list_empty(&path->in_use) ||
 	       !list_empty(&path->closing);
 }
 

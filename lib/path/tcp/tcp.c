@@ -11,6 +11,7 @@
 
 static int tcp_path_open(struct path_host *host, struct path **out)
 {
+	static const struct inet_ops ops = { tcp_link_new, tcp_connect_self };
 	struct tcp_path *path = calloc(1, sizeof(*path));
 	int err;
 
@@ -30,8 +31,8 @@ static int tcp_path_open(struct path_host *host, struct path **out)
 
 	host->address.tcp_port[0] = host->port >> 8;
 	host->address.tcp_port[1] = host->port & 0xff;
-	err = inet_listen(&path->listener, host, host->address.tcp_port,
-			  tcp_accept);
+	err = inet_listen(&path->listener, &path->path, &ops,
+			  host->address.tcp_port);
 	if (err)
 		free(path);
 	else
@@ -75,7 +76,7 @@ static void tcp_tick(struct path *base, uint64_t now)
 {
 	struct tcp_path *path = tcp_path_of(base);
 
-	inet_listener_tick(&path->listener);
+	listener_tick(&path->listener.base);
 	tcp_review_polling(path);
 	if (now < path->review_at)
 		return;

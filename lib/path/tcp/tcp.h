@@ -153,12 +153,12 @@ static inline void tcp_note_use(struct tcp_link *link)
 /* connect.c */
 int tcp_connect(struct path *path, const struct address *address,
 		struct link **link);
-int tcp_accept(struct inet_listener *listener, int sock);
+int tcp_connect_self(struct link *link);
 /* Call on each event of a link that is not open yet. It may free the link. */
 void tcp_continue_opening(struct tcp_link *link);
 
 /* link.c */
-struct tcp_link *tcp_link_new(struct tcp_path *path);
+struct inet_conn *tcp_link_new(struct path *path);
 /* Call once the link has both its sockets. */
 int tcp_link_open(struct tcp_link *link);
 void tcp_disconnect(struct link *link);

@@ -25,23 +25,26 @@
 
 static void socket_ready(struct watch *watch, uint32_t events);
 
-static struct verbs_link *link_new(struct verbs_path *path)
+static struct inet_conn *link_new(struct path *base)
 {
+	struct verbs_path *path = verbs_path_of(base);
 	struct verbs_link *link = calloc(1, sizeof(*link));
 
 	if (!link)
 		return NULL;
 	link->link.ops = &verbs_path_ops;
-	link->link.host = path->path.host;
+	link->link.host = base->host;
 	link->path = path;
+	link->conn.link = &link->link;
+	link->conn.admits_later = true;
 	link->conn.watch = (struct watch){ .fd = -1, .ready = socket_ready };
 	list_init(&link->unacked);
 	list_init(&link->unflushed);
 	list_init(&link->failed);
 	list_add_tail(&link->by_path, &path->links);
 	path->link_count++;
-	path->path.idle = false;
-	return link;
+	base->idle = false;
+	return &link->conn;
 }
 
 static void send_closed(struct verbs_link *link)
@@ -66,7 +69,7 @@ void verbs_disconnect(struct link *base)
 	verbs_data_qps_close(link);
 	verbs_rings_close(link);
 	send_closed(link);
-	inet_conn_close(&link->conn, base->host);
+	inet_conn_close(&link->conn);
 	list_del(&link->by_path);
 	list_del(&link->unacked);
 	list_del(&link->failed);
@@ -91,14 +94,6 @@ int verbs_link_error(const struct verbs_link *link)
 {
 	return fail(-link->error, "%s",
 		    link->cause ?: error_name(-link->error));
-}
-
-void verbs_link_report(struct verbs_link *link)
-{
-	if (link->link.user)
-		link->link.host->up->lost(&link->link, verbs_link_error(link));
-	else
-		verbs_disconnect(&link->link);
 }
 
 void verbs_ctrl_send(struct verbs_link *link, const struct verbs_ctrl *ctrl)
@@ -154,16 +149,16 @@ static int on_link_ctrl(struct verbs_link *link, const struct verbs_ctrl *ctrl)
 	if (ctrl->takes_rdma && link->path->memory.piece)
 		link->link.rdma = &verbs_rdma_ops;
 
-	if (link->incoming)
+	if (link->conn.incoming)
 		err = verbs_rings_open(link,
 				       min_u64(size,
 					       ring_size_for(link->path)));
 	if (!err)
 		err = verbs_rings_connect(link, ctrl);
 	if (err)
-		return link->incoming ? refuse(link, err) : err;
+		return link->conn.incoming ? refuse(link, err) : err;
 
-	if (link->incoming)
+	if (link->conn.incoming)
 		send_link_ctrl(link);
 	else
 		verbs_rings_post(link);
@@ -177,7 +172,7 @@ int verbs_link_establish(struct verbs_link *link)
 
 	if (!link->link.piece_max)
 		return fail(EPROTO, "the peer wrote before it was connected");
-	if (link->incoming) {
+	if (link->conn.incoming) {
 		/* The caller has given up, and may be on another path by now. */
 		if (link->error)
 			return link->error;
@@ -215,36 +210,11 @@ static int on_ctrl(struct verbs_link *link, const struct verbs_ctrl *ctrl)
 		    (int)sizeof(ctrl->cause), ctrl->cause);
 }
 
-/* As inet_conn_handshake(), but the verdict says only that the proof was good. */
-static int check_response(struct verbs_link *link)
-{
-	struct inet_conn *conn = &link->conn;
-	struct handshake_msg result;
-	int err = inet_receive(conn->watch.fd, &conn->msg, sizeof(conn->msg),
-			       &conn->have);
-
-	if (err <= 0)
-		return err;
-	err = handshake_receive(&conn->handshake, &conn->msg, &result);
-	if (err)
-		return err;
-	conn->handshake.expect = 0;
-	result = (struct handshake_msg){
-		.magic = conn->msg.magic,
-		.version = conn->msg.version,
-		.step = HANDSHAKE_RESULT,
-	};
-	return inet_send(conn->watch.fd, &result, sizeof(result));
-}
-
 static int continue_handshake(struct verbs_link *link)
 {
-	int err;
+	int err = inet_conn_handshake(&link->conn);
 
-	if (link->conn.handshake.expect == HANDSHAKE_RESPONSE)
-		return check_response(link);
-	err = inet_conn_handshake(&link->conn);
-	if (err || link->conn.handshake.expect)
+	if (err || link->conn.handshake.expect || link->conn.incoming)
 		return err;
 
 	err = verbs_rings_open(link, ring_size_for(link->path));
@@ -258,9 +228,8 @@ static int read_ctrl(struct verbs_link *link)
 	int err = inet_receive(link->conn.watch.fd, &link->ctrl,
 			       sizeof(link->ctrl), &link->ctrl_have);
 
-	/* Another call tells a busy listener from one that is gone. */
-	if (err == -ECONNRESET && !link->connected)
-		return -EAGAIN;
+	if (!link->connected)
+		err = handshake_retry_if_reset(err);
 	return err <= 0 ? err : on_ctrl(link, &link->ctrl);
 }
 
@@ -283,8 +252,9 @@ static void socket_ready(struct watch *watch, uint32_t events)
 }
 
 /* One queue pair, connected to itself. Frames are enough for that. */
-static int connect_to_self(struct verbs_link *link)
+static int connect_self(struct link *base)
 {
+	struct verbs_link *link = verbs_link_of(base);
 	struct verbs_ctrl ctrl;
 	int err = verbs_rings_open(link, ring_size_for(link->path));
 
@@ -295,44 +265,14 @@ static int connect_to_self(struct verbs_link *link)
 	return on_link_ctrl(link, &ctrl);
 }
 
+const struct inet_ops verbs_inet_ops = { link_new, connect_self };
+
 int verbs_connect(struct path *base, const struct address *address,
-		  struct link **out)
+		  struct link **link)
 {
 	struct verbs_path *path = verbs_path_of(base);
-	struct verbs_link *link;
-	int err = verbs_device_check(&path->device);
 
-	if (err)
-		return err;
-	link = link_new(path);
-	if (!link)
-		return fail_no_memory();
-	if (address_id(address) == address_id(&base->host->address))
-		err = connect_to_self(link);
-	else
-		err = inet_conn_connect(&link->conn, &link->link,
-					&path->listener, address,
-					address->verbs_port);
-	if (err)
-		verbs_disconnect(&link->link);
-	else
-		*out = &link->link;
-	return err;
-}
-
-int verbs_accept(struct inet_listener *listener, int sock)
-{
-	struct verbs_link *link =
-		link_new(container_of(listener, struct verbs_path, listener));
-	int err;
-
-	if (!link) {
-		fd_close(sock);
-		return fail_no_memory();
-	}
-	link->incoming = true;
-	err = inet_conn_accept(&link->conn, &link->link, sock);
-	if (err)
-		verbs_disconnect(&link->link);
-	return err;
+	return verbs_device_check(&path->device) ?:
+		       inet_link_connect(&path->listener, address,
+					 address->verbs_port, link);
 }

@@ -14,8 +14,7 @@ static void verbs_path_close(struct path *base)
 {
 	struct verbs_path *path = verbs_path_of(base);
 
-	if (path->listener.host)
-		inet_unlisten(&path->listener);
+	inet_unlisten(&path->listener);
 	verbs_memory_destroy(&path->memory);
 	verbs_cqs_close(&path->device);
 	verbs_device_close(&path->device);
@@ -61,8 +60,8 @@ static int set_up(struct verbs_path *path, struct path_host *host)
 					     CQ_SIZE_FRUGAL);
 	if (err)
 		return err;
-	return inet_listen(&path->listener, host, host->address.verbs_port,
-			   verbs_accept);
+	return inet_listen(&path->listener, &path->path, &verbs_inet_ops,
+			   host->address.verbs_port);
 }
 
 static int verbs_path_open(struct path_host *host, struct path **out)
@@ -126,9 +125,12 @@ static __noinline void report_failures(struct verbs_path *path)
 
 	while (batches-- && receive_batch(path) == POLL_BATCH)
 		;
-	while (!list_empty(&due))
-		verbs_link_report(
-			list_first_entry(&due, struct verbs_link, failed));
+	while (!list_empty(&due)) {
+		struct verbs_link *link =
+			list_first_entry(&due, struct verbs_link, failed);
+
+		link_fail(&link->link, verbs_link_error(link));
+	}
 }
 
 static bool verbs_poll(struct path *base)
@@ -150,7 +152,7 @@ static bool verbs_arm(struct path *base)
 
 	if (!base->idle)
 		verbs_cqs_arm(&path->device);
-	return path->listener.paused || path->memory.cache.count ||
+	return path->listener.base.paused || path->memory.cache.count ||
 	       !list_empty(&path->unacked);
 }
 
@@ -158,7 +160,7 @@ static void verbs_tick(struct path *base, uint64_t now)
 {
 	struct verbs_path *path = verbs_path_of(base);
 
-	inet_listener_tick(&path->listener);
+	listener_tick(&path->listener.base);
 	verbs_memory_sweep(&path->memory, now);
 	list_for_each_safe(pos, &path->unacked) {
 		struct verbs_link *link = container_of(pos, struct verbs_link,

@@ -67,7 +67,6 @@ struct verbs_link {
 	struct verbs_path *path;
 	struct list by_path;
 	struct inet_conn conn;
-	bool incoming;
 	bool connected;
 	struct verbs_ctrl ctrl;
 	size_t ctrl_have;
@@ -133,9 +132,9 @@ static inline struct verbs_link *verbs_link_of(struct link *link)
 }
 
 /* connect.c */
+extern const struct inet_ops verbs_inet_ops;
 int verbs_connect(struct path *path, const struct address *address,
 		  struct link **link);
-int verbs_accept(struct inet_listener *listener, int sock);
 void verbs_disconnect(struct link *link);
 /* The first write has come through, so the fabric joins the two ends. */
 int verbs_link_establish(struct verbs_link *link);
@@ -146,7 +145,6 @@ void verbs_ctrl_receive(struct verbs_link *link);
 void verbs_link_fail(struct verbs_link *link, int err);
 /* Returns that error, and restores its text. */
 int verbs_link_error(const struct verbs_link *link);
-void verbs_link_report(struct verbs_link *link);
 
 /* ring.c */
 /* Bytes that a link locks for rings of this size. */
