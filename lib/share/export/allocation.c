@@ -128,12 +128,11 @@ int allocation_get(struct share *share, const struct shim_mem_info *info,
 
 void allocation_freed(struct share *share, const struct shim_mem_info *info)
 {
-	struct allocation *allocation;
+	struct allocation *allocation = find_overlap(share, info);
 
 	list_for_each_safe(link, &share->joined)
 		if (!compare(&joined_at(link)->info, info))
 			end_exports(share, joined_at(link));
-	allocation = allocation_find(share, info);
-	if (allocation)
+	if (allocation && is_same(&allocation->info, info))
 		end_exports(share, allocation);
 }

@@ -140,11 +140,14 @@ static void ranges_over_several_mappings_cross_peer(void)
 	cross_peer(&handles[3]);
 }
 
+/* A sweep takes the square of this. */
+#define SWEPT (scaled(MANY) + 3)
+
 static int export_once(void *ptr)
 {
 	struct shim_export *exp;
 
-	return try_export(ptr, (MANY - 1) * PIECE, 0, &exp) ?:
+	return try_export(ptr, (SWEPT - 1) * PIECE, 0, &exp) ?:
 		       shim_export_release(exp);
 }
 
@@ -155,14 +158,14 @@ static void several_mappings_leak_nothing_on_failure(void)
 	char *ptr;
 
 	use_device(0);
-	address = segment_new(MANY, BY_FD);
+	address = segment_new(SWEPT, BY_FD);
 	ptr = ptr_of(address) + 1;
 	OK(export_once(ptr));
 	fail_each_step(export_once, ptr);
-	exp = offer(ptr, (MANY - 1) * PIECE, 0);
+	exp = offer(ptr, (SWEPT - 1) * PIECE, 0);
 	meet();
 	OK(shim_export_release(exp));
-	segment_free(address, MANY);
+	segment_free(address, SWEPT);
 	leave_device(0);
 }
 
