@@ -46,8 +46,8 @@ static void try_next_path(struct connection *conn, int err)
 			error_set("the peer does not listen on it");
 		} else {
 			log_line(&set->host.ctx->settings, LOG_DEBUG,
-				 "peer %#" PRIx64 ": calling by %s", conn->id,
-				 shim_path_name(choice->ops->id));
+				 "peer %#" PRIx64 ": connecting by %s",
+				 conn->id, shim_path_name(choice->ops->id));
 			err = choice->ops->connect(choice->path, address,
 						   &conn->link);
 			if (!err)
@@ -122,7 +122,7 @@ void conns_tick(struct conn_set *set, uint64_t now, uint64_t since_last)
 	}
 }
 
-/* When both ends call at once, the link from the lower id wins. */
+/* When both ends connect at once, the link from the lower id wins. */
 static bool has_better_link(const struct connection *conn, uint64_t their_id)
 {
 	if (conn->state == SHIM_PEER_CONNECTED)

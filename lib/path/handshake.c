@@ -7,11 +7,11 @@
 #include "base/clock.h"
 
 #define HANDSHAKE_MAGIC 0x4d494853 /* "SHIM" */
-/* A real caller that is pushed out just calls again. */
+/* A real client that is dropped to keep this limit just connects again. */
 #define UNAUTHENTICATED_MAX 256
-/* They get at most one in this many of the process's descriptors. */
+/* Unauthenticated connections get at most one descriptor in this many. */
 #define UNAUTHENTICATED_SHARE 4
-/* With no descriptor to spare, a stranger this old makes way for a caller. */
+/* With no descriptor to spare, one this old is dropped for a new client. */
 #define UNAUTHENTICATED_GRACE_NS NS_PER_S
 
 _Static_assert(sizeof(struct handshake_msg) == 56, "message layout");
@@ -46,7 +46,7 @@ static void prove(struct handshake *hs, enum handshake_step step,
 	secret_mac(hs->secret, &hs->transcript, sizeof(hs->transcript), proof);
 }
 
-/* The first greeting on a socket, from the caller's nonce. */
+/* Makes a HELLO or a PAIR from the client's nonce. */
 static void make_first_msg(struct handshake *hs, enum handshake_step step,
 			   struct handshake_msg *msg)
 {
@@ -109,9 +109,9 @@ static struct handshake *first_to_drop(struct path_host *host)
 	return oldest_unauthenticated(host);
 }
 
-static void drop(struct handshake *unauthenticated)
+static void drop(struct handshake *hs)
 {
-	unauthenticated->link->ops->disconnect(unauthenticated->link);
+	hs->link->ops->disconnect(hs->link);
 }
 
 static unsigned int unauthenticated_max(void)
@@ -184,7 +184,7 @@ static void read_first_msg(struct handshake *hs,
 	hs->valid_hello = secret_equal(proof, hello->proof);
 }
 
-/* A caller with a wrong secret is answered too, so that it can tell its user. */
+/* A client with a wrong secret is answered too, so that it can tell its user. */
 static int on_hello(struct handshake *hs, const struct handshake_msg *hello,
 		    struct handshake_msg *challenge)
 {
@@ -266,7 +266,7 @@ int handshake_receive(struct handshake *hs, const struct handshake_msg *msg,
 			EPROTO,
 			"the other end is not libshim, or has another byte order");
 	if (msg->version != WIRE_VERSION) {
-		/* Any greeting of ours tells the caller our version. */
+		/* Any message of ours tells the client our version. */
 		if (hs->expect == HANDSHAKE_HELLO)
 			*reply = msg_of(HANDSHAKE_CHALLENGE);
 		return fail(

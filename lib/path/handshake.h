@@ -1,31 +1,31 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Both ends of a new link prove that they know the listener's secret, without
- * sending it:
+ * Both ends of a new link prove that they know the secret in the server's
+ * address, without sending it:
  *
- *	caller				listener
+ *	client				server
  *	HELLO (id, nonce, proof) ->
  *				<-	CHALLENGE (nonce, proof)
  *	RESPONSE (proof)	->
- *				<-	VERDICT (error)
+ *				<-	RESULT (error)
  *
- * A HELLO can be replayed, so its proof admits nobody. It only keeps a flood of
- * strangers from pushing the caller out.
+ * A HELLO can be replayed, so its proof authenticates nobody. It only decides
+ * which connections are dropped first when too many are unauthenticated.
  *
- * On tcp the caller then adds a second socket. Its nonce is the listener's from
+ * On tcp the client then adds a second socket. Its nonce is the server's from
  * above, so it names the link and is of no use for another:
  *
  *	PAIR (id, nonce, proof)	->
  *				<-	PAIRED (proof)
  *
- * The path carries the greetings; this file makes and checks them.
+ * The path carries these messages; this file makes and checks them.
  */
 #ifndef SHIM_PATH_HANDSHAKE_H
 #define SHIM_PATH_HANDSHAKE_H
 
 #include "path/path.h"
 
-/* Covers the greetings, the rings and the frames. */
+/* Covers the handshake, the rings and the frames. */
 #define WIRE_VERSION 2
 
 enum handshake_step {
@@ -50,7 +50,7 @@ struct handshake_msg {
 };
 
 struct handshake {
-	/* The greeting that comes next, or 0 when all have passed. */
+	/* The message that comes next, or 0 once the handshake has passed. */
 	enum handshake_step expect;
 	uint8_t secret[SECRET_SIZE];
 	/* What the proofs cover. */
@@ -63,19 +63,19 @@ struct handshake {
 		uint32_t step;
 	} transcript;
 	struct link *link;
-	/* In host->unauthenticated, for an incoming link that is not yet proved. */
+	/* In host->unauthenticated, from accepting the link to admitting it. */
 	struct list unauthenticated;
 	uint64_t deadline;
 	/* Its HELLO had a good proof. */
 	bool valid_hello;
 };
 
-/* Starts the caller's side, and makes its HELLO. */
+/* Starts the client's side, and makes its HELLO. */
 int handshake_start_client(struct handshake *hs, struct link *link,
 			   const struct address *server,
 			   struct handshake_msg *hello);
 
-/* Starts the listener's side. May disconnect other strangers. */
+/* Starts the server's side. May drop other unauthenticated connections. */
 void handshake_start_server(struct handshake *hs, struct link *link);
 
 /*
@@ -100,7 +100,7 @@ static inline bool handshake_is_shortage(uint32_t error)
 	return error == EMFILE || error == ENFILE;
 }
 
-/* A VERDICT of @err. For a shortage, it may stand in for any other answer. */
+/* A RESULT of @err. For a shortage, it may stand in for any other answer. */
 struct handshake_msg handshake_refusal(int err);
 
 /*
@@ -110,7 +110,7 @@ struct handshake_msg handshake_refusal(int err);
 int handshake_admit(struct handshake *hs, int err,
 		    struct handshake_msg *result);
 
-/* Carries on a caller's handshake that has passed, and makes its PAIR. */
+/* Continues a client's handshake that has passed, and makes its PAIR. */
 void handshake_pair(struct handshake *hs, struct handshake_msg *pair);
 /* Whether @second got the PAIR of the admitted @first. Makes the reply if so. */
 bool handshake_pairs_with(struct handshake *second,
@@ -120,10 +120,13 @@ bool handshake_pairs_with(struct handshake *second,
 /* Call before freeing a link whose handshake was started. */
 void handshake_end(struct handshake *hs);
 
-/* Disconnects the strangers whose deadline is @now or earlier. */
+/* Drops the unauthenticated connections whose deadline is @now or earlier. */
 void handshake_expire(struct path_host *host, uint64_t now);
 
-/* For when descriptors have run out. Returns whether it freed any. */
+/*
+ * Frees descriptors by dropping the connections that have been unauthenticated
+ * for a second. Returns whether there were any.
+ */
 bool handshake_drop_slow_clients(struct path_host *host);
 
 #endif

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * What a path does for the protocols above it: connect, move frames in order,
- * and report a dead peer. It does not look inside frames.
+ * A path is a transport: it connects to peers, moves frames in order, and
+ * reports a dead peer. It does not look inside frames. A link is its connection
+ * to one peer.
  *
  * A path makes upcalls only from poll(), tick() and its watches, never from
  * send(), connect() or disconnect(). An upcall may send on any link, but
@@ -38,11 +39,14 @@ struct frame {
 	uint64_t arg[3];
 };
 
-/* One connection. A path embeds it in its own. */
+/* A connection to one peer. A path embeds it in its own struct. */
 struct link {
 	const struct path_ops *ops;
 	struct path_host *host;
-	/* The protocol's, and NULL until it connects or admits the link. */
+	/*
+	 * Belongs to the layer above. NULL until that connects or admits the
+	 * link.
+	 */
 	void *user;
 	/* Most payload for a message in one frame, and for a piece of one. */
 	uint32_t message_max;
@@ -61,7 +65,7 @@ struct link {
 	 */
 	_Atomic uint64_t *leases_out;
 	_Atomic uint64_t *leases_in;
-	/* See rdma.h. NULL if only frames can carry bytes. */
+	/* See rdma.h. NULL if the link has no RDMA. */
 	const struct rdma_ops *rdma;
 };
 
@@ -150,13 +154,14 @@ struct path_ops {
 		    const void *payload);
 
 	/*
-	 * Optional. Writes the frames that send() held back to join them. It is
-	 * called before the user can learn that any of them was sent.
+	 * Optional. Writes the frames that send() held back to coalesce them.
+	 * It is called before the user can learn that any of them was sent.
 	 */
 	void (*flush)(struct path *path);
 	/*
-	 * Optional, in the place of flush() when more frames may follow at once.
-	 * They must arrive with no further call, but may still be joined.
+	 * Optional, in the place of flush() when more frames may follow at
+	 * once. They must arrive with no further call, but may still be
+	 * coalesced.
 	 */
 	void (*hand_over)(struct path *path);
 	/* Brings @link->safe up to date, without waiting. Also on a lost link. */

@@ -14,12 +14,12 @@
 
 #include "path/path.h"
 
-/* Means something only to the path, at the other end of the link. */
+/* A remote key. Only the path at the other end of the link interprets it. */
 struct rdma_key {
 	uint64_t word[2];
 };
 
-/* Lets a path keep a buffer of the protocol's registered between uses. */
+/* Lets a path keep a staging buffer registered between uses. */
 struct rdma_pin {
 	void *base;
 	size_t size;
@@ -45,7 +45,7 @@ struct rdma_range {
 
 struct rdma_op {
 	const struct rdma_ops *ops;
-	/* Of an exposure, once poll() has given 0. */
+	/* For an operation from expose(): valid once poll() has given 0. */
 	struct rdma_key key;
 };
 

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * The handshake, on tcp and on the shm socket, as the caller and as the
- * listener. Without the secret, nothing that is said may connect.
+ * The handshake, on tcp and on the shm socket, as the client and as the
+ * server. Without the secret, nothing that is said may connect.
  */
 #include <netinet/in.h>
 #include <poll.h>
@@ -14,7 +14,7 @@
 #include "fuzz/victim.h"
 #include "path/shm/shm.h"
 
-struct talk {
+struct session {
 	int sock;
 	struct link link;
 	struct handshake hs;
@@ -81,9 +81,9 @@ static void prepare(void)
 	doorbell_fd = memfd_new("doorbell", sizeof(struct shm_doorbell_page));
 }
 
-static bool on_shm(const struct talk *talk)
+static bool on_shm(const struct session *session)
 {
-	return talk->link.ops == &shm_path_ops;
+	return session->link.ops == &shm_path_ops;
 }
 
 static bool readable(int fd)
@@ -91,89 +91,91 @@ static bool readable(int fd)
 	return poll(&(struct pollfd){ fd, POLLIN, 0 }, 1, 0) == 1;
 }
 
-static void open_socket(struct talk *talk)
+static void open_socket(struct session *session)
 {
 	const struct address address = victim_address();
 	const struct sockaddr_in name = loopback(address.tcp_port);
 
-	if (on_shm(talk)) {
-		talk->sock = unix_connect(&host.ctx->settings,
-					  shm_name(&address));
+	if (on_shm(session)) {
+		session->sock = unix_connect(&host.ctx->settings,
+					     shm_name(&address));
 	} else {
-		talk->sock = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
-		while (connect(talk->sock, (struct sockaddr *)&name,
+		session->sock = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+		while (connect(session->sock, (struct sockaddr *)&name,
 			       sizeof(name)))
 			REQUIRE(errno == EINTR || errno == EALREADY);
 	}
-	REQUIRE(talk->sock >= 0);
+	REQUIRE(session->sock >= 0);
 }
 
-static void call(struct talk *talk)
+static void start_client(struct session *session)
 {
 	const struct address address = victim_address();
 
-	open_socket(talk);
-	REQUIRE(!handshake_start_client(&talk->hs, &talk->link, &address,
-					&talk->next));
+	open_socket(session);
+	REQUIRE(!handshake_start_client(&session->hs, &session->link, &address,
+					&session->next));
 	victim_step();
 }
 
-static int listener_for(const struct talk *talk)
+static int listener_for(const struct session *session)
 {
-	return on_shm(talk) ? shm_listener.fds[0] : tcp_listener;
+	return on_shm(session) ? shm_listener.fds[0] : tcp_listener;
 }
 
-static void accept_socket(struct talk *talk)
+static void accept_socket(struct session *session)
 {
-	talk->sock = accept4(listener_for(talk), NULL, NULL, SOCK_CLOEXEC);
-	REQUIRE(talk->sock >= 0);
-	handshake_start_server(&talk->hs, &talk->link);
+	session->sock = accept4(listener_for(session), NULL, NULL,
+				SOCK_CLOEXEC);
+	REQUIRE(session->sock >= 0);
+	handshake_start_server(&session->hs, &session->link);
 }
 
-static void be_called(struct talk *talk)
+static void start_server(struct session *session)
 {
-	victim_call();
+	victim_connect();
 	do {
 		victim_step();
-	} while (!readable(listener_for(talk)));
-	accept_socket(talk);
+	} while (!readable(listener_for(session)));
+	accept_socket(session);
 }
 
 /* On tcp, a handshake that has passed goes on with a second socket. */
-static void add_second_socket(struct talk *talk, bool calls)
+static void add_second_socket(struct session *session, bool is_client)
 {
-	if (on_shm(talk) || talk->hs.expect || talk->first_sock >= 0 ||
-	    (!calls && !readable(tcp_listener)))
+	if (on_shm(session) || session->hs.expect || session->first_sock >= 0 ||
+	    (!is_client && !readable(tcp_listener)))
 		return;
-	talk->first_sock = talk->sock;
-	talk->first_hs = talk->hs;
-	if (calls) {
-		open_socket(talk);
-		handshake_pair(&talk->hs, &talk->next);
+	session->first_sock = session->sock;
+	session->first_hs = session->hs;
+	if (is_client) {
+		open_socket(session);
+		handshake_pair(&session->hs, &session->next);
 		victim_step();
 	} else {
-		accept_socket(talk);
+		accept_socket(session);
 	}
 }
 
-/* Takes the victim's greeting, if one has come, for an honest one. */
-static void hear(struct talk *talk)
+/* Takes the victim's message, if one has come, for an honest one. */
+static void receive_next(struct session *session)
 {
-	struct handshake_msg heard, reply;
+	struct handshake_msg got, reply;
 
-	if (!talk->hs.expect ||
-	    recv(talk->sock, &heard, sizeof(heard), MSG_DONTWAIT) !=
-		    sizeof(heard) ||
-	    handshake_receive(&talk->hs, &heard, &reply))
+	if (!session->hs.expect ||
+	    recv(session->sock, &got, sizeof(got), MSG_DONTWAIT) !=
+		    sizeof(got) ||
+	    handshake_receive(&session->hs, &got, &reply))
 		return;
-	if (heard.step == HANDSHAKE_RESPONSE)
-		handshake_admit(&talk->hs, 0, &reply);
-	if (heard.step == HANDSHAKE_PAIR)
-		handshake_pairs_with(&talk->hs, &talk->first_hs, &reply);
-	talk->next = reply;
+	if (got.step == HANDSHAKE_RESPONSE)
+		handshake_admit(&session->hs, 0, &reply);
+	if (got.step == HANDSHAKE_PAIR)
+		handshake_pairs_with(&session->hs, &session->first_hs, &reply);
+	session->next = reply;
 }
 
-static void say(struct input *in, struct talk *talk, bool knows_secret)
+static void send_next(struct input *in, struct session *session,
+		      bool knows_secret)
 {
 	union {
 		char bytes[256];
@@ -182,24 +184,24 @@ static void say(struct input *in, struct talk *talk, bool knows_secret)
 	size_t len = sizeof(packet.msg), first = 0;
 	struct packet_fds fds = {};
 
-	packet.msg = talk->next;
+	packet.msg = session->next;
 	if (!knows_secret)
 		take_bytes(in, packet.msg.proof, SECRET_SIZE);
 	take_damage(in, &packet, len);
 	if (take_chance(in, 8))
 		len = take_byte(in);
-	if (on_shm(talk)) {
-		if (talk->next.step == HANDSHAKE_RESPONSE)
+	if (on_shm(session)) {
+		if (session->next.step == HANDSHAKE_RESPONSE)
 			fds.fds[fds.count++] = segment_fd;
-		if (talk->next.step >= HANDSHAKE_RESPONSE)
+		if (session->next.step >= HANDSHAKE_RESPONSE)
 			fds.fds[fds.count++] = doorbell_fd;
 		take_fd_damage(in, &fds);
 	} else if (len && take_chance(in, 4)) {
 		first = take_byte(in) % len;
-		packet_send(talk->sock, &packet, first, &fds);
+		packet_send(session->sock, &packet, first, &fds);
 		victim_step();
 	}
-	packet_send(talk->sock, packet.bytes + first, len - first, &fds);
+	packet_send(session->sock, packet.bytes + first, len - first, &fds);
 	victim_step();
 }
 
@@ -211,11 +213,11 @@ static void reset_socket(int sock)
 	fd_close(sock);
 }
 
-static void hang_up(struct talk *talk)
+static void hang_up(struct session *session)
 {
-	handshake_end(&talk->hs);
-	reset_socket(talk->sock);
-	reset_socket(talk->first_sock);
+	handshake_end(&session->hs);
+	reset_socket(session->sock);
+	reset_socket(session->first_sock);
 	do {
 		victim_step();
 	} while (victim_connections() || victim_unauthenticated());
@@ -225,52 +227,52 @@ static void run(struct input *in)
 {
 	const int fds_at_rest = test_fd_count(0);
 	static const char *const successes[2][2] = {
-		{ "a tcp listener is believed", "a tcp caller is admitted" },
-		{ "a shm listener is believed", "a shm caller is admitted" },
+		{ "a tcp server is believed", "a tcp client is admitted" },
+		{ "a shm server is believed", "a shm client is admitted" },
 	};
 	const uint8_t choice = take_byte(in);
-	const bool shm = choice & 1, calls = choice & 2;
+	const bool shm = choice & 1, is_client = choice & 2;
 	const bool knows_secret = !take_chance(in, 4);
-	struct talk talk = {
+	struct session session = {
 		.link = { .ops = shm ? &shm_path_ops : &tcp_path_ops,
 			  .host = &host },
 		.first_sock = -1,
 	};
 
-	host.address.paths = talk.link.ops->id;
+	host.address.paths = session.link.ops->id;
 	victim_begin(&host.address);
-	if (calls)
-		call(&talk);
+	if (is_client)
+		start_client(&session);
 	else
-		be_called(&talk);
+		start_server(&session);
 	/* What follows the handshake is for the other targets. */
 	for (int turn = 0; turn < 5 && !victim_connections(); turn++) {
-		if (!calls)
-			add_second_socket(&talk, calls);
-		hear(&talk);
-		if (calls)
-			add_second_socket(&talk, calls);
-		say(in, &talk, knows_secret);
+		if (!is_client)
+			add_second_socket(&session, is_client);
+		receive_next(&session);
+		if (is_client)
+			add_second_socket(&session, is_client);
+		send_next(in, &session, knows_secret);
 	}
 	if (victim_connections()) {
 		REQUIRE(knows_secret);
-		fuzz_reach(successes[shm][calls]);
+		fuzz_reach(successes[shm][is_client]);
 	}
-	hang_up(&talk);
+	hang_up(&session);
 	victim_end();
 
-	/* The victim may have called again. */
-	while (readable(listener_for(&talk)))
-		close(accept(listener_for(&talk), NULL, NULL));
+	/* The victim may have connected again. */
+	while (readable(listener_for(&session)))
+		close(accept(listener_for(&session), NULL, NULL));
 	while (test_fd_count(0) > fds_at_rest)
 		victim_step();
 }
 
 static const char *const goals[] = {
-	"a tcp listener is believed",
-	"a tcp caller is admitted",
-	"a shm listener is believed",
-	"a shm caller is admitted",
+	"a tcp server is believed",
+	"a tcp client is admitted",
+	"a shm server is believed",
+	"a shm client is admitted",
 	NULL,
 };
 

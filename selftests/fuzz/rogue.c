@@ -7,11 +7,11 @@
 #include "conn/wire.h"
 #include "proto/atomic.h"
 
-/* It remembers this many of each end's latest transfers. */
+/* It remembers this many of each end's latest requests. */
 #define RECENT 4
 #define LEASE_STATE_BITS 2
 
-/* What an honest peer would know of a transfer. */
+/* What an honest peer would know of a request. */
 struct note {
 	uint64_t number;
 	uint64_t len;
@@ -33,7 +33,7 @@ static struct {
 	/* NULL once it is lost. */
 	struct link *link;
 	bool connected;
-	/* Index 0 has the victim's transfers, and 1 its own. */
+	/* Index 0 has the victim's requests, and 1 its own. */
 	struct note notes[2][RECENT];
 	uint64_t last_number[2];
 } rogue;
@@ -291,7 +291,7 @@ static void send_data(struct input *in, struct note *note)
 	}
 }
 
-static void send_pull(struct input *in, struct note *note)
+static void send_cts(struct input *in, struct note *note)
 {
 	const uint64_t more = take_chance(in, 2) ? take_number(in) : note->len;
 	const uint64_t limit = min_u64(note->granted + more, note->len);
@@ -305,7 +305,7 @@ static void send_pull(struct input *in, struct note *note)
 		note->granted = limit;
 }
 
-static void send_end(struct input *in, const struct note *note, int error)
+static void send_fin(struct input *in, const struct note *note, int error)
 {
 	const struct frame frame = {
 		.type = FRAME_FIN,
@@ -327,7 +327,7 @@ static void set_lease(struct input *in, const struct note *note)
 			note->number << LEASE_STATE_BITS | (~take_byte(in) & 3);
 }
 
-/* Takes a transfer further, as its source or its sink. */
+/* Takes a request further, as its source or its sink. */
 static void carry_on(struct input *in)
 {
 	struct note *note;
@@ -338,7 +338,7 @@ static void carry_on(struct input *in)
 	if (rogue.link && note->offered && !take_chance(in, 4)) {
 		set_lease(in, note);
 		if (take_chance(in, 2))
-			send_end(in, note, 0);
+			send_fin(in, note, 0);
 		return;
 	}
 	pushed = note->op == SHIM_OP_SEND || note->op == SHIM_OP_WRITE;
@@ -346,11 +346,11 @@ static void carry_on(struct input *in)
 	if (sends)
 		send_data(in, note);
 	else
-		send_pull(in, note);
+		send_cts(in, note);
 	whole = (sends ? note->moved : note->granted) == note->len;
 	if (whole && !note->flags && !take_chance(in, 4)) {
 		step_both();
-		send_end(in, note, 0);
+		send_fin(in, note, 0);
 	}
 }
 
@@ -361,7 +361,7 @@ static void interrupt(struct input *in)
 	if (take_chance(in, 2))
 		set_lease(in, note);
 	else
-		send_end(in, note, take_chance(in, 8) ? 0 : ECANCELED);
+		send_fin(in, note, take_chance(in, 8) ? 0 : ECANCELED);
 }
 
 static void scribble(struct input *in)

@@ -95,7 +95,7 @@ void victim_step(void)
 	struct shim_completion done;
 	int count;
 
-	/* Without this, a caller or a hang-up would wait for the next tick. */
+	/* Without this, a client or a hang-up would wait for the next tick. */
 	progress_sleep(victim.ep, 0);
 	while ((count = shim_poll(victim.ep, &done, 1)) > 0)
 		complete(&done);
@@ -407,7 +407,7 @@ void victim_act(struct input *in)
 	acts[take_byte(in) % ARRAY_SIZE(acts)](in);
 }
 
-void victim_call(void)
+void victim_connect(void)
 {
 	initiate(&(struct input){ (const uint8_t *)"", 0 });
 }

@@ -29,8 +29,8 @@ void victim_begin(const struct address *address);
 void victim_step(void);
 /* Posts, cancels, claims or closes something. */
 void victim_act(struct input *in);
-/* Makes the victim call that peer. */
-void victim_call(void);
+/* Makes the victim connect to that peer. */
+void victim_connect(void);
 /* From here on, a payload may be other than FILLER. */
 void victim_expect_garbage(void);
 /* The positive errno with which the peer was lost, or 0. */

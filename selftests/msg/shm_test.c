@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* What is special to the shm path: its rings, its bell and its single copy. */
+/* What is special to the shm path: its rings, its doorbell and its single copy. */
 #include <kselftest_harness.h>
 #include <poll.h>
 #include <sys/mman.h>

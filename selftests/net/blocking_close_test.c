@@ -150,12 +150,12 @@ TEST_F(endpoint, with_a_true_proof)
 	RUN_UNTIL_DROPPED()
 }
 
-TEST_F(endpoint, from_a_caller_that_was_never_accepted)
+TEST_F(endpoint, from_a_client_that_was_never_accepted)
 {
 	send_lingering(self->sock, "?", 1);
 }
 
-TEST_F(endpoint, from_the_last_of_many_such_callers)
+TEST_F(endpoint, from_the_last_of_many_such_clients)
 {
 	for (int i = 0; i < 100; i++)
 		self->sock = unix_connect(&settings, self->name);

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Connecting: proofs, versions, failures at each step, and strangers. */
+/* Connecting: proofs, versions, and failures at each step. */
 #include <kselftest_harness.h>
 #include <poll.h>
 #include <sys/socket.h>
@@ -20,11 +20,11 @@ static struct node open_impatient(void)
 
 static void expect_reachable(struct node *node)
 {
-	struct node caller = node_open_tcp(NULL);
+	struct node client = node_open_tcp(NULL);
 
-	node_add(&caller, node_address(node));
-	node_transfer(&caller, node, 100);
-	node_close(&caller);
+	node_add(&client, node_address(node));
+	node_transfer(&client, node, 100);
+	node_close(&client);
 }
 
 static void send_to(struct node *node, const struct address *address)
@@ -50,7 +50,7 @@ FIXTURE(step)
 
 FIXTURE_VARIANT(step)
 {
-	/* How many of the test's own two greetings are good. */
+	/* How many of the test's own two messages are good. */
 	int good;
 	enum fault fault;
 	int error;
@@ -126,7 +126,7 @@ TEST_F(step, of_the_listener_fails_the_send)
 	node_close(&later);
 }
 
-TEST_F(step, of_a_caller_costs_nothing)
+TEST_F(step, of_a_client_costs_nothing)
 {
 	struct raw raw;
 
@@ -243,7 +243,7 @@ TEST(a_second_socket_needs_a_proof_of_its_own_link)
 	node_close(&node);
 }
 
-TEST(a_caller_that_brings_no_second_socket_times_out)
+TEST(a_client_that_brings_no_second_socket_times_out)
 {
 	struct node node = open_impatient();
 	const int fds = test_fd_count(0);
@@ -276,7 +276,7 @@ TEST(another_wire_version_is_refused_by_number)
 	info = node_query(&node, node.peer);
 	EXPECT_SAYS(both, info.reason);
 
-	/* A caller is told the listener's version, so that it can do the same. */
+	/* A client is told the server's version, so that it can do the same. */
 	raw_start_client(&raw, &node);
 	raw.next.version = 77;
 	raw_send(&raw);
@@ -453,7 +453,7 @@ TEST(unauthenticated_connections_cost_little_and_keep_nobody_out)
 TEST(a_listener_without_descriptors_sleeps_and_recovers)
 {
 	struct node node = node_open_tcp(NULL);
-	struct test_child child = node_start_caller(&node, SHIM_PATH_TCP);
+	struct test_child child = node_start_client(&node, SHIM_PATH_TCP);
 	struct pollfd wake = { shim_endpoint_fd(node.ep), POLLIN, 0 };
 	const uint64_t end = deadline_in(700);
 	int turns = 0;
@@ -479,7 +479,7 @@ TEST(unauthenticated_connections_give_up_the_last_descriptors)
 	struct node node = node_open_tcp(NULL);
 	struct crowd crowd = { &node, 4 };
 	struct test_child silent = test_child_start(call_and_stay, &crowd);
-	struct test_child child = node_start_caller(&node, SHIM_PATH_TCP);
+	struct test_child child = node_start_client(&node, SHIM_PATH_TCP);
 
 	ASSERT_TRUE(test_await(silent.sock));
 	test_fd_limit(64);

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Where an endpoint listens, and whom it dials. */
+/* Where an endpoint listens, and where it connects. */
 #include <kselftest_harness.h>
 #include <sys/syscall.h>
 

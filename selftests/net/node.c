@@ -209,7 +209,7 @@ static void send_when_told(int sock, void *arg)
 	node_close(&node);
 }
 
-struct test_child node_start_caller(const struct node *node, uint32_t paths)
+struct test_child node_start_client(const struct node *node, uint32_t paths)
 {
 	struct call call = { node_address(node), paths };
 

@@ -62,7 +62,7 @@ void node_transfer(struct node *from, struct node *to, size_t len);
  * Starts a process that, once notified, sends @node a pattern of 100 bytes with
  * tag 1. It may use @paths; 0 means all.
  */
-struct test_child node_start_caller(const struct node *node, uint32_t paths);
+struct test_child node_start_client(const struct node *node, uint32_t paths);
 
 uint64_t ms_since(uint64_t start_ns);
 size_t heap_in_use(void);

@@ -28,12 +28,12 @@ int raw_connect_address(const struct address *address);
 int raw_connect(const struct node *node);
 bool raw_readable(int sock);
 
-/* Starts to play a caller of @node, or the listener at @address. */
+/* Starts to play a client of @node, or the server at @address. */
 void raw_start_client(struct raw *raw, struct node *node);
 void raw_start_server(struct raw *raw, struct node *node, int listener,
 		      const struct address *address);
 void raw_send(struct raw *raw);
-/* Reads and checks a greeting, and prepares the next. */
+/* Reads and checks a handshake message, and prepares the next. */
 void raw_receive(struct raw *raw);
 /* Calls, and goes as far as the PAIR, which it leaves in @raw->next. */
 void raw_be_admitted(struct raw *raw, struct node *node);

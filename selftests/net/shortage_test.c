@@ -80,7 +80,7 @@ static void expect_recovery(struct __test_metadata *_metadata,
 	node_close(&node);
 }
 
-TEST_F(short_of, a_listener_tells_each_caller_and_recovers)
+TEST_F(short_of, a_listener_tells_each_client_and_recovers)
 {
 	struct test_child child =
 		test_child_start(listen_short,
@@ -103,7 +103,7 @@ TEST_F(short_of, a_listener_tells_each_caller_and_recovers)
 	expect_recovery(_metadata, &child, &address, variant->path);
 }
 
-TEST_F(short_of, a_caller_fails_with_the_remedy)
+TEST_F(short_of, a_client_fails_with_the_remedy)
 {
 	struct test_child child =
 		test_child_start(listen_short,

@@ -280,7 +280,7 @@ static bool inject_burst(struct node *node, uint64_t count)
 	return i == count;
 }
 
-TEST_F(pair, an_injected_burst_is_joined_and_needs_no_further_call)
+TEST_F(pair, an_injected_burst_is_coalesced_and_needs_no_further_call)
 {
 	struct node *a = &self->a, *b = &self->b;
 	uint64_t got[300];
@@ -498,17 +498,17 @@ TEST_F(pair, nonsense_costs_only_its_sender_the_connection)
 	size_t len;
 
 	for (int nth = 0; (len = nonsense(bytes, nth)); nth++) {
-		struct shim_address caller;
+		struct shim_address client;
 		struct raw raw;
 
 		raw_establish(&raw, &self->b);
 		test_send(raw.sock, bytes, len);
 		raw_await_end(&raw);
 
-		caller = bytes_of(&raw.host.address);
+		client = bytes_of(&raw.host.address);
 		ASSERT_EQ(
 			EPROTO,
-			node_query(&self->b, node_add(&self->b, &caller)).error)
+			node_query(&self->b, node_add(&self->b, &client)).error)
 		TH_LOG("kind %d", nth);
 		node_transfer(&self->a, &self->b, 100);
 	}

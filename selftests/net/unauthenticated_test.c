@@ -74,7 +74,7 @@ static int connect_to(const struct crowd *crowd)
 }
 
 /* Every other one says HELLO. Then all are silent. */
-static void gather(int channel, void *arg)
+static void gather(int sock, void *arg)
 {
 	const struct crowd *crowd = arg;
 	const struct handshake_msg hello = unauthenticated_hello(crowd);
@@ -82,7 +82,7 @@ static void gather(int channel, void *arg)
 	int count;
 
 	test_fd_limit(4096);
-	while (test_recv(channel, &count, sizeof(count))) {
+	while (test_recv(sock, &count, sizeof(count))) {
 		while (count--) {
 			last.fd = connect_to(crowd);
 			if (count % 2 == 0)
@@ -90,7 +90,7 @@ static void gather(int channel, void *arg)
 					  0);
 		}
 		MUST(poll(&last, 1, PATIENCE_MS) == 1);
-		test_notify(channel);
+		test_notify(sock);
 	}
 }
 
@@ -126,7 +126,7 @@ TEST_F(listener, a_crowd_costs_little_and_leaves_nothing)
 	node_transfer(&self->client, &self->node, 100);
 
 	EXPECT_EQ(0, test_child_wait(&crowd));
-	/* The friend's two ends have come, and the crowd's channel has gone. */
+	/* The client's two ends have come, and the socket to the crowd has gone. */
 	NODE_RUN_UNTIL(&self->node, test_fd_count(0) == fds + 2 * sockets - 1)
 		;
 }
@@ -143,8 +143,8 @@ TEST_F(listener, a_crowd_gets_a_quarter_of_a_low_limit)
 	EXPECT_EQ(0, test_child_wait(&crowd));
 }
 
-/* The friend is slow: a whole crowd comes before each turn of its. */
-TEST_F(listener, a_flood_does_not_push_out_a_caller_with_the_secret)
+/* The client is slow: a whole crowd comes before each turn of its. */
+TEST_F(listener, a_flood_does_not_push_out_a_client_with_the_secret)
 {
 	struct test_child crowd = crowd_start(variant->ops, &self->node);
 	struct node *client = &self->client;
@@ -165,15 +165,15 @@ static void serve_with_few_descriptors(const struct path_ops *ops,
 				       struct node *node, int spare)
 {
 	struct test_child crowd = crowd_start(ops, node);
-	struct test_child caller = node_start_caller(node, 0);
+	struct test_child client = node_start_client(node, 0);
 
 	crowd_grow(&crowd, node, 4);
 	test_use_up_fds(spare);
-	test_notify(caller.sock);
+	test_notify(client.sock);
 	node_recv_pattern(node, 100, 1);
 	/* LeakSanitizer needs some. */
 	test_fd_limit(8 * UNAUTHENTICATED_MAX);
-	MUST(!test_child_wait(&caller) && !test_child_wait(&crowd));
+	MUST(!test_child_wait(&client) && !test_child_wait(&crowd));
 }
 
 TEST_F(listener, unauthenticated_connections_give_up_the_last_descriptors)
@@ -181,7 +181,7 @@ TEST_F(listener, unauthenticated_connections_give_up_the_last_descriptors)
 	serve_with_few_descriptors(variant->ops, &self->node, 0);
 }
 
-/* On shm, that is enough to accept a caller, but not to take its files. */
+/* On shm, that is enough to accept a client, but not to take its files. */
 TEST_F(listener,
        unauthenticated_connections_give_way_when_one_descriptor_is_left)
 {

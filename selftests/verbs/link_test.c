@@ -332,7 +332,7 @@ TEST(a_listener_that_falls_silent_meets_the_deadline)
 				       side_info(&a).state == SHIM_PEER_LOST);
 		a.other = NULL;
 		EXPECT_EQ(ETIMEDOUT, side_next(&a).error);
-		/* The second is for a caller that it had yet to accept. */
+		/* The second is for a client that it had yet to accept. */
 		EXPECT_EQ(0, shim_wait(b.ep, NULL, 0, 50));
 		TURN_UNTIL(&b, test_fd_count(0) == before);
 		EXPECT_EQ(objects, spy.objects);
@@ -360,7 +360,7 @@ TEST(a_fabric_that_does_not_reach_the_peer_is_passed_over)
 	pair_close(&a, &b);
 }
 
-/* The Nth note from now has the byte at @offset set to @value. */
+/* The Nth control message from now has its byte at @offset set to @value. */
 static struct spoilt_ctrl {
 	int countdown;
 	size_t offset;
@@ -383,7 +383,7 @@ int __wrap_inet_send(int sock, const void *record, size_t size)
 
 /* NOLINTEND(bugprone-reserved-identifier,cert-dcl*) */
 
-/* The second note is the listener's. */
+/* The second control message is the server's. */
 TEST(a_link_that_is_described_wrongly_is_refused)
 {
 	static const struct spoilt_ctrl defects[] = {
@@ -448,7 +448,7 @@ static void set_interface(const char *state)
 	MUST(waitpid(pid, &status, 0) == pid && !status);
 }
 
-TEST(a_link_that_goes_down_fails_its_transfer)
+TEST(a_link_that_goes_down_fails_its_request)
 {
 	const size_t len = 64 * MIB;
 	char *source = map_anonymous(NULL, len);

@@ -78,8 +78,8 @@ TEST(reads_and_writes_of_a_region_use_rdma)
 	pair_close(&a, &b);
 }
 
-/* Of the bulk queue pairs at both ends, the registrations and the window. */
-TEST(a_transfer_survives_each_failure)
+/* Of the data QPs at both ends, the registrations and the window. */
+TEST(a_request_survives_each_failure)
 {
 	const size_t len = 128 * KIB;
 	bool failed = true;
@@ -170,7 +170,7 @@ TEST(a_cancelled_send_needs_no_help_and_is_never_delivered)
 	pair_close(&a, &b);
 }
 
-/* More than a bulk queue pair keeps retired windows for. */
+/* More than a data QP keeps retired windows for. */
 TEST(cancels_do_not_pile_windows_up)
 {
 	const size_t len = 68 * KIB;

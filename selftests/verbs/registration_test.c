@@ -7,7 +7,7 @@
 #include "fake/fake.h"
 #include "harness.h"
 
-/* Just too long to be sent unasked. */
+/* Just too long to be sent eagerly. */
 #define SMALL (68 * KIB)
 #define CACHE_ENTRIES 256
 #define RINGS 2

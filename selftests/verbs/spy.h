@@ -22,11 +22,11 @@ struct spy {
 
 	/* The Nth call from now that makes or connects something fails. */
 	long fail_call;
-	/* The Nth bulk write from now goes to a wrong key. */
+	/* The Nth data write from now goes to a wrong key. */
 	long spoil_write;
 	/* Bits to flip in the immediate data of the next KiB or more of frames. */
 	unsigned int spoil_immediate;
-	/* The process stops itself just before it posts the next bulk write. */
+	/* The process stops itself just before it posts the next data write. */
 	bool stop_before_write;
 	/* Queue pairs are connected to ones that do not exist. */
 	bool misroute;

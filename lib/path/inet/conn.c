@@ -130,7 +130,9 @@ int inet_conn_connect_pair(struct inet_conn *conn,
 	handshake_pair(&conn->handshake, &conn->msg);
 	err = start_connect(conn, ours);
 	connected.fd = conn->watch.fd;
-	/* Until the PAIR comes, a flood of callers could push the socket out. */
+	/*
+	 * Send the PAIR at once: until then, a flood could displace the socket.
+	 */
 	return err || poll(&connected, 1, 0) != 1 ? err :
 						    inet_conn_handshake(conn);
 }

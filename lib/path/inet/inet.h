@@ -11,7 +11,7 @@
 #include "path/handshake.h"
 #include "path/listener.h"
 
-/* A host whose kernel says nothing for this long is gone. */
+/* A host that sends no TCP segment for this long counts as gone. */
 #define INET_SILENCE_S 6
 
 /* iface.c */
@@ -45,7 +45,7 @@ int inet_connect(const struct address *ours, const struct inet_iface *iface,
 		 const struct address *theirs, const uint8_t port[2]);
 /* Likewise, but the socket receives what it sends. */
 int inet_connect_self(const struct inet_iface *iface);
-/* How that ended. -EAGAIN asks for another try. */
+/* The result of either call. -EAGAIN asks for another try. */
 int inet_connect_result(int sock, const struct address *address,
 			const uint8_t port[2]);
 
@@ -66,7 +66,7 @@ int inet_receive(int sock, void *record, size_t size, size_t *have);
  * a second until it returns 0. It returns 1 while bytes are in flight.
  */
 struct inet_liveness {
-	/* When the count last rose; 0 at the start. */
+	/* When @segments last rose; 0 at the start. */
 	uint64_t last_segment_at;
 	uint32_t segments;
 };

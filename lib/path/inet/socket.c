@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Listening, dialling, and noticing that a host is gone. */
+/* Making TCP sockets, and noticing that a host is gone. */
 #include "path/inet/inet.h"
 
 #include <endian.h>
@@ -166,7 +166,10 @@ static int explain_connect(int error, const struct address *address,
 	const struct in6_addr ip = ip_of(address);
 	char text[INET6_ADDRSTRLEN];
 
-	/* The deadline is the caller's, not the kernel's. */
+	/*
+	 * Retry until the endpoint's own connect timeout, whatever the kernel's
+	 * is.
+	 */
 	if (error == ETIMEDOUT || error == ECONNRESET || error == EINTR)
 		error = EAGAIN;
 	return fail(error, "cannot connect to %s port %u: %s; %s",
@@ -216,7 +219,7 @@ int inet_connect(const struct address *ours, const struct inet_iface *iface,
 			      error ? explain_connect(error, theirs, port) : 0);
 }
 
-/* TCP's simultaneous open joins a socket to its own name. */
+/* By TCP's simultaneous open, a socket can connect to its own address. */
 int inet_connect_self(const struct inet_iface *iface)
 {
 	const uint8_t any_port[2] = {};

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /*
- * A link's life. The caller makes the segment and sends it, with its knock,
- * beside its RESPONSE. The listener's knock comes with the VERDICT.
+ * Connecting and disconnecting. The client makes the segment, and sends it and
+ * its doorbell page with the RESPONSE. The server's page comes with the RESULT.
  */
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -115,7 +115,7 @@ static int respond(struct shm_link *link, const struct handshake_msg *response)
 	return err;
 }
 
-/* Takes the greeting that was peeked at, with up to @count descriptors. */
+/* Takes the message that was peeked at, with up to @count descriptors. */
 static int take_msg(struct shm_link *link, int *fds, unsigned int count)
 {
 	struct handshake_msg msg;
@@ -131,7 +131,7 @@ static int admit(struct shm_link *link, struct handshake_msg *result)
 	int fds[] = { -1, -1 };
 	int err = take_msg(link, fds, ARRAY_SIZE(fds));
 
-	/* Without a verdict, the caller calls again. */
+	/* A client that gets no RESULT connects again. */
 	if (err && !fd_shortage_lasts(&link->path->memfd_shortage, err))
 		return err;
 	if (!err) {
@@ -149,7 +149,7 @@ static int admit(struct shm_link *link, struct handshake_msg *result)
 	return err;
 }
 
-/* The listener may have sent already, so do without its knock if need be. */
+/* The server may have sent frames already, so do without its page if need be. */
 static int take_result(struct shm_link *link)
 {
 	int fd = -1;
@@ -209,7 +209,7 @@ static int on_doorbell(struct shm_link *link, uint32_t events)
 	ssize_t len = -ECONNRESET;
 	char byte;
 
-	/* One stroke per arming is the rule; any more raise another event. */
+	/* As a rule one byte comes per arming. Any more raise another event. */
 	if (!(events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR)))
 		len = unix_recv(link->socket.fd, &byte, 1, NULL, NULL);
 	if (len == -ECONNRESET)
@@ -231,7 +231,7 @@ static void socket_ready(struct watch *watch, uint32_t events)
 
 	if (err)
 		link_fail(&link->link, err);
-	/* A caller whose files found no room will call again. */
+	/* A client whose descriptors found no room will connect again. */
 	if (err == -EMFILE)
 		handshake_drop_slow_clients(host);
 }
@@ -268,7 +268,10 @@ int shm_connect(struct path *path, const struct address *address,
 
 	if (!to_self) {
 		sock = unix_connect(&host->ctx->settings, socket_name(address));
-		/* Some containers make up a boot id, so it only explains. */
+		/*
+		 * Some containers make up a boot id, so it is used only for the
+		 * message.
+		 */
 		if (sock == -ECONNREFUSED &&
 		    !address_may_be_local(&host->address, address))
 			return fail(

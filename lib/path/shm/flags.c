@@ -2,9 +2,10 @@
 /*
  * Finding the ring with a frame among dozens that are in use.
  *
- * Each such link has a flag in the endpoint's knock, which its sender raises
- * after publishing, so a poll reads one line instead of every ring. Any peer
- * can garble the flags, so ticks and arming look at the rings themselves.
+ * Each such link has a flag in the endpoint's doorbell page, which its producer
+ * sets after publishing. So a poll reads one cache line instead of every ring.
+ * Any peer can garble the flags, so ticks and arming look at the rings
+ * themselves.
  */
 #include "path/shm/shm.h"
 
@@ -61,7 +62,7 @@ void shm_flag_raise(struct shm_link *link)
 			bit_of(index), memory_order_release);
 }
 
-/* A flag stays up until a later poll, so that lowering it delays no frame. */
+/* A flag stays set until a later poll, so that clearing it delays no frame. */
 static bool poll_flag(struct shm_path *path, uint32_t index)
 {
 	struct shm_link *link = path->by_flag[index];

@@ -10,7 +10,7 @@
 #include "path/path.h"
 
 #define SHM_SLOTS 256
-/* As many as share a cache line with the knock. */
+/* As many as fit one cache line of struct shm_doorbell_page. */
 #define SHM_FLAGS 448
 #define SHM_INLINE_MAX 32
 #define SHM_HEAP_SIZE (512 * KIB)
@@ -39,24 +39,24 @@ struct shm_slot {
 enum shm_doorbell {
 	/* The other end may arm at any time: fence, then look again. */
 	SHM_DOORBELL_WATCHED,
-	/* Nothing: it polls, and runs membarrier() before it relies on arming. */
+	/* Nothing: the other end polls, and runs membarrier() when it arms. */
 	SHM_DOORBELL_POLLED,
-	/* Ring for a frame. */
+	/* Ring the doorbell for a new frame. */
 	SHM_DOORBELL_ARMED,
-	/* Ring for a frame, and for room in the other end's ring. */
+	/* Ring it for a new frame, and for room in the other end's ring. */
 	SHM_DOORBELL_ARMED_FOR_ROOM,
 };
 
 /* The words that one end writes for the other to read. */
 struct shm_signals {
 	__aligned(SHM_APART) _Atomic uint32_t doorbell;
-	/* Unless 0: after a frame, raise this flag, less one, in our knock. */
+	/* Unless 0: after a frame, set bit @flag - 1 in our doorbell page. */
 	_Atomic uint32_t flag;
 	/* Frames that this end has finished with. */
 	__aligned(SHM_APART) _Atomic uint32_t consumed;
 };
 
-/* Index 0 is the caller's, and 1 the listener's. */
+/* Index 0 is the client's, and 1 the server's. */
 struct shm_segment {
 	union {
 		struct {
@@ -70,9 +70,10 @@ struct shm_segment {
 };
 
 /*
- * One per endpoint, shared with all its peers. It is set after ringing, so
- * that a polling endpoint learns of it without a system call. It is only a
- * hint: a peer that garbles it delays the others by one tick at most.
+ * One per endpoint, shared with all its peers. A peer sets @rung after it rings
+ * a doorbell, so that a polling endpoint learns of that without a system call.
+ * It is only a hint: a peer that garbles it delays the others by one tick at
+ * most.
  */
 struct shm_doorbell_page {
 	_Atomic uint32_t rung;

@@ -6,8 +6,9 @@
 #include "path/shm/shm.h"
 
 /*
- * Reporting what was consumed moves a cache line, so it waits for this much.
- * A slot weighs so that a quarter of the ring reaches it too.
+ * Reporting what was consumed moves a cache line, so it waits for this many
+ * bytes. Each slot also counts for some, so that a quarter of the ring is
+ * enough.
  */
 #define REPORT_BYTES (32 * KIB)
 #define SLOT_WEIGHT (REPORT_BYTES / (SHM_SLOTS / 4))
@@ -55,7 +56,7 @@ bool shm_ring_reclaim(struct shm_link *link)
 
 static __noinline int refuse(struct shm_link *link)
 {
-	/* The bell was armed for frames alone. */
+	/* The doorbell was armed for frames, but not for room. */
 	if (!link->tx.blocked)
 		link->link.host->armed = false;
 	link->tx.blocked = true;
@@ -229,7 +230,7 @@ static __noinline bool poll_after_doorbell(struct shm_path *path)
 {
 	struct shm_link *loopback = path->new_loopback;
 
-	/* Acquire: the socket is readable before its writer knocks. */
+	/* Acquire: the peer writes to the socket before it sets the word. */
 	atomic_exchange_explicit(&path->doorbell_page->rung, 0,
 				 memory_order_acquire);
 	path->new_loopback = NULL;

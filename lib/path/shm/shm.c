@@ -50,7 +50,10 @@ static int shm_path_open(struct path_host *host, struct path **out)
 {
 	const int err = set_up(host, out);
 
-	/* A sandbox may leave other paths. A bad folder is the user's to mend. */
+	/*
+	 * In a sandbox, other paths may work. A bad SHIM_RUNTIME_DIR is an
+	 * error.
+	 */
 	if (err == -EPERM || err == -ENOSYS || err == -EAFNOSUPPORT ||
 	    (err == -EACCES && !*host->ctx->settings.runtime_dir))
 		return -ENODEV;
@@ -67,7 +70,10 @@ static void shm_path_close(struct path *base)
 	free(path);
 }
 
-/* Sending ignores a false count, and would wait for a true one for ever. */
+/*
+ * Sending ignores an impossible count from the peer, and would stay blocked for
+ * ever.
+ */
 static void check_count(struct shm_link *link)
 {
 	const struct shm_producer *tx = &link->tx;

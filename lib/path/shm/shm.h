@@ -1,7 +1,11 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The shm path. A pair of endpoints has one Unix socket, which carries the
- * handshake and the segment, wakes a sleeper and reports death.
+ * The shm path. Two endpoints share a segment of memory with a ring each way,
+ * and a Unix socket. The socket carries the handshake and the segment's
+ * descriptor, and its hang-up reports that the peer is gone.
+ *
+ * An endpoint that stops polling a ring arms the ring's doorbell. The producer
+ * then rings it, by writing one byte to the socket.
  */
 #ifndef SHIM_PATH_SHM_SHM_H
 #define SHIM_PATH_SHM_SHM_H
@@ -41,20 +45,20 @@ struct shm_link {
 	struct shm_consumer rx;
 	struct shm_signals *ours;
 	struct shm_signals *theirs;
-	/* In path->active or path->flagged; or else its bell is armed. */
+	/* In path->active or path->flagged; or else its doorbell is armed. */
 	struct list active;
 	struct shm_path *path;
-	/* Our bell was set to SHM_DOORBELL_POLLED. */
+	/* Our doorbell was set to SHM_DOORBELL_POLLED. */
 	bool polled;
-	/* The kernel had no memory to ring theirs, so each tick tries again. */
+	/* The kernel had no memory for a doorbell, so each tick tries again. */
 	bool doorbell_owed;
-	/* As in our signals. */
+	/* A copy of @ours->flag. */
 	uint16_t flag;
 	/* Frames both ways at the last tick, and between the last two. */
 	uint32_t traffic_seen;
 	uint32_t traffic;
 
-	/* Fills the heap. Its best ways depend on where the peer runs. */
+	/* Copies into the heap, by the method that is fastest for this peer. */
 	struct copier copier;
 	/* In path->trimmable while the heap holds pages. */
 	struct list trimmable;
@@ -74,13 +78,13 @@ struct shm_path {
 	struct path path;
 	/* The links that poll() looks at. */
 	struct list active;
-	/* Those that it looks at once their flag is up. */
+	/* The links that it looks at only when their flag is set. */
 	struct list flagged;
 	struct shm_doorbell_page *doorbell_page;
 	/* This process sends and receives membarrier(). */
 	bool has_membarrier;
 	bool armed_since_tick;
-	/* The link to ourselves, until poll() announces it. */
+	/* The link to ourselves, until poll() reports it as connected. */
 	struct shm_link *new_loopback;
 	struct list trimmable;
 
@@ -139,7 +143,7 @@ bool shm_flag_take(struct shm_link *link);
 void shm_flag_drop(struct shm_link *link);
 /* Call after publishing and a fence. */
 void shm_flag_raise(struct shm_link *link);
-/* Delivers from the links whose flag is up, and returns whether any was. */
+/* Delivers from the links whose flag is set, and returns whether any was. */
 bool shm_poll_flagged(struct shm_path *path);
 
 /* wake.c */
@@ -147,10 +151,12 @@ void shm_wake_init(struct shm_path *path);
 void shm_activate(struct shm_link *link);
 void shm_notify_slow(struct shm_link *link, enum shm_doorbell least);
 bool shm_arm(struct path *path);
-/* Chooses for each link between polling it and waiting for its bell. */
+/* Chooses for each link between polling, a flag and the doorbell. */
 void shm_review_links(struct shm_path *path);
 
-/* Call after publishing. Rings if the peer's bell is @least or more armed. */
+/*
+ * Call after publishing. Rings the peer's doorbell if that is @least or higher.
+ */
 static inline void shm_notify(struct shm_link *link, enum shm_doorbell least)
 {
 	/* Pairs with the membarrier() in wake.c. */

@@ -2,11 +2,12 @@
 /*
  * Waking a peer that sleeps, or that has stopped polling a quiet ring.
  *
- * The producer publishes and then reads the bell; the consumer arms the bell
- * and then reads the ring. One of them must see the other's write, which takes
- * a full fence on both sides. The producer's would stall each send until the
- * slot's cache line arrives. So a consumer that has not slept for a tick
- * waives it, and pays with one membarrier() when it next arms.
+ * The producer publishes and then reads the doorbell's state; the consumer arms
+ * the doorbell and then reads the ring. One of them must see the other's write,
+ * which takes a full fence on both sides. The producer's would stall each send
+ * until the slot's cache line arrives. So a consumer that has not slept for a
+ * tick lets the producer skip its fence, and calls membarrier() when it next
+ * arms.
  */
 #include <linux/membarrier.h>
 #include <sys/syscall.h>
@@ -15,9 +16,9 @@
 #include "base/clock.h"
 #include "path/shm/shm.h"
 
-/* Polling this many quiet rings costs less than ringing for them would. */
+/* Polling this many quiet rings costs less than their doorbells would. */
 #define QUIET_LINKS_POLLED 8
-/* Likewise for rings in use and their flags. */
+/* Polling this many busy rings costs less than their flags would. */
 #define BUSY_LINKS_POLLED 32
 /* Among more, a ring is still polled if it has this part of the traffic. */
 #define POLLED_SHARE 8
@@ -45,7 +46,10 @@ static void ring_doorbell(struct shm_link *link)
 {
 	const int err = unix_send(link->socket.fd, "", 1, NULL, 0);
 
-	/* A full socket has rung already, and a dead peer shows as a hang-up. */
+	/*
+	 * A full socket is readable already, and a dead peer shows as a
+	 * hang-up.
+	 */
 	link->doorbell_owed = err == -ENOBUFS || err == -ENOMEM;
 	if (link->doorbell_owed) {
 		shm_activate(link);
@@ -93,7 +97,10 @@ static void fence_after_arming(struct shm_path *path, bool for_peers_too)
 	if (!for_peers_too || membarrier(MEMBARRIER_CMD_GLOBAL_EXPEDITED))
 		return;
 
-	/* A new seccomp filter forbids it. Outwait the peers' stores, once. */
+	/*
+	 * A new seccomp filter forbids it. Wait once for the peers' stores to
+	 * land.
+	 */
 	path->has_membarrier = false;
 	for (uint64_t until = deadline_in(1); clock_ns() < until;)
 		;
@@ -119,7 +126,7 @@ bool shm_arm(struct path *base)
 	fence_after_arming(path, any_polled);
 	path->armed_since_tick = true;
 
-	/* Room that came before the bell was armed rang for nobody. */
+	/* No doorbell rings for room that came before it was armed. */
 	list_for_each(pos, &path->active) {
 		struct shm_link *link = container_of(pos, struct shm_link,
 						     active);

@@ -14,7 +14,7 @@
 #include "base/clock.h"
 #include "path/tcp/tcp.h"
 
-/* Answering at once would leave a sender no time to join its writes. */
+/* Acknowledging at once would leave a sender no time to coalesce its writes. */
 #define ACK_DELAY_NS (200 * NS_PER_US)
 /* Fewer than the 10 packets that a new connection may have in flight. */
 #define READS_PER_ACK 8

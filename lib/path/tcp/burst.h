@@ -22,7 +22,7 @@ struct burst {
 	uint64_t frames;
 	uint64_t written_at;
 	bool last_was_long;
-	/* This burst follows hard on a long one. */
+	/* This burst began right after a long one. */
 	bool streaming;
 	/* An injection was refused, and no ordinary send took its place. */
 	bool awaits_retry;
@@ -60,7 +60,7 @@ static inline bool burst_holds_frame(struct burst *burst, uint64_t polls)
 	return burst_count(burst, polls) && burst_wrote_lately(burst);
 }
 
-/* Counts a write of injected frames, and returns whether to join it. */
+/* Counts a write of injected frames, and returns whether to coalesce it. */
 static inline bool burst_coalesces_write(struct burst *burst, uint64_t polls,
 					 bool coalescing)
 {
@@ -89,7 +89,7 @@ static inline void burst_wrote_held(struct burst *burst)
 	burst->written_at = clock_ns();
 }
 
-/* A lone frame is spared the clock. */
+/* A lone frame does not read the clock. */
 static inline void burst_wrote_at_once(struct burst *burst)
 {
 	if (burst->frames >= BURST_HEAD)

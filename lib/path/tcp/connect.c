@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /*
- * Getting a link its two sockets. The caller dials both, since it may not be
+ * Giving a link its two sockets. The client connects both, since it may not be
  * reachable itself. It writes the first and reads the second.
  */
 #include <fcntl.h>
@@ -74,7 +74,10 @@ void tcp_continue_opening(struct tcp_link *link)
 	if (link->state == TCP_LINK_CONNECTING_SELF) {
 		err = open_to_self(link);
 	} else if (link->state == TCP_LINK_UNPAIRED) {
-		/* A caller writes nothing before its PAIRED, so this is the end. */
+		/*
+		 * A client writes nothing before PAIRED, so the event is a
+		 * hang-up.
+		 */
 		err = fail(EAGAIN, "the peer hung up while connecting");
 	} else {
 		err = inet_conn_handshake(&link->conn);

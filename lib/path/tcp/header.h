@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * A frame on the stream: struct tcp_header, those of its arguments that are
- * not zero, and its payload. The byte order is that of the greetings.
+ * not zero, and its payload. The byte order is that of the handshake.
  */
 #ifndef SHIM_PATH_TCP_HEADER_H
 #define SHIM_PATH_TCP_HEADER_H

@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: MIT
-/* A link's life, and the events of its sockets. */
+/* Opening and freeing a link, and the events of its sockets. */
 #include <stdlib.h>
 #include <sys/socket.h>
 
 #include "path/tcp/tcp.h"
 
-/* More than the protocols let a peer send unasked. */
+/* More than a peer may send eagerly. */
 #define RECEIVE_WINDOW (3 * MIB)
 
 /*
@@ -126,7 +126,7 @@ void tcp_disconnect(struct link *base)
 
 void tcp_link_fail(struct tcp_link *link, int err)
 {
-	/* A peer that is gone or talks nonsense is not worth lingering for. */
+	/* Do not linger for a peer that is gone or has broken the protocol. */
 	link->tx.error = -err;
 	link_fail(&link->link, err);
 }

@@ -2,10 +2,10 @@
 /*
  * Finding frames with few system calls.
  *
- * Asking epoll and then reading takes two calls per frame. So a link that has
- * brought several reads in a row is the favourite: poll() reads it unasked, and
- * turns to epoll only now and then. While the endpoint does not sleep, the
- * favourite also leaves epoll, which spares each arrival a wake-up.
+ * Asking epoll and then reading takes two calls per frame. So a socket that has
+ * brought several reads in a row is busy-polled: poll() reads it directly, and
+ * asks epoll only now and then. While the endpoint does not sleep, that socket
+ * is also taken out of epoll, which saves a wake-up on each arrival.
  */
 #include "base/clock.h"
 #include "path/tcp/tcp.h"

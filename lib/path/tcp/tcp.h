@@ -19,7 +19,7 @@
 
 enum tcp_state {
 	TCP_LINK_HANDSHAKE,
-	/* Admitted, but the caller has yet to bring the second socket. */
+	/* Admitted, but the client has yet to connect the second socket. */
 	TCP_LINK_UNPAIRED,
 	/* The endpoint's link to itself, until its socket has connected. */
 	TCP_LINK_CONNECTING_SELF,
@@ -34,7 +34,7 @@ struct tcp_sender {
 	/* Positions as in struct link: in the kernel, and reported as sent. */
 	uint64_t written;
 	uint64_t promised;
-	/* Frames held back to be joined, or what a write left over. */
+	/* Frames held back to be coalesced, or what a write left over. */
 	char *queue;
 	uint32_t size;
 	uint32_t start;
@@ -48,7 +48,7 @@ struct tcp_sender {
 	struct burst burst;
 	/* In path->unflushed. */
 	struct list unflushed;
-	/* In path->coalescing while the kernel joins our writes. */
+	/* In path->coalescing while Nagle's algorithm is on. */
 	struct list coalescing;
 };
 

@@ -1,16 +1,16 @@
 // SPDX-License-Identifier: MIT
 /*
- * A link's life. After the handshake:
+ * Connecting and disconnecting. After the handshake:
  *
- *	caller				listener
+ *	client				server
  *	CTRL_LINK		->
  *				<-	CTRL_LINK
  *	an empty RDMA write	->
  *				<-	an empty RDMA write, or CTRL_REFUSED
  *
- * The listener admits the link only when that write has arrived. So if the
- * socket works and the fabric does not, the caller moves on to another path
- * and the listener's user never hears of it.
+ * The server admits the link only when that write has arrived. So if the socket
+ * works and the fabric does not, the client moves on to another path and the
+ * server's user never hears of it.
  */
 #include <stdio.h>
 #include <stdlib.h>
@@ -18,7 +18,7 @@
 
 #include "path/verbs/verbs.h"
 
-/* Rings shrink so that this many fit in the memlock limit, or past as many. */
+/* Rings shrink until this many fit the memlock limit, and with many links. */
 #define RINGS_PER_LIMIT 256
 #define LINKS_WITH_LARGE_RINGS 64
 #define RING_OF_MANY (32 * KIB)
@@ -173,7 +173,7 @@ int verbs_link_establish(struct verbs_link *link)
 	if (!link->link.piece_max)
 		return fail(EPROTO, "the peer wrote before it was connected");
 	if (link->conn.incoming) {
-		/* The caller has given up, and may be on another path by now. */
+		/* The client has given up, and may be on another path by now. */
 		if (link->error)
 			return link->error;
 		err = handshake_admit(&link->conn.handshake, 0, &unsent);

@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: MIT
 /*
- * Bulk bytes: RDMA writes on a queue pair that can be replaced.
+ * RDMA writes of payload, on a data QP that can be replaced.
  *
- * The sink makes the lane and numbers it, and each key names its lane. The
- * sink's end only binds and invalidates windows, so its work never waits for
- * the network. When either end sees an error it drops the lane and says so,
- * which fails the operations on it and nothing else.
+ * The sink makes the data QP and gives it a generation, which each key
+ * includes. The sink's end only binds and invalidates memory windows, so its
+ * work never waits for the network. When either end sees an error it destroys
+ * the QP and tells the other, which fails the operations on it and nothing
+ * else.
  */
 #include <stdlib.h>
 #include <string.h>
@@ -16,7 +17,7 @@
 /* Each operation has one work request in flight at most. */
 #define DATA_QP_OPS 128
 #define RETIRED_MAX 256
-/* An operation that takes longer to let go is ended with its lane. */
+/* If releasing an operation takes longer, its data QP is destroyed. */
 #define RELEASE_NS (250 * NS_PER_MS)
 #define DATA_QP_RETRY_NS (5 * NS_PER_S)
 
@@ -36,7 +37,7 @@ struct verbs_data_qp {
 	unsigned int op_count;
 	/*
 	 * A window has 256 keys in turn. One whose key the peer may yet use is
-	 * retired: it stays invalid for as long as the lane lasts.
+	 * retired: it stays invalid for as long as the data QP lasts.
 	 */
 	struct window *spare;
 	struct window *retired;
@@ -49,7 +50,7 @@ enum op_state {
 	OP_EXPOSED,
 	OP_INVALIDATING,
 	OP_WRITING,
-	/* It holds nothing, and has no lane. */
+	/* It holds nothing, and has no data QP. */
 	OP_OVER,
 };
 
@@ -193,7 +194,7 @@ static void data_qp_drop(struct verbs_data_qp *data_qp)
 	struct verbs_link *link = data_qp->link;
 
 	log_line(&link->link.host->ctx->settings, LOG_INFO,
-		 "verbs: replacing a bulk queue pair: %s", shim_last_error());
+		 "verbs: replacing a data QP: %s", shim_last_error());
 	send_qp_ctrl(link,
 		     is_inbound(data_qp) ? CTRL_QP_SINK_CLOSED :
 					   CTRL_QP_SOURCE_CLOSED,
@@ -220,7 +221,7 @@ static void work_completed(struct verbs_queue *queue, enum ibv_wc_status status)
 		op_finish(op, 0);
 }
 
-/* On failure the lane is gone, and @op is over. */
+/* On failure the data QP is gone, and @op is over. */
 static int op_post(struct verbs_op *op, enum op_state state,
 		   struct ibv_send_wr *work)
 {
@@ -340,7 +341,8 @@ int verbs_data_qps_on_ctrl(struct verbs_link *link,
 		data_qp_free(inbound);
 		return 0;
 	default:
-		return fail(EPROTO, "the peer sent a note out of turn");
+		return fail(EPROTO,
+			    "the peer sent a control message out of turn");
 	}
 }
 
@@ -349,7 +351,7 @@ static int need_inbound_data_qp(struct verbs_link *link)
 	int err;
 
 	if (link->inbound && link->inbound->retired_count >= RETIRED_MAX) {
-		error_set("%d transfers were cancelled on it", RETIRED_MAX);
+		error_set("%d requests were cancelled on it", RETIRED_MAX);
 		data_qp_drop(link->inbound);
 	}
 	if (link->inbound)
@@ -357,7 +359,7 @@ static int need_inbound_data_qp(struct verbs_link *link)
 	if (clock_coarse_ns() < link->data_qp_retry_at)
 		return fail(EIO, "no queue pair could be made for RDMA");
 
-	/* Cleared once the source has joined. */
+	/* Cleared once the source has replied. */
 	link->data_qp_retry_at = clock_coarse_ns() + DATA_QP_RETRY_NS;
 	err = data_qp_new(link, ++link->last_generation, &link->inbound);
 	if (!err)
@@ -498,8 +500,8 @@ static bool verbs_op_release(struct rdma_op *base, bool early)
 	if (op->data_qp && !op->deadline) {
 		op->deadline = clock_ns() + RELEASE_NS;
 	} else if (op->data_qp && clock_ns() > op->deadline) {
-		error_set("an operation was slow to let go of its buffer");
-		/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a lane clears it as it goes */
+		error_set("an operation was slow to release its buffer");
+		/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): freeing a data QP clears it */
 		data_qp_drop(op->data_qp);
 	}
 	if (op->data_qp)

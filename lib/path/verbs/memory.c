@@ -156,12 +156,12 @@ static uint64_t fresh_iova(struct verbs_memory *memory, uint64_t like)
 static int refuse_for_now(const struct verbs_memory *memory)
 {
 	return fail(ENOBUFS,
-		    "other transfers have used up the memlock limit of %" PRIu64
+		    "other requests have used up the memlock limit of %" PRIu64
 		    " KiB; raise it with ulimit -l",
 		    memory->limit / KIB);
 }
 
-/* Bulk takes half the limit, and leaves the rest for connections. */
+/* Payload takes half the limit, and leaves the rest for the rings. */
 static int register_host(struct verbs_registration *r, unsigned int access)
 {
 	struct verbs_memory *memory = r->memory;
@@ -252,7 +252,7 @@ static bool takes_windows(const struct verbs_memory *memory,
 	return memory->device->has_windows && mem->kind == SHIM_MEM_HOST;
 }
 
-/* No right for peers: they get theirs from a window. */
+/* No remote access: peers get that from a memory window. */
 static unsigned int lasting_access(const struct verbs_memory *memory,
 				   const struct shim_mem_info *mem)
 {

@@ -14,9 +14,9 @@ struct verbs_memory {
 	struct verbs_device *device;
 	/* The process's memlock limit, or UINT64_MAX if none binds it. */
 	uint64_t limit;
-	/* Most bytes in one registration; 0 if the limit allows no bulk. */
+	/* Most bytes in one registration; 0 if the limit allows no RDMA. */
 	size_t piece;
-	/* Host bytes that are registered for bulk, and those of them exposed. */
+	/* Host bytes that are registered for RDMA, and those of them exposed. */
 	uint64_t pinned;
 	uint64_t exposed;
 	bool has_dmabuf;

@@ -6,7 +6,7 @@
  *
  * Each write's immediate data says how long the run is, and gives back room and
  * receives. A write is made only when the peer has both. The last receive is
- * kept for a write without frames, so that the two ends cannot both run dry.
+ * kept for a write without frames, so that the two ends never both wait for a credit.
  *
  * A queue pair dies with its process, and what it had yet to send dies too. So
  * a frame is safe only once the peer's NIC has acknowledged it, which takes a
@@ -23,7 +23,7 @@
 #include "path/verbs/layout.h"
 #include "path/verbs/verbs.h"
 
-/* A wait for the peer's NIC spins for a round trip, then yields, then naps. */
+/* A wait for the peer's NIC spins for a round trip, then yields, then sleeps. */
 #define SPIN_NS (30 * NS_PER_US)
 #define YIELD_NS NS_PER_MS
 #define SLEEP_NS (200 * NS_PER_US)
@@ -58,7 +58,7 @@ static size_t offset_of(const struct verbs_link *link, uint64_t position)
 	return position & (link->ring_size - 1);
 }
 
-/* Whether the peer has a receive beyond @spare, and our queue a place. */
+/* Whether we have more credits than @spare, and room in the send queue. */
 static bool may_post(const struct verbs_link *link, unsigned int spare)
 {
 	return link->credits > spare && link->queue.in_flight < VERBS_SENDS;
@@ -214,13 +214,13 @@ int verbs_send(struct link *base, const struct frame *frame,
 	struct header *header = (void *)(tx->bytes + offset);
 	bool alone;
 
-	/* Such a send comes again with a transfer, which can wait. */
+	/* Such a send comes again with a request, which can wait. */
 	if (frame->must_be_safe && !frame->injected)
 		return -EAGAIN;
 	/* An injection that failed may have arrived, so ask for no retry. */
 	if (unlikely(link->error))
 		return frame->must_be_safe ? verbs_link_error(link) : -EAGAIN;
-	/* A run that is open has been promised its receive. */
+	/* A run that is not posted yet has its credit set aside already. */
 	if (unlikely(base->taken + size - tx->tail > link->ring_size ||
 		     (base->taken == tx->posted && !may_post(link, 1))))
 		return -EAGAIN;

@@ -1,9 +1,11 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The verbs path. A link has a TCP socket, which sets it up and reports death;
- * a queue pair for frames; and, once they are needed, one more in each
- * direction for bulk bytes. Those are its lanes. A late write kills a lane, but
- * never the frames, and the next transfer makes a new one.
+ * The verbs path. A link has a QP for frames, and a TCP socket that carries
+ * control messages and reports a dead peer. Once they are needed, it also has a
+ * data QP in each direction for RDMA writes of payload.
+ *
+ * A write to an invalidated key puts its QP into the error state. So it costs
+ * only a data QP, which the next request replaces, and never the frames.
  */
 #ifndef SHIM_PATH_VERBS_VERBS_H
 #define SHIM_PATH_VERBS_VERBS_H
@@ -16,26 +18,26 @@
 #define VERBS_SENDS 32
 
 enum verbs_ctrl_type {
-	/* From the caller, and then from the listener: its frames' queue pair. */
+	/* From the client, and then from the server: its QP for frames. */
 	CTRL_LINK = 1,
-	/* From the listener, at any time until it admits the link. */
+	/* From the server, at any time until it admits the link. */
 	CTRL_REFUSED,
-	/* A sink has made a new lane, and the source joins it. */
+	/* The sink has made a data QP, and the source replies with its own. */
 	CTRL_QP_REQUEST,
 	CTRL_QP_REPLY,
 	CTRL_QP_SINK_CLOSED,
 	CTRL_QP_SOURCE_CLOSED,
-	/* The last note. It makes up for acknowledgements that are late or lost. */
+	/* The last message. It makes up for late or lost acknowledgements. */
 	CTRL_CLOSED,
 };
 
 /*
- * What crosses the socket after the handshake. Unused bytes are sent as zero
- * and ignored, so a later version can offer more in them.
+ * A control message, on the socket after the handshake. Unused bytes are sent
+ * as zero and ignored, so a later version can offer more in them.
  */
 struct verbs_ctrl {
 	uint32_t type;
-	/* A positive errno, or a lane's generation. */
+	/* A positive errno, or a data QP's generation. */
 	uint32_t number;
 	union {
 		struct {
@@ -70,7 +72,7 @@ struct verbs_link {
 	bool connected;
 	struct verbs_ctrl ctrl;
 	size_t ctrl_have;
-	/* In path->unacked, while a note may be unacknowledged. */
+	/* In path->unacked, while a control message may be unacknowledged. */
 	struct list unacked;
 	struct inet_liveness liveness;
 
@@ -93,18 +95,18 @@ struct verbs_link {
 	uint64_t write_ends[VERBS_SENDS];
 	unsigned int writes_done;
 
-	/* We are the sink of one, and the source of the other. */
+	/* We are the sink of @inbound, and the source of @outbound. */
 	struct verbs_data_qp *inbound;
 	struct verbs_data_qp *outbound;
 	uint32_t last_generation;
-	/* After a lane could not be made, the next try waits until then. */
+	/* After a data QP could not be made, the next try waits until then. */
 	uint64_t data_qp_retry_at;
 
 	/* In path->failed, once @error is set. */
 	struct list failed;
 	int error;
 	char *cause;
-	/* It sent something malformed, so the rest is not delivered. */
+	/* The peer sent something malformed, so the rest is not delivered. */
 	bool discarding;
 };
 
@@ -136,7 +138,7 @@ extern const struct inet_ops verbs_inet_ops;
 int verbs_connect(struct path *path, const struct address *address,
 		  struct link **link);
 void verbs_disconnect(struct link *link);
-/* The first write has come through, so the fabric joins the two ends. */
+/* Call when the first write has arrived, which shows that the fabric works. */
 int verbs_link_establish(struct verbs_link *link);
 void verbs_ctrl_send(struct verbs_link *link, const struct verbs_ctrl *ctrl);
 /* Reads the socket, if it is ready. Makes no upcall once @link is connected. */
