@@ -72,6 +72,13 @@ static inline bool hmem_is_joined(const struct shim_mem_info *info)
 	return info->id & HMEM_JOINED_ID;
 }
 
+static inline bool hmem_same_allocation(const struct shim_mem_info *a,
+					const struct shim_mem_info *b)
+{
+	return a->id == b->id && a->kind == b->kind && a->base == b->base &&
+	       a->size == b->size;
+}
+
 /* Checks a user's mask of SHIM_ACCESS_*, which may not be empty. */
 int hmem_access_check(uint32_t access);
 

@@ -40,13 +40,6 @@ static struct watched *to_watched(struct range *range)
 	return range ? container_of(range, struct watched, range) : NULL;
 }
 
-static bool same_allocation(const struct shim_mem_info *a,
-			    const struct shim_mem_info *b)
-{
-	return a->id == b->id && a->kind == b->kind && a->base == b->base &&
-	       a->size == b->size;
-}
-
 static int watch_one(struct hmem *hmem, const struct shim_mem_info *info)
 {
 	struct watched *watched = malloc(sizeof(*watched));
@@ -105,7 +98,7 @@ static void report(struct hmem *hmem, const struct shim_mem_info *info)
 	pthread_rwlock_wrlock(&hmem->registry_lock);
 	watched = to_watched(
 		range_find(&hmem->watched, (uintptr_t)info->base, 1));
-	if (watched && same_allocation(&watched->info, info))
+	if (watched && hmem_same_allocation(&watched->info, info))
 		range_remove(&hmem->watched, &watched->range);
 	else
 		watched = NULL;
@@ -135,7 +128,8 @@ static bool sweep(struct hmem *hmem, uintptr_t start, uintptr_t end)
 		int err = hmem_vendor_identify(hmem, old.kind, old.base, 0,
 					       &now);
 
-		if (err == -ENOENT || (!err && !same_allocation(&old, &now))) {
+		if (err == -ENOENT ||
+		    (!err && !hmem_same_allocation(&old, &now))) {
 			report(hmem, &old);
 			any = true;
 		}
@@ -157,7 +151,7 @@ void hmem_watch_check(struct hmem *hmem, const struct shim_mem_info *live)
 		hmem_confirm(hmem->ctx, live);
 	else
 		while (peek(hmem, (uintptr_t)live->base, live->size, &old) &&
-		       !same_allocation(&old, live))
+		       !hmem_same_allocation(&old, live))
 			report(hmem, &old);
 	if (range_count(&hmem->watched) >= hmem->sweep_at + SWEEP_MIN)
 		hmem_watch_sweep(hmem);

@@ -31,6 +31,7 @@ static void share_free(struct share *share)
 	hash_destroy(&share->exporters);
 	hash_destroy(&share->files);
 	hash_destroy(&share->pins);
+	hash_destroy(&share->allocations);
 	pthread_mutex_destroy(&share->import_thread.pass_lock);
 	pthread_mutex_destroy(&share->lock);
 	free(share);
@@ -91,6 +92,7 @@ int share_open(struct shim_context *ctx, const struct shim_context_opts *opts)
 	err = err ?: hash_init(&share->exporters);
 	err = err ?: hash_init(&share->files);
 	err = err ?: hash_init(&share->pins);
+	err = err ?: hash_init(&share->allocations);
 	if (err) {
 		share_free(share);
 		return err;

@@ -79,8 +79,8 @@ struct share {
 	struct server *server;
 	struct hash_table files;
 	struct hash_table pins;
-	/* A tsearch() tree of the allocations that have exports. */
-	void *allocations;
+	/* The allocations that have exports. */
+	struct hash_table allocations;
 	/* Those of them that are joined ranges, which may overlap. */
 	struct list joined;
 	/* The export cache, least recently used first. */

@@ -1,64 +1,58 @@
 // SPDX-License-Identifier: MIT
 /*
- * The allocations that have exports. A driver may free one without a word, so
- * they are kept by address: a new one that overlaps shows that it is gone.
+ * The allocations that have exports. hmem reports when one is freed, or when a
+ * new one has taken its addresses, and its exports then end.
  */
-#include <search.h>
 #include <stdlib.h>
 
 #include "base/log.h"
 #include "share/export/export.h"
 
-/* Ranges that overlap are equal. */
-static int compare(const void *left, const void *right)
+static uint64_t hash_of(const struct shim_mem_info *info)
 {
-	const struct shim_mem_info *a = left, *b = right;
-
-	if ((uintptr_t)a->base + (a->size ?: 1) <= (uintptr_t)b->base)
-		return -1;
-	return (uintptr_t)b->base + (b->size ?: 1) <= (uintptr_t)a->base;
-}
-
-static struct allocation *find_overlap(struct share *share,
-				       const struct shim_mem_info *info)
-{
-	void **node = tfind(info, &share->allocations, compare);
-
-	return node ? container_of(*node, struct allocation, info) : NULL;
-}
-
-static struct allocation *joined_at(struct list *link)
-{
-	return container_of(link, struct allocation, joined_link);
-}
-
-static bool is_same(const struct shim_mem_info *a,
-		    const struct shim_mem_info *b)
-{
-	return a->id == b->id && a->kind == b->kind && a->base == b->base &&
-	       a->size == b->size;
+	return hash_mix(info->id, (uintptr_t)info->base);
 }
 
 struct allocation *allocation_find(struct share *share,
 				   const struct shim_mem_info *info)
 {
-	struct allocation *found;
+	hash_for_each_possible(node, &share->allocations, hash_of(info)) {
+		struct allocation *found = container_of(node, struct allocation,
+							node);
 
-	if (hmem_is_joined(info))
-		list_for_each(link, &share->joined)
-			if (is_same(&joined_at(link)->info, info))
-				return joined_at(link);
-	found = find_overlap(share, info);
-	return found && is_same(&found->info, info) ? found : NULL;
+		if (hmem_same_allocation(&found->info, info))
+			return found;
+	}
+	return NULL;
+}
+
+int allocation_get(struct share *share, const struct shim_mem_info *info,
+		   struct allocation **out)
+{
+	struct allocation *allocation = allocation_find(share, info);
+
+	if (!allocation) {
+		allocation = calloc(1, sizeof(*allocation));
+		if (!allocation)
+			return fail_no_memory();
+		allocation->info = *info;
+		list_init(&allocation->exports);
+		list_init(&allocation->joined_link);
+		if (hmem_is_joined(info))
+			list_add(&allocation->joined_link, &share->joined);
+		hash_insert(&share->allocations, &allocation->node,
+			    hash_of(info));
+	}
+	allocation->refs++;
+	*out = allocation;
+	return 0;
 }
 
 static void unlink_allocation(struct share *share,
 			      struct allocation *allocation)
 {
-	if (hmem_is_joined(&allocation->info))
-		list_del(&allocation->joined_link);
-	else
-		tdelete(&allocation->info, &share->allocations, compare);
+	hash_remove(&share->allocations, &allocation->node);
+	list_del(&allocation->joined_link);
 }
 
 void allocation_put(struct share *share, struct allocation *allocation)
@@ -98,41 +92,23 @@ static void end_exports(struct share *share, struct allocation *allocation)
 	allocation_put(share, allocation);
 }
 
-int allocation_get(struct share *share, const struct shim_mem_info *info,
-		   struct allocation **out)
+static bool overlap(const struct shim_mem_info *a,
+		    const struct shim_mem_info *b)
 {
-	struct allocation *allocation = allocation_find(share, info);
-
-	if (!allocation) {
-		while (!hmem_is_joined(info) &&
-		       (allocation = find_overlap(share, info)))
-			end_exports(share, allocation);
-
-		allocation = calloc(1, sizeof(*allocation));
-		if (!allocation)
-			return fail_no_memory();
-		allocation->info = *info;
-		list_init(&allocation->exports);
-		if (hmem_is_joined(info)) {
-			list_add(&allocation->joined_link, &share->joined);
-		} else if (!tsearch(&allocation->info, &share->allocations,
-				    compare)) {
-			free(allocation);
-			return fail_no_memory();
-		}
-	}
-	allocation->refs++;
-	*out = allocation;
-	return 0;
+	return (uintptr_t)a->base < (uintptr_t)b->base + b->size &&
+	       (uintptr_t)b->base < (uintptr_t)a->base + a->size;
 }
 
 void allocation_freed(struct share *share, const struct shim_mem_info *info)
 {
-	struct allocation *allocation = find_overlap(share, info);
+	struct allocation *allocation;
 
-	list_for_each_safe(link, &share->joined)
-		if (!compare(&joined_at(link)->info, info))
-			end_exports(share, joined_at(link));
-	if (allocation && is_same(&allocation->info, info))
+	list_for_each_safe(link, &share->joined) {
+		allocation = container_of(link, struct allocation, joined_link);
+		if (overlap(&allocation->info, info))
+			end_exports(share, allocation);
+	}
+	allocation = allocation_find(share, info);
+	if (allocation)
 		end_exports(share, allocation);
 }

@@ -22,10 +22,11 @@ struct held_file {
 	struct deferred_free deferred;
 };
 
-/* An allocation that has exports. Those in the tree never overlap. */
+/* An allocation that has exports. */
 struct allocation {
+	struct hash_node node;
 	struct shim_mem_info info;
-	/* A joined range is in the share's list of those, and not in the tree. */
+	/* A range that joins several allocations is also on a list of those. */
 	struct list joined_link;
 	/* Each export holds one, from before it is published until it ends. */
 	size_t refs;
@@ -144,7 +145,7 @@ int file_get_allocation(struct share *share, const struct shim_mem_info *info,
 int file_get_fd(struct share *share, int fd, struct held_file **file);
 void file_put(struct share *share, struct held_file *file);
 
-/* Also ends the exports of any older allocation at the same addresses. */
+/* Finds or creates the record of @info, and takes a reference to it. */
 int allocation_get(struct share *share, const struct shim_mem_info *info,
 		   struct allocation **allocation);
 void allocation_put(struct share *share, struct allocation *allocation);

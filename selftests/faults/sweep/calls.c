@@ -13,7 +13,6 @@
 #include <netdb.h>
 #include <poll.h>
 #include <pthread.h>
-#include <search.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -66,7 +65,6 @@ WRAP(void *, realloc, (void *old, size_t size), (old, size), NULL, ENOMEM)
 WRAP(void *, reallocarray, (void *old, size_t count, size_t size), (old, count, size), NULL, ENOMEM)
 WRAP(void *, aligned_alloc, (size_t to, size_t size), (to, size), NULL, ENOMEM)
 WRAP(char *, strdup, (const char *text), (text), NULL, ENOMEM)
-WRAP(void *, tsearch, (const void *key, void **root, __compar_fn_t compare), (key, root, compare), NULL, ENOMEM)
 WRAP(char *, realpath, (const char *path, char *out), (path, out), NULL, ENOMEM)
 WRAP(int, mincore, (void *ptr, size_t len, unsigned char *out), (ptr, len, out), -1, EAGAIN)
 WRAP(int, madvise, (void *ptr, size_t len, int advice), (ptr, len, advice), -1, ENOMEM)
