@@ -180,7 +180,7 @@ struct path_ops {
 };
 
 /* Reports @link as lost, or just disconnects it if it has no user yet. */
-static inline void link_fail(struct link *link, int err)
+static inline __cold void link_fail(struct link *link, int err)
 {
 	if (link->user)
 		link->host->up->lost(link, err);
