@@ -146,7 +146,7 @@ int hmem_copy_start(struct shim_context *ctx, void *dst,
 		return fail(EACCES, "the memory at %p is read-only", dst);
 	err = hmem_copy_direct(ctx->hmem, &to, &from, len, copy);
 	if (err == -EXDEV)
-		err = hmem_copy_bounced(ctx->hmem, &to, &from, len, copy);
+		err = hmem_copy_staged(ctx->hmem, &to, &from, len, copy);
 	return err;
 }
 

@@ -6,6 +6,8 @@
 #include "base/sized.h"
 #include "hmem/ops.h"
 
+#define STAGING_CHUNK_SIZE (512 * KIB)
+
 static const struct {
 	const char *name;
 	const char *header;
@@ -55,7 +57,7 @@ int hmem_open(struct shim_context *ctx, bool vendor_calls)
 	pthread_mutex_init(&hmem->load_lock, NULL);
 	pthread_rwlock_init(&hmem->registry_lock, NULL);
 	pthread_mutex_init(&hmem->lock, NULL);
-	list_init(&hmem->idle_chunks);
+	hmem_staging_init(&hmem->staging, ctx, STAGING_CHUNK_SIZE);
 	for (int kind = 0; kind < HMEM_KINDS; kind++) {
 		struct hmem_backend *backend = &hmem->backends[kind];
 
@@ -77,7 +79,7 @@ void hmem_close(struct shim_context *ctx)
 	if (!hmem)
 		return;
 	hmem_watch_clear(hmem);
-	hmem_chunk_pool_drain(hmem);
+	hmem_staging_destroy(&hmem->staging);
 	for (int kind = HMEM_FIRST_VENDOR; kind < HMEM_KINDS; kind++)
 		hmem_vendor_stop(&hmem->backends[kind]);
 	hmem_loads_close(hmem);

@@ -204,10 +204,4 @@ int hmem_copy_start(struct shim_context *ctx, void *dst,
 /* -EAGAIN while it runs. Any other result ends @copy and frees it. */
 int hmem_copy_poll(struct hmem_copy *copy);
 
-/* Pins host memory for fast copies to and from @kind. */
-int hmem_host_register(struct shim_context *ctx, enum shim_mem_kind kind,
-		       void *ptr, size_t len);
-void hmem_host_unregister(struct shim_context *ctx, enum shim_mem_kind kind,
-			  void *ptr);
-
 #endif

@@ -10,6 +10,7 @@
 #include "base/list.h"
 #include "hmem/hmem.h"
 #include "hmem/range.h"
+#include "hmem/staging.h"
 
 #define HMEM_KINDS (SHIM_MEM_ROCR + 1)
 #define HMEM_FIRST_VENDOR SHIM_MEM_CUDA
@@ -211,8 +212,8 @@ struct hmem {
 
 	pthread_mutex_t lock;
 	struct hash_table tickets;
-	struct list idle_chunks;
-	size_t idle_chunk_count;
+
+	struct hmem_staging staging;
 
 	struct hmem_backend backends[HMEM_KINDS];
 };
@@ -245,6 +246,14 @@ int hmem_enter(const struct shim_context *ctx);
 /* Gives the kind ready for use, with its vendor's library started. */
 int hmem_backend(struct hmem *hmem, uint32_t kind,
 		 struct hmem_backend **backend);
+
+/* pin.c */
+
+/* Pins host memory for fast copies to and from @kind. */
+int hmem_host_register(struct shim_context *ctx, enum shim_mem_kind kind,
+		       void *ptr, size_t len);
+void hmem_host_unregister(struct shim_context *ctx, enum shim_mem_kind kind,
+			  void *ptr);
 
 /* vendor.c */
 
@@ -327,11 +336,10 @@ int hmem_copy_direct(struct hmem *hmem, const struct hmem_end *dst,
 		     struct hmem_copy **copy);
 void hmem_copy_pool_drain(struct hmem_backend *backend);
 
-/* bounce.c */
+/* copy_staged.c */
 
-int hmem_copy_bounced(struct hmem *hmem, const struct hmem_end *dst,
-		      const struct hmem_end *src, size_t len,
-		      struct hmem_copy **copy);
-void hmem_chunk_pool_drain(struct hmem *hmem);
+int hmem_copy_staged(struct hmem *hmem, const struct hmem_end *dst,
+		     const struct hmem_end *src, size_t len,
+		     struct hmem_copy **copy);
 
 #endif

@@ -12,6 +12,7 @@
 
 #include <shim/mem.h>
 
+#include "hmem/staging.h"
 #include "path/path.h"
 
 /* A remote key. Only the path at the other end of the link interprets it. */
@@ -19,28 +20,15 @@ struct rdma_key {
 	uint64_t word[2];
 };
 
-/* Lets a path keep a staging buffer registered between uses. */
-struct rdma_pin {
-	void *base;
-	size_t size;
-	/* The path's, and NULL while it has no registration. */
-	void *registration;
-	void (*drop)(void *registration);
-};
-
-/* Call before freeing the buffer, with no operation left on it. */
-static inline void rdma_unpin(struct rdma_pin *pin)
-{
-	if (pin->registration)
-		pin->drop(pin->registration);
-}
-
-/* Either @mem or @pin says what the bytes lie in. A call may shorten @len. */
+/*
+ * Either @mem or @chunk says what the bytes lie in. A path may keep a chunk
+ * registered between uses. A call may shorten @len.
+ */
 struct rdma_range {
 	char *addr;
 	size_t len;
 	const struct shim_mem_info *mem;
-	struct rdma_pin *pin;
+	struct hmem_chunk *chunk;
 };
 
 struct rdma_op {

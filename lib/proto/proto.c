@@ -26,7 +26,7 @@ int proto_open(struct proto *proto, struct shim_context *ctx,
 		.copiers[1].read_from_memory = true,
 	};
 	list_init(&proto->busy);
-	list_init(&proto->idle_chunks);
+	hmem_staging_init(&proto->staging, ctx, CHUNK_SIZE);
 	multimap_init(&proto->cancelable, request_user_data);
 	pool_init(&proto->announcement_pool, sizeof(struct announcement));
 	pool_init(&proto->request_pool, sizeof(struct request));
@@ -58,7 +58,7 @@ void proto_shutdown(struct proto *proto)
 void proto_close(struct proto *proto)
 {
 	conns_close(&proto->conns);
-	chunks_destroy(proto);
+	hmem_staging_destroy(&proto->staging);
 	hash_destroy(&proto->requests);
 	regions_destroy(proto);
 	multimap_destroy(&proto->cancelable);

@@ -12,6 +12,7 @@
 #include "base/copier.h"
 #include "base/multimap.h"
 #include "conn/credit.h"
+#include "hmem/staging.h"
 #include "proto/buffer.h"
 
 /* What the cookie of a queued message's envelope is. */
@@ -58,10 +59,7 @@ struct proto {
 	struct pool request_pool;
 	struct pool announcement_pool;
 	struct pool tiny_pool;
-	/* Staging chunks at rest, and the number of all that exist. */
-	struct list idle_chunks;
-	unsigned int idle_chunk_count;
-	unsigned int chunk_count;
+	struct hmem_staging staging;
 	/* The endpoint's own, and its views of the context's; see region.h. */
 	struct hash_table regions;
 	uint32_t own_regions;

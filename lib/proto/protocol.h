@@ -77,7 +77,7 @@ extern const struct protocol rma_sw_protocol;
 
 /* Host chunks between device memory and a link; see staging.h. */
 struct staging {
-	struct chunk *chunks[STAGING_DEPTH];
+	struct hmem_chunk *chunks[STAGING_DEPTH];
 	unsigned int count;
 	/* Where the last chunk ends in the request's bytes. */
 	uint64_t end;

@@ -107,7 +107,7 @@ static void count_written(struct request *req, uint64_t len)
 static struct rdma_range range_at(struct request *req, uint64_t offset,
 				  uint64_t limit)
 {
-	struct chunk *chunk = staging_at(staging_of(req), offset);
+	struct hmem_chunk *chunk = staging_at(staging_of(req), offset);
 	const struct extent user = buffer_at(&req->buf, offset);
 	struct rdma_range range = { user.addr, user.len, user.mem, NULL };
 
@@ -115,7 +115,7 @@ static struct rdma_range range_at(struct request *req, uint64_t offset,
 		range = (struct rdma_range){
 			.addr = chunk->bytes + (offset - chunk->offset),
 			.len = chunk->offset + chunk->len - offset,
-			.pin = &chunk->pin,
+			.chunk = chunk,
 		};
 	range.len = min_u64(range.len, limit - offset);
 	return range;

@@ -40,7 +40,8 @@ struct extent sink_place(const struct request *req, const struct frame *frame)
 
 int sink_advance(struct request *req, struct staging *staging, size_t len)
 {
-	struct chunk *chunk = staging ? staging_at(staging, req->moved) : NULL;
+	struct hmem_chunk *chunk = staging ? staging_at(staging, req->moved) :
+					     NULL;
 
 	req->moved += len;
 	if (!chunk || req->moved < chunk->offset + chunk->len)

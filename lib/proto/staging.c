@@ -5,58 +5,19 @@
  */
 #include "proto/staging.h"
 
-#include "base/pages.h"
-
 #define CHUNKS_PER_CONN 16
-#define IDLE_CHUNKS_MAX 32
-
-static struct chunk *chunk_new(struct proto *proto)
-{
-	struct chunk *chunk = calloc(1, sizeof(*chunk));
-
-	if (!chunk)
-		return NULL;
-	chunk->bytes = pages_for_device(CHUNK_SIZE);
-	if (!chunk->bytes) {
-		free(chunk);
-		return NULL;
-	}
-	chunk->pin.base = chunk->bytes;
-	chunk->pin.size = CHUNK_SIZE;
-	proto->chunk_count++;
-	return chunk;
-}
-
-static void chunk_free(struct proto *proto, struct chunk *chunk)
-{
-	for (uint32_t kinds = chunk->registered; kinds; kinds &= kinds - 1)
-		hmem_host_unregister(proto->memory.ctx, __builtin_ctz(kinds),
-				     chunk->bytes);
-	rdma_unpin(&chunk->pin);
-	munmap(chunk->bytes, CHUNK_SIZE);
-	free(chunk);
-	proto->chunk_count--;
-}
-
-static struct chunk *chunk_get(struct proto *proto)
-{
-	if (!proto->idle_chunk_count)
-		return chunk_new(proto);
-	proto->idle_chunk_count--;
-	return container_of(list_pop(&proto->idle_chunks), struct chunk, node);
-}
 
 /* Adds a chunk for the bytes up to @limit, if one is due. Returns how many. */
 static int add_chunk(struct request *req, struct staging *staging,
 		     uint64_t limit)
 {
 	unsigned int *share = &req->conn->chunks[req->type->source];
-	struct chunk *chunk;
+	struct hmem_chunk *chunk;
 
 	if (staging->end >= limit || staging->count == STAGING_DEPTH ||
 	    *share == CHUNKS_PER_CONN)
 		return 0;
-	chunk = chunk_get(req->proto);
+	chunk = hmem_chunk_get(&req->proto->staging);
 	if (!chunk)
 		return fail_no_memory();
 
@@ -69,17 +30,15 @@ static int add_chunk(struct request *req, struct staging *staging,
 	return 1;
 }
 
-int chunk_copy(struct request *req, struct chunk *chunk)
+int chunk_copy(struct request *req, struct hmem_chunk *chunk)
 {
 	const struct extent user = buffer_at(&req->buf, chunk->offset);
 	struct shim_context *ctx = req->proto->memory.ctx;
-	const uint32_t kind = user.mem->kind;
 
 	/* A chunk that cannot be registered is only slower. */
-	if (!(user.mem->flags & SHIM_MEM_CPU_ACCESS) &&
-	    !(chunk->registered & 1u << kind) &&
-	    !hmem_host_register(ctx, kind, chunk->bytes, CHUNK_SIZE))
-		chunk->registered |= 1u << kind;
+	if (!(user.mem->flags & SHIM_MEM_CPU_ACCESS))
+		hmem_chunk_register(&req->proto->staging, chunk,
+				    user.mem->kind);
 
 	if (req->type->source)
 		return hmem_copy_start(ctx, chunk->bytes, NULL, user.addr,
@@ -100,20 +59,14 @@ int copy_poll(struct hmem_copy **copy)
 
 static void put_first(struct request *req, struct staging *staging)
 {
-	struct chunk *chunk = staging->chunks[0];
-	struct proto *proto = req->proto;
+	struct hmem_chunk *chunk = staging->chunks[0];
 
 	staging->count--;
 	for (unsigned int i = 0; i < staging->count; i++)
 		staging->chunks[i] = staging->chunks[i + 1];
 	if (req->conn)
 		req->conn->chunks[req->type->source]--;
-	if (proto->idle_chunk_count == IDLE_CHUNKS_MAX) {
-		chunk_free(proto, chunk);
-		return;
-	}
-	list_add(&chunk->node, &proto->idle_chunks);
-	proto->idle_chunk_count++;
+	hmem_chunk_put(&req->proto->staging, chunk);
 }
 
 static bool first_ends_by(const struct staging *staging, uint64_t offset)
@@ -130,7 +83,7 @@ void staging_put_sent(struct request *req, struct staging *staging)
 
 int staging_load(struct request *req, struct staging *staging, uint64_t offset)
 {
-	struct chunk *chunk;
+	struct hmem_chunk *chunk;
 	int result;
 
 	staging_put_sent(req, staging);
@@ -177,10 +130,4 @@ int staging_release(struct request *req, struct staging *staging)
 			put_first(req, staging);
 	}
 	return result;
-}
-
-void chunks_destroy(struct proto *proto)
-{
-	list_for_each_safe(pos, &proto->idle_chunks)
-		chunk_free(proto, container_of(pos, struct chunk, node));
 }

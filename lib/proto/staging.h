@@ -8,23 +8,10 @@
 
 #define CHUNK_SIZE (256 * KIB)
 
-struct chunk {
-	struct list node;
-	char *bytes;
-	/* The part of the request that it carries. */
-	uint64_t offset;
-	size_t len;
-	struct hmem_copy *copy;
-	/* Mask of the memory kinds that it is registered with. */
-	uint32_t registered;
-	struct rdma_pin pin;
-};
-
 /* A step that gives 0 once no copy is in flight, or the copy's error. */
 int copy_poll(struct hmem_copy **copy);
 /* Starts the device copy into the chunk, or out of it for a sink. */
-int chunk_copy(struct request *req, struct chunk *chunk);
-void chunks_destroy(struct proto *proto);
+int chunk_copy(struct request *req, struct hmem_chunk *chunk);
 
 /* A source's step: starts copies ahead, and gives 0 once @offset is loaded. */
 int staging_load(struct request *req, struct staging *staging, uint64_t offset);
@@ -39,8 +26,8 @@ int staging_restock(struct request *req, struct staging *staging,
 int staging_release(struct request *req, struct staging *staging);
 
 /* NULL if the byte at @offset is in none. Earlier chunks may be gone. */
-static inline struct chunk *staging_at(const struct staging *staging,
-				       uint64_t offset)
+static inline struct hmem_chunk *staging_at(const struct staging *staging,
+					    uint64_t offset)
 {
 	for (unsigned int i = 0; i < staging->count; i++)
 		if (offset <
@@ -54,7 +41,7 @@ static inline struct extent staging_extent(const struct request *req,
 					   const struct staging *staging,
 					   uint64_t offset)
 {
-	const struct chunk *chunk;
+	const struct hmem_chunk *chunk;
 
 	if (!req->buf.staged)
 		return buffer_at(&req->buf, offset);

@@ -454,6 +454,6 @@ void victim_end(void)
 
 	REQUIRE(!proto->requests.count && !proto->conns.queued);
 	REQUIRE(!proto->conns.budget_used && !victim_connections());
-	REQUIRE(proto->chunk_count == proto->idle_chunk_count);
+	REQUIRE(!proto->staging.in_use);
 	serve_bystander();
 }

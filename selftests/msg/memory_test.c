@@ -49,7 +49,7 @@ static struct fake_gpu *load_gpu(void)
 
 static unsigned int chunks_in_use(const struct node *node)
 {
-	return node->ep->proto.chunk_count - node->ep->proto.idle_chunk_count;
+	return node->ep->proto.staging.in_use;
 }
 
 PAIR_TEST(device_copies_overlap_and_end_with_no_new_message)

@@ -179,22 +179,23 @@ void must_exchange(struct side *from, size_t len)
 
 unsigned int side_chunks(const struct side *side)
 {
-	return side->ep->proto.chunk_count;
+	return side_chunks_out(side) + side->ep->proto.staging.idle_count;
 }
 
 unsigned int side_chunks_out(const struct side *side)
 {
-	return side_chunks(side) - side->ep->proto.idle_chunk_count;
+	return side->ep->proto.staging.in_use;
 }
 
 size_t side_idle_chunks(const struct side *side, struct iovec *chunks)
 {
 	size_t count = 0;
 
-	list_for_each(pos, &side->ep->proto.idle_chunks) {
+	list_for_each(pos, &side->ep->proto.staging.idle) {
 		MUST(count < CHUNKS_MAX);
 		chunks[count++] = (struct iovec){
-			container_of(pos, struct chunk, node)->bytes, CHUNK_SIZE
+			container_of(pos, struct hmem_chunk, node)->bytes,
+			CHUNK_SIZE
 		};
 	}
 	return count;

@@ -83,7 +83,7 @@ int verbs_memory_init(struct verbs_memory *memory, struct verbs_device *device)
 	memory->survives_fork = device->ibv.is_fork_initialized() !=
 				IBV_FORK_DISABLED;
 	list_init(&memory->idle_blocks);
-	list_init(&memory->idle_pins);
+	list_init(&memory->idle_chunks);
 	return hash_init(&memory->cache);
 }
 
@@ -95,8 +95,8 @@ static void drop(void *opaque)
 	memory->device->ibv.dereg_mr(r->mr);
 	if (r->kind == SHIM_MEM_HOST)
 		memory->pinned -= r->len;
-	if (r->pin)
-		r->pin->registration = NULL;
+	if (r->chunk)
+		r->chunk->registration = NULL;
 	if (r->cached)
 		hash_remove(&memory->cache, &r->by_block);
 	list_del(&r->idle);
@@ -114,7 +114,7 @@ static bool drop_oldest(struct list *idle)
 bool verbs_memory_evict(struct verbs_memory *memory)
 {
 	return drop_oldest(&memory->idle_blocks) ||
-	       drop_oldest(&memory->idle_pins);
+	       drop_oldest(&memory->idle_chunks);
 }
 
 void verbs_memory_destroy(struct verbs_memory *memory)
@@ -261,21 +261,22 @@ static unsigned int lasting_access(const struct verbs_memory *memory,
 	return IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND;
 }
 
-static int get_pin(struct verbs_memory *memory, const struct shim_mem_info *mem,
-		   struct rdma_pin *pin, struct verbs_registration **out)
+static int get_chunk(struct verbs_memory *memory,
+		     const struct shim_mem_info *mem, struct hmem_chunk *chunk,
+		     struct verbs_registration **out)
 {
 	int err;
 
-	*out = pin->registration;
+	*out = chunk->registration;
 	if (*out)
 		return 0;
-	err = register_new(memory, mem, pin->base, pin->size,
+	err = register_new(memory, mem, chunk->bytes, chunk->size,
 			   lasting_access(memory, mem), out);
 	if (err)
 		return err;
-	(*out)->pin = pin;
-	pin->registration = *out;
-	pin->drop = drop;
+	(*out)->chunk = chunk;
+	chunk->registration = *out;
+	chunk->deregister = drop;
 	return 0;
 }
 
@@ -319,7 +320,7 @@ static int describe(const struct verbs_memory *memory,
 {
 	int err;
 
-	if (range->pin) {
+	if (range->chunk) {
 		*mem = (struct shim_mem_info){ .kind = SHIM_MEM_HOST };
 		return 0;
 	}
@@ -356,8 +357,8 @@ int verbs_memory_get(struct verbs_memory *memory, struct rdma_range *range,
 		return refuse_for_now(memory);
 
 	may_last = !exposing || takes_windows(memory, &mem);
-	if (may_last && range->pin)
-		err = get_pin(memory, &mem, range->pin, out);
+	if (may_last && range->chunk)
+		err = get_chunk(memory, &mem, range->chunk, out);
 	else if (may_last && mem.id)
 		err = get_block(memory, &mem, range, out);
 	else
@@ -382,5 +383,5 @@ void verbs_memory_put(struct verbs_registration *r)
 	}
 	r->used_at = clock_coarse_ns();
 	list_add_tail(&r->idle,
-		      r->pin ? &memory->idle_pins : &memory->idle_blocks);
+		      r->chunk ? &memory->idle_chunks : &memory->idle_blocks);
 }

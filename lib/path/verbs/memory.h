@@ -24,9 +24,9 @@ struct verbs_memory {
 	uint64_t last_slot;
 
 	struct hash_table cache;
-	/* Unused registrations, oldest first: the cache's, and those of pins. */
+	/* Unused registrations, oldest first: the cache's, and those of chunks. */
 	struct list idle_blocks;
-	struct list idle_pins;
+	struct list idle_chunks;
 	uint64_t swept_at;
 };
 
@@ -43,7 +43,7 @@ struct verbs_registration {
 	unsigned int users;
 
 	/* With neither of these it has one user, and its own remote key. */
-	struct rdma_pin *pin;
+	struct hmem_chunk *chunk;
 	bool cached;
 	struct hash_node by_block;
 	struct list idle;
@@ -73,7 +73,7 @@ void verbs_memory_sweep(struct verbs_memory *memory, uint64_t now);
 
 static inline bool verbs_registration_lasts(const struct verbs_registration *r)
 {
-	return r->pin || r->cached;
+	return r->chunk || r->cached;
 }
 
 #endif

@@ -2,16 +2,15 @@
 /* Checked copies out of and into an import. */
 #include <inttypes.h>
 #include <poll.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/module.h"
+#include "hmem/staging.h"
 #include "share/import/import.h"
 
 /* Segments that go to the module at once. */
 #define SEGMENTS_AT_ONCE 128
-#define STAGING_SIZE MIB
 
 struct transfer {
 	struct shim_import *imp;
@@ -126,29 +125,30 @@ static int kernel_copy(const struct transfer *transfer,
 static int staged_copy(const struct transfer *transfer,
 		       const struct shim_segment *segment)
 {
-	void *staging = malloc(min_u64(segment->len, STAGING_SIZE));
+	struct hmem_staging *pool = hmem_staging_of(transfer->ctx);
+	struct hmem_chunk *chunk = hmem_chunk_get(pool);
 	int err = 0;
 
-	if (!staging)
+	if (!chunk)
 		return fail_no_memory();
 	for (size_t done = 0; done < segment->len && !err;
-	     done += STAGING_SIZE) {
+	     done += chunk->size) {
 		const struct shim_segment piece = {
 			.offset = segment->offset + done,
-			.ptr = staging,
-			.len = min_u64(segment->len - done, STAGING_SIZE),
+			.ptr = chunk->bytes,
+			.len = min_u64(segment->len - done, chunk->size),
 		};
 		char *local = (char *)segment->ptr + done;
 
 		if (transfer->access == SHIM_ACCESS_WRITE)
-			err = shim_mem_copy(transfer->ctx, staging, local,
+			err = shim_mem_copy(transfer->ctx, chunk->bytes, local,
 					    piece.len);
 		err = err ?: kernel_copy(transfer, &piece, 1);
 		if (!err && transfer->access == SHIM_ACCESS_READ)
-			err = shim_mem_copy(transfer->ctx, local, staging,
+			err = shim_mem_copy(transfer->ctx, local, chunk->bytes,
 					    piece.len);
 	}
-	free(staging);
+	hmem_chunk_put(pool, chunk);
 	return err;
 }
 
