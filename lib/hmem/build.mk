@@ -28,4 +28,4 @@ have_drm := -DHAVE_DRM
 
 LIB_CPPFLAGS += $(VENDOR_CPPFLAGS) $(foreach name,$(BACKENDS),$(have_$(name)))
 LIB_SRCS := $(filter-out $(foreach name,$(filter-out $(BACKENDS),cuda ze rocr),\
-	lib/hmem/$(name).c lib/hmem/$(name)_%.c),$(LIB_SRCS))
+	lib/hmem/backend/$(name)/%),$(LIB_SRCS))

@@ -303,7 +303,7 @@ void hmem_watch_freed(struct hmem *hmem, const void *base, size_t size);
 bool hmem_watch_sweep(struct hmem *hmem);
 void hmem_watch_clear(struct hmem *hmem);
 
-/* ticket.c: what was handed out, so that only that can be handed back */
+/* issued.c: what was handed out, so that only that can be handed back */
 
 enum hmem_ticket_type {
 	HMEM_TICKET_DMABUF_FD,

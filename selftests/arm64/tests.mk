@@ -6,7 +6,7 @@
 ARM64_CC ?= clang --target=aarch64-linux-gnu
 ARM64_LIB := $(O)/selftests/arm64/libshim.so.1
 # ROCr's header does not know arm64, so a build there leaves that backend out.
-ARM64_SRCS := $(filter-out lib/hmem/rocr%,$(LIB_SRCS))
+ARM64_SRCS := $(filter-out lib/hmem/backend/rocr/%,$(LIB_SRCS))
 
 $(O)/obj/arm64/%.o: %.c $(call stamp,arm64,$(ARM64_CC) $(LIB_CPPFLAGS))
 	$(call show,CC)

@@ -9,7 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "hmem/ze_api.h"
+#include "hmem/backend/ze/api.h"
 
 #define REAL(name) \
 	((__typeof__(name) *)dlsym(dlopen("libze_loader.so", RTLD_LAZY), #name))

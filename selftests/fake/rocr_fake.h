@@ -7,7 +7,7 @@
 #define SELFTESTS_FAKE_ROCR_FAKE_H
 
 #pragma GCC visibility push(default)
-#include "hmem/rocr_api.h"
+#include "hmem/backend/rocr/api.h"
 #pragma GCC visibility pop
 
 #include <unistd.h>

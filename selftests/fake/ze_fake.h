@@ -9,7 +9,7 @@
 #include <level_zero/ze_ddi.h>
 
 #include "fake/device.h"
-#include "hmem/ze_api.h"
+#include "hmem/backend/ze/api.h"
 
 /* The other one is older. */
 #define XE2_DEVICE 1

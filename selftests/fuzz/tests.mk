@@ -10,7 +10,7 @@ FUZZ_FLAGS := -O1 -gline-tables-only $(FUZZ_SANITIZERS)
 
 FUZZ_SRCS := $(wildcard selftests/fuzz/*.c)
 # No input reaches these, so the usual objects do.
-FUZZ_PLAIN_SRCS := $(filter lib/path/verbs/% $(addprefix lib/hmem/,cuda% ze% rocr% drm%),$(LIB_SRCS))
+FUZZ_PLAIN_SRCS := $(filter lib/path/verbs/% $(addprefix lib/hmem/backend/,cuda/% ze/% rocr/% drm.c),$(LIB_SRCS))
 FUZZ_OBJS := $(patsubst %.c,$(O)/obj/fuzz/%.o,$(FUZZ_SRCS) $(filter-out $(FUZZ_PLAIN_SRCS),$(LIB_SRCS)))
 
 # Only the library's coverage guides the fuzzer.

@@ -13,7 +13,7 @@
 #include <level_zero/ze_api.h>
 #endif
 #ifdef HAVE_ROCR
-#include "hmem/rocr_api.h"
+#include "hmem/backend/rocr/api.h"
 #endif
 
 /* Ends the test unless @condition holds. */

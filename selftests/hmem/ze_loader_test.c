@@ -4,7 +4,7 @@
 
 #include "fake/fake.h"
 #include "hmem/bare.h"
-#include "hmem/ze_api.h"
+#include "hmem/backend/ze/api.h"
 
 #include <kselftest_harness.h>
 

@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: MIT */
 /* The ROCr runtime, as the parts of its backend share it. */
-#ifndef SHIM_HMEM_ROCR_H
-#define SHIM_HMEM_ROCR_H
+#ifndef SHIM_HMEM_BACKEND_ROCR_H
+#define SHIM_HMEM_BACKEND_ROCR_H
 
 #include "hmem/file.h"
-#include "hmem/rocr_api.h"
+#include "hmem/backend/rocr/api.h"
 
 /* clang-format off */
 #define ROCR_FUNCTIONS(each) \
@@ -80,7 +80,7 @@ uint32_t rocr_device_of(const struct rocr *rocr, hsa_agent_t agent);
 uint32_t rocr_peers(const struct rocr *rocr, uint32_t device,
 		    hsa_agent_t peers[HMEM_DEVICES_MAX]);
 
-/* rocr_copy.c */
+/* copy.c */
 
 /*
  * Where @device sees a range that ROCr allocated, imported or locked, or -EXDEV.
@@ -99,7 +99,7 @@ int rocr_poll(struct hmem_backend *backend, uint32_t device, void *event);
 int rocr_host_register(struct hmem_backend *backend, void *ptr, size_t len);
 void rocr_host_unregister(struct hmem_backend *backend, void *ptr);
 
-/* rocr_vmem.c */
+/* vmem.c */
 
 /* Whether @device may read, or also @write, all of a range of virtual memory. */
 bool rocr_vmem_reaches(const struct rocr *rocr, uint32_t device,
@@ -112,7 +112,7 @@ int rocr_vmem_import(const struct rocr *rocr, struct hmem_region *region,
 		     size_t size);
 void rocr_vmem_release(const struct rocr *rocr, struct hmem_region *region);
 
-/* rocr_ids.c */
+/* ids.c */
 
 /* Start and stop giving ids to allocations, and hearing of their frees. */
 void rocr_ids_join(struct rocr *rocr);

@@ -5,7 +5,7 @@
  * ROCr says who may access an address, but not where its mapping starts, and it
  * announces no unmap. So the program's is copied and sent, but has no id.
  */
-#include "hmem/rocr.h"
+#include "hmem/backend/rocr/rocr.h"
 
 /* Allocators map in multiples of this. A smaller hole may go unnoticed. */
 #define STEP HMEM_DEVICE_BLOCK

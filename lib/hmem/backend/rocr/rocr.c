@@ -3,7 +3,7 @@
  * ROCr. An allocation travels as its dma-buf. ROCr's own IPC handles need AMD's
  * out-of-tree kernel driver, or else are no more than a PID and an address.
  */
-#include "hmem/rocr.h"
+#include "hmem/backend/rocr/rocr.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* ROCr's interface, with what older headers lack. A runtime may lack it too. */
-#ifndef SHIM_HMEM_ROCR_API_H
-#define SHIM_HMEM_ROCR_API_H
+#ifndef SHIM_HMEM_BACKEND_ROCR_API_H
+#define SHIM_HMEM_BACKEND_ROCR_API_H
 
 #include <hsa/hsa_ext_amd.h>
 

@@ -2,11 +2,11 @@
 /*
  * CUDA: allocating and sharing. Memory from cuMemAlloc() travels as a legacy
  * IPC handle, and that of a stream-ordered pool as the pool's descriptor with a
- * handle of its place there. For the rest, see cuda_vmm.c.
+ * handle of its place there. For the rest, see vmm.c.
  */
 #include <string.h>
 
-#include "hmem/cuda_driver.h"
+#include "hmem/backend/cuda/driver.h"
 
 _Static_assert(sizeof(struct cuda_blob) <= HMEM_VENDOR_BLOB_MAX,
 	       "the IPC handle does not fit");

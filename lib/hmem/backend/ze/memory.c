@@ -5,7 +5,7 @@
  */
 #include <sys/stat.h>
 
-#include "hmem/ze.h"
+#include "hmem/backend/ze/ze.h"
 
 /* Intel's driver pools nothing larger. */
 #define POOLED_MAX (2 * MIB)

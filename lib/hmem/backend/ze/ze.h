@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: MIT */
 /* Level Zero, as the parts of its backend share it. */
-#ifndef SHIM_HMEM_ZE_H
-#define SHIM_HMEM_ZE_H
+#ifndef SHIM_HMEM_BACKEND_ZE_H
+#define SHIM_HMEM_BACKEND_ZE_H
 
 #include "hmem/file.h"
-#include "hmem/ze_api.h"
+#include "hmem/backend/ze/api.h"
 
 /* Copies on different lists overlap. */
 #define ZE_LISTS 2
@@ -76,7 +76,7 @@ int ze_check(ze_result_t result, const char *call);
 /* Whether the range lies in one reservation of virtual memory. */
 bool ze_is_reserved(const struct ze *ze, const void *ptr, size_t len);
 
-/* ze_memory.c */
+/* memory.c */
 
 int ze_alloc(struct hmem_backend *backend, struct hmem_region *region);
 void ze_release(struct hmem_backend *backend, struct hmem_region *region);

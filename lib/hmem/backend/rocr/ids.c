@@ -8,7 +8,7 @@
  */
 #include <stdlib.h>
 
-#include "hmem/rocr.h"
+#include "hmem/backend/rocr/rocr.h"
 
 struct allocation {
 	struct range range;

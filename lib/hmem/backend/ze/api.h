@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* Level Zero's interface, and names of our own for what older headers lack. */
-#ifndef SHIM_HMEM_ZE_API_H
-#define SHIM_HMEM_ZE_API_H
+#ifndef SHIM_HMEM_BACKEND_ZE_API_H
+#define SHIM_HMEM_BACKEND_ZE_API_H
 
 #include <level_zero/ze_api.h>
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* CUDA: starting the driver, and entering its contexts. */
-#include "hmem/cuda_driver.h"
+#include "hmem/backend/cuda/driver.h"
 
 #include <string.h>
 

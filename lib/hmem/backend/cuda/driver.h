@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* The CUDA driver API, as the parts of the CUDA backend share it. */
-#ifndef SHIM_HMEM_CUDA_DRIVER_H
-#define SHIM_HMEM_CUDA_DRIVER_H
+#ifndef SHIM_HMEM_BACKEND_CUDA_DRIVER_H
+#define SHIM_HMEM_BACKEND_CUDA_DRIVER_H
 
 #include <cuda.h>
 
@@ -134,7 +134,7 @@ int cuda_check(const struct cuda *cuda, CUresult result, const char *call);
 #define cuda_call(cuda, name, ...) \
 	cuda_check(cuda, (cuda)->name(__VA_ARGS__), #name)
 
-/* cuda_driver.c */
+/* driver.c */
 
 /*
  * A scope of calls that break no graph capture, in this thread or another.
@@ -169,7 +169,7 @@ int cuda_take_fd(int fd);
 
 extern const struct hmem_vendor_ops cuda_vendor_ops;
 
-/* cuda_pointer.c */
+/* pointer.c */
 
 /* 0 for memory that the driver does not know. */
 uint64_t cuda_attribute(struct cuda *cuda, const void *ptr,
@@ -194,7 +194,7 @@ int cuda_identify(struct hmem_backend *backend, const void *ptr, size_t len,
 int cuda_check_region(struct hmem_backend *backend,
 		      const struct hmem_region *region, size_t len);
 
-/* cuda_copy.c: these are struct hmem_vendor_ops' */
+/* copy.c: these are struct hmem_vendor_ops' */
 
 int cuda_event_new(struct hmem_backend *backend, uint32_t device, void **event);
 void cuda_event_free(struct hmem_backend *backend, uint32_t device,
@@ -206,7 +206,7 @@ int cuda_poll(struct hmem_backend *backend, uint32_t device, void *event);
 int cuda_host_register(struct hmem_backend *backend, void *ptr, size_t len);
 void cuda_host_unregister(struct hmem_backend *backend, void *ptr);
 
-/* cuda_vmm.c: all need a current context */
+/* vmm.c: all need a current context */
 
 /* The start of a backing's blob. */
 struct cuda_blob {

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "hmem/bundle.h"
-#include "hmem/cuda_driver.h"
+#include "hmem/backend/cuda/driver.h"
 
 /* Reserved addresses that are being filled from their start. */
 struct reservation {

@@ -2,7 +2,7 @@
 /* ROCr's copies, and the locked host memory that they need. */
 #include <stdlib.h>
 
-#include "hmem/rocr.h"
+#include "hmem/backend/rocr/rocr.h"
 
 /* With SVM, which is the default, ROCr keeps no record of locked memory. */
 struct pin {

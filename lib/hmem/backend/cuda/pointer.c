@@ -6,7 +6,7 @@
  * our streams, nor a NIC, nor another process waits for them. SYNC_MEMOPS makes
  * them wait, so memory gets it before its first use.
  */
-#include "hmem/cuda_driver.h"
+#include "hmem/backend/cuda/driver.h"
 
 uint64_t cuda_attribute(struct cuda *cuda, const void *ptr,
 			CUpointer_attribute name)

@@ -2,7 +2,7 @@
 /* CUDA: copying, and pinning host memory for it. */
 #include <stdlib.h>
 
-#include "hmem/cuda_driver.h"
+#include "hmem/backend/cuda/driver.h"
 
 /* Made by the first copy, and again after a reset of the device. */
 struct cuda_event {

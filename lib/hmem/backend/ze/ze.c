@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* Level Zero's driver, devices and copies. */
-#include "hmem/ze.h"
+#include "hmem/backend/ze/ze.h"
 
 #include <stdlib.h>
 #include <string.h>
