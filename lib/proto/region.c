@@ -185,13 +185,12 @@ void regions_destroy(struct proto *proto)
 	struct hash_table *table = &proto->regions;
 
 	pthread_mutex_lock(&proto->memory.ctx->regions_lock);
-	for (size_t i = 0; table->count; i++) {
-		while (table->buckets[i]) {
+	for (size_t i = 0; table->count && i <= table->mask; i++) {
+		for (struct hash_node *pos = table->buckets[i]; pos;) {
 			struct shim_region *view =
-				container_of(table->buckets[i],
-					     struct shim_region, by_key);
+				container_of(pos, struct shim_region, by_key);
 
-			hash_remove(table, &view->by_key);
+			pos = pos->next;
 			list_del(&view->views);
 			free(view);
 		}
@@ -200,7 +199,8 @@ void regions_destroy(struct proto *proto)
 	hash_destroy(table);
 }
 
-static int add_view_locked(struct proto *proto, uint64_t key)
+/* Needs ctx->regions_lock. */
+static int add_view(struct proto *proto, uint64_t key)
 {
 	struct shim_region *view,
 		*region = region_find(&proto->memory.ctx->regions, key);
@@ -219,31 +219,12 @@ static int add_view_locked(struct proto *proto, uint64_t key)
 	return 0;
 }
 
-static __noinline int add_view(struct proto *proto, uint64_t key)
+static inline int enter(struct request *req, struct shim_region *region,
+			uint64_t len, uint32_t access)
 {
-	int err;
-
-	pthread_mutex_lock(&proto->memory.ctx->regions_lock);
-	err = add_view_locked(proto, key);
-	pthread_mutex_unlock(&proto->memory.ctx->regions_lock);
-	return err;
-}
-
-int region_enter(struct request *req, uint64_t len, uint32_t access)
-{
-	struct proto *proto = req->proto;
-	const uint64_t key = req->envelope.tag;
-	struct shim_region *region = region_find(&proto->regions, key);
 	const uint64_t offset = req->rts.region_offset;
 	struct iovec iov;
 
-	if (unlikely(!region)) {
-		const int err = add_view(proto, key);
-
-		if (err)
-			return err;
-		region = region_find(&proto->regions, key);
-	}
 	if (access & ~region->access)
 		return fail(EACCES,
 			    "the region does not allow what the peer asked");
@@ -258,6 +239,30 @@ int region_enter(struct request *req, uint64_t len, uint32_t access)
 	req->user_data = region->user_data;
 	req->user_buf = iov.iov_base;
 	list_add_tail(&req->by_region, &region->requests);
-	return buffer_init(&req->buf, &proto->memory, &iov, 1, region->kind,
-			   access);
+	return buffer_init(&req->buf, &req->proto->memory, &iov, 1,
+			   region->kind, access);
+}
+
+static __noinline int enter_new_view(struct request *req, uint64_t len,
+				     uint32_t access)
+{
+	struct proto *proto = req->proto;
+	const uint64_t key = req->envelope.tag;
+	int err;
+
+	pthread_mutex_lock(&proto->memory.ctx->regions_lock);
+	err = add_view(proto, key);
+	pthread_mutex_unlock(&proto->memory.ctx->regions_lock);
+	return err   ?:
+		       enter(req, region_find(&proto->regions, key), len,
+			     access);
+}
+
+int region_enter(struct request *req, uint64_t len, uint32_t access)
+{
+	struct shim_region *region = region_find(&req->proto->regions,
+						 req->envelope.tag);
+
+	return likely(region) ? enter(req, region, len, access) :
+				enter_new_view(req, len, access);
 }
