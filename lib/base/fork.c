@@ -130,7 +130,7 @@ static void after_fork(void)
 {
 	pthread_mutex_unlock(&fork_lock);
 	list_for_each(link, &guards)
-		pthread_mutex_unlock(guard_at(link)->lock);
+		lock_release(guard_at(link)->lock);
 	pthread_mutex_unlock(&guards_lock);
 }
 
@@ -138,7 +138,7 @@ static void before_fork(void)
 {
 	pthread_mutex_lock(&guards_lock);
 	list_for_each(link, &guards)
-		pthread_mutex_lock(guard_at(link)->lock);
+		lock_acquire(guard_at(link)->lock);
 	/* Blocks may nest, so it cannot keep the lock while it waits for them. */
 	for (;;) {
 		pthread_mutex_lock(&fork_lock);

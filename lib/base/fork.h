@@ -12,6 +12,7 @@
 
 #include "base/error.h"
 #include "base/list.h"
+#include "base/lock.h"
 
 /* Rises in the child at each fork. An object records it when it is made. */
 extern __hidden unsigned int fork_epoch;
@@ -22,7 +23,7 @@ int fork_watch(void);
 /* State that a forked child tidies up. fork() holds @lock, so it is whole. */
 struct fork_guard {
 	struct list link;
-	pthread_mutex_t *lock;
+	struct lock *lock;
 	/* May call only what is async-signal-safe. */
 	void (*in_child)(struct fork_guard *guard);
 };

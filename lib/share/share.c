@@ -33,7 +33,6 @@ static void share_free(struct share *share)
 	hash_destroy(&share->pins);
 	hash_destroy(&share->allocations);
 	pthread_mutex_destroy(&share->import_thread.pass_lock);
-	pthread_mutex_destroy(&share->lock);
 	free(share);
 }
 
@@ -56,7 +55,6 @@ int share_open(struct shim_context *ctx, const struct shim_context_opts *opts)
 	if (!share)
 		return fail_no_memory();
 	*share = (struct share){
-		.lock = PTHREAD_MUTEX_INITIALIZER,
 		.ctx = ctx,
 		.fork_guard = { .lock = &share->lock,
 				.in_child = cache_unmap_in_child },

@@ -13,6 +13,7 @@
 
 #include "base/hash.h"
 #include "base/list.h"
+#include "base/lock.h"
 #include "base/pool.h"
 #include "share/table.h"
 
@@ -44,7 +45,7 @@ struct import_thread {
 };
 
 struct share {
-	pthread_mutex_t lock;
+	struct lock lock;
 	struct deferred_free *deferred;
 	struct shim_context *ctx;
 	/* Counts unreleased exports and imports, except cached exports. */
@@ -108,7 +109,7 @@ struct share {
 
 static inline void share_lock(struct share *share)
 {
-	pthread_mutex_lock(&share->lock);
+	lock_acquire(&share->lock);
 }
 
 static inline void share_unlock(struct share *share)
@@ -116,7 +117,7 @@ static inline void share_unlock(struct share *share)
 	struct deferred_free *deferred = share->deferred;
 
 	share->deferred = NULL;
-	pthread_mutex_unlock(&share->lock);
+	lock_release(&share->lock);
 	while (unlikely(deferred)) {
 		struct deferred_free *next = deferred->next;
 

@@ -191,7 +191,7 @@ long faulty_syscall(long number, ...)
 {
 	const bool makes_fd = number == SYS_pidfd_open ||
 			      number == SYS_pidfd_getfd;
-	long arg[3];
+	long arg[4];
 	va_list args;
 
 	va_start(args, number);
@@ -201,7 +201,7 @@ long faulty_syscall(long number, ...)
 	if (FAULT(makes_fd ? EMFILE : ENOMEM,
 		  number == SYS_pidfd_getfd ? EINTR : 0))
 		return -1;
-	return syscall(number, arg[0], arg[1], arg[2]);
+	return syscall(number, arg[0], arg[1], arg[2], arg[3]);
 }
 
 /* Removing takes no memory. */
