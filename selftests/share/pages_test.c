@@ -143,6 +143,28 @@ TEST_F(module, a_thousand_segments_are_copied_in_order)
 	free(ptr);
 }
 
+TEST_F(module, a_copy_with_a_dmabuf_spans_several_staging_chunks)
+{
+	const size_t len = MIB + PAGE + 1;
+	char *ptr = malloc(len);
+	char *dmabuf = alloc_filled(self->theirs, SHIM_MEM_DMABUF, len, 1);
+	struct shim_export *exp;
+	struct shim_import *imp;
+
+	fill(ptr, len, 2);
+	exp = must_export(self->ours, ptr, len, NULL);
+	imp = must_import(self->theirs, shim_export_handle(exp));
+	EXPECT_EQ(0, shim_import_write(imp, 0, dmabuf, len));
+	EXPECT_TRUE(matches(ptr, len, 1));
+	fill(ptr, len, 3);
+	EXPECT_EQ(0, shim_import_read(imp, 0, dmabuf, len));
+	EXPECT_TRUE(matches(dmabuf, len, 3));
+	shim_import_release(imp);
+	shim_export_release(exp);
+	shim_mem_free(self->theirs, dmabuf);
+	free(ptr);
+}
+
 TEST_F(module, rights_follow_the_mapping)
 {
 	char *ptr = map_filled(NULL, LEN, 1);
