@@ -6,7 +6,7 @@
 #include "base/hash.h"
 #include "base/list.h"
 
-/* Zeroed is empty. */
+/* A zeroed struct is an empty table. */
 struct buckets {
 	struct list *lists;
 	size_t count;

@@ -12,7 +12,7 @@
 
 /* v1 says "no limit" with a number near 2^63. */
 #define UNLIMITED (UINT64_C(1) << 62)
-/* The reads would cost a smaller allocation more than all the rest. */
+/* For a smaller allocation, reading the limits would be most of the cost. */
 #define CHECKED_MIN (2 * MIB)
 
 static const struct hierarchy {
@@ -53,7 +53,7 @@ static void add_level(struct cgroup_memory *memory,
 	if (limit >= UNLIMITED)
 		return;
 	used = read_number(dir, hierarchy->usage, "", 0);
-	/* Only then is it worth the kernel's time to add up the statistics. */
+	/* The statistics are slow to read, and matter only once usage is high. */
 	if (used > limit / 8)
 		used -= min_u64(used, read_number(dir, "memory.stat",
 						  hierarchy->idle_cache, 0));
@@ -93,7 +93,7 @@ struct cgroup_memory cgroup_memory(void)
 		const char *prefix = hierarchies[i].prefix;
 		const char *line = strstr(text, prefix);
 
-		/* Without /proc, the top of each is all that is known. */
+		/* Without /proc, only the root of each hierarchy is known. */
 		if (line || !*text)
 			add_levels(&memory, &hierarchies[i],
 				   line ? line + strlen(prefix) : "");

@@ -16,7 +16,10 @@ struct shim_context {
 	unsigned int epoch;
 	/* Live dma-buf mappings plus vendor libraries in use; hmem keeps it. */
 	atomic_uint special_memory;
-	/* The same, plus the read-only mappings that the user can name. */
+	/*
+	 * As @special_memory, plus the read-only mappings that the user can
+	 * name.
+	 */
 	atomic_uint special_targets;
 	/* A word that is NULL until the process loads a further library. */
 	void *const *_Atomic next_library;

@@ -9,9 +9,12 @@
 
 #define MEDIUM_PIECE (4 * KIB)
 #define LONG_PIECE (16 * KIB)
-/* Each way gets this many pieces of a trial, and its best one counts. */
+/* In a trial, each method copies this many pieces, and its best time counts. */
 #define TRIES 4
-/* Trials grow rarer while their winner stays. The first finds pages present. */
+/*
+ * The bytes between trials double while the same method wins. The first trial
+ * waits too, so that it does not time page faults.
+ */
 #define FIRST_TRIAL_BYTES MIB
 #define STREAK_MAX 6
 
@@ -52,27 +55,27 @@ static bool nearly_aliases(const void *to, const void *from)
 	return distance && distance < 4 * CACHE_LINE;
 }
 
-void copy_by(enum copy_way way, void *to, const void *from, size_t len)
+void copy_by(enum copy_method method, void *to, const void *from, size_t len)
 {
-	if (way == COPY_UNCACHED) {
+	if (method == COPY_UNCACHED) {
 		copy_lines(to, from, len, true);
 		_mm_sfence();
-	} else if (way == COPY_VECTOR || nearly_aliases(to, from)) {
+	} else if (method == COPY_VECTOR || nearly_aliases(to, from)) {
 		copy_lines(to, from, len, false);
 	} else {
 		memcpy(to, from, len);
 	}
 }
 
-/* The time must include the stores that are still on their way. */
+/* The time must include the stores that have not completed yet. */
 static void await_stores(void)
 {
 	_mm_mfence();
 }
 #else
-void copy_by(enum copy_way way, void *to, const void *from, size_t len)
+void copy_by(enum copy_method method, void *to, const void *from, size_t len)
 {
-	(void)way;
+	(void)method;
 	memcpy(to, from, len);
 }
 
@@ -81,23 +84,23 @@ static void await_stores(void)
 }
 #endif
 
-void copy_choice_record(struct copy_choice *choice, enum copy_way way,
-			uint32_t cost, enum copy_way last_way)
+void copy_choice_record(struct copy_choice *choice, enum copy_method method,
+			uint32_t cost, enum copy_method last_method)
 {
-	enum copy_way best = COPY_LIBC;
+	enum copy_method best = COPY_LIBC;
 
-	if (choice->pieces_timed <= last_way || cost < choice->cost[way])
-		choice->cost[way] = cost;
-	if (++choice->pieces_timed < TRIES * (last_way + 1u))
+	if (choice->pieces_timed <= last_method || cost < choice->cost[method])
+		choice->cost[method] = cost;
+	if (++choice->pieces_timed < TRIES * (last_method + 1u))
 		return;
 
-	for (way = best + 1; way <= last_way; way++)
-		if (choice->cost[way] < choice->cost[best])
-			best = way;
-	/* Two ways that are nearly as fast must not keep the trials frequent. */
+	for (method = best + 1; method <= last_method; method++)
+		if (choice->cost[method] < choice->cost[best])
+			best = method;
+	/* Two methods that are nearly as fast must not keep the trials frequent. */
 	if (choice->cost[best] + choice->cost[best] / 16 <
-	    choice->cost[choice->way]) {
-		choice->way = best;
+	    choice->cost[choice->method]) {
+		choice->method = best;
 		choice->streak = 0;
 	} else if (choice->streak < STREAK_MAX) {
 		choice->streak++;
@@ -106,40 +109,42 @@ void copy_choice_record(struct copy_choice *choice, enum copy_way way,
 	choice->bytes_since_trial = 0;
 }
 
-static uint32_t timed_copy(const struct copier *copier, enum copy_way way,
+static uint32_t timed_copy(const struct copier *copier, enum copy_method method,
 			   void *to, const void *from, size_t len)
 {
 	uint64_t start, cost;
 
 	await_stores();
 	start = clock_ns();
-	copy_by(way, to, from, len);
+	copy_by(method, to, from, len);
 	await_stores();
 	cost = (clock_ns() - start) * MIB / len;
 
 	/*
-	 * Whoever reads uncached bytes must go to memory, which this time does
-	 * not show. For a short piece, the wait for its stores makes up for that.
+	 * The reader of uncached bytes has to fetch them from memory, which this
+	 * time does not include. For a short piece, the wait for its stores
+	 * makes up for that.
 	 */
-	if (way == COPY_UNCACHED && len >= LONG_PIECE &&
+	if (method == COPY_UNCACHED && len >= LONG_PIECE &&
 	    !copier->read_from_memory)
 		cost += cost / 2;
 	return min_u64(cost, INT32_MAX);
 }
 
 void copier_copy_large(struct copier *copier, void *to, const void *from,
-		       size_t len, enum copy_way last_way)
+		       size_t len, enum copy_method last_method)
 {
 	struct copy_choice *choice =
 		&copier->by_size[(len >= MEDIUM_PIECE) + (len >= LONG_PIECE)];
-	enum copy_way way;
+	enum copy_method method;
 
 	if (choice->bytes_since_trial < FIRST_TRIAL_BYTES << choice->streak) {
 		choice->bytes_since_trial += len;
-		copy_by(choice->way, to, from, len);
+		copy_by(choice->method, to, from, len);
 		return;
 	}
-	way = choice->pieces_timed % (last_way + 1u);
-	copy_choice_record(choice, way, timed_copy(copier, way, to, from, len),
-			   last_way);
+	method = choice->pieces_timed % (last_method + 1u);
+	copy_choice_record(choice, method,
+			   timed_copy(copier, method, to, from, len),
+			   last_method);
 }

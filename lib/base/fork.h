@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Keeping a forked child out of its parent's business. The child's copies of
- * the library's descriptors are closed at once, so that it neither hides the
- * parent's death nor keeps its buffers alive, and inherited objects refuse to
- * work. The same calls keep those descriptors off the standard streams' numbers.
+ * Fork handling. A child's copies of the library's descriptors are closed at
+ * once, so that it neither hides the parent's death nor keeps its buffers alive,
+ * and inherited objects refuse to work. The same calls keep those descriptors
+ * from taking the numbers of the standard streams.
  */
 #ifndef SHIM_BASE_FORK_H
 #define SHIM_BASE_FORK_H
@@ -20,7 +20,9 @@ extern __hidden unsigned int fork_epoch;
 /* Installs the fork handlers, once. */
 int fork_watch(void);
 
-/* State that a forked child tidies up. fork() holds @lock, so it is whole. */
+/*
+ * State that a forked child cleans up. fork() holds @lock, so it is consistent.
+ */
 struct fork_guard {
 	struct list link;
 	struct lock *lock;

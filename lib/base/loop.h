@@ -19,7 +19,10 @@ struct loop {
 	uint64_t timer_due;
 	/* Held only to be closed when the process has no other left; or -1. */
 	int spare_fd;
-	/* The events being dispatched, for loop_remove() to strike out. */
+	/*
+	 * The events being dispatched, from which loop_remove() deletes its
+	 * watch.
+	 */
 	int batch_len;
 	struct epoll_event batch[64];
 };
@@ -28,7 +31,7 @@ int loop_open(struct loop *loop);
 void loop_close(struct loop *loop);
 
 void loop_drop_spare(struct loop *loop);
-/* Returns whether it got one. */
+/* Opens @spare_fd. Returns whether the loop has one. */
 bool loop_take_spare(struct loop *loop);
 
 int loop_add(struct loop *loop, struct watch *watch, uint32_t events);

@@ -9,7 +9,7 @@
 #define SMALL_SLABS 8
 /* The rest are mapped, since malloc() seldom returns memory to the kernel. */
 #define LARGE_SLAB (256 * KIB)
-/* A pool of about 4 MiB is not worth growing again for each burst. */
+/* A pool keeps about 4 MiB, so that it need not grow again for each burst. */
 #define SLABS_KEPT (SMALL_SLABS + 15)
 
 static atomic_size_t mapped_bytes;

@@ -115,7 +115,10 @@ static int parse_log_level(struct settings *settings, struct span value)
 	uint64_t off;
 	int index;
 
-	/* "No" can only mean off, but "yes" names no level. */
+	/*
+	 * A false boolean means off. A true one is refused, since it names no
+	 * level.
+	 */
 	if (!copy_value(word, sizeof(word), value) &&
 	    !shim_value_parse(SHIM_VALUE_BOOL, word, 0, 0, &off))
 		return 0;

@@ -276,7 +276,9 @@ int unix_connect(const struct settings *settings, struct unix_name name)
 	if (sock != -ECONNREFUSED && !shut_out)
 		return sock;
 	sock = connect_to(NULL, ABSTRACT, name.text);
-	/* Of the two refusals, the folder's says more. */
+	/*
+	 * If both sockets refuse, the error from the folder is the more useful.
+	 */
 	if (sock == -ECONNREFUSED && shut_out)
 		return connect_in_dir(dir, name.text);
 	return sock;

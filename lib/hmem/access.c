@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Bracketing CPU access to dma-bufs, after their fences. */
+/* Beginning and ending CPU access to dma-bufs, and waiting for their fences. */
 #include <linux/dma-buf.h>
 #include <poll.h>
 #include <sys/ioctl.h>
@@ -17,7 +17,7 @@ int hmem_region_dup_fd(struct hmem_region *region)
  * Counts an access, which keeps @region->fd open. That stays -1 for an import
  * whose exporter is gone, and whose data must remain readable all the same.
  */
-static int hold(struct hmem *hmem, struct hmem_region *region, bool wait)
+static int access_get(struct hmem *hmem, struct hmem_region *region, bool wait)
 {
 	bool first;
 	int fd;
@@ -42,7 +42,7 @@ static int hold(struct hmem *hmem, struct hmem_region *region, bool wait)
 	return 0;
 }
 
-static void unhold(struct hmem *hmem, struct hmem_region *region)
+static void access_put(struct hmem *hmem, struct hmem_region *region)
 {
 	int fd = -1;
 
@@ -98,13 +98,13 @@ int hmem_begin_access(struct hmem *hmem, const struct shim_mem_info *info,
 	region = hmem_region_of(hmem, info);
 	if (!region)
 		return fail(ESTALE, "the dma-buf at %p was freed", info->base);
-	err = hold(hmem, region, deadline != 0);
+	err = access_get(hmem, region, deadline != 0);
 	if (err || region->fd < 0)
 		return err;
 	err = await_fences(region->fd, access, deadline) ?:
 		      sync_cpu(region->fd, DMA_BUF_SYNC_START, access);
 	if (err)
-		unhold(hmem, region);
+		access_put(hmem, region);
 	return err;
 }
 
@@ -126,7 +126,7 @@ static int end_access(struct hmem *hmem, const struct shim_mem_info *info,
 			    info->base);
 	if (region->fd >= 0)
 		err = sync_cpu(region->fd, DMA_BUF_SYNC_END, access);
-	unhold(hmem, region);
+	access_put(hmem, region);
 	return err;
 }
 

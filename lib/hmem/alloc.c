@@ -42,7 +42,7 @@ static int new_allocation(struct hmem *hmem, const struct shim_mem_opts *opts,
 			    "there is no %s device %u; this process has %u",
 			    shim_mem_kind_name(opts->kind), opts->device,
 			    backend->device_count);
-	/* No kind need fear that rounding up overflows. */
+	/* After this check, no back end can overflow by rounding up. */
 	if (size > PTRDIFF_MAX)
 		return fail(
 			ENOMEM,
@@ -61,7 +61,7 @@ static int new_allocation(struct hmem *hmem, const struct shim_mem_opts *opts,
 	return 0;
 }
 
-/* Ends the making of @region, which had the result @err. */
+/* Publishes the new @region, or discards it if @err is set. */
 static int publish(struct hmem_region *region, int err, void **ptr)
 {
 	struct hmem *hmem = region->backend->hmem;
@@ -170,7 +170,7 @@ int shim_mem_free(struct shim_context *ctx, void *ptr)
 			EINVAL,
 			"%p is not the start of an allocation of this context",
 			ptr);
-	hmem_tell_freed(ctx->hmem, &region->info);
+	hmem_report_freed(ctx->hmem, &region->info);
 	hmem_region_drop(region, false);
 	ctx->hmem->held--;
 	return 0;

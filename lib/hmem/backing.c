@@ -8,13 +8,14 @@
 #include "hmem/file.h"
 
 /*
- * A driver will not open a process's own IPC handle, so the blob that holds
- * one ends with this. The seal makes sense only in the process that made it.
+ * A driver will not open a process's own IPC handle, so a blob that holds one
+ * ends with the allocation's address and id. The MAC is valid only in the
+ * process that made it.
  */
 struct origin {
 	uint64_t base;
 	uint64_t id;
-	uint8_t seal[SECRET_SIZE];
+	uint8_t mac[SECRET_SIZE];
 };
 
 #define ORIGIN_AT HMEM_VENDOR_BLOB_MAX
@@ -30,7 +31,7 @@ static void make_process_key(void)
 	process_key_error = random_fill(process_key, sizeof(process_key));
 }
 
-static int seal_origin(const struct origin *origin, uint8_t seal[SECRET_SIZE])
+static int origin_mac(const struct origin *origin, uint8_t mac[SECRET_SIZE])
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	/* A forked child has the same key. */
@@ -41,7 +42,7 @@ static int seal_origin(const struct origin *origin, uint8_t seal[SECRET_SIZE])
 	if (process_key_error)
 		return fail(-process_key_error,
 			    "no random numbers are available");
-	secret_mac(process_key, words, sizeof(words), seal);
+	secret_mac(process_key, words, sizeof(words), mac);
 	return 0;
 }
 
@@ -68,7 +69,7 @@ static int add_origin(struct hmem_backend *backend, const void *base,
 	if (err)
 		return err;
 	origin.id = info.id;
-	err = seal_origin(&origin, origin.seal);
+	err = origin_mac(&origin, origin.mac);
 	memcpy(backing->wire.blob + ORIGIN_AT, &origin, sizeof(origin));
 	backing->wire.blob_len = HMEM_BLOB_MAX;
 	return err;
@@ -76,11 +77,11 @@ static int add_origin(struct hmem_backend *backend, const void *base,
 
 static bool is_own(const struct hmem_backing *backing, struct origin *origin)
 {
-	uint8_t seal[SECRET_SIZE];
+	uint8_t mac[SECRET_SIZE];
 
 	memcpy(origin, backing->wire.blob + ORIGIN_AT, sizeof(*origin));
 	return backing->wire.blob_len == HMEM_BLOB_MAX &&
-	       !seal_origin(origin, seal) && secret_equal(seal, origin->seal);
+	       !origin_mac(origin, mac) && secret_equal(mac, origin->mac);
 }
 
 static int unshareable(const struct hmem_span *span)
@@ -165,7 +166,7 @@ int hmem_get_backing(struct shim_context *ctx, const struct shim_mem_info *info,
 			    info->base);
 
 	span.region->refs++;
-	backing->lender = span.region;
+	backing->region = span.region;
 	backing->fd = span.region->fd;
 	backing->module_ok = true;
 	return 0;
@@ -174,11 +175,11 @@ int hmem_get_backing(struct shim_context *ctx, const struct shim_mem_info *info,
 void hmem_put_backing(struct shim_context *ctx, struct hmem_backing *backing)
 {
 	(void)ctx;
-	if (backing->lender)
-		hmem_region_put(backing->lender);
+	if (backing->region)
+		hmem_region_put(backing->region);
 	else
 		fd_close(backing->fd);
-	backing->lender = NULL;
+	backing->region = NULL;
 	backing->fd = -1;
 }
 
@@ -213,8 +214,9 @@ static int locate(void *base, uint64_t size, uint64_t start, uint64_t offset,
 }
 
 /*
- * This context's allocation is held until the detach. Any other is only
- * pointed at: a region would hide its address after the driver reused it.
+ * Attaches memory of this same process. An allocation of this context is held
+ * until the detach. Any other is recorded only as an alias, since a region would
+ * go on claiming its address after the driver had reused it.
  */
 static int attach_own(struct hmem_backend *backend, const struct origin *origin,
 		      uint64_t offset, uint64_t len, void **ptr)
@@ -238,7 +240,7 @@ static int attach_own(struct hmem_backend *backend, const struct origin *origin,
 		container_of(range, struct hmem_region, range)->attachments++;
 	pthread_rwlock_unlock(&hmem->registry_lock);
 	return range ? 0 :
-		       hmem_ticket_add(hmem, HMEM_TICKET_ALIAS,
+		       hmem_issued_add(hmem, HMEM_ISSUED_ALIAS,
 				       (uintptr_t)*ptr);
 }
 
@@ -273,7 +275,7 @@ static struct hmem_region *import_region_new(struct hmem_backend *backend,
 	if (!region)
 		return NULL;
 	region->imported = true;
-	region->borrowed = access & HMEM_BORROWED;
+	region->internal = access & HMEM_INTERNAL;
 	region->attachments = 1;
 	if (!(access & SHIM_ACCESS_WRITE))
 		region->info.flags = SHIM_MEM_READ_ONLY;
@@ -335,8 +337,11 @@ void hmem_detach(struct shim_context *ctx, void *ptr)
 {
 	struct hmem_region *region;
 
-	/* If a region has taken an alias's address, the region goes last. */
-	if (hmem_ticket_take(ctx->hmem, HMEM_TICKET_ALIAS, (uintptr_t)ptr))
+	/*
+	 * If an alias and a region have the same address, detach the alias
+	 * first.
+	 */
+	if (hmem_issued_remove(ctx->hmem, HMEM_ISSUED_ALIAS, (uintptr_t)ptr))
 		return;
 	region = hmem_region_find(ctx->hmem, ptr);
 	if (region)

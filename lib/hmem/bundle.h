@@ -12,7 +12,7 @@
 #define BUNDLE_MAX 4096
 #define BUNDLE_PACKET_MAX 32
 
-/* One that is being filled. */
+/* A bundle that is being filled. */
 struct bundle {
 	int first;
 	/* Where the packet below will be sent. */
@@ -26,10 +26,15 @@ struct bundle {
 int bundle_open(struct bundle *bundle);
 /* Takes over @fd, even on failure. */
 int bundle_add(struct bundle *bundle, int fd, uint64_t size);
-/* Returns its tracked descriptor; or, given an @err, undoes it all. */
+/*
+ * Returns the bundle's tracked descriptor or, if @err is set, closes everything.
+ */
 int bundle_close(struct bundle *bundle, int err);
 
-/* Lends each descriptor of an untrusted bundle to @visit, until that fails. */
+/*
+ * Calls @visit on each descriptor of an untrusted bundle, until a call fails. A
+ * descriptor is valid only during its call.
+ */
 int bundle_for_each(int fd, int (*visit)(void *data, int fd, uint64_t size),
 		    void *data);
 

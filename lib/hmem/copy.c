@@ -91,31 +91,32 @@ void hmem_copy_pool_drain(struct hmem_backend *backend)
 				container_of(node, struct device_copy, node));
 }
 
-int hmem_copy_direct(struct hmem *hmem, const struct hmem_end *dst,
-		     const struct hmem_end *src, size_t len,
+int hmem_copy_direct(struct hmem *hmem, const struct hmem_operand *dst,
+		     const struct hmem_operand *src, size_t len,
 		     struct hmem_copy **out)
 {
-	const struct hmem_end *near = hmem_is_vendor(dst->kind) ? dst : src;
-	const struct hmem_end *far = near == dst ? src : dst;
-	struct hmem_backend *backend = &hmem->backends[near->kind];
+	const struct hmem_operand *owner = hmem_is_vendor(dst->kind) ? dst :
+								       src;
+	const struct hmem_operand *other = owner == dst ? src : dst;
+	struct hmem_backend *backend = &hmem->backends[owner->kind];
 	struct device_copy *copy;
 	int err;
 
-	if (!len || !hmem_is_vendor(near->kind)) {
+	if (!len || !hmem_is_vendor(owner->kind)) {
 		if (len)
 			memmove(dst->ptr, src->ptr, len);
 		*out = (struct hmem_copy *)&finished;
 		return 0;
 	}
 	/* A driver can pin neither a dma-buf's mapping nor read-only pages. */
-	if (far->kind != near->kind &&
-	    (far->kind != SHIM_MEM_HOST || far->flags & SHIM_MEM_READ_ONLY))
+	if (other->kind != owner->kind &&
+	    (other->kind != SHIM_MEM_HOST || other->flags & SHIM_MEM_READ_ONLY))
 		return -EXDEV;
 
-	err = device_copy_get(backend, near->device, &copy);
+	err = device_copy_get(backend, owner->device, &copy);
 	if (err)
 		return err;
-	err = backend->ops->vendor->copy(backend, near->device, dst, src, len,
+	err = backend->ops->vendor->copy(backend, owner->device, dst, src, len,
 					 copy->event);
 	if (err)
 		device_copy_put(copy);
@@ -124,13 +125,14 @@ int hmem_copy_direct(struct hmem *hmem, const struct hmem_end *dst,
 	return err;
 }
 
-static struct hmem_end end_of(const void *ptr, const struct shim_mem_info *info)
+static struct hmem_operand operand_of(const void *ptr,
+				      const struct shim_mem_info *info)
 {
 	if (!info)
-		return (struct hmem_end){ .ptr = (void *)ptr,
-					  .kind = SHIM_MEM_HOST };
-	return (struct hmem_end){ (void *)ptr, info->kind, info->device,
-				  info->flags };
+		return (struct hmem_operand){ .ptr = (void *)ptr,
+					      .kind = SHIM_MEM_HOST };
+	return (struct hmem_operand){ (void *)ptr, info->kind, info->device,
+				      info->flags };
 }
 
 int hmem_copy_start(struct shim_context *ctx, void *dst,
@@ -138,8 +140,8 @@ int hmem_copy_start(struct shim_context *ctx, void *dst,
 		    const struct shim_mem_info *src_info, size_t len,
 		    struct hmem_copy **copy)
 {
-	const struct hmem_end to = end_of(dst, dst_info);
-	const struct hmem_end from = end_of(src, src_info);
+	const struct hmem_operand to = operand_of(dst, dst_info);
+	const struct hmem_operand from = operand_of(src, src_info);
 	int err;
 
 	if (to.flags & SHIM_MEM_READ_ONLY && len)

@@ -19,8 +19,8 @@ struct slot {
 struct staged_copy {
 	struct hmem_copy copy;
 	struct hmem *hmem;
-	struct hmem_end dst;
-	struct hmem_end src;
+	struct hmem_operand dst;
+	struct hmem_operand src;
 	size_t len;
 	/* How many bytes have been given to a chunk so far. */
 	size_t started;
@@ -36,8 +36,9 @@ static bool in_flight(const struct slot *slot)
 static int start_copy(struct staged_copy *staged, struct slot *slot)
 {
 	struct hmem_chunk *chunk = slot->chunk;
-	struct hmem_end host = { .ptr = chunk->bytes, .kind = SHIM_MEM_HOST };
-	struct hmem_end user = slot->filling ? staged->src : staged->dst;
+	struct hmem_operand host = { .ptr = chunk->bytes,
+				     .kind = SHIM_MEM_HOST };
+	struct hmem_operand user = slot->filling ? staged->src : staged->dst;
 	int err = hmem_chunk_register(&staged->hmem->staging, chunk, user.kind);
 
 	if (err)
@@ -128,8 +129,8 @@ static int poll_staged(struct hmem_copy *copy)
 	return finish(staged);
 }
 
-int hmem_copy_staged(struct hmem *hmem, const struct hmem_end *dst,
-		     const struct hmem_end *src, size_t len,
+int hmem_copy_staged(struct hmem *hmem, const struct hmem_operand *dst,
+		     const struct hmem_operand *src, size_t len,
 		     struct hmem_copy **copy)
 {
 	struct staged_copy *staged = malloc(sizeof(*staged));

@@ -98,7 +98,7 @@ int hmem_file_inspect(int fd, bool will_seal, enum shim_mem_kind *kind,
 	return 0;
 }
 
-/* What can be had without swapping, or @otherwise if /proc is hidden. */
+/* The memory available without swapping, or @otherwise if /proc is hidden. */
 static uint64_t available_memory(uint64_t otherwise)
 {
 	char text[256];
@@ -197,7 +197,7 @@ int hmem_file_map(struct hmem_region *region, int fd, uint64_t offset)
 			       (off_t)(offset - head));
 	if (mapping == MAP_FAILED)
 		return map_error(len, writable);
-	if (region->borrowed)
+	if (region->internal)
 		madvise(mapping, len, MADV_DONTFORK);
 
 	region->range = (struct range){ (uintptr_t)mapping, len };
@@ -217,7 +217,7 @@ int hmem_file_attach(struct hmem_backend *backend,
 	enum shim_mem_kind kind;
 	int err;
 
-	/* The file says what it is, whatever the peer does. */
+	/* Trust the file's own kind and size, not what the peer claims. */
 	err = hmem_file_inspect(backing->fd, false, &kind, &size);
 	if (err)
 		return fail(err == -ENOMEM ? ENOMEM : EPROTO,

@@ -31,7 +31,10 @@ int hmem_dup(int fd);
 int hmem_file_inspect(int fd, bool will_seal, enum shim_mem_kind *kind,
 		      uint64_t *size);
 
-/* Refuses more than the machine or the cgroup has or, if @at_once, has to spare. */
+/*
+ * Refuses a size above the memory of the machine or the cgroup. With @at_once,
+ * also refuses one above what is free now.
+ */
 int hmem_size_check(size_t size, bool at_once);
 
 /* Maps @region->info.size bytes at @offset of a file that has them. */

@@ -47,7 +47,7 @@ int hmem_open(struct shim_context *ctx, bool vendor_calls)
 {
 	struct hmem *hmem = calloc(1, sizeof(*hmem));
 
-	if (!hmem || hash_init(&hmem->tickets)) {
+	if (!hmem || hash_init(&hmem->issued)) {
 		free(hmem);
 		return fail_no_memory();
 	}
@@ -83,7 +83,7 @@ void hmem_close(struct shim_context *ctx)
 	for (int kind = HMEM_FIRST_VENDOR; kind < HMEM_KINDS; kind++)
 		hmem_vendor_stop(&hmem->backends[kind]);
 	hmem_loads_close(hmem);
-	hash_destroy(&hmem->tickets);
+	hash_destroy(&hmem->issued);
 	pthread_mutex_destroy(&hmem->lock);
 	pthread_rwlock_destroy(&hmem->registry_lock);
 	pthread_mutex_destroy(&hmem->load_lock);

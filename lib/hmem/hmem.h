@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What the layers above use of the memory kinds. All of it is thread-safe. */
+/* The interface of the memory kinds to the layers above. It is thread-safe. */
 #ifndef SHIM_HMEM_HMEM_H
 #define SHIM_HMEM_HMEM_H
 
@@ -16,12 +16,15 @@ void hmem_close(struct shim_context *ctx);
 bool hmem_in_use(struct shim_context *ctx);
 
 /*
- * Takes up the vendors' libraries that the process has loaded by now. It makes
- * no system call unless some library was loaded since the last time.
+ * Starts using the vendors' libraries that the process has loaded by now. It
+ * makes no system call unless some library was loaded since the last call.
  */
 void hmem_notice_vendors(struct shim_context *ctx);
 
-/* The same, and from now on the next two also fail once a library is loaded. */
+/*
+ * As hmem_notice_vendors(). From now on, hmem_all_plain() and
+ * hmem_all_plain_targets() also return false once a further library is loaded.
+ */
 void hmem_watch_loads(struct shim_context *ctx);
 
 /* Loads every vendor's library. Gives -EINVAL if none has a device. */
@@ -34,7 +37,10 @@ static inline bool hmem_knows_all_libraries(const struct shim_context *ctx)
 				__ATOMIC_RELAXED);
 }
 
-/* Whether every pointer is host memory that needs no bracketing. */
+/*
+ * Whether every pointer is host memory that needs no begin and end of CPU
+ * access.
+ */
 static inline bool hmem_all_plain(const struct shim_context *ctx)
 {
 	return hmem_knows_all_libraries(ctx) &&
@@ -42,7 +48,7 @@ static inline bool hmem_all_plain(const struct shim_context *ctx)
 				     memory_order_relaxed);
 }
 
-/* The same, and none is known to be read-only. */
+/* As hmem_all_plain(), and no memory is known to be read-only. */
 static inline bool hmem_all_plain_targets(const struct shim_context *ctx)
 {
 	return hmem_knows_all_libraries(ctx) &&
@@ -51,11 +57,11 @@ static inline bool hmem_all_plain_targets(const struct shim_context *ctx)
 }
 
 /*
- * Describes the allocation that holds the range, or ordinary host memory.
- * @kind is the caller's word, or SHIM_MEM_AUTO. Fails for a range that runs
- * out of its allocation, and with -EPERM for device memory that is known as
- * such while @vendor_calls is off. It notices new vendor libraries, and may
- * call the hmem_watch_frees() callback.
+ * Describes the allocation that holds the range, or ordinary host memory. @kind
+ * is what the caller says the memory is, or SHIM_MEM_AUTO. Fails for a range
+ * that runs past its allocation, and with -EPERM for known device memory while
+ * @vendor_calls is off. It notices new vendor libraries, and may call the
+ * hmem_watch_frees() callback.
  */
 int hmem_identify(struct shim_context *ctx, const void *ptr, size_t len,
 		  enum shim_mem_kind kind, bool vendor_calls,
@@ -90,7 +96,7 @@ int hmem_access_check(uint32_t access);
  * @module_ok: @fd is a dma-buf or memfd, which the module can carry
  * @own: shim_mem_alloc() made it, and it exposes nothing else but padding
  * @watched: the program's own, which it may free unannounced; see hmem_confirm()
- * @lender: private
+ * @region: private; keeps @fd open
  * @wire: plain bytes that go to the importer
  * @wire.kind: enum shim_mem_kind
  * @wire.blob_len: bytes used in @wire.blob
@@ -104,7 +110,7 @@ struct hmem_backing {
 	bool module_ok;
 	bool own;
 	bool watched;
-	struct hmem_region *lender;
+	struct hmem_region *region;
 	struct {
 		uint32_t kind;
 		uint32_t blob_len;
@@ -115,7 +121,7 @@ struct hmem_backing {
 	} wire;
 };
 
-/* @backing->fd is lent until the put. Ordinary host memory gives -ENOENT. */
+/* @backing->fd is valid until the put. Ordinary host memory gives -ENOENT. */
 int hmem_get_backing(struct shim_context *ctx, const struct shim_mem_info *info,
 		     struct hmem_backing *backing);
 void hmem_put_backing(struct shim_context *ctx, struct hmem_backing *backing);
@@ -135,18 +141,18 @@ bool hmem_file_takes_seals(int fd, int seals);
 int hmem_file_seal(int fd, int seals, uint64_t size);
 
 /*
- * A mapped import holds no fd, but bracketing CPU access to a dma-buf needs
- * one. get() returns a descriptor that the caller closes with fd_close(). If
- * it gives -ESTALE, access goes ahead unbracketed. Unless it may @wait for
- * another process, it may give -EAGAIN. Without a source, the import keeps a
- * descriptor.
+ * A mapped import holds no fd, but beginning and ending CPU access to a dma-buf
+ * needs one. get() returns a descriptor that the caller closes with fd_close().
+ * If it gives -ESTALE, the access goes ahead without DMA_BUF_IOCTL_SYNC. It may
+ * give -EAGAIN if it must not @wait for another process. An import that has no
+ * source keeps a descriptor open.
  */
 struct hmem_fd_source {
 	int (*get)(struct hmem_fd_source *source, bool wait);
 };
 
-/* With an attachment's access: only the library will know its address. */
-#define HMEM_BORROWED (1u << 31)
+/* A flag in hmem_attach()'s @access: the program never learns the address. */
+#define HMEM_INTERNAL (1u << 31)
 
 /*
  * Makes @len bytes at @offset of another process's backing addressable here,
@@ -184,7 +190,10 @@ void hmem_watch_frees(struct shim_context *ctx,
 		      void (*freed)(struct shim_context *ctx,
 				    const struct shim_mem_info *info));
 
-/* Bracket SHIM_MEM_NEEDS_SYNC memory. -EAGAIN where it would have to wait. */
+/*
+ * Begin and end CPU access to SHIM_MEM_NEEDS_SYNC memory. The first gives
+ * -EAGAIN instead of waiting for a fence.
+ */
 int hmem_try_begin_access(struct shim_context *ctx,
 			  const struct shim_mem_info *info, uint32_t access);
 void hmem_end_access(struct shim_context *ctx, const struct shim_mem_info *info,
@@ -193,8 +202,8 @@ void hmem_end_access(struct shim_context *ctx, const struct shim_mem_info *info,
 struct hmem_copy;
 
 /*
- * Starts a copy between any two kinds. A NULL description means host memory.
- * The caller brackets SHIM_MEM_NEEDS_SYNC memory.
+ * Starts a copy between any two kinds. A NULL description means host memory. The
+ * caller begins and ends CPU access to SHIM_MEM_NEEDS_SYNC memory.
  */
 int hmem_copy_start(struct shim_context *ctx, void *dst,
 		    const struct shim_mem_info *dst_info, const void *src,

@@ -101,7 +101,7 @@ int shim_ipc_open(struct shim_context *ctx,
 			  &opened);
 	if (err)
 		return err;
-	err = hmem_ticket_add(ctx->hmem, HMEM_TICKET_IPC, (uintptr_t)opened);
+	err = hmem_issued_add(ctx->hmem, HMEM_ISSUED_IPC, (uintptr_t)opened);
 	if (err) {
 		hmem_detach(ctx, opened);
 		return err;
@@ -118,7 +118,7 @@ int shim_ipc_close(struct shim_context *ctx, void *ptr)
 
 	if (err)
 		return err;
-	if (!hmem_ticket_take(ctx->hmem, HMEM_TICKET_IPC, (uintptr_t)ptr))
+	if (!hmem_issued_remove(ctx->hmem, HMEM_ISSUED_IPC, (uintptr_t)ptr))
 		return fail(EINVAL, "%p did not come from shim_ipc_open()",
 			    ptr);
 	hmem_detach(ctx, ptr);
@@ -126,8 +126,8 @@ int shim_ipc_close(struct shim_context *ctx, void *ptr)
 }
 
 /*
- * Every kind gives a descriptor of the library's own, never one that a driver
- * may close or reuse, so one put undoes any get.
+ * Every kind returns the library's own duplicate, never a descriptor that a
+ * driver may close or reuse. So the put is the same for all kinds.
  */
 int shim_mem_get_dmabuf_fd(struct shim_context *ctx, const void *ptr,
 			   size_t len, int *fd, uint64_t *offset)
@@ -152,7 +152,7 @@ int shim_mem_get_dmabuf_fd(struct shim_context *ctx, const void *ptr,
 	file = backend->ops->get_dmabuf(backend, &span, &at);
 	if (file < 0)
 		return file;
-	err = hmem_ticket_add(ctx->hmem, HMEM_TICKET_DMABUF_FD, file);
+	err = hmem_issued_add(ctx->hmem, HMEM_ISSUED_DMABUF_FD, file);
 	if (err) {
 		fd_close(file);
 		return err;
@@ -168,7 +168,7 @@ int shim_mem_put_dmabuf_fd(struct shim_context *ctx, int fd)
 
 	if (err)
 		return err;
-	if (!hmem_ticket_take(ctx->hmem, HMEM_TICKET_DMABUF_FD, fd))
+	if (!hmem_issued_remove(ctx->hmem, HMEM_ISSUED_DMABUF_FD, fd))
 		return fail(
 			EBADF,
 			"descriptor %d did not come from shim_mem_get_dmabuf_fd(), or was put already",

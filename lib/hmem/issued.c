@@ -1,47 +1,50 @@
 // SPDX-License-Identifier: MIT
-/* A multiset of what was handed out, so that only that can be handed back. */
+/*
+ * A record of the descriptors, mappings and registrations that the library has
+ * returned, so that a put or a close of anything else is refused.
+ */
 #include <stdlib.h>
 
 #include "hmem/ops.h"
 
-struct ticket {
+struct issued {
 	struct hash_node node;
 	unsigned int type;
 	uintptr_t key;
 };
 
-/* An alias belongs to an import, which may just be cached. */
+/* An alias is part of an import, which may only be in the cache. */
 static bool is_users(unsigned int type)
 {
-	return type != HMEM_TICKET_ALIAS;
+	return type != HMEM_ISSUED_ALIAS;
 }
 
-int hmem_ticket_add(struct hmem *hmem, unsigned int type, uintptr_t key)
+int hmem_issued_add(struct hmem *hmem, unsigned int type, uintptr_t key)
 {
-	struct ticket *ticket = malloc(sizeof(*ticket));
+	struct issued *record = malloc(sizeof(*record));
 
-	if (!ticket)
+	if (!record)
 		return fail_no_memory();
-	ticket->type = type;
-	ticket->key = key;
+	record->type = type;
+	record->key = key;
 	pthread_mutex_lock(&hmem->lock);
-	hash_insert(&hmem->tickets, &ticket->node, hash_mix(key, type));
+	hash_insert(&hmem->issued, &record->node, hash_mix(key, type));
 	pthread_mutex_unlock(&hmem->lock);
 	hmem->held += is_users(type);
 	return 0;
 }
 
-bool hmem_ticket_take(struct hmem *hmem, unsigned int type, uintptr_t key)
+bool hmem_issued_remove(struct hmem *hmem, unsigned int type, uintptr_t key)
 {
 	bool found = false;
 
 	pthread_mutex_lock(&hmem->lock);
-	hash_for_each_possible(node, &hmem->tickets, hash_mix(key, type)) {
-		struct ticket *ticket = container_of(node, struct ticket, node);
+	hash_for_each_possible(node, &hmem->issued, hash_mix(key, type)) {
+		struct issued *record = container_of(node, struct issued, node);
 
-		if (ticket->type == type && ticket->key == key) {
-			hash_remove(&hmem->tickets, node);
-			free(ticket);
+		if (record->type == type && record->key == key) {
+			hash_remove(&hmem->issued, node);
+			free(record);
 			found = true;
 			break;
 		}

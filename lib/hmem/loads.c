@@ -84,7 +84,7 @@ static void *const *hold_last(struct hmem *hmem, const struct scan *scan)
 	return (void *const *)&map->l_next;
 }
 
-static __noinline void look(struct hmem *hmem)
+static __noinline void scan_libraries(struct hmem *hmem)
 {
 	struct scan scan = { .hmem = hmem };
 	bool started = false;
@@ -99,7 +99,7 @@ static __noinline void look(struct hmem *hmem)
 				 shim_last_error());
 		started |= backend->started;
 	}
-	/* A vendor that has started keeps the fast path shut for good. */
+	/* Once a vendor has started, every pointer is looked up anyway. */
 	if (hmem->watching_loads && !started)
 		hmem->ctx->next_library = hold_last(hmem, &scan);
 	hmem->loads_seen = scan.loads;
@@ -114,7 +114,7 @@ void hmem_notice_vendors(struct shim_context *ctx)
 		return;
 	dl_iterate_phdr(count_loads, &loads);
 	if (unlikely(loads != ctx->hmem->loads_seen))
-		look(ctx->hmem);
+		scan_libraries(ctx->hmem);
 }
 
 void hmem_watch_loads(struct shim_context *ctx)
@@ -124,7 +124,7 @@ void hmem_watch_loads(struct shim_context *ctx)
 	if (hmem->vendor_calls && (ctx->next_library == &no_library ||
 				   !hmem_knows_all_libraries(ctx))) {
 		hmem->watching_loads = true;
-		look(hmem);
+		scan_libraries(hmem);
 	}
 }
 

@@ -14,7 +14,7 @@ struct shim_copy {
 	struct shim_context *ctx;
 	struct hmem_span dst;
 	struct hmem_span src;
-	/* NULL until both brackets are open. */
+	/* NULL until CPU access to both buffers has begun. */
 	struct hmem_copy *running;
 };
 

@@ -35,9 +35,9 @@ struct hmem_backend;
  * @fd: its file, or -1. With @source, open only while @accesses is not zero.
  * @file_offset: where @info.base lies in that file
  * @source: gives an imported dma-buf's file
- * @accesses: open CPU-access brackets
+ * @accesses: CPU accesses that have begun and not ended
  * @imported: the kind's attach() made it
- * @borrowed: with HMEM_BORROWED
+ * @internal: attached with HMEM_INTERNAL
  * @own: the kind's alloc() made it
  * @driver_id: private to a kind that has check()
  *
@@ -51,7 +51,7 @@ struct hmem_region {
 	atomic_uint refs;
 	bool allocated;
 	bool imported;
-	bool borrowed;
+	bool internal;
 	bool own;
 	unsigned int attachments;
 	int fd;
@@ -69,8 +69,8 @@ struct hmem_span {
 	size_t len;
 };
 
-/* One end of a copy. */
-struct hmem_end {
+/* The source or the destination of a copy. */
+struct hmem_operand {
 	void *ptr;
 	uint32_t kind;
 	uint32_t device;
@@ -89,12 +89,12 @@ struct hmem_end {
  *	memory that is not the vendor's. The id is 0 where the driver has none.
  *	It alone may run before @start. A @len means that the bytes are about to
  *	be used, so the program's synchronous copies to them must land first.
- * @check: optional; does that for a region, or gives -ESTALE if it is lost
- * @event_new: makes what marks the end of one copy at a time on @device
+ * @check: optional; waits likewise for a region, or gives -ESTALE if it is lost
+ * @event_new: makes an event on @device, which serves one copy at a time
  * @event_free: frees it
- * @copy: starts a copy on @device. At least one end is the vendor's, and the
- *	other may be host memory. -EXDEV, with no message, asks to go through a
- *	registered host buffer. After any failure, nothing is left running.
+ * @copy: starts a copy on @device. At least one side is the vendor's, and the
+ *	other may be host memory. -EXDEV, with no message, asks for the copy to
+ *	be staged. After any failure, nothing is left running.
  * @poll: gives -EAGAIN until that copy has ended
  * @host_register: optional; pins host memory
  * @host_unregister: undoes it
@@ -115,8 +115,8 @@ struct hmem_vendor_ops {
 	void (*event_free)(struct hmem_backend *backend, uint32_t device,
 			   void *event);
 	int (*copy)(struct hmem_backend *backend, uint32_t device,
-		    const struct hmem_end *dst, const struct hmem_end *src,
-		    size_t len, void *event);
+		    const struct hmem_operand *dst,
+		    const struct hmem_operand *src, size_t len, void *event);
 	int (*poll)(struct hmem_backend *backend, uint32_t device, void *event);
 	int (*host_register)(struct hmem_backend *backend, void *ptr,
 			     size_t len);
@@ -191,7 +191,7 @@ struct hmem {
 	pthread_rwlock_t freed_lock;
 	void (*freed)(struct shim_context *ctx,
 		      const struct shim_mem_info *info);
-	/* Objects of the user's, which keep the context from closing. */
+	/* Counts the user's objects, which keep the context from closing. */
 	atomic_size_t held;
 	_Atomic uint64_t last_id;
 
@@ -211,7 +211,7 @@ struct hmem {
 	atomic_size_t sweep_at;
 
 	pthread_mutex_t lock;
-	struct hash_table tickets;
+	struct hash_table issued;
 
 	struct hmem_staging staging;
 
@@ -233,7 +233,10 @@ static inline void hmem_region_place(struct hmem_region *region, void *base,
 		region->info.size = min_u64(region->info.size, len);
 }
 
-/* The id of a range that runs on from what has @id into the mapping @next. */
+/*
+ * The id of a range that continues from the part with @id into the mapping
+ * @next.
+ */
 static inline uint64_t hmem_joined_id(uint64_t id, uint64_t next)
 {
 	return HMEM_JOINED_ID | hash_mix(id, next) >> 2;
@@ -257,7 +260,7 @@ void hmem_host_unregister(struct shim_context *ctx, enum shim_mem_kind kind,
 
 /* vendor.c */
 
-/* Takes up a library that the process has loaded. Needs load_lock. */
+/* Resolves the symbols of the vendor's library. Needs load_lock. */
 int hmem_vendor_load(struct hmem_backend *backend);
 int hmem_vendor_start(struct hmem_backend *backend);
 void hmem_vendor_stop(struct hmem_backend *backend);
@@ -277,9 +280,9 @@ void hmem_loads_close(struct hmem *hmem);
 /* region.c */
 
 struct hmem_region *hmem_region_new(struct hmem_backend *backend);
-/* Publishes it, or releases it on failure. */
+/* Adds the region to the registry, or releases it on failure. */
 int hmem_region_add(struct hmem_region *region);
-/* Ends one attachment, or else the allocation. */
+/* Drops one attachment or, without @attachment, the allocation. */
 void hmem_region_drop(struct hmem_region *region, bool attachment);
 void hmem_region_put(struct hmem_region *region);
 struct hmem_region *hmem_region_find(struct hmem *hmem, const void *ptr);
@@ -292,29 +295,31 @@ int hmem_span_of(struct shim_context *ctx, const void *ptr, size_t len,
 
 /* watch.c */
 
-void hmem_tell_freed(struct hmem *hmem, const struct shim_mem_info *info);
+void hmem_report_freed(struct hmem *hmem, const struct shim_mem_info *info);
 /* For a joined range, watches each of its mappings. */
 int hmem_watch(struct hmem *hmem, const struct shim_mem_info *info);
-/* Reports the watched allocations whose place @live has taken. */
+/* Reports the watched allocations whose addresses @live now has. */
 void hmem_watch_check(struct hmem *hmem, const struct shim_mem_info *live);
 /* Reports the watched allocations in a range that a driver is freeing. */
 void hmem_watch_freed(struct hmem *hmem, const void *base, size_t size);
-/* Asks the drivers about each. Returns whether any was gone. */
+/*
+ * Asks the drivers about each watched allocation. Returns whether any was freed.
+ */
 bool hmem_watch_sweep(struct hmem *hmem);
 void hmem_watch_clear(struct hmem *hmem);
 
-/* issued.c: what was handed out, so that only that can be handed back */
+/* issued.c: records what a get or an open returned, to check the matching put */
 
-enum hmem_ticket_type {
-	HMEM_TICKET_DMABUF_FD,
-	HMEM_TICKET_IPC,
-	HMEM_TICKET_ALIAS,
+enum hmem_issued_type {
+	HMEM_ISSUED_DMABUF_FD,
+	HMEM_ISSUED_IPC,
+	HMEM_ISSUED_ALIAS,
 	/* Plus the kind. */
-	HMEM_TICKET_HOST_PIN,
+	HMEM_ISSUED_HOST_PIN,
 };
 
-int hmem_ticket_add(struct hmem *hmem, unsigned int type, uintptr_t key);
-bool hmem_ticket_take(struct hmem *hmem, unsigned int type, uintptr_t key);
+int hmem_issued_add(struct hmem *hmem, unsigned int type, uintptr_t key);
+bool hmem_issued_remove(struct hmem *hmem, unsigned int type, uintptr_t key);
 
 /* access.c */
 
@@ -330,16 +335,16 @@ struct hmem_copy {
 	int (*poll)(struct hmem_copy *copy);
 };
 
-/* One step that needs no host buffer, or -EXDEV. */
-int hmem_copy_direct(struct hmem *hmem, const struct hmem_end *dst,
-		     const struct hmem_end *src, size_t len,
+/* Starts a copy that needs no staging, or gives -EXDEV. */
+int hmem_copy_direct(struct hmem *hmem, const struct hmem_operand *dst,
+		     const struct hmem_operand *src, size_t len,
 		     struct hmem_copy **copy);
 void hmem_copy_pool_drain(struct hmem_backend *backend);
 
 /* copy_staged.c */
 
-int hmem_copy_staged(struct hmem *hmem, const struct hmem_end *dst,
-		     const struct hmem_end *src, size_t len,
+int hmem_copy_staged(struct hmem *hmem, const struct hmem_operand *dst,
+		     const struct hmem_operand *src, size_t len,
 		     struct hmem_copy **copy);
 
 #endif

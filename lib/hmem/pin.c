@@ -38,7 +38,7 @@ int shim_mem_register_host(struct shim_context *ctx, enum shim_mem_kind kind,
 	err = hmem_host_register(ctx, kind, ptr, len);
 	if (err)
 		return err;
-	err = hmem_ticket_add(ctx->hmem, HMEM_TICKET_HOST_PIN + kind,
+	err = hmem_issued_add(ctx->hmem, HMEM_ISSUED_HOST_PIN + kind,
 			      (uintptr_t)ptr);
 	if (err)
 		hmem_host_unregister(ctx, kind, ptr);
@@ -53,8 +53,8 @@ int shim_mem_unregister_host(struct shim_context *ctx, enum shim_mem_kind kind,
 	if (err)
 		return err;
 	if (!shim_mem_kind_name(kind) ||
-	    !hmem_ticket_take(ctx->hmem, HMEM_TICKET_HOST_PIN + kind,
-			      (uintptr_t)ptr))
+	    !hmem_issued_remove(ctx->hmem, HMEM_ISSUED_HOST_PIN + kind,
+				(uintptr_t)ptr))
 		return fail(EINVAL, "%p is not registered for that kind", ptr);
 	hmem_host_unregister(ctx, kind, ptr);
 	return 0;

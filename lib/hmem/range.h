@@ -13,7 +13,7 @@
 
 struct range {
 	uintptr_t start;
-	/* Not zero. */
+	/* Must not be zero. */
 	size_t len;
 };
 

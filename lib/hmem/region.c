@@ -42,7 +42,7 @@ static void release(struct hmem_region *region)
 	hmem_region_put(region);
 }
 
-/* Memory that must not be taken for plain, even with no vendor in use. */
+/* Memory that is not plain host memory, even with no vendor in use. */
 static bool is_special(const struct hmem_region *region)
 {
 	return region->info.kind != SHIM_MEM_HOST;
@@ -55,7 +55,7 @@ static void count_special(const struct hmem_region *region, int change)
 	if (is_special(region))
 		ctx->special_memory += change;
 	if (is_special(region) ||
-	    (region->info.flags & SHIM_MEM_READ_ONLY && !region->borrowed))
+	    (region->info.flags & SHIM_MEM_READ_ONLY && !region->internal))
 		ctx->special_targets += change;
 }
 
@@ -71,7 +71,7 @@ int hmem_region_add(struct hmem_region *region)
 		count_special(region, 1);
 	else if (!found)
 		err = fail_no_memory();
-	/* A driver that opens one handle twice gives one address, counted. */
+	/* A driver that opens one handle twice returns the same address. */
 	else if (region->imported && found->imported && is_special(region) &&
 		 found->backend == region->backend &&
 		 found->range.start == region->range.start &&
@@ -260,7 +260,7 @@ int hmem_identify(struct shim_context *ctx, const void *ptr, size_t len,
 
 	if (unlikely((uint32_t)kind >= HMEM_KINDS))
 		return fail(EINVAL, "%u is not a memory kind", kind);
-	/* This reopens the fast path, whatever the memory turns out to be. */
+	/* Check the new library now, so that hmem_all_plain() can hold again. */
 	if (unlikely(!hmem_knows_all_libraries(ctx)))
 		hmem_notice_vendors(ctx);
 	return identify(ctx->hmem, ptr, len, kind,

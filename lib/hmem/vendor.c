@@ -12,7 +12,7 @@
 
 #include "hmem/ops.h"
 
-/* An active kind takes every pointer off the fast path. Needs load_lock. */
+/* While any kind is active, every pointer is looked up. Needs load_lock. */
 static void set_active(struct hmem_backend *backend, bool active)
 {
 	struct hmem *hmem = backend->hmem;
@@ -95,8 +95,8 @@ void hmem_vendor_stop(struct hmem_backend *backend)
 	free(backend->state);
 }
 
-static int ask(struct hmem_backend *backend, const void *ptr, size_t len,
-	       struct shim_mem_info *info)
+static int identify_with(struct hmem_backend *backend, const void *ptr,
+			 size_t len, struct shim_mem_info *info)
 {
 	int err;
 
@@ -122,12 +122,13 @@ int hmem_vendor_identify(struct hmem *hmem, enum shim_mem_kind kind,
 
 	if (kind != SHIM_MEM_AUTO)
 		return hmem_backend(hmem, kind, &backend) ?:
-			       ask(backend, ptr, len, info);
+			       identify_with(backend, ptr, len, info);
 
 	hmem_notice_vendors(hmem->ctx);
 	for (unsigned int left = hmem->active; left && err == -ENOENT;
 	     left &= left - 1)
-		err = ask(&hmem->backends[__builtin_ctz(left)], ptr, len, info);
+		err = identify_with(&hmem->backends[__builtin_ctz(left)], ptr,
+				    len, info);
 	return err;
 }
 

@@ -27,7 +27,7 @@ void hmem_watch_frees(struct shim_context *ctx,
 	pthread_rwlock_unlock(&ctx->hmem->freed_lock);
 }
 
-void hmem_tell_freed(struct hmem *hmem, const struct shim_mem_info *info)
+void hmem_report_freed(struct hmem *hmem, const struct shim_mem_info *info)
 {
 	pthread_rwlock_rdlock(&hmem->freed_lock);
 	if (hmem->freed)
@@ -105,7 +105,7 @@ static void report(struct hmem *hmem, const struct shim_mem_info *info)
 	pthread_rwlock_unlock(&hmem->registry_lock);
 
 	if (watched)
-		hmem_tell_freed(hmem, info);
+		hmem_report_freed(hmem, info);
 	free(watched);
 }
 
@@ -117,7 +117,7 @@ void hmem_watch_freed(struct hmem *hmem, const void *base, size_t size)
 		report(hmem, &old);
 }
 
-/* Asks the drivers about each that overlaps the range, from the top down. */
+/* Asks the drivers about each watched allocation in the range, highest first. */
 static bool sweep(struct hmem *hmem, uintptr_t start, uintptr_t end)
 {
 	struct shim_mem_info old, now;

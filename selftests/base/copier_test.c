@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Every way of copying gives the same bytes, and the fastest is kept. */
+/* Every copy method gives the same bytes, and the fastest is kept. */
 #include <kselftest_harness.h>
 
 #include "base/copier.h"
@@ -26,13 +26,13 @@ static bool copied(size_t to, size_t from, size_t len)
 	return right;
 }
 
-TEST(each_way_copies_any_length_at_any_alignment)
+TEST(each_method_copies_any_length_at_any_alignment)
 {
 	prepare();
-	for (enum copy_way way = 0; way < COPY_WAYS; way++)
+	for (enum copy_method method = 0; method < COPY_METHODS; method++)
 		for (size_t to = 1; to <= CACHE_LINE + 1; to++)
 			for (size_t len = 0; len < 5 * CACHE_LINE; len++) {
-				copy_by(way, target + to, source + len % 17,
+				copy_by(method, target + to, source + len % 17,
 					len);
 				ASSERT_TRUE(copied(to, len % 17, len));
 			}
@@ -52,22 +52,24 @@ TEST(pieces_are_copied_during_trials_too)
 		ASSERT_TRUE(copied(1 + i % 70, i % 13, len));
 	}
 	for (int size = 0; size < COPIER_SIZES; size++)
-		for (enum copy_way way = 0; way < COPY_WAYS; way++)
-			EXPECT_NE(0, copier.by_size[size].cost[way]);
+		for (enum copy_method method = 0; method < COPY_METHODS;
+		     method++)
+			EXPECT_NE(0, copier.by_size[size].cost[method]);
 }
 
-/* The first piece of each way is interrupted, and takes far longer. */
-static void run_trial(struct copy_choice *choice, enum copy_way last_way,
-		      const uint32_t costs[COPY_WAYS])
+/* The first piece of each method is interrupted, and takes far longer. */
+static void run_trial(struct copy_choice *choice, enum copy_method last_method,
+		      const uint32_t costs[COPY_METHODS])
 {
 	do {
-		const enum copy_way way = choice->pieces_timed % (last_way + 1);
+		const enum copy_method method = choice->pieces_timed %
+						(last_method + 1);
 
-		copy_choice_record(choice, way,
-				   choice->pieces_timed <= last_way ?
-					   1000000 + way :
-					   costs[way],
-				   last_way);
+		copy_choice_record(choice, method,
+				   choice->pieces_timed <= last_method ?
+					   1000000 + method :
+					   costs[method],
+				   last_method);
 	} while (choice->pieces_timed);
 }
 
@@ -76,25 +78,25 @@ TEST(the_choice_follows_the_costs)
 	struct copy_choice choice = {};
 
 	run_trial(&choice, COPY_UNCACHED, (uint32_t[]){ 900, 800, 300 });
-	EXPECT_EQ(COPY_UNCACHED, choice.way);
+	EXPECT_EQ(COPY_UNCACHED, choice.method);
 	run_trial(&choice, COPY_UNCACHED, (uint32_t[]){ 900, 800, 300 });
 	EXPECT_EQ(1, choice.streak);
 
 	/* The peer has moved closer. */
 	run_trial(&choice, COPY_UNCACHED, (uint32_t[]){ 250, 200, 300 });
-	EXPECT_EQ(COPY_VECTOR, choice.way);
+	EXPECT_EQ(COPY_VECTOR, choice.method);
 	EXPECT_EQ(0, choice.streak);
 
 	run_trial(&choice, COPY_UNCACHED, (uint32_t[]){ 198, 200, 300 });
-	EXPECT_EQ(COPY_VECTOR, choice.way);
+	EXPECT_EQ(COPY_VECTOR, choice.method);
 }
 
-TEST(a_way_after_the_last_is_never_chosen)
+TEST(a_method_after_the_last_is_never_chosen)
 {
 	struct copy_choice choice = {};
 
 	run_trial(&choice, COPY_VECTOR, (uint32_t[]){ 500, 900, 1 });
-	EXPECT_EQ(COPY_LIBC, choice.way);
+	EXPECT_EQ(COPY_LIBC, choice.method);
 }
 
 TEST_HARNESS_MAIN

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Real dma-bufs: allocators, fences, CPU-access brackets, and DRM handles. */
+/* Real dma-bufs: allocators, fences, begin and end of CPU access, and DRM handles. */
 #include <drm.h>
 #include <fcntl.h>
 #include <linux/dma-buf.h>
@@ -19,7 +19,7 @@
 #define CARD "/dev/dri/card0"
 
 /* The CPU-access calls so far: R or W for a start, r or w for an end. */
-static char brackets[16];
+static char syncs[16];
 
 int ioctl(int fd, unsigned long command, ...)
 {
@@ -29,9 +29,8 @@ int ioctl(int fd, unsigned long command, ...)
 	va_start(args, command);
 	arg = va_arg(args, void *);
 	va_end(args);
-	if (command == DMA_BUF_IOCTL_SYNC &&
-	    strlen(brackets) < sizeof(brackets) - 1)
-		brackets[strlen(brackets)] =
+	if (command == DMA_BUF_IOCTL_SYNC && strlen(syncs) < sizeof(syncs) - 1)
+		syncs[strlen(syncs)] =
 			"?RWB?rwb"[((struct dma_buf_sync *)arg)->flags];
 	return (int)syscall(SYS_ioctl, fd, command, arg);
 }
@@ -96,7 +95,7 @@ TEST_F(dmabuf, a_read_only_one_maps_read_only)
 	EXPECT_EQ(-EACCES, shim_mem_copy(self->ctx, ptr, &byte, 1));
 	EXPECT_EQ(0, shim_mem_copy(self->ctx, &byte, ptr, 1));
 	EXPECT_EQ(0, byte);
-	EXPECT_STREQ("Rr", brackets);
+	EXPECT_STREQ("Rr", syncs);
 	EXPECT_EQ(0, shim_mem_free(self->ctx, ptr));
 }
 
@@ -130,14 +129,14 @@ TEST_F(dmabuf, a_copy_waits_for_a_write_fence)
 		  shim_mem_begin_access(self->ctx, ptr, SHIM_ACCESS_READ, 20));
 	ASSERT_EQ(0, shim_copy_start(self->ctx, &byte, ptr, 1, &copy));
 	EXPECT_EQ(-EAGAIN, shim_copy_wait(copy, 20));
-	EXPECT_STREQ("", brackets);
+	EXPECT_STREQ("", syncs);
 
 	*ptr = 'x';
 	ASSERT_EQ(0, test_fence_signal(&fence));
 	EXPECT_EQ(0, shim_copy_wait(copy, -1));
 	EXPECT_EQ('x', byte);
 	EXPECT_EQ(0, shim_mem_copy(self->ctx, ptr, &byte, 1));
-	EXPECT_STREQ("RrWw", brackets);
+	EXPECT_STREQ("RrWw", syncs);
 	EXPECT_EQ(0, shim_mem_free(self->ctx, ptr));
 }
 
@@ -155,7 +154,7 @@ TEST_F(dmabuf, a_read_fence_stops_only_writers)
 	EXPECT_EQ(0, shim_mem_end_access(self->ctx, ptr, SHIM_ACCESS_READ));
 	EXPECT_EQ(-EINVAL,
 		  shim_mem_end_access(self->ctx, ptr, SHIM_ACCESS_READ));
-	EXPECT_STREQ("Rr", brackets);
+	EXPECT_STREQ("Rr", syncs);
 	ASSERT_EQ(0, test_fence_signal(&fence));
 	EXPECT_EQ(0, shim_mem_free(self->ctx, ptr));
 }
@@ -199,7 +198,7 @@ TEST_F(dmabuf, an_import_holds_a_descriptor_only_during_access)
 	EXPECT_EQ(-EMFILE, shim_mem_copy(self->ctx, &byte, ptr, 1));
 	source.answer = -ESTALE;
 	EXPECT_EQ(0, shim_mem_copy(self->ctx, &byte, ptr, 1));
-	EXPECT_STREQ("RRrr", brackets);
+	EXPECT_STREQ("RRrr", syncs);
 	hmem_detach(self->ctx, ptr);
 }
 

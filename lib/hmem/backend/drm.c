@@ -44,7 +44,10 @@ static int file_open(struct drm_file *file, const char *path)
 		fd_close(file->fd);
 		return err;
 	}
-	/* The first to open a card is its master, and keeps a display out. */
+	/*
+	 * The first to open a card becomes DRM master, which blocks a display
+	 * server.
+	 */
 	file->drmIoctl(file->fd, DRM_IOCTL_DROP_MASTER, NULL);
 	return 0;
 }
@@ -74,7 +77,7 @@ static void file_close_handle(struct drm_file *file, uint32_t handle)
 	file->drmIoctl(file->fd, DRM_IOCTL_GEM_CLOSE, &request);
 }
 
-/* An image with a page in each row. */
+/* Creates a dumb buffer whose rows are one page each. */
 static int file_create(struct drm_file *file, size_t size, uint32_t *handle)
 {
 	struct drm_mode_create_dumb request = {
@@ -133,7 +136,10 @@ int hmem_drm_alloc(const char *path, size_t size)
 struct shim_drm {
 	struct shim_context *ctx;
 	struct drm_file file;
-	/* Held from an import to its count, and from the last count to the close. */
+	/*
+	 * Makes importing or closing a handle atomic with the change of its
+	 * count.
+	 */
 	pthread_mutex_t lock;
 	struct hash_table objects;
 };

@@ -30,7 +30,7 @@ static int host_describe(struct hmem_backend *backend, char *text, size_t size)
 	return 0;
 }
 
-/* Pages that nobody has asked for yet stay out of a limit's last quarter. */
+/* Pages that are allocated ahead of use leave a quarter of the limit free. */
 static bool cgroup_can_spare(size_t size)
 {
 	const struct cgroup_memory memory = cgroup_memory();
@@ -39,8 +39,9 @@ static bool cgroup_can_spare(size_t size)
 }
 
 /*
- * Shared memory gets huge pages only on request, on most machines. They save
- * every process that maps it 511 of 512 faults. Each needs a page to grow from.
+ * On most machines, shared memory gets huge pages only on request. They save
+ * every process that maps it 511 of 512 faults. The kernel collapses a range
+ * into a huge page only if one of its small pages is present.
  */
 static void use_huge_pages(char *base, size_t size)
 {

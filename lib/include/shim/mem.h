@@ -35,7 +35,7 @@ enum shim_mem_kind {
  * allows that too, but it may migrate, and has SHIM_MEM_MANAGED instead.
  */
 #define SHIM_MEM_CPU_ACCESS (1u << 9)
-/* Reported only: bracket that with shim_mem_begin_access() and its end. */
+/* Reported only: CPU access needs shim_mem_begin_access() and its end. */
 #define SHIM_MEM_NEEDS_SYNC (1u << 10)
 /* Reported only: it cannot be written here. */
 #define SHIM_MEM_READ_ONLY (1u << 11)
@@ -242,7 +242,7 @@ int shim_mem_unregister_host(struct shim_context *ctx, enum shim_mem_kind kind,
 			     void *ptr);
 
 /**
- * shim_mem_begin_access(), shim_mem_end_access() - bracket direct CPU access
+ * shim_mem_begin_access(), shim_mem_end_access() - begin and end CPU access
  * @ctx: the context
  * @ptr: anywhere in an allocation or import
  * @access: SHIM_ACCESS_READ, SHIM_ACCESS_WRITE or both; the same in both calls

@@ -91,7 +91,7 @@ static int get_fd_for_hmem(struct hmem_fd_source *source, bool wait)
 
 static uint32_t attach_access(const struct entry *entry)
 {
-	return entry->access | (entry->internal ? HMEM_BORROWED : 0);
+	return entry->access | (entry->internal ? HMEM_INTERNAL : 0);
 }
 
 int entry_attach(struct entry *entry, int fd, uint64_t offset, uint64_t len,

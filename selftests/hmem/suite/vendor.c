@@ -86,7 +86,7 @@ static void count_free(struct shim_context *owner,
 	frees_reported++;
 }
 
-static void lend(const void *ptr)
+static void get_backing(const void *ptr)
 {
 	struct hmem_backing backing;
 	struct shim_mem_info info;
@@ -107,7 +107,7 @@ static void unannounced_frees_are_found(void)
 	for (size_t i = 0; i < ARRAY_SIZE(ptrs); i++)
 		ptrs[i] = bare->alloc(BIG);
 	for (size_t i = 0; i < ARRAY_SIZE(ptrs); i++) {
-		lend(ptrs[i]);
+		get_backing(ptrs[i]);
 		bare->free(ptrs[i]);
 		/* Only ROCr says so. */
 		if (variant->kind == SHIM_MEM_ROCR)

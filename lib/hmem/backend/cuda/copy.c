@@ -7,7 +7,7 @@
 /* Made by the first copy, and again after a reset of the device. */
 struct cuda_event {
 	CUevent event;
-	uint64_t life;
+	uint64_t generation;
 };
 
 int cuda_event_new(struct hmem_backend *backend, uint32_t device, void **event)
@@ -24,7 +24,7 @@ void cuda_event_free(struct hmem_backend *backend, uint32_t device, void *data)
 	struct cuda_event *event = data;
 	struct cuda_scope scope;
 
-	if (cuda_is_alive(cuda, device, event->life)) {
+	if (cuda_is_alive(cuda, device, event->generation)) {
 		cuda_relax(cuda, &scope);
 		cuda->cuEventDestroy(event->event);
 		cuda_leave(cuda, &scope);
@@ -54,7 +54,7 @@ static int make_event(struct cuda *cuda, struct cuda_device *device,
 		      cuda_call(cuda, cuEventCreate, &event->event,
 				CU_EVENT_DISABLE_TIMING);
 	if (!err)
-		event->life = device->life;
+		event->generation = device->generation;
 	return err;
 }
 
@@ -73,12 +73,12 @@ static void enable_peer_access(struct hmem_backend *backend, uint32_t device,
 		return;
 	cuda_leave(cuda, &scope);
 	cuda->cuCtxEnablePeerAccess(peer->primary, 0);
-	*tried = peer->life;
+	*tried = peer->generation;
 }
 
-/* VMM and pool memory are open only to the devices that their owner named. */
-static bool reach(struct hmem_backend *backend, uint32_t device,
-		  const struct hmem_end *end)
+/* VMM and pool memory are accessible only to devices that were granted access. */
+static bool is_accessible(struct hmem_backend *backend, uint32_t device,
+			  const struct hmem_operand *end)
 {
 	struct cuda *cuda = backend->state;
 	CUmemLocation location = cuda_location(cuda, device);
@@ -103,8 +103,8 @@ static bool reach(struct hmem_backend *backend, uint32_t device,
 }
 
 static int enqueue(struct cuda *cuda, struct cuda_device *device,
-		   const struct hmem_end *dst, const struct hmem_end *src,
-		   size_t len, CUevent event)
+		   const struct hmem_operand *dst,
+		   const struct hmem_operand *src, size_t len, CUevent event)
 {
 	CUstream stream = device->streams[device->next_stream++ % CUDA_STREAMS];
 	CUresult result = cuda->cuMemcpyAsync(cuda_address(dst->ptr),
@@ -124,7 +124,7 @@ static int enqueue(struct cuda *cuda, struct cuda_device *device,
 }
 
 int cuda_copy(struct hmem_backend *backend, uint32_t index,
-	      const struct hmem_end *dst, const struct hmem_end *src,
+	      const struct hmem_operand *dst, const struct hmem_operand *src,
 	      size_t len, void *data)
 {
 	struct cuda *cuda = backend->state;
@@ -135,9 +135,9 @@ int cuda_copy(struct hmem_backend *backend, uint32_t index,
 
 	if (err)
 		return err;
-	if (!reach(backend, index, src))
+	if (!is_accessible(backend, index, src))
 		err = -EXDEV;
-	else if (event->life != device->life)
+	else if (event->generation != device->generation)
 		err = make_event(cuda, device, event);
 	err = err ?: enqueue(cuda, device, dst, src, len, event->event);
 	cuda_leave(cuda, &scope);
@@ -151,7 +151,7 @@ int cuda_poll(struct hmem_backend *backend, uint32_t device, void *data)
 	struct cuda_scope scope;
 	CUresult result;
 
-	if (unlikely(!cuda_is_alive(cuda, device, event->life)))
+	if (unlikely(!cuda_is_alive(cuda, device, event->generation)))
 		return fail(EIO, "CUDA device %u was reset during a copy",
 			    device);
 	cuda_relax(cuda, &scope);
@@ -190,7 +190,7 @@ void cuda_host_unregister(struct hmem_backend *backend, void *ptr)
 	struct cuda *cuda = backend->state;
 	struct cuda_scope scope;
 
-	/* A reset of the device may have done it. */
+	/* A reset of the device may have unregistered it already. */
 	if (!cuda_attribute(cuda, ptr, CU_POINTER_ATTRIBUTE_MEMORY_TYPE) ||
 	    cuda_enter(backend, pin_device(backend), &scope))
 		return;

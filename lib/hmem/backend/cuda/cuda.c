@@ -244,8 +244,9 @@ static int import_on(struct hmem_backend *backend, uint32_t device,
 }
 
 /*
- * An import that is opened on the program's own device is open to its kernels,
- * and needs no context on the exporter's. Devices can run out of peers, though.
+ * An import that is opened on the program's own device is accessible to its
+ * kernels, and needs no context on the exporter's device. That can fail, since a
+ * device has a limited number of peers.
  */
 static int cuda_attach(struct hmem_backend *backend,
 		       const struct hmem_backing *backing,

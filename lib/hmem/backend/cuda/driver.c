@@ -129,10 +129,10 @@ static int cuda_start(struct hmem_backend *backend)
 	return 0;
 }
 
-bool cuda_is_alive(struct cuda *cuda, uint32_t device, uint64_t life)
+bool cuda_is_alive(struct cuda *cuda, uint32_t device, uint64_t generation)
 {
-	return life &&
-	       cuda_buffer_id(cuda, cuda->devices[device].canary) == life;
+	return generation &&
+	       cuda_buffer_id(cuda, cuda->devices[device].canary) == generation;
 }
 
 void cuda_relax(struct cuda *cuda, struct cuda_scope *scope)
@@ -169,7 +169,7 @@ static int open_device(struct cuda *cuda, struct cuda_device *device)
 	void *canary;
 	int err;
 
-	device->life = 0;
+	device->generation = 0;
 	memset(device->streams, 0, sizeof(device->streams));
 	for (size_t i = 0; i < ARRAY_SIZE(device->peers); i++)
 		device->peers[i] = 0;
@@ -187,7 +187,7 @@ static int open_device(struct cuda *cuda, struct cuda_device *device)
 	err = cuda_call(cuda, cuMemHostAlloc, &canary, 1, 0);
 	if (!err) {
 		device->canary = canary;
-		device->life = cuda_buffer_id(cuda, canary);
+		device->generation = cuda_buffer_id(cuda, canary);
 	}
 	cuda_leave(cuda, &scope);
 	return err;
@@ -202,8 +202,8 @@ static __noinline int open_once(struct hmem_backend *backend, uint32_t index)
 
 	stdio_reserve();
 	pthread_mutex_lock(&cuda->lock);
-	if (!cuda_is_alive(cuda, index, device->life)) {
-		was_reset = device->life;
+	if (!cuda_is_alive(cuda, index, device->generation)) {
+		was_reset = device->generation;
 		err = open_device(cuda, device);
 	}
 	if (!err && !cuda->pin_device)
@@ -211,7 +211,7 @@ static __noinline int open_once(struct hmem_backend *backend, uint32_t index)
 	pthread_mutex_unlock(&cuda->lock);
 	stdio_release();
 	if (was_reset)
-		hmem_tell_freed(backend->hmem, NULL);
+		hmem_report_freed(backend->hmem, NULL);
 	return err;
 }
 
@@ -222,7 +222,7 @@ int cuda_enter(struct hmem_backend *backend, uint32_t index,
 	struct cuda_device *device = &cuda->devices[index];
 	int err = 0;
 
-	if (unlikely(!cuda_is_alive(cuda, index, device->life)))
+	if (unlikely(!cuda_is_alive(cuda, index, device->generation)))
 		err = open_once(backend, index);
 	return err ?: enter(cuda, device->primary, scope);
 }
@@ -246,7 +246,7 @@ static void cuda_stop(struct hmem_backend *backend)
 		struct cuda_device *device = &cuda->devices[i];
 		struct cuda_scope scope;
 
-		if (cuda_is_alive(cuda, i, device->life) &&
+		if (cuda_is_alive(cuda, i, device->generation) &&
 		    !enter(cuda, device->primary, &scope)) {
 			for (int at = 0; at < CUDA_STREAMS; at++)
 				if (device->streams[at])

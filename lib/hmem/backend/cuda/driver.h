@@ -83,17 +83,17 @@ CUresult cuCtxSetFlags(unsigned int flags);
  * @device: the driver's name for it
  * @primary: its primary context, retained
  * @canary: a byte that the context owns. A reset frees it, with the streams
- *	and the events, and nothing else tells of that.
- * @life: the canary's buffer id, which never repeats; 0 without one
+ *	and the events, and there is no other way to detect a reset.
+ * @generation: the canary's buffer id, which never repeats; 0 without one
  * @streams: for copies
  * @next_stream: takes them in turn
- * @peers: the @life of each device that peer access was tried with
+ * @peers: the @generation of each device that peer access was tried with
  */
 struct cuda_device {
 	CUdevice device;
 	_Atomic(CUcontext) primary;
 	void *_Atomic canary;
-	_Atomic uint64_t life;
+	_Atomic uint64_t generation;
 	CUstream streams[CUDA_STREAMS];
 	atomic_uint next_stream;
 	_Atomic uint64_t peers[HMEM_DEVICES_MAX];
@@ -153,8 +153,8 @@ int cuda_enter_owner(struct hmem_backend *backend, uint32_t device,
 		     const void *ptr, struct cuda_scope *scope);
 void cuda_leave(struct cuda *cuda, struct cuda_scope *scope);
 
-/* Whether the device has not been reset since it had this @life. */
-bool cuda_is_alive(struct cuda *cuda, uint32_t device, uint64_t life);
+/* Whether the device has not been reset since it had this @generation. */
+bool cuda_is_alive(struct cuda *cuda, uint32_t device, uint64_t generation);
 
 /* Whether the device has a feature. */
 bool cuda_has(const struct cuda *cuda, uint32_t device,
@@ -194,13 +194,13 @@ int cuda_identify(struct hmem_backend *backend, const void *ptr, size_t len,
 int cuda_check_region(struct hmem_backend *backend,
 		      const struct hmem_region *region, size_t len);
 
-/* copy.c: these are struct hmem_vendor_ops' */
+/* copy.c: operations of struct hmem_vendor_ops */
 
 int cuda_event_new(struct hmem_backend *backend, uint32_t device, void **event);
 void cuda_event_free(struct hmem_backend *backend, uint32_t device,
 		     void *event);
 int cuda_copy(struct hmem_backend *backend, uint32_t device,
-	      const struct hmem_end *dst, const struct hmem_end *src,
+	      const struct hmem_operand *dst, const struct hmem_operand *src,
 	      size_t len, void *event);
 int cuda_poll(struct hmem_backend *backend, uint32_t device, void *event);
 int cuda_host_register(struct hmem_backend *backend, void *ptr, size_t len);

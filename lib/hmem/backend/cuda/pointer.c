@@ -11,7 +11,7 @@
 uint64_t cuda_attribute(struct cuda *cuda, const void *ptr,
 			CUpointer_attribute name)
 {
-	/* Wide enough for any, since CUDA's machines are little-endian. */
+	/* This fits any attribute, since CUDA's machines are little-endian. */
 	uint64_t value = 0;
 	void *place = &value;
 
@@ -50,8 +50,10 @@ static int await_legacy_stream(struct cuda *cuda)
 	return cuda_call(cuda, cuStreamSynchronize, CU_STREAM_LEGACY);
 }
 
-/* Sets the flag on all of the current context, or else waits each time. */
-static int order_context(struct cuda *cuda)
+/*
+ * Sets SYNC_MEMOPS on the current context. An old driver needs a wait each time.
+ */
+static int sync_context(struct cuda *cuda)
 {
 	/* No thread may see the flag until the wait that follows it is over. */
 	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -69,7 +71,8 @@ static int order_context(struct cuda *cuda)
 	return err;
 }
 
-static int order(struct hmem_backend *backend, const struct shim_mem_info *info)
+static int sync_with_program(struct hmem_backend *backend,
+			     const struct shim_mem_info *info)
 {
 	struct cuda *cuda = backend->state;
 	CUcontext callers = NULL, owner = NULL;
@@ -83,7 +86,7 @@ static int order(struct hmem_backend *backend, const struct shim_mem_info *info)
 		return err;
 	cuda->cuCtxGetCurrent(&owner);
 	set = set_sync_memops(cuda, info);
-	err = set ? await_legacy_stream(cuda) : order_context(cuda);
+	err = set ? await_legacy_stream(cuda) : sync_context(cuda);
 	cuda_leave(cuda, &scope);
 	if (err || !callers || callers == owner)
 		return err;
@@ -91,14 +94,14 @@ static int order(struct hmem_backend *backend, const struct shim_mem_info *info)
 	/* The program may have copied from another device's context. */
 	cuda_relax(cuda, &scope);
 	if (!set)
-		err = order_context(cuda);
+		err = sync_context(cuda);
 	else
 		await_legacy_stream(cuda);
 	cuda_leave(cuda, &scope);
 	return err;
 }
 
-/* cuda.h leaves the width of some of these unsaid. */
+/* cuda.h does not give the width of some of these. */
 struct attributes {
 	uint64_t type, managed, ordinal, id, base, size, legacy, handle_types,
 		pool, sync_memops, context;
@@ -227,7 +230,7 @@ int cuda_identify(struct hmem_backend *backend, const void *ptr, size_t len,
 	if (info->flags & (SHIM_MEM_VMM | SHIM_MEM_POOL))
 		err = find_mappings(backend, ptr, len, info);
 	if (!err && len && !is.sync_memops)
-		err = order(backend, info);
+		err = sync_with_program(backend, info);
 	return err;
 }
 
@@ -245,7 +248,7 @@ int cuda_check_region(struct hmem_backend *backend,
 	if (id != region->driver_id)
 		return -ESTALE;
 	/* The program cannot copy to memory whose address it does not know. */
-	if (!len || sync_memops || region->borrowed)
+	if (!len || sync_memops || region->internal)
 		return 0;
-	return order(backend, &region->info);
+	return sync_with_program(backend, &region->info);
 }

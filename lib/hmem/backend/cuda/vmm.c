@@ -57,7 +57,7 @@ static CUresult allow(const struct reservation *range, uint32_t device,
 					   1);
 }
 
-/* Ends the filling of @range, which had the result @err. */
+/* Grants access to the mapped @range, or undoes it if @err is set. */
 static int finish(struct hmem_backend *backend, const struct reservation *range,
 		  int err, struct hmem_region *region)
 {

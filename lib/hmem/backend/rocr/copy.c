@@ -143,8 +143,9 @@ int rocr_address_for(const struct rocr *rocr, uint32_t device, const void *ptr,
 	return *address ? 0 : -EXDEV;
 }
 
-static int reach(struct rocr *rocr, uint32_t device, const struct hmem_end *end,
-		 size_t len, bool write, void **address)
+static int device_address(struct rocr *rocr, uint32_t device,
+			  const struct hmem_operand *end, size_t len,
+			  bool write, void **address)
 {
 	*address = end->ptr;
 	if (end->kind != SHIM_MEM_ROCR) {
@@ -161,7 +162,8 @@ static int reach(struct rocr *rocr, uint32_t device, const struct hmem_end *end,
 	return rocr_address_for(rocr, device, end->ptr, len, address);
 }
 
-static hsa_agent_t agent_of(const struct rocr *rocr, const struct hmem_end *end)
+static hsa_agent_t agent_of(const struct rocr *rocr,
+			    const struct hmem_operand *end)
 {
 	return end->kind == SHIM_MEM_ROCR ? rocr->agents[end->device] :
 					    rocr->cpu;
@@ -172,19 +174,20 @@ static hsa_agent_t agent_of(const struct rocr *rocr, const struct hmem_end *end)
  * competes with the program's. Each GPU that is named must reach both ends.
  */
 int rocr_copy(struct hmem_backend *backend, uint32_t device,
-	      const struct hmem_end *dst, const struct hmem_end *src,
+	      const struct hmem_operand *dst, const struct hmem_operand *src,
 	      size_t len, void *event)
 {
 	struct rocr *rocr = backend->state;
 	hsa_agent_t source = agent_of(rocr, src);
 	void *to, *from, *unused;
-	const int err = reach(rocr, device, dst, len, true, &to) ?:
-				reach(rocr, device, src, len, false, &from);
+	const int err = device_address(rocr, device, dst, len, true, &to) ?:
+				device_address(rocr, device, src, len, false,
+					       &from);
 
 	if (err)
 		return err;
 	if (src->kind == SHIM_MEM_ROCR && src->device != device &&
-	    reach(rocr, src->device, dst, len, true, &unused))
+	    device_address(rocr, src->device, dst, len, true, &unused))
 		source = rocr->agents[device];
 	rocr->hsa_signal_store_screlease(signal_of(event), 1);
 	return rocr_call(rocr, hsa_amd_memory_async_copy, to,

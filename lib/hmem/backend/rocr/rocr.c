@@ -208,7 +208,7 @@ static int rocr_identify(struct hmem_backend *backend, const void *ptr,
 	info->base = about.agentBaseAddress;
 	info->size = about.sizeInBytes;
 	info->device = rocr_device_of(rocr, about.agentOwner);
-	/* The program's own imports announce no free, so get no id. */
+	/* ROCr reports no free of the program's imports, so they get no id. */
 	if (about.type != HSA_EXT_POINTER_TYPE_HSA)
 		return identify_import(rocr, info);
 	/* What a CPU owns is host memory. */
@@ -315,7 +315,7 @@ static int rocr_get_backing(struct hmem_backend *backend,
 		       hmem_file_inspect(fd, false, &kind, &backing->wire.size);
 }
 
-/* This way has no read-only mappings. */
+/* The interop calls cannot map read-only. */
 static int interop_import(struct rocr *rocr, struct hmem_region *region)
 {
 	hsa_agent_t peers[HMEM_DEVICES_MAX];

@@ -54,7 +54,7 @@ struct rocr {
 	ROCR_LATER_FUNCTIONS(LIBRARY_POINTER)
 
 	struct hmem_backend *backend;
-	/* Among those that are told of frees. */
+	/* On the list of contexts that are told of frees. */
 	struct list node;
 	/* Both the runtime and the kernel have virtual memory. */
 	bool has_vmem;
@@ -93,7 +93,7 @@ int rocr_event_new(struct hmem_backend *backend, uint32_t device, void **event);
 void rocr_event_free(struct hmem_backend *backend, uint32_t device,
 		     void *event);
 int rocr_copy(struct hmem_backend *backend, uint32_t device,
-	      const struct hmem_end *dst, const struct hmem_end *src,
+	      const struct hmem_operand *dst, const struct hmem_operand *src,
 	      size_t len, void *event);
 int rocr_poll(struct hmem_backend *backend, uint32_t device, void *event);
 int rocr_host_register(struct hmem_backend *backend, void *ptr, size_t len);

@@ -29,7 +29,10 @@ static const ze_external_memory_export_desc_t exportable = {
 	.flags = ZE_EXTERNAL_MEMORY_TYPE_FLAG_DMA_BUF,
 };
 
-/* What any context allocated so. The driver cannot be asked. */
+/*
+ * All contexts' exportable allocations. The driver cannot be asked which they
+ * are.
+ */
 static pthread_mutex_t exportables_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct range_tree exportables;
 

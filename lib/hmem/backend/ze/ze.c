@@ -75,11 +75,14 @@ static int list_gpus(struct hmem_backend *backend, ze_driver_handle_t driver)
 static uint32_t list_drivers(struct ze *ze,
 			     ze_driver_handle_t drivers[ZE_DRIVERS_MAX])
 {
-	/* The first call of a process may bind it, so filter out no driver. */
+	/* A process's first call may fix the set of drivers, so ask for all. */
 	struct ze_driver_types all = { ZE_DRIVER_TYPES, NULL, UINT32_MAX };
 	uint32_t count = ZE_DRIVERS_MAX;
 
-	/* The two ways must not be mixed. Old drivers know only the second. */
+	/*
+	 * zeInitDrivers() and zeInit() must not be mixed. Old drivers have only
+	 * zeInit().
+	 */
 	if (ze->zeInitDrivers && !ze->zeInitDrivers(&count, drivers, &all) &&
 	    count)
 		return count;
@@ -171,8 +174,8 @@ static uint32_t device_index(struct hmem_backend *backend,
 }
 
 /*
- * Starting Intel's driver lets any process trace this one, so a program that has
- * not done that must not get it from us. Until it has, it has no device memory.
+ * Starting Intel's driver lets any process trace this one, so the library must
+ * not start it unasked. A program that has not started it has no device memory.
  */
 static bool program_has_started(const struct ze *ze)
 {
@@ -230,7 +233,7 @@ static int ze_identify(struct hmem_backend *backend, const void *ptr,
 
 	if (!ptr || (!backend->started && !program_has_started(ze)))
 		return -ENOENT;
-	/* Even asking takes a context. */
+	/* Even a query about a pointer needs a context. */
 	err = hmem_vendor_start(backend);
 	if (err)
 		return err == -ENODEV ? -ENOENT : err;
@@ -327,8 +330,8 @@ static int append_copy(struct ze *ze, struct ze_device *device, void *dst,
 }
 
 static int ze_copy(struct hmem_backend *backend, uint32_t index,
-		   const struct hmem_end *dst, const struct hmem_end *src,
-		   size_t len, void *opaque)
+		   const struct hmem_operand *dst,
+		   const struct hmem_operand *src, size_t len, void *opaque)
 {
 	struct ze *ze = backend->state;
 	struct ze_device *device = &ze->devices[index];
