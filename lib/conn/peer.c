@@ -191,15 +191,16 @@ int peer_query(struct conn_set *set, shim_peer_t id, struct shim_peer_info *out)
 		return err;
 	conn = slot->conn;
 	if (conn) {
+		const char *waiting = headers_why_waiting(conn);
+
 		info.state = conn->error ? SHIM_PEER_LOST : conn->state;
 		info.path = conn->path;
 		info.error = -conn->error;
 		memcpy(info.sent, conn->sent, sizeof(conn->sent));
 		memcpy(info.received, conn->received, sizeof(conn->received));
-		snprintf(info.reason, sizeof(info.reason), "%s",
-			 headers_why_waiting(conn) ?:
-				 conn->reason	   ?:
-						     "");
+		snprintf(info.reason, sizeof(info.reason), "%s%s%s",
+			 waiting ?: "", waiting && conn->reason ? "; " : "",
+			 conn->reason ?: "");
 	}
 	return sized_write(out, &info, sizeof(info));
 }

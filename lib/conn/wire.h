@@ -66,8 +66,9 @@ enum frame_type {
 /* Any later frame of a request: it comes from the initiator. */
 #define WIRE_FROM_INITIATOR (1u << 7)
 
-/* A header's credit covers this much payload, and as a rule this much. */
+/* Payload that a header's credit always covers. */
 #define INLINE_MAX sizeof(uint64_t)
+/* Payload that it covers while the receiver is within its budget. */
 #define TINY_MAX SHIM_INJECT_MAX
 #define EAGER_MAX (64 * KIB)
 /* Credit that each end has from the start, and may always get back. */
@@ -90,7 +91,7 @@ struct wire_rts {
 
 #define WIRE_RTS_MAX (sizeof(struct wire_rts) + 2 * SHIM_ATOMIC_LEN_MAX)
 
-_Static_assert(sizeof(struct wire_rts) == 32, "start layout");
+_Static_assert(sizeof(struct wire_rts) == 32, "RTS layout");
 _Static_assert(WIRE_RTS_MAX <= LINK_FRAME_MIN, "an atomic fits one frame");
 
 #endif

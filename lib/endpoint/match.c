@@ -225,16 +225,24 @@ static void empty_index(struct unexpected_queue *queue, int nth)
 }
 
 void unexpected_add(struct unexpected_queue *queue, struct shim_claim *message,
-		    struct list *of_peer, bool oldest)
+		    struct list *of_peer)
 {
-	for (int i = 0; unlikely(oldest) && i < UNEXPECTED_SHAPES; i++)
-		empty_index(queue, i);
 	message->bucket.next = NULL;
 	message->more = NULL;
-	list_add_tail(&message->order,
-		      oldest ? queue->order.next : &queue->order);
-	list_add_tail(&message->by_peer, oldest ? of_peer->next : of_peer);
+	list_add_tail(&message->order, &queue->order);
+	list_add_tail(&message->by_peer, of_peer);
 	queue->count++;
+}
+
+void unexpected_move(struct unexpected_queue *queue, struct shim_claim *message,
+		     struct list *of_peer, struct shim_claim *behind)
+{
+	for (int i = 0; i < UNEXPECTED_SHAPES; i++)
+		empty_index(queue, i);
+	list_del(&message->order);
+	list_add(&message->order, behind ? &behind->order : &queue->order);
+	list_del(&message->by_peer);
+	list_add(&message->by_peer, behind ? &behind->by_peer : of_peer);
 }
 
 void unexpected_remove(struct unexpected_queue *queue,

@@ -148,9 +148,11 @@ struct unexpected_queue {
 
 void unexpected_init(struct unexpected_queue *queue);
 void unexpected_destroy(struct unexpected_queue *queue);
-/* Adds it as the newest, or as the @oldest. */
 void unexpected_add(struct unexpected_queue *queue, struct shim_claim *message,
-		    struct list *of_peer, bool oldest);
+		    struct list *of_peer);
+/* Moves a message right behind another of its peer's, or to the front for NULL. */
+void unexpected_move(struct unexpected_queue *queue, struct shim_claim *message,
+		     struct list *of_peer, struct shim_claim *behind);
 void unexpected_remove(struct unexpected_queue *queue,
 		       struct shim_claim *message);
 /* The oldest that the filter accepts. @of_peer is NULL if that names no peer. */

@@ -2,7 +2,7 @@
 /*
  * Making progress in the caller's thread, and getting ready to sleep.
  *
- * Frames are found without a system call. Callers, dead peers and deadlines
+ * Frames are found without a system call. New connections, dead peers and deadlines
  * are not, so a tick asks the kernel: often while nothing else happens, and
  * seldom while frames flow.
  */

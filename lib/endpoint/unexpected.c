@@ -11,11 +11,42 @@ static struct unexpected_queue *queue_of(struct shim_endpoint *ep,
 	return &ep->unexpected[flags & SHIM_MSG_TAGGED];
 }
 
+static bool was_returned_ahead(struct list *link, const struct shim_claim *of)
+{
+	const struct shim_claim *message = container_of(link, struct shim_claim,
+							by_peer);
+
+	return message->cookie_type == COOKIE_RETURNED &&
+	       proto_returned_order(message->cookie) <
+		       proto_returned_order(of->cookie);
+}
+
+/*
+ * A receive had taken this message, so no other that waited then fitted that
+ * receive. It goes to the front, but behind those returned that are older.
+ */
+static void put_back(struct unexpected_queue *queue, struct shim_claim *message,
+		     struct list *of_peer)
+{
+	struct list *older = of_peer;
+
+	while (was_returned_ahead(older->next, message))
+		older = older->next;
+	unexpected_move(queue, message, of_peer,
+			older == of_peer ?
+				NULL :
+				container_of(older, struct shim_claim,
+					     by_peer));
+}
+
 void *message_queue(struct shim_feeder *feeder,
 		    const struct shim_envelope *envelope)
 {
 	struct shim_endpoint *ep = endpoint_of(feeder);
 	struct connection *conn = conn_find(conns_of(ep), envelope->peer);
+	struct list *of_peer =
+		&conn->messages[envelope->flags & SHIM_MSG_TAGGED];
+	struct unexpected_queue *queue = queue_of(ep, envelope->flags);
 	struct shim_claim *message = pool_get(&ep->message_pool);
 
 	if (!message)
@@ -29,10 +60,9 @@ void *message_queue(struct shim_feeder *feeder,
 		.flags = envelope->flags,
 		.cookie_type = envelope->cookie_type,
 	};
-	/* A receive had taken a returned one, so none older fitted that. */
-	unexpected_add(queue_of(ep, envelope->flags), message,
-		       &conn->messages[envelope->flags & SHIM_MSG_TAGGED],
-		       envelope->cookie_type == COOKIE_RETURNED);
+	unexpected_add(queue, message, of_peer);
+	if (unlikely(message->cookie_type == COOKIE_RETURNED))
+		put_back(queue, message, of_peer);
 	return message;
 }
 

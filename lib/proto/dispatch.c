@@ -46,9 +46,9 @@ static int read_rts(struct request *req, const struct frame *frame,
 		memcpy(&req->rts, payload, sizeof(req->rts));
 	if (!rts_is_sound(conn, frame, &req->rts))
 		return fail(EPROTO, "the peer sent a malformed request");
-	if (conn->their_requests == THEIR_REQUESTS_MAX)
+	if (conn->their_requests >= THEIR_REQUESTS_MAX)
 		return fail(ENOBUFS,
-			    "the peer has %u transfers open, which is the limit",
+			    "the peer has %u requests open, which is the limit",
 			    THEIR_REQUESTS_MAX);
 	if (frame->len > sizeof(req->rts)) {
 		if (request_alloc_extra(req, frame->len - sizeof(req->rts)))

@@ -70,6 +70,13 @@ static void on_whole(struct request *req)
 		request_schedule(req);
 }
 
+void eager_adopt(struct request *req, void *held)
+{
+	req->state.eager.held = held;
+	/* The request takes more memory than a tiny message's bytes. */
+	held_charge(req->proto, req->envelope.peer, sizeof(*req));
+}
+
 /* Moves what has arrived out of the buffer, and has the rest follow it. */
 static bool hold(struct request *req)
 {
@@ -85,7 +92,8 @@ static bool hold(struct request *req)
 		memcpy(held + done, from.addr, len);
 		done += len;
 	}
-	req->state.eager.held = held;
+	if (held)
+		eager_adopt(req, held);
 	return held;
 }
 
@@ -103,11 +111,6 @@ static int eager_start(struct request *req)
 	if (is_whole(req))
 		on_whole(req);
 	return 0;
-}
-
-void eager_adopt(struct request *req, void *held)
-{
-	req->state.eager.held = held;
 }
 
 static struct extent eager_place(const struct request *req)
@@ -162,9 +165,11 @@ static int eager_release(struct request *req)
 {
 	const int result = copy_poll(&req->state.eager.unload.in_flight);
 
-	if (!result && req->state.eager.held)
-		held_free(req->proto, &req->envelope, req->state.eager.held);
-	return result;
+	if (result || !req->state.eager.held)
+		return result;
+	held_free(req->proto, &req->envelope, req->state.eager.held);
+	held_uncharge(req->proto, req->envelope.peer, sizeof(*req));
+	return 0;
 }
 
 const struct protocol eager_protocol = {

@@ -15,22 +15,35 @@ void payload_free(struct proto *proto, void *bytes, size_t len)
 		free(bytes);
 }
 
+void held_charge(struct proto *proto, shim_peer_t peer, size_t len)
+{
+	struct connection *conn = conn_find(&proto->conns, peer);
+
+	if (conn)
+		conn->held += len;
+}
+
+void held_uncharge(struct proto *proto, shim_peer_t peer, size_t len)
+{
+	struct connection *conn = conn_find(&proto->conns, peer);
+
+	if (conn)
+		credit_release(conn, len);
+}
+
 void *held_alloc(struct proto *proto, const struct shim_envelope *envelope)
 {
-	struct connection *conn = conn_find(&proto->conns, envelope->peer);
 	void *bytes = payload_alloc(proto, envelope->len);
 
-	if (bytes && conn)
-		conn->held += max_u64(envelope->len, TINY_MAX);
+	if (bytes)
+		held_charge(proto, envelope->peer,
+			    max_u64(envelope->len, TINY_MAX));
 	return bytes;
 }
 
 void held_free(struct proto *proto, const struct shim_envelope *envelope,
 	       void *bytes)
 {
-	struct connection *conn = conn_find(&proto->conns, envelope->peer);
-
 	payload_free(proto, bytes, envelope->len);
-	if (conn)
-		credit_release(conn, max_u64(envelope->len, TINY_MAX));
+	held_uncharge(proto, envelope->peer, max_u64(envelope->len, TINY_MAX));
 }

@@ -53,6 +53,7 @@ struct proto {
 	struct list busy;
 	struct conn_set conns;
 
+	uint64_t match_count;
 	struct hash_table requests;
 	/* Those that shim_cancel() may name, by user data. */
 	struct multimap cancelable;
@@ -105,6 +106,8 @@ bool proto_push(struct connection *conn);
 
 /* receive.c */
 void proto_feed(struct proto *proto, struct shim_feeder *feeder);
+/* Orders the cookies of type COOKIE_RETURNED, oldest first. */
+uint64_t proto_returned_order(uint64_t cookie);
 
 /* abort.c. Returns whether it found an operation. */
 bool proto_cancel(struct proto *proto, void *user_data, bool receives_only);

@@ -39,15 +39,15 @@ enum abort_result {
 	ABORT_REQUEUE,
 };
 
-/* All but place() and release() may end the request, and so free it. */
+/* start(), on_frame() and progress() may end the request, and so free it. */
 struct protocol {
 	const char *name;
 	enum shim_protocol counted_as;
 
 	/*
-	 * Sends the first frame of the user's operation, and gives STEP_FULL if
-	 * it has to be called again. Any other request has got its buffer. An
-	 * error is for the caller to end the request with.
+	 * For the user's operation, sends the first frame, or gives STEP_FULL to
+	 * be called again. For any other request, it is called once that has its
+	 * buffer. The caller ends the request after an error.
 	 */
 	int (*start)(struct request *req);
 	/* Takes any frame but RTS and FIN. An error loses the peer. */
@@ -109,7 +109,7 @@ union protocol_state {
 	} ipc;
 	struct {
 		struct staging staging;
-		struct rdma_state *spans;
+		struct rdma_state *more;
 	} rdma;
 };
 

@@ -43,6 +43,7 @@ static void start_request(struct request *req, struct shim_target *target)
 
 	req->queued = NULL;
 	req->target = target;
+	req->matched_as = req->matched_as ?: ++req->proto->match_count;
 	request_name(req, target->user_data);
 	req->want = min_u64(req->envelope.len, req->buf.len);
 	err = err ?: protocol_start(req);
@@ -229,6 +230,11 @@ void receive_requeue(struct request *req)
 			     req->conn ? COOKIE_REQUEST : COOKIE_RETURNED);
 	if (err && conn->state != SHIM_PEER_LOST)
 		conn_break(conn, err);
+}
+
+uint64_t proto_returned_order(uint64_t cookie)
+{
+	return ((struct request *)(uintptr_t)cookie)->matched_as;
 }
 
 static void end_announced(struct connection *conn, uint64_t number, int err)

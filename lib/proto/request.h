@@ -73,6 +73,8 @@ struct request {
 	/* A message's receive, or its name in the owner's queue. */
 	struct shim_target *target;
 	void *queued;
+	/* Its place among the messages that were matched, from 1. */
+	uint64_t matched_as;
 	/* What a peer's write, read or atomic reaches into. */
 	struct shim_region *region;
 	struct list by_region;
@@ -173,7 +175,10 @@ int sink_copy_local(struct request *req, struct local_copy *copy);
 /* payload.c. Any few bytes; tiny sizes come from a pool. */
 void *payload_alloc(struct proto *proto, size_t len);
 void payload_free(struct proto *proto, void *bytes, size_t len);
-/* The same for an eager message that has no buffer yet, on its peer's credit. */
+/* Counts other memory against a peer's credit, and undoes that. */
+void held_charge(struct proto *proto, shim_peer_t peer, size_t len);
+void held_uncharge(struct proto *proto, shim_peer_t peer, size_t len);
+/* Memory for an eager message that has no buffer yet, on its peer's credit. */
 void *held_alloc(struct proto *proto, const struct shim_envelope *envelope);
 void held_free(struct proto *proto, const struct shim_envelope *envelope,
 	       void *bytes);

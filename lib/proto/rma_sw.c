@@ -3,9 +3,8 @@
  * Writes, reads and atomics, served by the progress of the region's owner. This
  * protocol finds the bytes, and then switches to one that moves them.
  *
- * A write is a message whose target is a region. A
- * read is a request whose source is one, and an atomic is a read whose bytes
- * are the old values.
+ * A write is a message whose target is a region. A read is a request whose source
+ * is one, and an atomic is a read whose bytes are the old values.
  */
 #include "proto/atomic.h"
 #include "proto/region.h"
@@ -42,7 +41,7 @@ static const struct request_type remote_read = {
 };
 
 /* A CTS may have come while an atomic waited for a fence. */
-static int hand_over(struct request *req)
+static int move_bytes(struct request *req)
 {
 	if (req->type->source && !req->want) {
 		request_end(req, 0);
@@ -109,7 +108,7 @@ static int run_atomic(struct request *req)
 	buffer_release(&req->buf, proto->memory.ctx);
 	buffer_init_host(&req->buf, old, len);
 
-	return err ?: hand_over(req);
+	return err ?: move_bytes(req);
 }
 
 static int accept_atomic(struct request *req)
@@ -147,14 +146,9 @@ static int rma_start(struct request *req)
 	const bool writes = req->rts.op == SHIM_OP_WRITE;
 
 	if (req->initiator) {
-		int err;
-
 		if (request_send_rts(req, 0, req->extra, req->extra_len))
 			return STEP_FULL;
-		err = req->want ? protocol_switch(req) : 0;
-		if (err)
-			request_end(req, err);
-		return 0;
+		return req->want ? protocol_switch(req) : 0;
 	}
 
 	req->type = writes ? &remote_write : &remote_read;
@@ -163,7 +157,7 @@ static int rma_start(struct request *req)
 	if (req->rts.op == SHIM_OP_ATOMIC)
 		return accept_atomic(req);
 	return region_enter(req, req->want, writes ? SHIM_ACCESS_WRITE : SHIM_ACCESS_READ) ?:
-		       hand_over(req);
+		       move_bytes(req);
 }
 
 static int rma_on_frame(struct request *req, const struct frame *frame,

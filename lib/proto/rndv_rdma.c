@@ -52,7 +52,7 @@ struct rdma_state {
 
 static struct rdma_state *state_of(const struct request *req)
 {
-	return req->state.rdma.spans;
+	return req->state.rdma.more;
 }
 
 static struct staging *staging_of(struct request *req)
@@ -70,7 +70,7 @@ static bool skips_staging(const struct request *req)
 static int begin(struct request *req)
 {
 	if (!state_of(req))
-		req->state.rdma.spans = calloc(1, sizeof(struct rdma_state));
+		req->state.rdma.more = calloc(1, sizeof(struct rdma_state));
 	return state_of(req) ? 0 : fail_no_memory();
 }
 

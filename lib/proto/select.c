@@ -36,8 +36,11 @@ static bool has_credit(const struct request *req)
 {
 	if (req->buf.len > TINY_MAX)
 		return req->buf.len <= req->conn->credit;
-	return req->rts.op != SHIM_OP_SEND ||
-	       req->buf.len <= req->conn->tiny_max;
+	if (req->rts.op != SHIM_OP_SEND)
+		return true;
+	/* A confirmed send costs the peer a request, however short it is. */
+	return (req->awaits_fin ? TINY_MAX : req->buf.len) <=
+	       req->conn->tiny_max;
 }
 
 static struct choice choose(struct request *req, bool may_offer)

@@ -64,7 +64,8 @@ void source_end_when_safe(struct request *req)
 {
 	struct connection *conn = req->conn;
 
-	if (conn->link->taken <= conn->link->safe) {
+	/* A reader learns of a loss from the FIN that does not come. */
+	if (!req->initiator || conn->link->taken <= conn->link->safe) {
 		request_end(req, 0);
 		return;
 	}

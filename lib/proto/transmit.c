@@ -15,9 +15,14 @@ static struct request *first_in(const struct list *list)
 /* Returns whether it has started, after which it may be freed. */
 static bool start(struct request *req)
 {
+	int result;
+
 	if (req->rts.op == SHIM_OP_SEND && !req->conn->headers)
 		return false;
-	return !protocol_start(req);
+	result = protocol_start(req);
+	if (result < 0)
+		request_end(req, result);
+	return result <= 0;
 }
 
 void proto_post(struct request *req)

@@ -330,25 +330,29 @@ PAIR_TEST(a_receive_cancelled_behind_a_fence_gives_its_message_back)
 {
 	const int fd = test_dmabuf_create(TEST_DMABUF_VGEM, LARGE, O_RDWR);
 	struct test_fence fence;
-	uint64_t word;
-	void *mapped;
+	uint64_t word, *mapped;
 
 	if (fd < 0 && !rig_emulated())
 		SKIP(return, "needs vgem, which the guests have");
-	ASSERT_EQ(0, shim_mem_map_fd(self->b->ctx, fd, NULL, &mapped));
+	ASSERT_EQ(0, shim_mem_map_fd(self->b->ctx, fd, NULL, (void **)&mapped));
 	ASSERT_EQ(0, test_fence_attach(&fence, fd, false));
-	ASSERT_EQ(0, shim_recv(self->b->ep, self->to_a, mapped, 8, mapped));
-	for (word = 0; word < 3; word++) {
+	for (int i = 0; i < 3; i++)
+		MUST(!shim_recv(self->b->ep, self->to_a, mapped + i, 8,
+				mapped + i));
+	for (word = 0; word < 5; word++) {
 		ASSERT_EQ(0,
 			  shim_send(self->a->ep, self->to_b, &word, 8, NULL));
 		ASSERT_EQ(0, rig_await(self->rig, self->a, NULL).error);
 	}
 	rig_settle(self->rig);
-	ASSERT_EQ(0, shim_cancel(self->b->ep, mapped));
-	EXPECT_EQ(ECANCELED,
-		  rig_await_promptly(self->rig, self->b, mapped).error);
+	for (int i = 1; i <= 3; i++) {
+		ASSERT_EQ(0, shim_cancel(self->b->ep, mapped + i % 3));
+		EXPECT_EQ(ECANCELED,
+			  rig_await_promptly(self->rig, self->b, mapped + i % 3)
+				  .error);
+	}
 
-	for (uint64_t i = 0; i < 3; i++) {
+	for (uint64_t i = 0; i < 5; i++) {
 		ASSERT_EQ(0,
 			  shim_recv(self->b->ep, self->to_a, &word, 8, NULL));
 		ASSERT_EQ(0, rig_await(self->rig, self->b, NULL).error);

@@ -224,4 +224,24 @@ PAIR_TEST(small_payloads_stop_at_the_budget_until_they_are_received)
 	}
 }
 
+PAIR_TEST(confirmed_words_stop_at_the_budget_too)
+{
+	struct node *tight = rig_add(self->rig, OPTS(.unexpected_bytes = MIB));
+	const struct shim_msg *msg =
+		MSG(bytes, 8, .peer = rig_id(self->rig, self->a, tight),
+		    .flags = SHIM_MSG_CONFIRM | SHIM_MSG_QUIET);
+	const uint64_t count = 30000;
+
+	for (uint64_t i = 0; i < count; i++)
+		MUST(!shim_sendmsg(self->a->ep, msg));
+	RIG_STEP_UNTIL(self->rig, strstr(node_peer(self->a, msg->peer).reason,
+					 "unexpected_bytes"));
+	for (int i = 0; i < 5; i++)
+		rig_settle(self->rig);
+	EXPECT_LT(node_counter(self->a, SHIM_OP_SEND, false), count / 2);
+	receive_some(self->rig, tight, self->a, count);
+	RIG_STEP_UNTIL(self->rig,
+		       node_counter(self->a, SHIM_OP_SEND, false) == count);
+}
+
 TEST_HARNESS_MAIN

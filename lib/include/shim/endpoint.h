@@ -159,8 +159,8 @@ int shim_endpoint_open(struct shim_context *ctx,
  * shim_endpoint_shutdown() - disconnect for good, and cancel every operation
  * @ep: the endpoint
  *
- * The completions are left to read, and new operations give ESHUTDOWN. Sends
- * that have completed are still delivered.
+ * The completions, which are as after shim_cancel(), are left to read. New
+ * operations give ESHUTDOWN. Sends that have completed are still delivered.
  *
  * Return: 0, or a negative errno:
  * - EBUSY: after a second, a peer is still reading CUDA memory by IPC. Other
@@ -244,7 +244,8 @@ int shim_peer_add(struct shim_endpoint *ep, const struct shim_address *address,
  * @ep: the endpoint
  * @peer: added or not
  *
- * Its operations are cancelled, and its queued messages dropped.
+ * Its operations end as after shim_cancel(), and its queued messages are
+ * dropped.
  *
  * Return: 0, or a negative errno:
  * - ENOENT: there is no such peer
@@ -322,7 +323,7 @@ enum shim_peer_state {
  * @sent: payload bytes, by enum shim_protocol. A transfer counts when it ends,
  *	and one that failed counts as far as it got.
  * @received: likewise
- * @reason: why sends to the peer wait. Otherwise why it was lost, a transfer
+ * @reason: why sends to the peer wait, if they do. Then why it was lost, a transfer
  *	failed, or a faster way was passed over, whichever was last.
  */
 struct shim_peer_info {

@@ -54,7 +54,8 @@ enum shim_op {
 /*
  * Send up to SHIM_INJECT_MAX bytes during the call, or give -EAGAIN. The
  * buffer is free on return. Together with SHIM_MSG_CONFIRM, and for a write,
- * the bytes may instead be copied and sent by later progress.
+ * the bytes may instead be copied and sent by later progress. While the peer's
+ * unexpected_bytes are spent, over 8 bytes are refused until it receives some.
  */
 #define SHIM_MSG_INJECT (1u << 3)
 /* Complete a send only once the peer's endpoint holds the whole message. */
@@ -271,8 +272,9 @@ int shim_claim_discard(struct shim_endpoint *ep, struct shim_claim *claim);
  * It then completes without the peer's help: as done, with ECANCELED, or with
  * EINPROGRESS if it is a send, write or atomic that may take effect all the same.
  *
- * If a receive had been matched, either its message goes to the next receive and
- * msg_len is 0, or the send fails too. See also SHIM_ENDPOINT_KEEP_MATCHED.
+ * If a receive had been matched, either its message goes to the next receive that
+ * fits, ahead of others that wait, and msg_len is 0; or the send fails too. See
+ * also SHIM_ENDPOINT_KEEP_MATCHED.
  *
  * Return: 0, or a negative errno:
  * - ENOENT: no pending operation has this @user_data

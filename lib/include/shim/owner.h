@@ -43,7 +43,7 @@ struct shim_feeder;
  * @struct_size: see common.h
  * @flags: zero
  * @match: takes the oldest receive that fits, or returns NULL. A message whose
- *	receive is cancelled may be offered again.
+ *	receive is cancelled may be offered again, also after its peer is lost.
  * @queue: keeps a copy of the whole envelope and returns any non-NULL name for
  *	it, or NULL if it cannot, which loses the sender its connection
  * @withdraw: the queued message of that name will never come, because of the
