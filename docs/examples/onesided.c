@@ -87,8 +87,8 @@ static void visit(int fd)
 	};
 	struct region_info info;
 	char text[] = "hello";
-	struct board copy;
-	uint64_t before;
+	struct board copy = { 0 };
+	uint64_t before = 0;
 
 	if (read(fd, &info, sizeof(info)) != sizeof(info))
 		die("got no key");
