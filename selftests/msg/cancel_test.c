@@ -244,6 +244,13 @@ PAIR_TEST(and_so_only_a_confirmed_send_waits_for_its_last_byte)
 	static char bytes[65 * KIB];
 	struct shim_completion done;
 
+	/* On verbs, the first such message needs both ends to make a data QP. */
+	MUST(!shim_send(self->a->ep, rig_id(self->rig, self->a, b), bytes,
+			sizeof(bytes), NULL));
+	MUST(!shim_recv(b->ep, SHIM_PEER_ANY, bytes, sizeof(bytes), NULL));
+	MUST(!rig_await(self->rig, self->a, NULL).error);
+	MUST(!rig_await(self->rig, b, NULL).error);
+
 	for (int confirm = 0; confirm < 2; confirm++) {
 		MUST(!shim_sendmsg(self->a->ep,
 				   MSG(bytes, sizeof(bytes),
