@@ -111,7 +111,7 @@ static int on_fin(struct connection *conn, const struct frame *frame)
 		return out_of_turn(frame);
 	if (req && err && err != -ECANCELED) {
 		error_set("it failed at the peer: %s", error_name(-err));
-		conn_explain(conn, "transfer");
+		conn_explain(conn, "request");
 	}
 	if (req) {
 		request_end_silently(req, err);

@@ -63,6 +63,8 @@ struct request *request_find(struct connection *conn, const struct frame *frame)
 
 static void unpublish(struct request *req)
 {
+	if (!req->conn)
+		return;
 	if (!list_empty(&req->sending)) {
 		list_del_init(&req->sending);
 		/* The connection may be clear now. */
@@ -158,7 +160,7 @@ void request_control(struct request *req, enum frame_type type, uint64_t arg1,
 static void explain(struct request *req, int err)
 {
 	if (err < 0 && err != -ECANCELED && req->conn)
-		conn_explain(req->conn, "transfer");
+		conn_explain(req->conn, "request");
 }
 
 void request_count(struct request *req, int err)

@@ -266,19 +266,22 @@ TEST_F_TIMEOUT(sender, on_a_slow_and_lossy_link_while_the_receiver_talks, 120)
 /* Linux drops an orphan after minutes. Cutting the link does the same sooner. */
 TEST_F_TIMEOUT(sender, and_its_kernel_gives_up_on_a_busy_receiver, 120)
 {
-	struct order order = { 256, INT_MAX, 300, .ending = variant->ending };
+	struct order order = { .count = INT_MAX, .ending = variant->ending };
 
 	if (!hosts_make("192.0.2."))
 		SKIP(return, NO_NAMESPACES);
 	host_enter(1);
 	host_run("echo 4096 16384 65536 >/proc/sys/net/ipv4/tcp_rmem");
 
-	for (int inject = 0; inject < 2; inject++) {
+	for (int round = 0; round < 3; round++) {
 		int count;
 
 		host_enter(0);
 		move_to_hosts(&self->node, &self->child);
-		order.inject = inject;
+		/* Past the receiver's room, each send awaits a delayed ACK. */
+		order.patience_ms = round ? 200 : 20;
+		order.inject = round;
+		order.len = round == 2 ? 8 : 256;
 		give_order(&self->child, order);
 		count = await_sender(&self->child);
 		EXPECT_GT(count, 0);

@@ -14,6 +14,9 @@
 #define TCP_MESSAGE_MAX (16 * KIB)
 #define TCP_PIECE_MAX MIB
 
+/* The path's own frame. arg: how far the stream fits its reader's buffer. */
+#define TCP_FRAME_LIMIT 255
+
 #define TCP_ARGS 3
 #define TCP_HEADER_MAX (sizeof(struct tcp_header) + TCP_ARGS * sizeof(uint64_t))
 

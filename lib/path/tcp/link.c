@@ -41,6 +41,7 @@ int tcp_link_open(struct tcp_link *link)
 	path->skip_mask = 0;
 	tcp_delay_acks(link);
 	tcp_measure_room(link);
+	tcp_send_limit(link);
 	link->link.host->up->connected(&link->link);
 	return 0;
 }
@@ -62,10 +63,12 @@ static void tx_ready(struct watch *watch, uint32_t events)
 	struct tcp_link *link = container_of(watch, struct tcp_link, tx.watch);
 
 	(void)events;
-	if (likely(link->state == TCP_LINK_OPEN))
-		tcp_on_writable(link);
-	else
+	if (unlikely(link->state != TCP_LINK_OPEN)) {
 		tcp_linger_step(link);
+		return;
+	}
+	tcp_on_writable(link);
+	tcp_review_limit(link);
 }
 
 struct inet_conn *tcp_link_new(struct path *path)

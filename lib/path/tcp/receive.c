@@ -54,6 +54,10 @@ static inline int take_frame(struct tcp_link *link, const char *bytes,
 
 	if (header <= 0)
 		return header;
+	if (unlikely(frame.type == TCP_FRAME_LIMIT && !frame.len)) {
+		link->tx.peer_limit = frame.arg[0];
+		return header;
+	}
 	if (likely(frame.len <= min_u64(len - header, TCP_MESSAGE_MAX)))
 		return link->link.host->up->deliver(&link->link, &frame, bytes + header) ?:
 			       header + (int)frame.len;
@@ -114,6 +118,7 @@ static inline int read_frames(struct tcp_link *link)
 
 	if (len <= 0)
 		return read_failure(link, len);
+	rx->position += len;
 	rx->peeked = peek ? len : 0;
 	rx->last_was_short = len < SHORT_SEGMENT;
 	rx->answered = false;
@@ -143,6 +148,7 @@ static int read_rest(struct tcp_link *link)
 	len = recvmsg(tcp_rx_socket(link), &msg, 0);
 	if (len <= 0)
 		return read_failure(link, len);
+	link->rx.position += len;
 	placed = min_u64(len, iov->iov_len);
 	err = deliver_part(link, iov->iov_base, placed) ?:
 		      parse(link, link->path->input, len - placed);
@@ -170,9 +176,11 @@ bool tcp_receive(struct tcp_link *link)
 		return false;
 	for (int i = 1; i < READ_BATCH && result > 0 && link->rx.rest.len; i++)
 		result = read_once(link);
-	if (unlikely(result < 0))
+	if (unlikely(result < 0)) {
 		tcp_link_fail(link, result);
-	else
-		tcp_note_arrival(link);
+		return true;
+	}
+	tcp_note_arrival(link);
+	tcp_review_limit(link);
 	return true;
 }

@@ -34,6 +34,8 @@ struct tcp_sender {
 	/* Positions as in struct link: in the kernel, and reported as sent. */
 	uint64_t written;
 	uint64_t promised;
+	/* From the last TCP_FRAME_LIMIT. */
+	uint64_t peer_limit;
 	/* Frames held back to be coalesced, or what a write left over. */
 	char *queue;
 	uint32_t size;
@@ -53,6 +55,9 @@ struct tcp_sender {
 };
 
 struct tcp_receiver {
+	/* Bytes read, and where the next TCP_FRAME_LIMIT is due. */
+	uint64_t position;
+	uint64_t next_limit_at;
 	/* What is left of a frame that is being delivered in parts. */
 	struct frame rest;
 	/* The start of any other frame. */
@@ -178,6 +183,14 @@ bool tcp_measure_room(struct tcp_link *link);
 void tcp_update_safe(struct link *link);
 /* Bytes in the socket that the peer's host has yet to acknowledge. */
 uint64_t tcp_unacknowledged(const struct tcp_link *link);
+void tcp_send_limit(struct tcp_link *link);
+
+/* Call after a read, and when there is room to send again. */
+static inline void tcp_review_limit(struct tcp_link *link)
+{
+	if (unlikely(link->rx.position >= link->rx.next_limit_at))
+		tcp_send_limit(link);
+}
 
 /* ack.c */
 void tcp_delay_acks(struct tcp_link *link);

@@ -4,7 +4,11 @@
  *
  * Linux drops the socket of a process that has ended once the peer's window has
  * stayed shut for a few minutes. So bytes are safe only if the peer's kernel
- * has acknowledged them or has promised room for them.
+ * has acknowledged them or has room for them.
+ *
+ * Its window alone does not show that. Linux rounds a window up rather than
+ * shrink it, so short segments push its edge on until the buffer overflows. The
+ * peer's process therefore tells us, too, how far the stream fits its buffer.
  */
 #include <linux/sock_diag.h>
 #include <linux/sockios.h>
@@ -58,7 +62,6 @@ static uint64_t peer_window(const struct tcp_link *link)
 	getsockopt(tcp_tx_socket(link), IPPROTO_TCP, TCP_INFO, &info, &len);
 	if (info.tcpi_state != STATE_ESTABLISHED)
 		return 0;
-	/* A full receiver rounds its window up to the unit of its scale. */
 	return info.tcpi_snd_wnd -
 	       min_u64(info.tcpi_snd_wnd, 1u << info.tcpi_snd_wscale);
 }
@@ -72,7 +75,21 @@ void tcp_update_safe(struct link *base)
 		tx->written - min_u64(tcp_unacknowledged(link), tx->written);
 
 	/* Small packets take more of the peer's buffer than it reckons with. */
-	base->safe = acknowledged + peer_window(link) / 2;
+	base->safe = min_u64(acknowledged + peer_window(link) / 2,
+			     max_u64(tx->peer_limit, acknowledged));
 	if (tx->blocked || tx->error)
 		base->safe = min_u64(base->safe, tx->written);
+}
+
+void tcp_send_limit(struct tcp_link *link)
+{
+	struct frame frame = { .type = TCP_FRAME_LIMIT };
+	socklen_t len = sizeof(int);
+	int buffer = BLIND_PIECE_MAX;
+
+	getsockopt(tcp_rx_socket(link), SOL_SOCKET, SO_RCVBUF, &buffer, &len);
+	/* The rest is for the kernel's overhead. */
+	frame.arg[0] = link->rx.position + buffer / 3;
+	if (!tcp_send(&link->link, &frame, NULL))
+		link->rx.next_limit_at = link->rx.position + buffer / 12;
 }
