@@ -175,7 +175,7 @@ void conn_on_connected(struct link *link)
 	conn->set->connected++;
 	conn->credit = CREDIT_FLOOR;
 	conn->credit_given = CREDIT_FLOOR;
-	/* A peer that sends only tiny messages is lent nothing of the budget. */
+	/* A peer that sends only tiny messages gets none of the budget. */
 	conn->refill_below = CREDIT_FLOOR;
 	conn->clear = list_empty(&conn->unstarted) && !conn->error;
 	headers_start(conn);

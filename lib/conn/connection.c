@@ -32,7 +32,7 @@ int conn_create(struct conn_set *set, struct peer_slot *slot)
 
 void conn_destroy(struct connection *conn)
 {
-	conn->set->budget_used -= conn->borrowed;
+	conn->set->budget_used -= conn->from_budget;
 	free(conn->reason);
 	free(conn);
 }

@@ -56,7 +56,7 @@ struct connection {
 	/* The peer's, when to refill them, and its share of the pool. */
 	int32_t headers_given;
 	int32_t headers_low;
-	uint32_t headers_lent;
+	uint32_t headers_from_pool;
 	/* The peer was told to announce tiny messages too. */
 	bool over_budget;
 	/* For the endpoint's own queue: receives that name it, and its messages. */
@@ -71,7 +71,7 @@ struct connection {
 	uint64_t refill_below;
 	/* Bytes of the peer's that we hold, and our share of the budget. */
 	uint64_t held;
-	uint64_t borrowed;
+	uint64_t from_budget;
 	/* In set->creditors, with the tick of its last refill. */
 	struct list creditor;
 	uint64_t refilled_at;
@@ -154,7 +154,7 @@ struct conn_set {
 	struct list creditors;
 	/* See headers.c. The list has connections that get less than they could. */
 	uint32_t queued;
-	uint32_t headers_lent;
+	uint32_t headers_from_pool;
 	struct list throttled;
 
 	uint32_t free_slot;

@@ -4,7 +4,7 @@
  *
  * A peer sends eagerly only what it has credit for, and otherwise announces by
  * header. The credit that it has, plus its bytes that we hold, is what it can
- * cost us. Up to CREDIT_FLOOR of that is free; the rest is borrowed from the
+ * cost us. Up to CREDIT_FLOOR of that is free; the rest comes from the
  * endpoint's budget.
  *
  * Credit is safe to take back only with the peer's answer, which one that
@@ -24,10 +24,10 @@
 static void settle_budget(struct connection *conn)
 {
 	const uint64_t cost = conn->credit_given + conn->held;
-	const uint64_t borrowed = cost - min_u64(cost, CREDIT_FLOOR);
+	const uint64_t from_budget = cost - min_u64(cost, CREDIT_FLOOR);
 
-	conn->set->budget_used += borrowed - conn->borrowed;
-	conn->borrowed = borrowed;
+	conn->set->budget_used += from_budget - conn->from_budget;
+	conn->from_budget = from_budget;
 }
 
 static uint64_t received_in_all(const struct connection *conn)
@@ -110,7 +110,7 @@ void credit_refill(struct connection *conn)
 		recall_from_quiet_peers(set);
 
 	window = window_for(conn);
-	affordable = CREDIT_FLOOR + conn->borrowed +
+	affordable = CREDIT_FLOOR + conn->from_budget +
 		     (set->budget - min_u64(set->budget, set->budget_used));
 	affordable -= min_u64(affordable, conn->held);
 

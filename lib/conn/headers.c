@@ -14,18 +14,19 @@
 /* What all peers together may have beyond HEADER_FLOOR. */
 #define HEADER_POOL (16 * HEADER_WINDOW)
 
-static void lend(struct connection *conn, uint32_t window)
+static void take_from_pool(struct connection *conn, uint32_t window)
 {
-	const uint32_t lent = window - min_u64(window, HEADER_FLOOR);
+	const uint32_t from_pool = window - min_u64(window, HEADER_FLOOR);
 
-	conn->set->headers_lent += lent - conn->headers_lent;
-	conn->headers_lent = lent;
+	conn->set->headers_from_pool += from_pool - conn->headers_from_pool;
+	conn->headers_from_pool = from_pool;
 }
 
 static uint32_t window_for(const struct connection *conn)
 {
 	const struct conn_set *set = conn->set;
-	const uint32_t to_others = set->headers_lent - conn->headers_lent;
+	const uint32_t to_others = set->headers_from_pool -
+				   conn->headers_from_pool;
 
 	if (set->queued >= UNEXPECTED_MAX)
 		return conn->queued < HEADER_FLOOR ? HEADER_FLOOR : 0;
@@ -53,7 +54,7 @@ int headers_refill(struct connection *conn)
 	conn->headers_given += (int32_t)frame.arg[0];
 	conn->headers_low = (int32_t)(window - window / 4);
 	conn->over_budget = over_budget;
-	lend(conn, conn->headers_given);
+	take_from_pool(conn, conn->headers_given);
 
 	if (window && !over_budget)
 		list_del_init(&conn->throttled);
@@ -73,7 +74,7 @@ void headers_start(struct connection *conn)
 
 void headers_stop(struct connection *conn)
 {
-	lend(conn, 0);
+	take_from_pool(conn, 0);
 	list_del_init(&conn->throttled);
 }
 
