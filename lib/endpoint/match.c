@@ -319,7 +319,7 @@ static bool update_index(struct unexpected_queue *queue, int nth)
 	for (; pos != &queue->order; pos = pos->next, ++*count) {
 		struct shim_claim *message = message_at(pos);
 
-		if (!link_in(message, nth)) {
+		if (nth && !message->more) {
 			message->more = pool_get(&queue->more_pool);
 			if (!message->more)
 				return false;

@@ -65,7 +65,8 @@ void source_end_when_safe(struct request *req)
 	struct connection *conn = req->conn;
 
 	/* A reader learns of a loss from the FIN that does not come. */
-	if (!req->initiator || conn->link->taken <= conn->link->safe) {
+	if (!req->initiator || (conn->link->taken <= conn->link->safe &&
+				list_empty(&conn->in_flight))) {
 		request_end(req, 0);
 		return;
 	}

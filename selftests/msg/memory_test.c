@@ -199,7 +199,7 @@ PAIR_TEST(a_failed_device_copy_fails_its_message_and_no_other)
 		EXPECT_EQ(EIO, rig_await(self->rig, self->b, NULL).error);
 		EXPECT_EQ(EIO, rig_await(self->rig, self->a, NULL).error);
 		EXPECT_NE(NULL, strstr(node_peer(self->a, self->to_b).reason,
-				       "transfer"));
+				       "request: "));
 		EXPECT_EQ(0, chunks_in_use(self->a) + chunks_in_use(self->b));
 	}
 	ASSERT_EQ(0, shim_send(self->a->ep, self->to_b, out, LARGE, NULL));
