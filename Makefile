@@ -57,6 +57,7 @@ help:
 	@echo '  make test-sanitize the same under ASan and UBSan'
 	@echo '  make test-guest    tests with the module, in QEMU (KERNELS="6.1 6.12")'
 	@echo '  make lint          format and static checks (FILES=... for some files)'
+	@echo 'make test-long       the same with the repeats and long sweeps that make test leaves out'
 	@echo 'make test-debug      module tests under KASAN, lockdep and kmemleak'
 	@echo 'make test-interop    Open MPI 5 and MPICH from conda-forge, over the provider'
 	@echo 'make test-package    the packages and DKMS, in a throw-away Debian 12 (needs root)'

@@ -31,6 +31,10 @@ chosen = $(if $(T),$(foreach t,$(1),$(if $(strip $(foreach w,$(T),$(findstring $
 programs = $(addprefix $(O)/selftests/,$(filter-out %.sh,$(1)))
 
 include $(wildcard selftests/*/tests.mk)
+OLD_GUEST_TESTS := $(GUEST_TESTS)
+ifeq ($(QUICK),1)
+include selftests/quick.mk
+endif
 
 # GPU machines may have no network, so their tests do without the harness.
 HARNESS_TESTS := $(filter-out $(GPU_TESTS:%=selftests/%),\
@@ -72,10 +76,11 @@ list-%:
 
 RUN_TESTS = O='$(O)' MAKE='$(MAKE)' selftests/run
 
-.PHONY: test test-native test-sanitize test-guest test-debug test-gpu
+.PHONY: test test-long test-native test-sanitize test-guest test-debug test-gpu
 # A guest seldom keeps two cores busy, but spins whenever it cannot have both.
 GUESTS = $(shell echo $(KERNELS) | tr ' ' "$$([ $$(nproc) -ge 4 ] && echo , || echo ' ')")
-test:
+test: export QUICK := 1
+test test-long:
 	+@$(RUN_TESTS) deps +lint native +sanitize-build $(GUESTS) sanitize,vm
 test-guest:
 	+@$(RUN_TESTS) $(GUESTS) vm

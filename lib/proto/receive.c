@@ -241,6 +241,8 @@ static void end_announced(struct connection *conn, uint64_t number, int err)
 {
 	const struct frame end = { .type = FRAME_FIN, .arg = { number, -err } };
 
+	if (err)
+		conn_explain(conn, "request");
 	conn_control(conn, &end);
 }
 
@@ -253,7 +255,7 @@ static __noinline void start_announced(struct proto *proto,
 
 	announcement_take(conn, envelope->cookie);
 	if (!req) {
-		end_announced(conn, envelope->cookie, -ENOMEM);
+		end_announced(conn, envelope->cookie, fail_no_memory());
 		hand_back(proto, target, envelope, 0, -ENOMEM);
 		return;
 	}

@@ -26,13 +26,14 @@ static struct extent copy_place(const struct request *req)
 static int copy_on_frame(struct request *req, const struct frame *frame,
 			 const void *payload)
 {
-	if (frame->type == FRAME_DATA)
+	if (frame->type == FRAME_DATA) {
 		sink_arrived(req, sink_store(req, &req->state.copy.staging,
 					     payload, frame->len));
-	else if (source_take_cts(req, frame))
+		return 0;
+	}
+	if (source_take_cts(req, frame))
 		return -EPROTO;
-	else
-		source_grant(req, frame->arg[1]);
+	source_grant(req, frame->arg[1]);
 	return 0;
 }
 
