@@ -99,11 +99,28 @@ static int on_rts(struct connection *conn, const struct frame *frame,
 	return err;
 }
 
+/* The peer gave up a request that is only announced here, or already ending. */
+static void on_late_cancel(struct connection *conn, uint64_t number, int err)
+{
+	void *queued = announcement_take(conn, number);
+
+	if (queued) {
+		queue_withdraw(proto_of(conn), conn->id, queued, err);
+		return;
+	}
+	list_for_each(pos, &proto_of(conn)->busy) {
+		struct request *req = container_of(pos, struct request, busy);
+
+		if (req->ending && req->conn == conn && !req->initiator &&
+		    req->number == number)
+			request_end_silently(req, err);
+	}
+}
+
 static int on_fin(struct connection *conn, const struct frame *frame)
 {
 	struct request *req = request_find(conn, frame);
 	const int err = -(int)frame->arg[1];
-	void *queued;
 
 	if (frame->arg[1] > ERRNO_MAX ||
 	    (req && !err && !req->type->source &&
@@ -113,13 +130,10 @@ static int on_fin(struct connection *conn, const struct frame *frame)
 		error_set("it failed at the peer: %s", error_name(-err));
 		conn_explain(conn, "request");
 	}
-	if (req) {
+	if (req)
 		request_end_silently(req, err);
-	} else if (err && frame->flags & WIRE_FROM_INITIATOR) {
-		queued = announcement_take(conn, frame->arg[0]);
-		if (queued)
-			queue_withdraw(proto_of(conn), conn->id, queued, err);
-	}
+	else if (err && frame->flags & WIRE_FROM_INITIATOR)
+		on_late_cancel(conn, frame->arg[0], err);
 	return 0;
 }
 

@@ -224,6 +224,7 @@ static inline int enter(struct request *req, struct shim_region *region,
 {
 	const uint64_t offset = req->rts.region_offset;
 	struct iovec iov;
+	int err;
 
 	if (access & ~region->access)
 		return fail(EACCES,
@@ -239,8 +240,11 @@ static inline int enter(struct request *req, struct shim_region *region,
 	req->user_data = region->user_data;
 	req->user_buf = iov.iov_base;
 	list_add_tail(&req->by_region, &region->requests);
-	return buffer_init(&req->buf, &req->proto->memory, &iov, 1,
-			   region->kind, access);
+	err = buffer_init(&req->buf, &req->proto->memory, &iov, 1, region->kind,
+			  access);
+	/* This has every protocol wait in request_acquire(). */
+	req->buf.needs_sync |= !!region->late_writes;
+	return err;
 }
 
 static __noinline int enter_new_view(struct request *req, uint64_t len,

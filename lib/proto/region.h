@@ -26,6 +26,8 @@ struct shim_region {
 	void *user_data;
 	/* The peers' requests that reach into it, oldest first. */
 	struct list requests;
+	/* Failed writes among them, whose last bytes a device may yet store. */
+	unsigned int late_writes;
 	/* Links a context's region and its views, under ctx->regions_lock. */
 	struct list views;
 };

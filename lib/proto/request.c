@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* A request's life. */
-#include "proto/request.h"
+#include "proto/region.h"
 
 struct request *request_new(struct proto *proto, struct connection *conn,
 			    const struct request_type *type)
@@ -109,10 +109,23 @@ void request_free(struct request *req)
 	request_detach(req);
 	list_del(&req->busy);
 	list_del(&req->by_region);
+	if (req->late_write)
+		req->region->late_writes--;
 	buffer_release(&req->buf, proto->memory.ctx);
 	if (req->extra)
 		payload_free(proto, req->extra, req->extra_len);
 	pool_put(&proto->request_pool, req);
+}
+
+int request_begin_access(struct request *req)
+{
+	int err;
+
+	/* Their initiator has moved on, so they must not land on later bytes. */
+	if (req->region && req->region->late_writes)
+		return STEP_WAIT;
+	err = buffer_begin_access(&req->buf, req->proto->memory.ctx);
+	return err == -EAGAIN ? STEP_WAIT : err;
 }
 
 int request_send_rts(struct request *req, uint8_t flags, const void *extra,
@@ -195,14 +208,26 @@ static int finish(struct request *req)
 	return 0;
 }
 
+/* Call for a request that is ending, if its initiator takes it for failed. */
+static void note_late_write(struct request *req)
+{
+	if (!req->region || req->type->source || req->late_write)
+		return;
+	req->late_write = true;
+	req->region->late_writes++;
+}
+
 static void end(struct request *req, int err)
 {
 	req->ending = true;
 	req->error = request_abort(req, CAUSE_END) == ABORT_TOO_LATE ? 0 : err;
 	unpublish(req);
 	request_unname(req);
-	if (finish(req))
-		request_schedule(req);
+	if (!finish(req))
+		return;
+	request_schedule(req);
+	if (req->error)
+		note_late_write(req);
 }
 
 void request_end(struct request *req, int err)
@@ -216,8 +241,10 @@ void request_end(struct request *req, int err)
 
 void request_end_silently(struct request *req, int err)
 {
-	if (req->ending)
+	if (req->ending) {
+		note_late_write(req);
 		return;
+	}
 	req->owes_fin = false;
 	end(req, err);
 }

@@ -40,6 +40,8 @@ struct request {
 	bool ending;
 	/* We gave it up so late that the peer may still act on it. */
 	bool may_arrive;
+	/* It is counted in @region->late_writes. */
+	bool late_write;
 	/* Those of its RTS, less an offer that has failed. */
 	uint8_t rts_flags;
 	/* enum shim_protocol */
@@ -88,12 +90,12 @@ static inline uint8_t request_frame_flags(const struct request *req)
 	return req->initiator ? WIRE_FROM_INITIATOR : 0;
 }
 
+int request_begin_access(struct request *req);
+
 /* A step that gives 0 once the buffer may be touched. */
 static inline int request_acquire(struct request *req)
 {
-	const int err = buffer_acquire(&req->buf, req->proto->memory.ctx);
-
-	return err == -EAGAIN ? STEP_WAIT : err;
+	return req->buf.needs_sync ? request_begin_access(req) : 0;
 }
 
 static inline enum abort_result request_abort(struct request *req,

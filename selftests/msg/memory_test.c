@@ -276,6 +276,39 @@ PAIR_TEST(writes_reads_and_atomics_work_on_every_kind)
 	}
 }
 
+PAIR_TEST(a_cancelled_write_does_not_land_on_top_of_the_next)
+{
+	struct fake_gpu *gpu = load_gpu();
+	const size_t lens[] = { 1000, 100 * KIB };
+	uint8_t *out = malloc(lens[1]);
+
+	for (size_t i = 0; i < ARRAY_SIZE(lens); i++) {
+		void *device = device_buffer(self->b, lens[i], 0, 0);
+		const struct shim_msg *msg = MSG(out, lens[i],
+						 .peer = self->to_b);
+		struct shim_region *region;
+
+		MUST(!shim_region_open(self->b->ep, device, lens[i], NULL,
+				       &region));
+		pattern_fill(out, lens[i], 1);
+		gpu->delay_us = 300000;
+		MUST(!shim_write(self->a->ep, msg, shim_region_key(region), 0));
+		RIG_STEP_UNTIL(self->rig, gpu->copies_in_flight);
+		gpu->delay_us = 0;
+		MUST(!shim_cancel(self->a->ep, NULL));
+		EXPECT_EQ(EINPROGRESS,
+			  rig_await(self->rig, self->a, NULL).error);
+
+		pattern_fill(out, lens[i], 2);
+		MUST(!shim_write(self->a->ep, msg, shim_region_key(region), 0));
+		EXPECT_EQ(0, rig_await(self->rig, self->a, NULL).error);
+		EXPECT_EQ(0, shim_region_close(region));
+		EXPECT_TRUE(device_holds(self->b, device, lens[i], 2));
+		EXPECT_EQ(0, shim_mem_free(self->b->ctx, device));
+	}
+	free(out);
+}
+
 /* Passes a message while a fence holds up the end that is a dma-buf. */
 static void pass_behind_fence(FIXTURE_DATA(pair) * self, int fd, size_t len,
 			      bool from_dmabuf)
