@@ -132,10 +132,11 @@ static void interrupt_a_sender(struct rig *rig, struct node *sink, size_t len,
 	trap_signal = number;
 	child = test_child_start(send_half, rig);
 	peer = rig_adopt(sink, &child);
-	test_send(child.sock, &len, sizeof(len));
+	/* Both come first, since a peer that is lost takes no new receive. */
 	MUST(!shim_trecv(sink->ep, peer, NULL, 0, 0, 0, NULL));
-	MUST(!rig_await(rig, sink, NULL).error);
 	MUST(!shim_trecv(sink->ep, peer, in, len, 1, 0, in));
+	test_send(child.sock, &len, sizeof(len));
+	MUST(!rig_await(rig, sink, NULL).error);
 	MUST(!waitid(P_PID, child.pid, &info, WSTOPPED | WEXITED | WNOWAIT));
 	MUST(info.si_status == number);
 
