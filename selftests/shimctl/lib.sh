@@ -76,7 +76,8 @@ await() {
 	local deadline=$((SECONDS + PATIENCE))
 
 	until "$@"; do
-		((SECONDS < deadline)) || fail "waited in vain for: $*"
+		((SECONDS < deadline)) || fail "waited in vain for: $*" \
+			"$(ps -L -o pid,stat,wchan:24,args -p "${pid[*]:-$$}")"
 		read -r -t 0.02 -u "$silence" || true
 	done
 }
