@@ -183,8 +183,8 @@ int iov_load(const struct memory_policy *policy, const struct iovec *iov,
 	struct buffer buf;
 	int err = buffer_init(&buf, policy, iov, count, kind, SHIM_ACCESS_READ);
 
-	if (!err)
-		err = buffer_acquire(&buf, policy->ctx);
+	if (!err && buf.needs_sync)
+		err = buffer_begin_access(&buf, policy->ctx);
 	if (!err)
 		err = buffer_load_all(&buf, policy->ctx, to);
 	buffer_release(&buf, policy->ctx);

@@ -33,7 +33,7 @@ struct buffer {
 	uint8_t access;
 	/* Some segment is out of the CPU's reach, so all go through staging. */
 	bool staged;
-	/* Some segment needs buffer_acquire(). */
+	/* It must not be touched before buffer_begin_access(). */
 	bool needs_sync;
 	struct segment only;
 };
@@ -64,13 +64,8 @@ int buffer_init(struct buffer *buf, const struct memory_policy *policy,
 void buffer_init_host(struct buffer *buf, void *addr, size_t len);
 void buffer_release(struct buffer *buf, struct shim_context *ctx);
 
+/* With @buf->needs_sync, call first. -EAGAIN while a fence is pending. */
 int buffer_begin_access(struct buffer *buf, struct shim_context *ctx);
-
-/* Call before touching the bytes. -EAGAIN while a fence is pending. */
-static inline int buffer_acquire(struct buffer *buf, struct shim_context *ctx)
-{
-	return buf->needs_sync ? buffer_begin_access(buf, ctx) : 0;
-}
 
 /* The bytes from @offset, which is inside the buffer, to their segment's end. */
 struct extent {

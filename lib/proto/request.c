@@ -121,7 +121,7 @@ int request_begin_access(struct request *req)
 {
 	int err;
 
-	/* Their initiator has moved on, so they must not land on later bytes. */
+	/* A write that was given up must not land on top of this access. */
 	if (req->region && req->region->late_writes)
 		return STEP_WAIT;
 	err = buffer_begin_access(&req->buf, req->proto->memory.ctx);

@@ -182,7 +182,7 @@ CUresult cuPointerSetAttribute(const void *value, CUpointer_attribute name,
 	if (!block || name != CU_POINTER_ATTRIBUTE_SYNC_MEMOPS)
 		return violation(CUDA_ERROR_INVALID_VALUE,
 				 "a bad pointer or attribute");
-	/* As UCX's issue 9895 and libfabric's 12853 report of VMM memory. */
+	/* UCX and libfabric both report this refusal for VMM memory. */
 	if (!context_of(block))
 		return CUDA_ERROR_NOT_SUPPORTED;
 	block->sync_memops = *(const unsigned int *)value;
