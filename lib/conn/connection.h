@@ -93,6 +93,8 @@ struct connection {
 	/* For proto/: all its requests, and how many the peer initiated. */
 	struct list requests;
 	uint32_t their_requests;
+	/* Segments in the open lists: the peer's, and then ours. */
+	uint32_t open_segments[2];
 	uint64_t last_number;
 	uint64_t their_last_number;
 	/* Its queued messages of which only the RTS has come. */

@@ -24,7 +24,10 @@ enum frame_type {
 	FRAME_MESSAGE = 1,
 	/* arg: number, length, tag or key. The payload is a struct wire_rts. */
 	FRAME_RTS,
-	/* This end has finished. arg: number, positive errno or 0. */
+	/*
+	 * This end has finished. arg: number, positive errno or 0, and for a list
+	 * that failed, the segment at fault, counted from 1.
+	 */
 	FRAME_FIN,
 
 	/* These go to the protocol of the request whose number is in arg[0]. */
@@ -32,6 +35,8 @@ enum frame_type {
 	FRAME_CTS,
 	/* From the source. Then: offset. */
 	FRAME_DATA,
+	/* From a list's initiator. The payload is the next struct wire_range's. */
+	FRAME_RANGES,
 	/* The next three are for RDMA. From the sink. Then: the key. */
 	FRAME_KEY,
 	/* From the source. Then: offset, length. */
@@ -85,9 +90,26 @@ struct wire_rts {
 	uint8_t op;
 	uint8_t atomic_op;
 	uint8_t atomic_type;
-	uint8_t reserved;
-	uint32_t atomic_count;
+	/* RTS_* */
+	uint8_t flags;
+	/* An atomic's elements, or a list's segments. */
+	uint32_t count;
 };
+
+/* A read or a write of a list, whose FRAME_RANGES follow. */
+#define RTS_LIST (1u << 0)
+/* The read or write is over, and the owner has only to report it. */
+#define RTS_NOTICE (1u << 1)
+
+/* Where one segment of a list lies at the owner. */
+struct wire_range {
+	uint64_t key;
+	uint64_t offset;
+	uint64_t len;
+};
+
+/* Most segments in the lists that one end has begun and not ended. */
+#define OPEN_SEGMENTS_MAX (2 * SHIM_LIST_MAX)
 
 #define WIRE_RTS_MAX (sizeof(struct wire_rts) + 2 * SHIM_ATOMIC_LEN_MAX)
 

@@ -26,7 +26,7 @@
 #include "path/path.h"
 
 /* Covers the handshake, the rings and the frames. */
-#define WIRE_VERSION 2
+#define WIRE_VERSION 3
 
 enum handshake_step {
 	HANDSHAKE_HELLO = 1,

@@ -12,6 +12,7 @@
 #define SHIM_PATH_PATH_H
 
 #include <stdatomic.h>
+#include <sys/uio.h>
 
 #include "base/context.h"
 #include "base/list.h"
@@ -20,6 +21,8 @@
 
 /* Every link takes frames with this much payload. */
 #define LINK_FRAME_MIN (8 * KIB)
+/* Most pieces that a payload is gathered from, or scattered to, at once. */
+#define LINK_IOV_MAX 128
 #define LINK_LEASES 256
 
 struct frame {
@@ -85,15 +88,15 @@ struct path_upcalls {
 	int (*deliver)(struct link *link, const struct frame *frame,
 		       const void *payload);
 	/*
-	 * For a path that can receive straight into place. Sets @room to 0 for
-	 * a frame that must be delivered whole. Any other may be delivered in
-	 * parts, each with @frame->arg[1] advanced by the bytes before it, and
-	 * the next @room bytes belong at the result, unless that is NULL. The
-	 * answer holds until the next upcall, or the return from the path: the
-	 * buffer may be cancelled.
+	 * For a path that can receive straight into place. Gives -EMSGSIZE for a
+	 * frame that must be delivered whole. Any other may be delivered in
+	 * parts, each with @frame->arg[1] advanced by the bytes before it. Then it
+	 * gives how many places for the next bytes it has put in @iov, which may
+	 * be none. They hold until the next upcall, or the return from the path:
+	 * the buffer may be cancelled.
 	 */
-	void *(*place)(struct link *link, const struct frame *frame,
-		       size_t *room);
+	int (*place)(struct link *link, const struct frame *frame,
+		     struct iovec *iov, int max);
 	/*
 	 * The link has ended and all that arrived was delivered. The cause is
 	 * in shim_last_error(); -EAGAIN while connecting asks for another try.
@@ -152,6 +155,9 @@ struct path_ops {
 	/* Copies the whole frame, or gives -EAGAIN until there is room. */
 	int (*send)(struct link *link, const struct frame *frame,
 		    const void *payload);
+	/* Optional. The same with a payload in up to LINK_IOV_MAX pieces. */
+	int (*sendv)(struct link *link, const struct frame *frame,
+		     const struct iovec *iov, int count);
 
 	/*
 	 * Optional. Writes the frames that send() held back to coalesce them.

@@ -5,6 +5,8 @@
 /* Whether the peer may act on the user's operation although we give it up. */
 static bool may_arrive(const struct request *req)
 {
+	if (req->initiator && req->rts.flags & RTS_NOTICE)
+		return true;
 	if (!req->initiator || req->rts.op == SHIM_OP_READ)
 		return false;
 	if (req->rts.op == SHIM_OP_SEND)

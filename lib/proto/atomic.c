@@ -238,7 +238,7 @@ void atomic_apply(const struct wire_rts *request, const void *arrays,
 		  void *target, void *old_values)
 {
 	const struct element_type *type = &types[request->atomic_type];
-	const size_t len = (size_t)request->atomic_count * type->size;
+	const size_t len = (size_t)request->count * type->size;
 	const enum shim_atomic_op op = request->atomic_op;
 
 	for (size_t at = 0; at < len; at += type->size) {

@@ -6,6 +6,27 @@
 #include <stdlib.h>
 
 #include "base/copy.h"
+#include "hmem/range.h"
+
+#define BUFFER_LEN_MAX min_u64(SHIM_MSG_LEN_MAX, SIZE_MAX / 2)
+
+/* An allocation that segments of a vector lie in. */
+struct allocation {
+	struct shim_mem_info mem;
+	/* Its length is 0 unless it is in the tree. */
+	struct range range;
+	struct allocation *next;
+	bool acquired;
+};
+
+struct vector {
+	/* The segment that was last looked up, and where it starts. */
+	const struct extent *cursor;
+	size_t cursor_offset;
+	struct allocation *allocations;
+	struct range_tree by_address;
+	struct extent segments[];
+};
 
 static const struct shim_mem_info plain_memory = {
 	.struct_size = sizeof(plain_memory),
@@ -13,10 +34,19 @@ static const struct shim_mem_info plain_memory = {
 	.kind = SHIM_MEM_HOST,
 };
 
+static inline int segment_check(const void *addr, size_t len, size_t before)
+{
+	if (unlikely(len && !addr))
+		return fail(EINVAL, "the buffer is NULL");
+	if (unlikely(!range_fits(before, len, BUFFER_LEN_MAX)))
+		return fail(EMSGSIZE,
+			    "the buffer is over the limit of %" PRIu64 " bytes",
+			    BUFFER_LEN_MAX);
+	return 0;
+}
+
 int iov_check(const struct iovec *iov, uint32_t count, size_t *len)
 {
-	const uint64_t most = min_u64(SHIM_MSG_LEN_MAX, SIZE_MAX / 2);
-
 	if (count > SHIM_IOV_MAX)
 		return fail(EINVAL, "%u segments are more than the limit of %d",
 			    count, SHIM_IOV_MAX);
@@ -25,13 +55,10 @@ int iov_check(const struct iovec *iov, uint32_t count, size_t *len)
 
 	*len = 0;
 	for (uint32_t i = 0; i < count; i++) {
-		if (iov[i].iov_len && !iov[i].iov_base)
-			return fail(EINVAL, "the buffer is NULL");
-		if (!range_fits(*len, iov[i].iov_len, most))
-			return fail(EMSGSIZE,
-				    "the buffer is over the limit of %" PRIu64
-				    " bytes",
-				    most);
+		int err = segment_check(iov[i].iov_base, iov[i].iov_len, *len);
+
+		if (err)
+			return err;
 		*len += iov[i].iov_len;
 	}
 	return 0;
@@ -42,35 +69,129 @@ void buffer_init_host(struct buffer *buf, void *addr, size_t len)
 	*buf = (struct buffer){
 		.segments = &buf->only,
 		.len = len,
-		.count = 1,
-		.only = { addr, len, plain_memory },
+		.count = !!len,
+		.only = { addr, len, &plain_memory },
 	};
 }
 
-static int add_segment(struct buffer *buf, const struct memory_policy *policy,
-		       const struct iovec *iov, uint32_t kind)
+int buffer_reserve(struct buffer *buf, uint32_t count, uint32_t access)
 {
-	struct segment *segment = &buf->segments[buf->count];
+	struct vector *vector;
+
+	buffer_init_host(buf, NULL, 0);
+	buf->access = access;
+	if (count <= 1)
+		return 0;
+	vector = malloc(sizeof(*vector) + count * sizeof(*vector->segments));
+	if (!vector)
+		return fail_no_memory();
+	*vector = (struct vector){ .cursor = vector->segments };
+	vector->segments[0] = buf->only;
+	buf->vector = vector;
+	buf->segments = vector->segments;
+	return 0;
+}
+
+static bool covers(const struct shim_mem_info *mem, const void *addr,
+		   size_t len)
+{
+	return range_fits((uintptr_t)addr - (uintptr_t)mem->base, len,
+			  mem->size);
+}
+
+static const struct shim_mem_info *find_allocation(const struct buffer *buf,
+						   const void *addr, size_t len)
+{
+	const struct shim_mem_info *mem;
+	struct range *range;
+
+	if (!buf->count)
+		return NULL;
+	mem = buf->segments[buf->count - 1].mem;
+	if (covers(mem, addr, len))
+		return mem;
+	range = range_find(&buf->vector->by_address, (uintptr_t)addr, 1);
+	if (!range)
+		return NULL;
+	mem = &container_of(range, struct allocation, range)->mem;
+	return covers(mem, addr, len) ? mem : NULL;
+}
+
+/* Gives a copy of @buf->only_mem that lasts, or NULL without memory. */
+static const struct shim_mem_info *keep_allocation(struct buffer *buf)
+{
+	struct vector *vector = buf->vector;
+	struct allocation *allocation;
+	struct range *range;
+
+	if (!vector)
+		return &buf->only_mem;
+	if (!buf->only_mem.size && buf->only_mem.flags == plain_memory.flags)
+		return &plain_memory;
+	allocation = malloc(sizeof(*allocation));
+	if (!allocation)
+		return NULL;
+	*allocation = (struct allocation){
+		.mem = buf->only_mem,
+		.range = { (uintptr_t)buf->only_mem.base, buf->only_mem.size },
+		.next = vector->allocations,
+	};
+	vector->allocations = allocation;
+	range = &allocation->range;
+	/* One that overlaps another is only identified again. */
+	if (range->len && range_insert(&vector->by_address, range) != range)
+		range->len = 0;
+	return &allocation->mem;
+}
+
+static __noinline int identify(struct buffer *buf,
+			       const struct memory_policy *policy,
+			       const void *addr, size_t len, uint32_t kind,
+			       const struct shim_mem_info **mem)
+{
+	uint32_t flags;
+	int err;
+
+	*mem = find_allocation(buf, addr, len);
+	if (*mem)
+		return 0;
+	err = hmem_identify(policy->ctx, addr, len, kind, policy->vendor_calls,
+			    &buf->only_mem);
+	if (err)
+		return err;
+	flags = buf->only_mem.flags;
+	if (buf->access & SHIM_ACCESS_WRITE && flags & SHIM_MEM_READ_ONLY)
+		return fail(EACCES, "the buffer is mapped read-only");
+	buf->staged |= !(flags & SHIM_MEM_CPU_ACCESS);
+	buf->needs_sync |= !!(flags & SHIM_MEM_NEEDS_SYNC);
+	*mem = keep_allocation(buf);
+	return *mem ? 0 : fail_no_memory();
+}
+
+int buffer_append(struct buffer *buf, const struct memory_policy *policy,
+		  void *addr, size_t len, uint32_t kind)
+{
+	const struct shim_mem_info *mem = &plain_memory;
+	struct extent *next = &buf->segments[buf->count];
 	const bool plain = buf->access & SHIM_ACCESS_WRITE ?
 				   memory_is_plain_target(policy, kind) :
 				   memory_is_plain(policy, kind);
+	int err = segment_check(addr, len, buf->len);
 
-	*segment = (struct segment){ iov->iov_base, iov->iov_len,
-				     plain_memory };
-	if (iov->iov_len >= IDENTIFY_MIN || (iov->iov_len && !plain)) {
-		int err = hmem_identify(policy->ctx, iov->iov_base,
-					iov->iov_len, kind,
-					policy->vendor_calls, &segment->mem);
-
+	if (err || !len)
+		return err;
+	if (len >= IDENTIFY_MIN || !plain) {
+		err = identify(buf, policy, addr, len, kind, &mem);
 		if (err)
 			return err;
 	}
-	if (buf->access & SHIM_ACCESS_WRITE &&
-	    segment->mem.flags & SHIM_MEM_READ_ONLY)
-		return fail(EACCES, "the buffer is mapped read-only");
-	buf->staged |= !(segment->mem.flags & SHIM_MEM_CPU_ACCESS);
-	buf->needs_sync |= !!(segment->mem.flags & SHIM_MEM_NEEDS_SYNC);
-	buf->len += iov->iov_len;
+	buf->len += len;
+	if (buf->count && next[-1].mem == mem &&
+	    next[-1].addr + next[-1].len == addr) {
+		next[-1].len += len;
+		return 0;
+	}
+	*next = (struct extent){ addr, len, mem };
 	buf->count++;
 	return 0;
 }
@@ -80,71 +201,121 @@ int buffer_init(struct buffer *buf, const struct memory_policy *policy,
 		uint32_t access)
 {
 	size_t len;
-	int err;
+	int err = iov_check(iov, count, &len) ?: kind_check(kind);
 
-	*buf = (struct buffer){ .segments = &buf->only, .access = access };
-	err = iov_check(iov, count, &len);
-	if (err)
+	if (err) {
+		buffer_init_host(buf, NULL, 0);
 		return err;
-	if (kind != SHIM_MEM_AUTO && !shim_mem_kind_name(kind))
-		return fail(EINVAL, "%u is not a memory kind", kind);
-	if (count > 1) {
-		buf->segments = malloc(count * sizeof(*buf->segments));
-		if (!buf->segments)
-			return fail_no_memory();
 	}
-
+	err = buffer_reserve(buf, count, access);
 	for (uint32_t i = 0; i < count && !err; i++)
-		err = add_segment(buf, policy, &iov[i], kind);
+		err = buffer_append(buf, policy, iov[i].iov_base,
+				    iov[i].iov_len, kind);
 	if (err)
 		buffer_release(buf, policy->ctx);
 	return err;
 }
 
+static void vector_free(struct vector *vector, struct shim_context *ctx,
+			uint32_t access)
+{
+	while (vector->allocations) {
+		struct allocation *allocation = vector->allocations;
+
+		vector->allocations = allocation->next;
+		if (allocation->acquired)
+			hmem_end_access(ctx, &allocation->mem, access);
+		if (allocation->range.len)
+			range_remove(&vector->by_address, &allocation->range);
+		free(allocation);
+	}
+	free(vector);
+}
+
 void buffer_release(struct buffer *buf, struct shim_context *ctx)
 {
-	for (int i = 0; i < buf->acquired; i++)
-		if (buf->segments[i].mem.flags & SHIM_MEM_NEEDS_SYNC)
-			hmem_end_access(ctx, &buf->segments[i].mem,
-					buf->access);
-	if (buf->segments != &buf->only)
-		free(buf->segments);
+	if (buf->acquired)
+		hmem_end_access(ctx, &buf->only_mem, buf->access);
+	if (buf->vector)
+		vector_free(buf->vector, ctx, buf->access);
+	buf->vector = NULL;
 	buf->segments = NULL;
 	buf->len = 0;
 	buf->count = 0;
-	buf->acquired = 0;
+	buf->acquired = false;
+}
+
+static int acquire(struct shim_context *ctx, const struct shim_mem_info *mem,
+		   uint32_t access, bool *acquired)
+{
+	int err;
+
+	if (*acquired || !(mem->flags & SHIM_MEM_NEEDS_SYNC))
+		return 0;
+	err = hmem_try_begin_access(ctx, mem, access);
+	*acquired = !err;
+	return err;
 }
 
 int buffer_begin_access(struct buffer *buf, struct shim_context *ctx)
 {
-	for (; buf->acquired < buf->count; buf->acquired++) {
-		const struct shim_mem_info *mem =
-			&buf->segments[buf->acquired].mem;
-		int err = 0;
+	int err = 0;
 
-		if (mem->flags & SHIM_MEM_NEEDS_SYNC)
-			err = hmem_try_begin_access(ctx, mem, buf->access);
-		if (err)
-			return err;
-	}
-	return 0;
+	if (!buf->vector)
+		return buf->count ? acquire(ctx, buf->only.mem, buf->access,
+					    &buf->acquired) :
+				    0;
+	for (struct allocation *pos = buf->vector->allocations; pos && !err;
+	     pos = pos->next)
+		err = acquire(ctx, &pos->mem, buf->access, &pos->acquired);
+	return err;
 }
 
-static int copy_and_wait(struct shim_context *ctx,
-			 const struct segment *segment, char *host,
-			 bool to_host)
+struct extent vector_at(struct vector *vector, size_t offset)
+{
+	const struct extent *segment = vector->cursor;
+	size_t start = vector->cursor_offset;
+
+	while (offset < start)
+		start -= (--segment)->len;
+	while (offset - start >= segment->len)
+		start += segment++->len;
+	vector->cursor = segment;
+	vector->cursor_offset = start;
+	return (struct extent){ segment->addr + (offset - start),
+				segment->len - (offset - start), segment->mem };
+}
+
+int buffer_to_iov(const struct buffer *buf, size_t offset, size_t len,
+		  struct iovec *iov, int max)
+{
+	int count = 0;
+
+	while (len && count < max) {
+		const struct extent next = buffer_at(buf, offset);
+		const size_t part = min_u64(next.len, len);
+
+		iov[count++] = (struct iovec){ next.addr, part };
+		offset += part;
+		len -= part;
+	}
+	return count;
+}
+
+static int copy_and_wait(struct shim_context *ctx, const struct extent *segment,
+			 char *host, bool to_host)
 {
 	struct hmem_copy *copy;
 	int err;
 
-	if (segment->mem.flags & SHIM_MEM_CPU_ACCESS) {
+	if (segment->mem->flags & SHIM_MEM_CPU_ACCESS) {
 		copy_bytes(to_host ? host : segment->addr,
 			   to_host ? segment->addr : host, segment->len);
 		return 0;
 	}
 	err = to_host ? hmem_copy_start(ctx, host, NULL, segment->addr,
-					&segment->mem, segment->len, &copy) :
-			hmem_copy_start(ctx, segment->addr, &segment->mem, host,
+					segment->mem, segment->len, &copy) :
+			hmem_copy_start(ctx, segment->addr, segment->mem, host,
 					NULL, segment->len, &copy);
 	if (err)
 		return err;
@@ -158,7 +329,7 @@ static int copy_all(const struct buffer *buf, struct shim_context *ctx,
 {
 	int err = 0;
 
-	for (int i = 0; i < buf->count && !err; i++) {
+	for (uint32_t i = 0; i < buf->count && !err; i++) {
 		err = copy_and_wait(ctx, &buf->segments[i], host, to_host);
 		host += buf->segments[i].len;
 	}

@@ -1,10 +1,11 @@
 /* SPDX-License-Identifier: MIT */
-/* A user's buffer: up to SHIM_IOV_MAX segments, each of any memory kind. */
+/* A user's buffer: any number of segments, each of any memory kind. */
 #ifndef SHIM_PROTO_BUFFER_H
 #define SHIM_PROTO_BUFFER_H
 
 #include <shim/message.h>
 
+#include "base/error.h"
 #include "hmem/hmem.h"
 
 /* From this length on, even host memory is looked up, and its range checked. */
@@ -17,25 +18,30 @@ struct memory_policy {
 	bool peers_may_map;
 };
 
-struct segment {
+/* Bytes that lie together in one allocation. */
+struct extent {
 	char *addr;
 	size_t len;
-	struct shim_mem_info mem;
+	const struct shim_mem_info *mem;
 };
 
 /* Must not move once it is set up. */
 struct buffer {
-	struct segment *segments;
+	/* None is empty, but the first can be read even if @count is 0. */
+	struct extent *segments;
 	size_t len;
-	uint8_t count;
-	/* Segments whose CPU access has begun. */
-	uint8_t acquired;
+	uint32_t count;
 	uint8_t access;
 	/* Some segment is out of the CPU's reach, so all go through staging. */
 	bool staged;
 	/* It must not be touched before buffer_begin_access(). */
 	bool needs_sync;
-	struct segment only;
+	/* CPU access to @only_mem has begun. */
+	bool acquired;
+	/* NULL if it was made for one segment, which is then the next two. */
+	struct vector *vector;
+	struct extent only;
+	struct shim_mem_info only_mem;
 };
 
 /* Whether memory of this kind can be copied without a closer look. */
@@ -54,6 +60,13 @@ static inline bool memory_is_plain_target(const struct memory_policy *policy,
 	       (kind == SHIM_MEM_AUTO && hmem_all_plain_targets(policy->ctx));
 }
 
+static inline int kind_check(uint32_t kind)
+{
+	if (kind != SHIM_MEM_AUTO && !shim_mem_kind_name(kind))
+		return fail(EINVAL, "%u is not a memory kind", kind);
+	return 0;
+}
+
 /* Checks a user's vector, and gives its length. */
 int iov_check(const struct iovec *iov, uint32_t count, size_t *len);
 
@@ -61,28 +74,34 @@ int iov_check(const struct iovec *iov, uint32_t count, size_t *len);
 int buffer_init(struct buffer *buf, const struct memory_policy *policy,
 		const struct iovec *iov, uint32_t count, uint32_t kind,
 		uint32_t access);
+/* Sets up an empty buffer, to which up to @count segments may be appended. */
+int buffer_reserve(struct buffer *buf, uint32_t count, uint32_t access);
+/* Joins neighbours, and identifies each allocation once. */
+int buffer_append(struct buffer *buf, const struct memory_policy *policy,
+		  void *addr, size_t len, uint32_t kind);
 void buffer_init_host(struct buffer *buf, void *addr, size_t len);
 void buffer_release(struct buffer *buf, struct shim_context *ctx);
 
 /* With @buf->needs_sync, call first. -EAGAIN while a fence is pending. */
 int buffer_begin_access(struct buffer *buf, struct shim_context *ctx);
 
-/* The bytes from @offset, which is inside the buffer, to their segment's end. */
-struct extent {
-	char *addr;
-	size_t len;
-	const struct shim_mem_info *mem;
-};
+struct extent vector_at(struct vector *vector, size_t offset);
 
+/*
+ * The bytes from @offset, which is inside the buffer, to their segment's end.
+ * The search starts where the last one ended.
+ */
 static inline struct extent buffer_at(const struct buffer *buf, size_t offset)
 {
-	const struct segment *segment = buf->segments;
-
-	for (; offset >= segment->len; segment++)
-		offset -= segment->len;
-	return (struct extent){ segment->addr + offset, segment->len - offset,
-				&segment->mem };
+	if (buf->vector)
+		return vector_at(buf->vector, offset);
+	return (struct extent){ buf->only.addr + offset, buf->only.len - offset,
+				buf->only.mem };
 }
+
+/* Describes up to @len bytes from @offset in @iov, and returns its count. */
+int buffer_to_iov(const struct buffer *buf, size_t offset, size_t len,
+		  struct iovec *iov, int max);
 
 /* Copy a whole acquired buffer, and wait for the device: for small ones. */
 int buffer_load_all(const struct buffer *buf, struct shim_context *ctx,

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* Checking each frame that arrives, and passing it to whatever it is for. */
 #include "proto/receive.h"
+#include "proto/rma.h"
 
 /* Requests that one peer may have open here; more than it can post. */
 #define THEIR_REQUESTS_MAX (4u << 20)
@@ -14,6 +15,11 @@ static bool rts_is_sound(const struct connection *conn,
 	if (frame->arg[0] != conn->their_last_number + 1 ||
 	    len > min_u64(SHIM_MSG_LEN_MAX, SIZE_MAX / 2))
 		return false;
+
+	if (rts->flags & (RTS_LIST | RTS_NOTICE))
+		return (rts->op == SHIM_OP_READ || rts->op == SHIM_OP_WRITE) &&
+		       !(frame->flags & (WIRE_EAGER | WIRE_OFFER)) &&
+		       !extra_len && rts->count <= SHIM_LIST_MAX;
 
 	switch (rts->op) {
 	case SHIM_OP_SEND:
@@ -117,6 +123,14 @@ static void on_late_cancel(struct connection *conn, uint64_t number, int err)
 	}
 }
 
+static void explain_failure(const struct request *req, int err)
+{
+	if (req->rts.op == SHIM_OP_SEND || !req->initiator)
+		error_set("it failed at the peer: %s", error_name(-err));
+	else
+		rma_refusal(err);
+}
+
 static int on_fin(struct connection *conn, const struct frame *frame)
 {
 	struct request *req = request_find(conn, frame);
@@ -127,7 +141,9 @@ static int on_fin(struct connection *conn, const struct frame *frame)
 	     (!req->awaits_fin || req->moved != req->want)))
 		return out_of_turn(frame);
 	if (req && err && err != -ECANCELED) {
-		error_set("it failed at the peer: %s", error_name(-err));
+		explain_failure(req, err);
+		if (req->initiator && frame->arg[2] - 1 < req->rts.count)
+			request_blame_segment(req, frame->arg[2] - 1, err);
 		conn_explain(conn, "request");
 	}
 	if (req)
@@ -172,20 +188,24 @@ static int on_frame(struct link *link, const struct frame *frame,
 	return on_other_frame(link->user, frame, payload);
 }
 
-static void *on_place(struct link *link, const struct frame *frame,
-		      size_t *room)
+static int on_place(struct link *link, const struct frame *frame,
+		    struct iovec *iov, int max)
 {
 	const struct request *req;
-	struct extent place = {};
+	struct extent place;
 
-	*room = 0;
 	if (frame->type != FRAME_DATA)
-		return NULL;
-	req = request_find(link->user, frame);
-	if (req)
-		place = sink_place(req, frame);
-	*room = place.addr ? min_u64(place.len, frame->len) : frame->len;
-	return place.addr;
+		return -EMSGSIZE;
+	req = max ? request_find(link->user, frame) : NULL;
+	place = req ? sink_place(req, frame) : (struct extent){};
+	if (!place.addr)
+		return 0;
+	/* Only a place in the buffer itself says what memory it is. */
+	if (place.mem)
+		return buffer_to_iov(&req->buf, req->moved, frame->len, iov,
+				     max);
+	*iov = (struct iovec){ place.addr, min_u64(place.len, frame->len) };
+	return 1;
 }
 
 const struct path_upcalls proto_path_upcalls = {

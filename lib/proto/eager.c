@@ -9,7 +9,7 @@
 static int send_whole(struct request *req)
 {
 	char gathered[LINK_FRAME_MIN];
-	const void *bytes = req->buf.only.addr;
+	const void *bytes = req->buf.segments->addr;
 	int err;
 
 	if (req->buf.count > 1) {

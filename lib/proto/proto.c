@@ -26,6 +26,7 @@ int proto_open(struct proto *proto, struct shim_context *ctx,
 		.copiers[1].read_from_memory = true,
 	};
 	list_init(&proto->busy);
+	list_init(&proto->lists);
 	hmem_staging_init(&proto->staging, ctx, CHUNK_SIZE);
 	multimap_init(&proto->cancelable, request_user_data);
 	pool_init(&proto->announcement_pool, sizeof(struct announcement));

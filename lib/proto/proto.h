@@ -64,6 +64,11 @@ struct proto {
 	/* The endpoint's own, and its views of the context's; see region.h. */
 	struct hash_table regions;
 	uint32_t own_regions;
+	/* Failed writes to them, whose last bytes a device may yet store. */
+	uint32_t late_writes;
+	/* The peers' lists, each of which may reach many regions. */
+	struct list lists;
+	uint64_t list_count;
 	/* The SHIM_ACCESS_* that a view may have. */
 	uint32_t context_access;
 	/* Fill receive buffers: those that fit the caches, and the others. */
@@ -96,6 +101,9 @@ int proto_inject(struct proto *proto, const struct shim_msg *msg, size_t *len);
 /* @op is SHIM_OP_WRITE or SHIM_OP_READ. */
 int proto_rma(struct proto *proto, enum shim_op op, const struct shim_msg *msg,
 	      uint64_t key, uint64_t offset);
+int proto_rma_list(struct proto *proto, enum shim_op op,
+		   const struct shim_msg *msg,
+		   const struct shim_rma_segment *segments, size_t count);
 int proto_atomic(struct proto *proto, const struct shim_msg *msg, uint64_t key,
 		 uint64_t offset, const struct shim_atomic_args *atomic);
 

@@ -71,6 +71,7 @@ extern const struct protocol rndv_copy_protocol;
 extern const struct protocol rndv_ipc_protocol;
 extern const struct protocol rndv_rdma_protocol;
 extern const struct protocol rma_sw_protocol;
+extern const struct protocol rma_list_protocol;
 
 /* Enough to keep the device and the link busy at the same time. */
 #define STAGING_DEPTH 4
@@ -111,6 +112,10 @@ union protocol_state {
 		struct staging staging;
 		struct rdma_state *more;
 	} rdma;
+	struct {
+		/* Ranges that were sent, or that have arrived. */
+		uint32_t done;
+	} list;
 };
 
 /* select.c. The last two give what the protocol's start() does. */

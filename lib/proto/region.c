@@ -145,6 +145,36 @@ int region_open(struct shim_context *ctx, struct proto *proto, void *buf,
 	return err;
 }
 
+/* Returns the entry of a peer's list for @region, or NULL. */
+static const struct list_region *list_use_of(const struct request *req,
+					     const struct shim_region *region)
+{
+	const struct list_regions *regions = req->extra;
+
+	for (uint32_t i = 0; region->last_list && i < regions->count; i++)
+		if (regions->at[i].region == region)
+			return &regions->at[i];
+	return NULL;
+}
+
+/* Ends the lists that reach @region, and has it wait for them as for others. */
+static void end_lists(struct shim_region *region)
+{
+	list_for_each_safe(pos, &region->proto->lists) {
+		struct request *req = container_of(pos, struct request,
+						   by_region);
+		const struct list_region *use = list_use_of(req, region);
+
+		if (!use)
+			continue;
+		list_move_tail(pos, &region->requests);
+		request_end(req,
+			    request_blame_segment(
+				    req, use->segment,
+				    fail(ENOKEY, "the region was closed")));
+	}
+}
+
 /* Frees an endpoint's own region, or a view that is unlinked. */
 static void close_on_endpoint(struct shim_region *region)
 {
@@ -154,6 +184,7 @@ static void close_on_endpoint(struct shim_region *region)
 	list_for_each_safe(pos, &region->requests)
 		request_end(container_of(pos, struct request, by_region),
 			    fail(ENOKEY, "the region was closed"));
+	end_lists(region);
 	/* Those that are left wait for a device copy, not for the peer. */
 	while (!list_empty(&region->requests))
 		if (!proto_step_requests(proto))
@@ -219,54 +250,58 @@ static int add_view(struct proto *proto, uint64_t key)
 	return 0;
 }
 
-static inline int enter(struct request *req, struct shim_region *region,
-			uint64_t len, uint32_t access)
+static __noinline int find_new_view(struct proto *proto, uint64_t key,
+				    struct shim_region **view)
 {
-	const uint64_t offset = req->rts.region_offset;
-	struct iovec iov;
-	int err;
-
-	if (access & ~region->access)
-		return fail(EACCES,
-			    "the region does not allow what the peer asked");
-	if (offset < region->first_offset ||
-	    !range_fits(offset - region->first_offset, len, region->len))
-		return fail(ERANGE, "the peer named bytes outside the region");
-
-	iov.iov_base = len ? region->addr + (offset - region->first_offset) :
-			     region->addr;
-	iov.iov_len = len;
-	req->region = region;
-	req->user_data = region->user_data;
-	req->user_buf = iov.iov_base;
-	list_add_tail(&req->by_region, &region->requests);
-	err = buffer_init(&req->buf, &req->proto->memory, &iov, 1, region->kind,
-			  access);
-	/* This has every protocol wait in request_acquire(). */
-	req->buf.needs_sync |= !!region->late_writes;
-	return err;
-}
-
-static __noinline int enter_new_view(struct request *req, uint64_t len,
-				     uint32_t access)
-{
-	struct proto *proto = req->proto;
-	const uint64_t key = req->envelope.tag;
 	int err;
 
 	pthread_mutex_lock(&proto->memory.ctx->regions_lock);
 	err = add_view(proto, key);
 	pthread_mutex_unlock(&proto->memory.ctx->regions_lock);
-	return err   ?:
-		       enter(req, region_find(&proto->regions, key), len,
-			     access);
+	*view = region_find(&proto->regions, key);
+	return err;
+}
+
+int region_lookup(struct proto *proto, uint64_t key,
+		  struct shim_region **region)
+{
+	*region = region_find(&proto->regions, key);
+	return likely(*region) ? 0 : find_new_view(proto, key, region);
+}
+
+int region_append(struct request *req, struct shim_region *region,
+		  uint64_t offset, uint64_t len)
+{
+	const uint64_t start = offset - region->first_offset;
+	char *addr;
+
+	if (req->buf.access & ~region->access)
+		return fail(EACCES,
+			    "the region does not allow what the peer asked");
+	if (offset < region->first_offset ||
+	    !range_fits(start, len, region->len))
+		return fail(ERANGE, "the peer named bytes outside the region");
+
+	addr = start ? region->addr + start : region->addr;
+	if (!req->region) {
+		req->region = region;
+		req->user_data = region->user_data;
+		req->user_buf = addr;
+		/* This has every protocol wait in request_acquire(). */
+		req->buf.needs_sync = req->proto->late_writes;
+	}
+	return buffer_append(&req->buf, &req->proto->memory, addr, len,
+			     region->kind);
 }
 
 int region_enter(struct request *req, uint64_t len, uint32_t access)
 {
-	struct shim_region *region = region_find(&req->proto->regions,
-						 req->envelope.tag);
+	struct shim_region *region;
+	int err = region_lookup(req->proto, req->envelope.tag, &region) ?:
+			  buffer_reserve(&req->buf, 1, access);
 
-	return likely(region) ? enter(req, region, len, access) :
-				enter_new_view(req, len, access);
+	if (err)
+		return err;
+	list_add_tail(&req->by_region, &region->requests);
+	return region_append(req, region, req->rts.region_offset, len);
 }

@@ -26,8 +26,8 @@ struct shim_region {
 	void *user_data;
 	/* The peers' requests that reach into it, oldest first. */
 	struct list requests;
-	/* Failed writes among them, whose last bytes a device may yet store. */
-	unsigned int late_writes;
+	/* The serial number of the last list that named it. */
+	uint64_t last_list;
 	/* Links a context's region and its views, under ctx->regions_lock. */
 	struct list views;
 };
@@ -40,10 +40,28 @@ void region_close(struct shim_region *region);
 /* For an endpoint that has no request and no region of its own left. */
 void regions_destroy(struct proto *proto);
 
+/* The regions that a peer's list reaches, each with its first segment there. */
+struct list_regions {
+	uint64_t serial;
+	uint32_t count;
+	struct list_region {
+		struct shim_region *region;
+		uint32_t segment;
+	} at[];
+};
+
+/* Finds the region that a peer names, in the endpoint's own table. */
+int region_lookup(struct proto *proto, uint64_t key,
+		  struct shim_region **region);
+
 /*
- * Checks the peer's request in @req for @len bytes, and makes them req->buf. The
- * request ends before the region closes.
+ * Checks a range of the peer's request in @req, and appends it to req->buf. The
+ * caller sees to it that the request ends before the region closes.
  */
+int region_append(struct request *req, struct shim_region *region,
+		  uint64_t offset, uint64_t len);
+
+/* Does all that for a request that names one range, of @len bytes. */
 int region_enter(struct request *req, uint64_t len, uint32_t access);
 
 #endif

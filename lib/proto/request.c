@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MIT
 /* A request's life. */
-#include "proto/region.h"
+#include <stdio.h>
+
+#include "proto/request.h"
 
 struct request *request_new(struct proto *proto, struct connection *conn,
 			    const struct request_type *type)
@@ -36,11 +38,17 @@ static uint64_t hash_of(const struct connection *conn, uint64_t number,
 	return hash_mix(number * 2 + initiator, conn->id);
 }
 
+static uint32_t open_segments(const struct request *req)
+{
+	return req->rts.flags & RTS_LIST ? req->rts.count : 0;
+}
+
 void request_publish(struct request *req, uint64_t number)
 {
 	req->number = number;
 	req->findable = true;
 	req->conn->their_requests += !req->initiator;
+	req->conn->open_segments[req->initiator] += open_segments(req);
 	hash_insert(&req->proto->requests, &req->by_number,
 		    hash_of(req->conn, number, req->initiator));
 }
@@ -74,6 +82,7 @@ static void unpublish(struct request *req)
 		return;
 	req->findable = false;
 	req->conn->their_requests -= !req->initiator;
+	req->conn->open_segments[req->initiator] -= open_segments(req);
 	hash_remove(&req->proto->requests, &req->by_number);
 }
 
@@ -110,7 +119,7 @@ void request_free(struct request *req)
 	list_del(&req->busy);
 	list_del(&req->by_region);
 	if (req->late_write)
-		req->region->late_writes--;
+		proto->late_writes--;
 	buffer_release(&req->buf, proto->memory.ctx);
 	if (req->extra)
 		payload_free(proto, req->extra, req->extra_len);
@@ -122,7 +131,7 @@ int request_begin_access(struct request *req)
 	int err;
 
 	/* A write that was given up must not land on top of this access. */
-	if (req->region && req->region->late_writes)
+	if (req->region && req->proto->late_writes)
 		return STEP_WAIT;
 	err = buffer_begin_access(&req->buf, req->proto->memory.ctx);
 	return err == -EAGAIN ? STEP_WAIT : err;
@@ -176,6 +185,17 @@ static void explain(struct request *req, int err)
 		conn_explain(req->conn, "request");
 }
 
+int request_blame_segment(struct request *req, uint32_t index, int err)
+{
+	char cause[SHIM_ERROR_TEXT_MAX];
+
+	if (!(req->rts.flags & RTS_LIST))
+		return err;
+	req->bad_segment = index + 1;
+	snprintf(cause, sizeof(cause), "%s", shim_last_error());
+	return fail(-err, "segment %u: %s", index, cause);
+}
+
 void request_count(struct request *req, int err)
 {
 	uint64_t *counts = req->type->source ? req->conn->sent :
@@ -203,7 +223,7 @@ static int finish(struct request *req)
 	if (req->conn)
 		request_count(req, result);
 	if (req->conn && req->number && req->owes_fin)
-		request_control(req, FRAME_FIN, -result, 0);
+		request_control(req, FRAME_FIN, -result, req->bad_segment);
 	request_free(req);
 	return 0;
 }
@@ -214,7 +234,7 @@ static void note_late_write(struct request *req)
 	if (!req->region || req->type->source || req->late_write)
 		return;
 	req->late_write = true;
-	req->region->late_writes++;
+	req->proto->late_writes++;
 }
 
 static void end(struct request *req, int err)

@@ -40,7 +40,7 @@ struct request {
 	bool ending;
 	/* We gave it up so late that the peer may still act on it. */
 	bool may_arrive;
-	/* It is counted in @region->late_writes. */
+	/* It is counted in @proto->late_writes. */
 	bool late_write;
 	/* Those of its RTS, less an offer that has failed. */
 	uint8_t rts_flags;
@@ -64,9 +64,14 @@ struct request {
 
 	struct shim_envelope envelope;
 	struct wire_rts rts;
-	/* From payload_alloc(): what follows @rts in its frame, or a copy to send. */
+	/*
+	 * From payload_alloc(): what follows @rts in its frame, or a copy to send.
+	 * A list has its ranges here, and at the owner its struct list_regions.
+	 */
 	void *extra;
 	uint32_t extra_len;
+	/* The segment that made a list fail, counted from 1. */
+	uint32_t bad_segment;
 	void *user_buf;
 	void *user_data;
 	/* In proto->cancelable, if it is the user's own. */
@@ -77,7 +82,10 @@ struct request {
 	void *queued;
 	/* Its place among the messages that were matched, from 1. */
 	uint64_t matched_as;
-	/* What a peer's write, read or atomic reaches into. */
+	/*
+	 * What a peer's write, read or atomic reaches into. A list has its first
+	 * region here, and is in proto->lists.
+	 */
 	struct shim_region *region;
 	struct list by_region;
 
@@ -139,6 +147,8 @@ int request_send_rts(struct request *req, uint8_t flags, const void *extra,
 		     size_t extra_len);
 void request_control(struct request *req, enum frame_type type, uint64_t arg1,
 		     uint64_t arg2);
+/* Names a list's segment in the last error and in the completion. Gives @err. */
+int request_blame_segment(struct request *req, uint32_t index, int err);
 /* Adds its bytes to its connection's counts, given how it ends. */
 void request_count(struct request *req, int err);
 /* Both may free @req. The second is for an end that the peer caused. */

@@ -5,22 +5,26 @@
  *
  * A write is a message whose target is a region. A read is a request whose source
  * is one, and an atomic is a read whose bytes are the old values.
+ *
+ * Where only the initiator knows that the bytes have landed, it sends the owner's
+ * notification afterwards, as a request of its own with RTS_NOTICE.
  */
 #include "proto/atomic.h"
 #include "proto/region.h"
+#include "proto/rma.h"
 
 /* Counts a peer's operation, and tells the user of it if it carries data. */
 static int report_remote(struct request *req)
 {
-	const bool reads = req->rts.op == SHIM_OP_READ ||
-			   (req->rts.op == SHIM_OP_ATOMIC && req->envelope.len);
 	const bool loud = req->envelope.flags & SHIM_MSG_DATA && !req->error;
+	const bool reads = req->rts.op == SHIM_OP_READ ||
+			   (req->rts.op == SHIM_OP_ATOMIC &&
+			    req->envelope.len && !loud);
 	const uint64_t len = req->rts.op == SHIM_OP_ATOMIC ? req->extra_len :
 							     req->envelope.len;
 	const struct shim_completion event = {
 		.user_data = req->user_data,
-		.op = reads && !loud ? SHIM_OP_REMOTE_READ :
-				       SHIM_OP_REMOTE_WRITE,
+		.op = reads ? SHIM_OP_REMOTE_READ : SHIM_OP_REMOTE_WRITE,
 		.error = -req->error,
 		.flags = loud ? SHIM_MSG_DATA : SHIM_MSG_QUIET,
 		.len = len,
@@ -29,8 +33,17 @@ static int report_remote(struct request *req)
 		.data = req->envelope.data,
 		.buf = req->user_buf,
 	};
+	int err;
 
-	return req->proto->up->notify(req->proto, &event);
+	/* Its notice will count it. */
+	if (loud && req->rts.op == SHIM_OP_READ &&
+	    !(req->rts.flags & RTS_NOTICE))
+		return 0;
+	err = req->proto->up->notify(req->proto, &event);
+	/* A notice has no FIN that could carry the failure. */
+	if (err && req->rts.flags & RTS_NOTICE)
+		conn_break(req->conn, err);
+	return err;
 }
 
 static const struct request_type remote_write = { .finish = report_remote };
@@ -40,8 +53,15 @@ static const struct request_type remote_read = {
 	.finish = report_remote,
 };
 
+void rma_accept(struct request *req)
+{
+	req->type = req->rts.op == SHIM_OP_WRITE ? &remote_write : &remote_read;
+	req->owes_fin = true;
+	req->want = req->envelope.len;
+}
+
 /* A CTS may have come while an atomic waited for a fence. */
-static int move_bytes(struct request *req)
+int rma_move_bytes(struct request *req)
 {
 	if (req->type->source && !req->want) {
 		request_end(req, 0);
@@ -108,7 +128,7 @@ static int run_atomic(struct request *req)
 	buffer_release(&req->buf, proto->memory.ctx);
 	buffer_init_host(&req->buf, old, len);
 
-	return err ?: move_bytes(req);
+	return err ?: rma_move_bytes(req);
 }
 
 static int accept_atomic(struct request *req)
@@ -117,7 +137,7 @@ static int accept_atomic(struct request *req)
 	uint32_t access = req->want ? SHIM_ACCESS_READ : 0;
 	struct atomic_shape shape;
 	int result = atomic_check(request->atomic_op, request->atomic_type,
-				  request->atomic_count, &shape);
+				  request->count, &shape);
 
 	if (result)
 		return result;
@@ -141,23 +161,51 @@ static int accept_atomic(struct request *req)
 	return result < 0 ? result : 0;
 }
 
+static int send_notice(struct request *req)
+{
+	if (request_send_rts(req, 0, NULL, 0))
+		return STEP_FULL;
+	req->awaits_fin = false;
+	source_end_when_safe(req);
+	return 0;
+}
+
+/*
+ * The region may have closed since. Its user data then means nothing, so only a
+ * list, which may have reached others, is still reported.
+ */
+static int accept_notice(struct request *req)
+{
+	const bool list = req->rts.flags & RTS_LIST;
+
+	req->want = 0;
+	req->owes_fin = false;
+	if ((!list || req->rts.count) &&
+	    region_enter(req, 0, rma_access(req)) && !list)
+		req->envelope.flags = 0;
+	request_end(req, 0);
+	return 0;
+}
+
 static int rma_start(struct request *req)
 {
-	const bool writes = req->rts.op == SHIM_OP_WRITE;
+	const bool notice = req->rts.flags & RTS_NOTICE;
 
+	if (req->initiator && notice)
+		return send_notice(req);
 	if (req->initiator) {
 		if (request_send_rts(req, 0, req->extra, req->extra_len))
 			return STEP_FULL;
 		return req->want ? protocol_switch(req) : 0;
 	}
 
-	req->type = writes ? &remote_write : &remote_read;
-	req->owes_fin = true;
-	req->want = req->envelope.len;
+	rma_accept(req);
+	if (notice)
+		return accept_notice(req);
 	if (req->rts.op == SHIM_OP_ATOMIC)
 		return accept_atomic(req);
-	return region_enter(req, req->want, writes ? SHIM_ACCESS_WRITE : SHIM_ACCESS_READ) ?:
-		       move_bytes(req);
+	return region_enter(req, req->want, rma_access(req)) ?:
+		       rma_move_bytes(req);
 }
 
 static int rma_on_frame(struct request *req, const struct frame *frame,

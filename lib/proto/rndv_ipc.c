@@ -64,21 +64,21 @@ static int fall_back(struct request *req)
 
 static int start_source(struct request *req)
 {
-	const struct segment *only = &req->buf.only;
+	const struct extent *only = req->buf.segments;
 	struct connection *conn = req->conn;
 	const uint64_t number = conn->last_number + 1;
-	const uint8_t pinning = only->mem.flags & SHIM_MEM_LEGACY_IPC ?
+	const uint8_t pinning = only->mem->flags & SHIM_MEM_LEGACY_IPC ?
 					WIRE_PINNING :
 					0;
 	struct shim_handle handle;
 
 	if (*lease_bits(conn, number) & lease_bit(number))
 		return fall_back(req);
-	if (share_export_cached(req->proto->memory.ctx, &only->mem, &handle)) {
+	if (share_export_cached(req->proto->memory.ctx, only->mem, &handle)) {
 		conn_explain(conn, "direct");
 		return fall_back(req);
 	}
-	req->rts.offer_offset = only->addr - (char *)only->mem.base;
+	req->rts.offer_offset = only->addr - (char *)only->mem->base;
 	atomic_store_explicit(&conn->link->leases_out[number % LINK_LEASES],
 			      lease_value(number, LEASE_OFFERED),
 			      memory_order_relaxed);

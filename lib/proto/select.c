@@ -16,7 +16,8 @@ struct choice {
 
 static bool peer_may_map(const struct request *req)
 {
-	const uint32_t flags = req->buf.only.mem.flags;
+	const struct shim_mem_info *mem = req->buf.segments->mem;
+	const uint32_t flags = mem->flags;
 
 	if (!req->conn->link->leases_out || req->buf.count != 1 ||
 	    (req->buf.len < IPC_MIN && !req->buf.staged))
@@ -25,7 +26,7 @@ static bool peer_may_map(const struct request *req)
 	    req->envelope.flags & SHIM_MSG_CANCELABLE)
 		return false;
 	/* A cached export would expose a whole pool, or hold many descriptors. */
-	if (flags & SHIM_MEM_POOL || hmem_is_joined(&req->buf.only.mem))
+	if (flags & SHIM_MEM_POOL || hmem_is_joined(mem))
 		return false;
 	return flags & SHIM_MEM_SHAREABLE &&
 	       (req->proto->memory.peers_may_map ||
@@ -45,10 +46,17 @@ static bool has_credit(const struct request *req)
 
 static struct choice choose(struct request *req, bool may_offer)
 {
+	const bool is_first = req->initiator ? !req->number : !req->protocol;
 	const char *why = "the source is not eager";
 
-	if (req->initiator ? !req->number && !req->type->source :
-			     req->rts.op != SHIM_OP_SEND && !req->region)
+	if (req->rts.flags & RTS_NOTICE)
+		return (struct choice){ &rma_sw_protocol,
+					"the bytes have moved already" };
+	if (is_first && req->rts.flags & RTS_LIST)
+		return (struct choice){ &rma_list_protocol,
+					"the regions' owner must look them up" };
+	if (is_first && req->rts.op != SHIM_OP_SEND &&
+	    !(req->initiator && req->type->source))
 		return (struct choice){ &rma_sw_protocol,
 					"the region's owner must look it up" };
 

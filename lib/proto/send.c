@@ -16,7 +16,9 @@ static int complete_operation(struct request *req)
 		.flags = req->envelope.flags,
 		.len = req->error ? 0 : req->envelope.len,
 		.msg_len = req->envelope.len,
-		.tag = req->rts.op == SHIM_OP_SEND ? req->envelope.tag : 0,
+		.tag = req->rts.op == SHIM_OP_SEND ? req->envelope.tag :
+		       req->bad_segment		   ? req->bad_segment - 1 :
+						     0,
 		.peer = req->envelope.peer,
 		.data = req->rts.data,
 		.buf = req->user_buf,
@@ -26,13 +28,53 @@ static int complete_operation(struct request *req)
 	return 0;
 }
 
-static const struct request_type outgoing = {
+static const struct request_type notifying = {
 	.source = true,
 	.finish = complete_operation,
 };
 
+/* Has a new request notify the owner, and complete in the place of @req. */
+static int post_notice(const struct request *req)
+{
+	struct request *notice;
+
+	if (!req->conn)
+		return fail(ECONNRESET,
+			    "the peer was lost before it was notified");
+	notice = request_new(req->proto, req->conn, &notifying);
+	if (!notice)
+		return fail_no_memory();
+	notice->initiator = true;
+	notice->envelope = req->envelope;
+	notice->rts = req->rts;
+	notice->rts.flags |= RTS_NOTICE;
+	notice->user_buf = req->user_buf;
+	request_name(notice, req->user_data);
+	proto_post(notice);
+	return 0;
+}
+
+static int finish_operation(struct request *req)
+{
+	/* An owner that takes a write's bytes itself knows when they have landed. */
+	const bool owes_notice = req->rts.op == SHIM_OP_READ ||
+				 (req->rts.op == SHIM_OP_WRITE && !req->number);
+
+	if (owes_notice && req->envelope.flags & SHIM_MSG_DATA && !req->error) {
+		req->error = post_notice(req);
+		if (!req->error)
+			return 0;
+	}
+	return complete_operation(req);
+}
+
+static const struct request_type outgoing = {
+	.source = true,
+	.finish = finish_operation,
+};
+
 static const struct request_type fetching = {
-	.finish = complete_operation,
+	.finish = finish_operation,
 };
 
 static int inject_check(const struct shim_msg *msg, size_t *len)
@@ -62,8 +104,8 @@ static int copy_injected(struct request *req, const struct shim_msg *msg)
 			msg->kind, req->extra);
 }
 
-/* Makes the initiator's end of the user's operation @op. */
-static int operation_new(struct proto *proto, enum shim_op op,
+/* Makes the initiator's end of the user's operation @op, with no buffer yet. */
+static int initiator_new(struct proto *proto, enum shim_op op,
 			 const struct shim_msg *msg, struct request **out)
 {
 	const bool source = op == SHIM_OP_SEND || op == SHIM_OP_WRITE;
@@ -76,28 +118,43 @@ static int operation_new(struct proto *proto, enum shim_op op,
 	req = request_new(proto, conn, source ? &outgoing : &fetching);
 	if (!req)
 		return fail_no_memory();
-	if (msg->flags & SHIM_MSG_INJECT)
-		err = copy_injected(req, msg);
-	else
-		err = buffer_init(&req->buf, &proto->memory, msg->iov,
-				  msg->iov_count, msg->kind,
-				  source ? SHIM_ACCESS_READ :
-					   SHIM_ACCESS_WRITE);
-	if (err) {
-		request_free(req);
-		return err;
-	}
-
 	req->initiator = true;
 	req->awaits_fin = op != SHIM_OP_SEND || msg->flags & SHIM_MSG_CONFIRM;
-	req->want = req->buf.len;
 	req->envelope.peer = msg->peer;
 	req->envelope.flags = msg->flags;
-	req->envelope.len = req->buf.len;
 	req->envelope.tag = msg->flags & SHIM_MSG_TAGGED ? msg->tag : 0;
 	req->rts.op = op;
 	req->rts.data = msg->flags & SHIM_MSG_DATA ? msg->data : 0;
 	request_name(req, msg->user_data);
+	*out = req;
+	return 0;
+}
+
+static uint32_t local_access(const struct request *req)
+{
+	return req->type->source ? SHIM_ACCESS_READ : SHIM_ACCESS_WRITE;
+}
+
+/* The same with the buffer of @msg. */
+static int operation_new(struct proto *proto, enum shim_op op,
+			 const struct shim_msg *msg, struct request **out)
+{
+	struct request *req;
+	int err = initiator_new(proto, op, msg, &req);
+
+	if (err)
+		return err;
+	if (msg->flags & SHIM_MSG_INJECT)
+		err = copy_injected(req, msg);
+	else
+		err = buffer_init(&req->buf, &proto->memory, msg->iov,
+				  msg->iov_count, msg->kind, local_access(req));
+	if (err) {
+		request_free(req);
+		return err;
+	}
+	req->want = req->buf.len;
+	req->envelope.len = req->buf.len;
 	req->user_buf = msg->iov_count ? msg->iov[0].iov_base : NULL;
 	*out = req;
 	return 0;
@@ -152,6 +209,61 @@ int proto_rma(struct proto *proto, enum shim_op op, const struct shim_msg *msg,
 	return err ?: post_or_free(req, key, offset, 0);
 }
 
+static int describe_list(struct request *req,
+			 const struct shim_rma_segment *segments, size_t count,
+			 uint32_t kind)
+{
+	struct wire_range *ranges;
+	int err = buffer_reserve(&req->buf, count, local_access(req)) ?:
+			  request_alloc_extra(req, count * sizeof(*ranges));
+
+	if (err)
+		return err;
+	req->rts.flags = RTS_LIST;
+	req->rts.count = count;
+	ranges = req->extra;
+	for (size_t i = 0; i < count; i++) {
+		const struct shim_rma_segment *segment = &segments[i];
+
+		ranges[i] = (struct wire_range){ segment->key, segment->offset,
+						 segment->len };
+		err = buffer_append(&req->buf, &req->proto->memory,
+				    segment->buf,
+				    min_u64(segment->len, SIZE_MAX), kind);
+		if (unlikely(err))
+			return request_blame_segment(req, i, err);
+	}
+	req->want = req->buf.len;
+	req->envelope.len = req->buf.len;
+	req->user_buf = count ? segments->buf : NULL;
+	return 0;
+}
+
+int proto_rma_list(struct proto *proto, enum shim_op op,
+		   const struct shim_msg *msg,
+		   const struct shim_rma_segment *segments, size_t count)
+{
+	struct request *req;
+	int err;
+
+	if (count > SHIM_LIST_MAX)
+		return fail(EMSGSIZE,
+			    "%zu segments are more than the limit of %u", count,
+			    SHIM_LIST_MAX);
+	if (count && !segments)
+		return fail(EINVAL, "the segments are NULL");
+	if (msg->iov_count)
+		return fail(
+			EINVAL,
+			"a list's buffers are in its segments, so iov_count must be 0");
+	err = kind_check(msg->kind) ?: initiator_new(proto, op, msg, &req);
+	if (err)
+		return err;
+	return post_or_free(req, count ? segments->key : 0,
+			    count ? segments->offset : 0,
+			    describe_list(req, segments, count, msg->kind));
+}
+
 static int describe_atomic(struct request *req,
 			   const struct shim_atomic_args *atomic,
 			   const struct atomic_shape *shape)
@@ -168,7 +280,7 @@ static int describe_atomic(struct request *req,
 			shape->len, req->buf.len);
 	req->rts.atomic_op = atomic->op;
 	req->rts.atomic_type = atomic->type;
-	req->rts.atomic_count = atomic->count;
+	req->rts.count = atomic->count;
 	if (!shape->arrays)
 		return 0;
 	return request_alloc_extra(req, shape->arrays * shape->len) ?:

@@ -26,6 +26,20 @@ void source_grant(struct request *req, uint64_t limit)
 	conn_schedule(req->conn);
 }
 
+/* Sends as much of the next @frame->len bytes as lies in a few segments. */
+static __noinline int send_gathered(struct request *req, struct frame *frame)
+{
+	struct link *link = req->conn->link;
+	struct iovec iov[LINK_IOV_MAX];
+	const int count = buffer_to_iov(&req->buf, req->moved, frame->len, iov,
+					LINK_IOV_MAX);
+
+	frame->len = 0;
+	for (int i = 0; i < count; i++)
+		frame->len += iov[i].iov_len;
+	return link->ops->sendv(link, frame, iov, count);
+}
+
 int source_send(struct request *req, struct staging *staging, uint64_t limit)
 {
 	const uint64_t stop = req->moved + PUSH_BATCH;
@@ -49,9 +63,16 @@ int source_send(struct request *req, struct staging *staging, uint64_t limit)
 
 		next = staging_extent(req, staging, req->moved);
 		frame.arg[1] = req->moved;
-		frame.len = min_u64(min_u64(next.len, limit - req->moved),
+		frame.len = min_u64(limit - req->moved,
 				    req->conn->link->piece_max);
-		if (conn_send(req->conn, &frame, next.addr))
+		if (next.len < frame.len && !req->buf.staged &&
+		    req->conn->link->ops->sendv) {
+			result = send_gathered(req, &frame);
+		} else {
+			frame.len = min_u64(frame.len, next.len);
+			result = conn_send(req->conn, &frame, next.addr);
+		}
+		if (result)
 			return STEP_FULL;
 		req->moved += frame.len;
 	}

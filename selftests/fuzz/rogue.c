@@ -88,12 +88,13 @@ static int on_frame(struct link *link, const struct frame *frame,
 	return 0;
 }
 
-static void *on_place(struct link *link, const struct frame *frame,
-		      size_t *room)
+static int on_place(struct link *link, const struct frame *frame,
+		    struct iovec *iov, int max)
 {
 	(void)link;
-	*room = frame->type == FRAME_DATA ? frame->len : 0;
-	return NULL;
+	(void)iov;
+	(void)max;
+	return frame->type == FRAME_DATA ? 0 : -EMSGSIZE;
 }
 
 static void on_lost(struct link *link, int err)
@@ -197,9 +198,8 @@ static void take_atomic(struct input *in, struct frame *frame,
 
 	rts->atomic_op = take_byte(in) % (SHIM_ATOMIC_SWAP_GE + 2);
 	rts->atomic_type = take_byte(in) % (SHIM_TYPE_DOUBLE + 2);
-	rts->atomic_count = take_number(in);
-	if (atomic_check(rts->atomic_op, rts->atomic_type, rts->atomic_count,
-			 &shape))
+	rts->count = take_number(in);
+	if (atomic_check(rts->atomic_op, rts->atomic_type, rts->count, &shape))
 		return;
 	frame->len += shape.arrays * shape.len;
 	frame->arg[1] = take_chance(in, 2) ? 0 : shape.len;

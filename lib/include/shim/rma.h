@@ -136,6 +136,51 @@ int shim_write(struct shim_endpoint *ep, const struct shim_msg *msg,
 int shim_read(struct shim_endpoint *ep, const struct shim_msg *msg,
 	      uint64_t key, uint64_t offset);
 
+/* Most segments in a list. */
+#define SHIM_LIST_MAX (1u << 20)
+
+/**
+ * struct shim_rma_segment - one piece of a list; its size is fixed
+ * @buf: the local memory, of any kind
+ * @key: of the peer's region
+ * @offset: of the first byte there, as for shim_write()
+ * @len: bytes
+ */
+struct shim_rma_segment {
+	void *buf;
+	uint64_t key;
+	uint64_t offset;
+	uint64_t len;
+};
+
+/**
+ * shim_write_list(), shim_read_list() - start copying many pieces into or out
+ *	of a peer's regions
+ * @ep: the endpoint
+ * @msg: the peer and the user data, and no buffer. Its kind is that of every
+ *	local piece. It may have SHIM_MSG_QUIET, SHIM_MSG_CANCELABLE and
+ *	SHIM_MSG_DATA.
+ * @segments: in any order, over any number of regions; free on return
+ * @count: 0 to SHIM_LIST_MAX
+ *
+ * A list is one operation, with one SHIM_OP_WRITE or SHIM_OP_READ completion.
+ * Where the pieces that it writes overlap, any of them may win. If a segment's
+ * key, rights or range are wrong, the list fails: the completion's tag is that
+ * segment's index, and shim_peer_query() names it too.
+ *
+ * With SHIM_MSG_DATA, the owner gets one SHIM_OP_REMOTE_WRITE or
+ * SHIM_OP_REMOTE_READ completion once every byte has landed, and none if the
+ * list fails. It has the user data of the first segment's region, or NULL if
+ * there is no segment or that region has closed since.
+ *
+ * Return: 0 if it was accepted, or a negative errno as from shim_read(), or:
+ * - EMSGSIZE: there are too many segments
+ */
+int shim_write_list(struct shim_endpoint *ep, const struct shim_msg *msg,
+		    const struct shim_rma_segment *segments, size_t count);
+int shim_read_list(struct shim_endpoint *ep, const struct shim_msg *msg,
+		   const struct shim_rma_segment *segments, size_t count);
+
 /* The type of an atomic's elements. */
 enum shim_atomic_type {
 	SHIM_TYPE_INT8,

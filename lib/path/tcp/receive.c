@@ -25,10 +25,7 @@ static int deliver_part(struct tcp_link *link, const void *bytes, size_t len)
 
 static bool may_split(struct tcp_link *link, const struct frame *frame)
 {
-	size_t room;
-
-	link->link.host->up->place(&link->link, frame, &room);
-	return room;
+	return !link->link.host->up->place(&link->link, frame, NULL, 0);
 }
 
 static int keep_partial(struct tcp_link *link, const char *bytes, size_t len)
@@ -130,28 +127,37 @@ static inline int read_frames(struct tcp_link *link)
 	return parse(link, fresh - kept, kept + len) ?: 1;
 }
 
-static int read_rest(struct tcp_link *link)
+static __noinline int read_rest(struct tcp_link *link)
 {
-	struct iovec iov[] = { {}, { link->path->input, LOOKAHEAD } };
-	struct msghdr msg = { .msg_iov = iov };
-	size_t placed;
+	struct iovec iov[LINK_IOV_MAX + 1];
+	const int count = link->link.host->up->place(&link->link,
+						     &link->rx.rest, iov,
+						     LINK_IOV_MAX);
+	struct msghdr msg = { .msg_iov = iov, .msg_iovlen = count };
+	size_t room = 0;
 	ssize_t len;
-	int err;
+	int err = 0;
 
-	iov->iov_base = link->link.host->up->place(&link->link, &link->rx.rest,
-						   &iov->iov_len);
-	if (!iov->iov_base)
+	if (count <= 0)
 		return read_frames(link);
-
+	for (int i = 0; i < count; i++)
+		room += iov[i].iov_len;
 	/* If the frame goes on, its next bytes have a place too. */
-	msg.msg_iovlen = iov->iov_len < link->rx.rest.len ? 1 : 2;
+	if (room == link->rx.rest.len)
+		iov[msg.msg_iovlen++] = (struct iovec){ link->path->input,
+							LOOKAHEAD };
+
 	len = recvmsg(tcp_rx_socket(link), &msg, 0);
 	if (len <= 0)
 		return read_failure(link, len);
 	link->rx.position += len;
-	placed = min_u64(len, iov->iov_len);
-	err = deliver_part(link, iov->iov_base, placed) ?:
-		      parse(link, link->path->input, len - placed);
+	for (int i = 0; i < count && len && !err; i++) {
+		const size_t placed = min_u64(len, iov[i].iov_len);
+
+		err = deliver_part(link, iov[i].iov_base, placed);
+		len -= placed;
+	}
+	err = err ?: parse(link, link->path->input, len);
 	return err ?: 1;
 }
 

@@ -103,25 +103,39 @@ static __cold bool on_refusal(struct tcp_link *link, uint64_t *deadline)
 	return true;
 }
 
-/* Writes the queue and then @payload. Returns how much of the latter went. */
-static size_t transmit(struct tcp_link *link, const char *payload, size_t len)
+static void iov_skip(struct iovec *iov, size_t len)
 {
+	for (; len; iov++) {
+		const size_t part = min_u64(len, iov->iov_len);
+
+		iov->iov_base = (char *)iov->iov_base + part;
+		iov->iov_len -= part;
+		len -= part;
+	}
+}
+
+/*
+ * Writes the queue, which it puts in @iov[0], and then the @len bytes in the
+ * @count entries after that. Those are left with what did not go.
+ */
+static void transmit(struct tcp_link *link, struct iovec *iov, int count,
+		     size_t len)
+{
+	const struct msghdr msg = { .msg_iov = iov, .msg_iovlen = 1 + count };
 	struct tcp_sender *tx = &link->tx;
 	uint64_t deadline = 0;
-	size_t done = 0;
 
-	while (tx->start < tx->end || done < len) {
+	while (tx->start < tx->end || len) {
 		const size_t queued = tx->end - tx->start;
-		struct iovec iov[] = {
-			{ tx->queue + tx->start, queued },
-			{ len ? (char *)payload + done : NULL, len - done },
-		};
-		const struct msghdr msg = { .msg_iov = iov, .msg_iovlen = 2 };
-		const ssize_t sent =
-			len ? sendmsg(tcp_tx_socket(link), &msg, MSG_NOSIGNAL) :
-			      send(tcp_tx_socket(link), iov->iov_base, queued,
-				   MSG_NOSIGNAL);
+		ssize_t sent;
 
+		if (len) {
+			*iov = (struct iovec){ tx->queue + tx->start, queued };
+			sent = sendmsg(tcp_tx_socket(link), &msg, MSG_NOSIGNAL);
+		} else {
+			sent = send(tcp_tx_socket(link), tx->queue + tx->start,
+				    queued, MSG_NOSIGNAL);
+		}
 		if (unlikely(sent < 0)) {
 			if (errno == EINTR || on_refusal(link, &deadline))
 				continue;
@@ -130,7 +144,10 @@ static size_t transmit(struct tcp_link *link, const char *payload, size_t len)
 		tx->written += sent;
 		tx->room -= min_u64(tx->room, write_cost(sent));
 		tx->start += min_u64(sent, queued);
-		done += sent - min_u64(sent, queued);
+		if ((size_t)sent > queued) {
+			iov_skip(iov + 1, sent - queued);
+			len -= sent - queued;
+		}
 	}
 	if (tx->start == tx->end) {
 		tx->start = 0;
@@ -140,7 +157,6 @@ static size_t transmit(struct tcp_link *link, const char *payload, size_t len)
 	link->path->used_since_tick = true;
 	link->path->skip_mask = 0;
 	tcp_note_use(link);
-	return done;
 }
 
 static int set_no_delay(struct tcp_link *link, int on)
@@ -163,7 +179,7 @@ static void stop_coalescing(struct tcp_link *link)
 static void write_queue(struct tcp_link *link)
 {
 	if (link->tx.end)
-		transmit(link, NULL, 0);
+		transmit(link, NULL, 0, 0);
 	stop_coalescing(link);
 }
 
@@ -194,7 +210,7 @@ static void write_coalescing(struct tcp_link *link)
 		write_queue(link);
 		return;
 	}
-	transmit(link, NULL, 0);
+	transmit(link, NULL, 0, 0);
 	if (list_empty(&tx->coalescing) && !set_no_delay(link, false))
 		list_add_tail(&tx->coalescing, &link->path->coalescing);
 }
@@ -279,12 +295,15 @@ static int refuse(struct tcp_link *link, const struct frame *frame,
 	return -EAGAIN;
 }
 
-int tcp_send(struct link *base, const struct frame *frame, const void *payload)
+/* @iov is as for transmit(). */
+static __always_inline int send_frame(struct link *base,
+				      const struct frame *frame,
+				      struct iovec *iov, int count)
 {
 	struct tcp_link *link = tcp_link_of(base);
 	struct tcp_sender *tx = &link->tx;
 	const size_t size = TCP_HEADER_MAX + frame->len;
-	size_t left = frame->len, header, sent;
+	size_t left = frame->len, header;
 	bool safe, hold;
 
 	if (frame->injected &&
@@ -311,8 +330,11 @@ int tcp_send(struct link *base, const struct frame *frame, const void *payload)
 		tx->promised = base->taken;
 	/* For so few bytes, a copy costs less than a second iovec. */
 	if (hold || left <= TCP_MESSAGE_MAX) {
-		copy_bytes(tx->queue + tx->end, payload, left);
-		tx->end += left;
+		for (int i = 1; i <= count; i++) {
+			copy_bytes(tx->queue + tx->end, iov[i].iov_base,
+				   iov[i].iov_len);
+			tx->end += iov[i].iov_len;
+		}
 		left = 0;
 	}
 	if (hold) {
@@ -322,10 +344,28 @@ int tcp_send(struct link *base, const struct frame *frame, const void *payload)
 		return 0;
 	}
 
-	sent = transmit(link, payload, left);
+	transmit(link, iov, count, left);
 	stop_coalescing(link);
-	if (unlikely(sent < left))
-		keep_rest(link, (const char *)payload + sent, left - sent);
+	for (int i = 1; left && i <= count; i++)
+		if (unlikely(iov[i].iov_len))
+			keep_rest(link, iov[i].iov_base, iov[i].iov_len);
 	burst_wrote_at_once(&tx->burst);
 	return unlikely(tx->error) ? -EAGAIN : 0;
+}
+
+int tcp_send(struct link *link, const struct frame *frame, const void *payload)
+{
+	struct iovec iov[2];
+
+	iov[1] = (struct iovec){ (void *)payload, frame->len };
+	return send_frame(link, frame, iov, 1);
+}
+
+int tcp_sendv(struct link *link, const struct frame *frame,
+	      const struct iovec *pieces, int count)
+{
+	struct iovec iov[1 + LINK_IOV_MAX];
+
+	memcpy(iov + 1, pieces, count * sizeof(*iov));
+	return send_frame(link, frame, iov, count);
 }

@@ -95,6 +95,7 @@ const struct path_ops tcp_path_ops = {
 	.connect = tcp_connect,
 	.disconnect = tcp_disconnect,
 	.send = tcp_send,
+	.sendv = tcp_sendv,
 	.flush = tcp_flush,
 	.hand_over = tcp_hand_over,
 	.update_safe = tcp_update_safe,

@@ -173,6 +173,8 @@ void tcp_link_free(struct tcp_link *link);
 
 /* send.c */
 int tcp_send(struct link *link, const struct frame *frame, const void *payload);
+int tcp_sendv(struct link *link, const struct frame *frame,
+	      const struct iovec *iov, int count);
 void tcp_flush(struct path *path);
 void tcp_hand_over(struct path *path);
 void tcp_on_writable(struct tcp_link *link);
