@@ -29,6 +29,11 @@ struct shim_context {
 	struct module_client *module;
 	struct hmem *hmem;
 	struct share *share;
+	/*
+	 * Keeps an endpoint from being freed while a region of the context
+	 * closes its views. It is taken before an endpoint's lock.
+	 */
+	struct lock views_lock;
 	/* No other lock is taken under it. */
 	pthread_mutex_t regions_lock;
 	/* The context's own regions by key; see proto/region.h. */

@@ -25,6 +25,13 @@ struct lock {
 	atomic_uint state;
 };
 
+/*
+ * Sleeps while @word is @expected. Returns a positive errno or 0. Both keep
+ * errno.
+ */
+int futex_wait(atomic_uint *word, unsigned int expected, uint64_t timeout_ns);
+void futex_wake(atomic_uint *word, int count);
+
 /* The slow paths. Both keep errno. */
 void lock_wait(struct lock *lock);
 void lock_wake(struct lock *lock);
@@ -37,6 +44,19 @@ static inline void lock_acquire(struct lock *lock)
 		    &lock->state, &expected, LOCK_HELD, memory_order_acquire,
 		    memory_order_relaxed)))
 		lock_wait(lock);
+}
+
+/* Reads first, so that a spin on this leaves the holder its cache line. */
+static inline bool lock_try(struct lock *lock)
+{
+	unsigned int state = atomic_load_explicit(&lock->state,
+						  memory_order_relaxed);
+
+	return state == LOCK_FREE &&
+	       atomic_compare_exchange_strong_explicit(&lock->state, &state,
+						       LOCK_HELD,
+						       memory_order_acquire,
+						       memory_order_relaxed);
 }
 
 static inline void lock_release(struct lock *lock)

@@ -101,6 +101,15 @@ int loop_wake_by(struct loop *loop, uint64_t deadline)
 	return 0;
 }
 
+int loop_interrupt(struct loop *loop)
+{
+	static const struct itimerspec past = { .it_value.tv_nsec = 1 };
+
+	if (timerfd_settime(loop->timer.fd, TFD_TIMER_ABSTIME, &past, NULL))
+		return fail_errno("timerfd_settime");
+	return 0;
+}
+
 int loop_run(struct loop *loop, int timeout_ms)
 {
 	int count = epoll_wait(loop->fd, loop->batch, ARRAY_SIZE(loop->batch),

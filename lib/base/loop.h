@@ -42,6 +42,12 @@ void loop_remove(struct loop *loop, struct watch *watch);
 /* Makes the loop readable at @deadline, or earlier. */
 int loop_wake_by(struct loop *loop, uint64_t deadline);
 
+/*
+ * Makes the loop readable now. Any thread may call this, but a loop_wake_by()
+ * that follows may undo it.
+ */
+int loop_interrupt(struct loop *loop);
+
 /* Waits as poll() does, and returns the number of watches that it called. */
 int loop_run(struct loop *loop, int timeout_ms);
 

@@ -12,10 +12,11 @@
 #define ALL_PATHS (SHIM_PATH_SHM | SHIM_PATH_TCP | SHIM_PATH_VERBS)
 #define VENDOR_FLAGS \
 	(SHIM_ENDPOINT_NO_VENDOR_CALLS | SHIM_ENDPOINT_LOAD_VENDORS)
+#define THREAD_FLAGS (SHIM_ENDPOINT_THREAD_SAFE | SHIM_ENDPOINT_AUTO_PROGRESS)
 #define ALL_FLAGS                                                     \
 	(SHIM_ENDPOINT_PEER_EVENTS | SHIM_ENDPOINT_PEERS_MAY_MAP |    \
 	 SHIM_ENDPOINT_KEEP_MATCHED | SHIM_ENDPOINT_NO_CONTEXT_READ | \
-	 SHIM_ENDPOINT_NO_CONTEXT_WRITE | VENDOR_FLAGS)
+	 SHIM_ENDPOINT_NO_CONTEXT_WRITE | VENDOR_FLAGS | THREAD_FLAGS)
 
 static void on_complete(struct proto *proto,
 			const struct shim_completion *completion)
@@ -40,9 +41,22 @@ static int on_notify(struct proto *proto, const struct shim_completion *event)
 	return err;
 }
 
+static void on_lock(struct proto *proto)
+{
+	endpoint_lock(container_of(proto, struct shim_endpoint, proto));
+}
+
+static void on_unlock(struct proto *proto)
+{
+	endpoint_unlock(container_of(proto, struct shim_endpoint, proto), true,
+			0);
+}
+
 static const struct proto_upcalls upcalls = {
 	.complete = on_complete,
 	.notify = on_notify,
+	.lock = on_lock,
+	.unlock = on_unlock,
 };
 
 int msg_read_slow(const struct shim_msg **msg, struct shim_msg *copy,
@@ -91,6 +105,20 @@ static int prepare_vendors(struct shim_context *ctx, uint32_t flags)
 	return 0;
 }
 
+static void destroy(struct shim_endpoint *ep)
+{
+	messages_discard(ep, SHIM_PEER_ANY);
+	proto_close(&ep->proto);
+	for (size_t i = 0; i < ARRAY_SIZE(ep->posted); i++) {
+		posted_destroy(&ep->posted[i]);
+		unexpected_destroy(&ep->unexpected[i]);
+	}
+	pool_destroy(&ep->receive_pool);
+	pool_destroy(&ep->message_pool);
+	cq_destroy(&ep->cq);
+	free(ep);
+}
+
 int shim_endpoint_open(struct shim_context *ctx,
 		       const struct shim_endpoint_opts *given,
 		       struct shim_endpoint **out)
@@ -116,12 +144,17 @@ int shim_endpoint_open(struct shim_context *ctx,
 		free(ep);
 		return err;
 	}
-	ep->epoch = ctx->epoch;
+	ep->epoch = opts.flags & THREAD_FLAGS ? EPOCH_LOCKED : ctx->epoch;
 	ep->flags = opts.flags;
-	ep->spin_ns = SPIN_MAX_NS;
+	ep->spin.ns = SPIN_MAX_NS;
 	memcpy(&ep->address, &ep->proto.conns.host.address,
 	       sizeof(ep->address));
 	receives_init(ep);
+	err = endpoint_has_lock(ep) ? threads_open(ep) : 0;
+	if (err) {
+		destroy(ep);
+		return err;
+	}
 
 	atomic_fetch_add(&ctx->users, 1);
 	*out = ep;
@@ -142,7 +175,7 @@ static bool cancel_pinned(struct conn_set *conns, shim_peer_t peer)
 
 /*
  * Before disconnecting one peer, or all for SHIM_PEER_ANY: takes back the memory
- * that must outlive its reader.
+ * that must outlive its reader. It lets go of the lock while it waits.
  */
 static int await_readers(struct shim_endpoint *ep, shim_peer_t peer)
 {
@@ -154,15 +187,18 @@ static int await_readers(struct shim_endpoint *ep, shim_peer_t peer)
 			return fail(
 				EBUSY,
 				"a peer is still reading CUDA memory by IPC; wait for that send, or use SHIM_MSG_CANCELABLE");
-		if (!progress(ep))
-			sched_yield();
+		if (progress(ep))
+			continue;
+		endpoint_unlock(ep, true, 0);
+		sched_yield();
+		endpoint_lock(ep);
 	}
 	return 0;
 }
 
-int shim_endpoint_shutdown(struct shim_endpoint *ep)
+static int shut_down(struct shim_endpoint *ep)
 {
-	int err = endpoint_check(ep) ?: await_readers(ep, SHIM_PEER_ANY);
+	int err = await_readers(ep, SHIM_PEER_ANY);
 
 	if (err)
 		return err;
@@ -172,8 +208,18 @@ int shim_endpoint_shutdown(struct shim_endpoint *ep)
 	return 0;
 }
 
+/* Waking the leader is enough, since each waiter that leaves wakes the next. */
+int shim_endpoint_shutdown(struct shim_endpoint *ep)
+{
+	return endpoint_call(ep, shut_down(ep));
+}
+
 static int check_unused(const struct shim_endpoint *ep)
 {
+	if (ep->threads.waiters)
+		return fail(
+			EBUSY,
+			"a thread is waiting on the endpoint; wake it, and let it return first");
 	if (ep->proto.own_regions)
 		return fail(EBUSY,
 			    "the endpoint has %u regions; close them first",
@@ -193,24 +239,25 @@ int shim_endpoint_close(struct shim_endpoint *ep)
 
 	if (!ep)
 		return 0;
-	err = endpoint_check(ep) ?: check_unused(ep);
 	/* A shutdown may make progress, and so queue more. */
-	if (!err)
-		err = shim_endpoint_shutdown(ep) ?: check_unused(ep);
+	err = endpoint_call(ep, check_unused(ep)      ?:
+					shut_down(ep) ?:
+							check_unused(ep));
 	if (err)
 		return err;
 
+	if (ep->flags & SHIM_ENDPOINT_AUTO_PROGRESS)
+		progress_thread_stop(ep);
+	/* The thread that woke the caller may not be out of that call yet. */
+	while (ep->waking)
+		sched_yield();
+
 	ctx = ep->proto.memory.ctx;
-	messages_discard(ep, SHIM_PEER_ANY);
-	proto_close(&ep->proto);
-	for (size_t i = 0; i < ARRAY_SIZE(ep->posted); i++) {
-		posted_destroy(&ep->posted[i]);
-		unexpected_destroy(&ep->unexpected[i]);
-	}
-	pool_destroy(&ep->receive_pool);
-	pool_destroy(&ep->message_pool);
-	cq_destroy(&ep->cq);
-	free(ep);
+	lock_acquire(&ctx->views_lock);
+	if (endpoint_has_lock(ep))
+		threads_close(ep);
+	destroy(ep);
+	lock_release(&ctx->views_lock);
 	atomic_fetch_sub(&ctx->users, 1);
 	return 0;
 }
@@ -220,48 +267,19 @@ const struct shim_address *shim_endpoint_address(const struct shim_endpoint *ep)
 	return ep ? &ep->address : NULL;
 }
 
-static int check_owner_ops(const struct shim_feeder *feeder)
-{
-	struct shim_owner_ops ops;
-	int err = sized_read(&ops, sizeof(ops),
-			     feeder ? feeder->owner_ops : NULL);
-
-	if (err)
-		return err;
-	if (!ops.match || !ops.queue || !ops.withdraw || !ops.received ||
-	    !ops.lost)
-		return fail(EINVAL, "the owner lacks a callback");
-	return flags_check(ops.flags, 0, "flags");
-}
-
-int shim_endpoint_feed(struct shim_endpoint *ep, struct shim_feeder *feeder)
-{
-	int err = endpoint_check(ep) ?: check_owner_ops(feeder);
-
-	if (err)
-		return err;
-	if (ep->refuses_receives || ep->proto.conns.peer_slots || ep->cq.size)
-		return fail(
-			EBUSY,
-			"the endpoint is in use; give it an owner right after opening it");
-	ep->refuses_receives = true;
-	proto_feed(&ep->proto, feeder);
-	return 0;
-}
-
 int shim_peer_add(struct shim_endpoint *ep, const struct shim_address *address,
 		  shim_peer_t *peer)
 {
 	if (!peer)
 		return fail(EINVAL, "the result pointer is NULL");
-	return endpoint_check(ep) ?: peer_add(conns_of(ep), address, peer);
+	return endpoint_call(ep, peer_add(conns_of(ep), address, peer));
 }
 
-int shim_peer_remove(struct shim_endpoint *ep, shim_peer_t peer)
+static int remove_peer(struct shim_endpoint *ep, shim_peer_t peer)
 {
 	struct connection *conn;
 	struct peer_slot *slot;
-	int err = endpoint_check(ep) ?: peer_lookup(conns_of(ep), peer, &slot);
+	int err = peer_lookup(conns_of(ep), peer, &slot);
 
 	if (!err)
 		err = await_readers(ep, peer);
@@ -275,36 +293,62 @@ int shim_peer_remove(struct shim_endpoint *ep, shim_peer_t peer)
 	return 0;
 }
 
-int shim_peer_release(struct shim_endpoint *ep, shim_peer_t peer)
+int shim_peer_remove(struct shim_endpoint *ep, shim_peer_t peer)
 {
-	return endpoint_check(ep) ?: peer_release(conns_of(ep), peer);
+	return endpoint_call(ep, remove_peer(ep, peer));
 }
 
-int shim_peer_set_user_data(struct shim_endpoint *ep, shim_peer_t peer,
-			    void *user_data)
+int shim_peer_release(struct shim_endpoint *ep, shim_peer_t peer)
+{
+	return endpoint_call(ep, peer_release(conns_of(ep), peer));
+}
+
+static int set_user_data(struct shim_endpoint *ep, shim_peer_t peer,
+			 void *user_data)
 {
 	struct peer_slot *slot;
-	int err = endpoint_check(ep) ?: peer_lookup(conns_of(ep), peer, &slot);
+	int err = peer_lookup(conns_of(ep), peer, &slot);
 
 	if (!err)
 		slot->peer->user_data = user_data;
 	return err;
 }
 
+int shim_peer_set_user_data(struct shim_endpoint *ep, shim_peer_t peer,
+			    void *user_data)
+{
+	return endpoint_look(ep, set_user_data(ep, peer, user_data));
+}
+
+static inline void *user_data_of(struct shim_endpoint *ep, shim_peer_t peer)
+{
+	const struct peer_slot *slot = peer_slot_of(conns_of(ep), peer);
+
+	return likely(slot && slot->peer) ? slot->peer->user_data : NULL;
+}
+
+static __noinline void *user_data_locked(struct shim_endpoint *ep,
+					 shim_peer_t peer)
+{
+	void *user_data;
+
+	if (endpoint_lock(ep))
+		return NULL;
+	user_data = user_data_of(ep, peer);
+	threads_unlock(ep, false);
+	return user_data;
+}
+
 void *shim_peer_user_data(struct shim_endpoint *ep, shim_peer_t peer)
 {
-	const struct peer_slot *slot;
-
-	if (unlikely(!ep || ep->epoch != fork_epoch))
-		return NULL;
-	slot = peer_slot_of(conns_of(ep), peer);
-	return likely(slot && slot->peer) ? slot->peer->user_data : NULL;
+	return endpoint_is_plain(ep) ? user_data_of(ep, peer) :
+				       user_data_locked(ep, peer);
 }
 
 int shim_peer_query(struct shim_endpoint *ep, shim_peer_t peer,
 		    struct shim_peer_info *info)
 {
-	return endpoint_check(ep) ?: peer_query(conns_of(ep), peer, info);
+	return endpoint_look(ep, peer_query(conns_of(ep), peer, info));
 }
 
 const char *shim_protocol_name(enum shim_protocol protocol)

@@ -6,13 +6,18 @@
 #include "base/clock.h"
 #include "endpoint/cq.h"
 #include "endpoint/match.h"
+#include "endpoint/spin.h"
+#include "endpoint/threads.h"
 #include "proto/proto.h"
 
-/* Long enough for a peer that sleeps to wake and answer. */
-#define SPIN_MAX_NS (100 * NS_PER_US)
+/* No process has this fork_epoch. */
+#define EPOCH_LOCKED UINT_MAX
 
 struct shim_endpoint {
-	/* See fork_check(). */
+	/*
+	 * See fork_check(). A thread-safe endpoint has EPOCH_LOCKED, so that one
+	 * comparison keeps both it and a forked child off the fast paths.
+	 */
 	unsigned int epoch;
 	uint32_t flags;
 	/* See progress.c. */
@@ -40,10 +45,16 @@ struct shim_endpoint {
 
 	uint64_t last_trim;
 	uint64_t nap_ns;
-	/* See wait.c. */
-	uint64_t spin_ns;
-	unsigned int sleeps;
+	struct spin spin;
 	struct shim_address address;
+
+	/* Calls of shim_endpoint_wake(), and how many a wait, and arming, saw. */
+	atomic_uint wakes;
+	unsigned int wakes_waited;
+	unsigned int wakes_armed;
+	/* Those that have yet to return. */
+	atomic_uint waking;
+	struct threads threads;
 };
 
 static inline struct conn_set *conns_of(struct shim_endpoint *ep)
@@ -58,6 +69,13 @@ bool progress_rest(struct shim_endpoint *ep);
 int progress_arm(struct shim_endpoint *ep);
 /* Takes the events that end a sleep, waiting up to @timeout_ms for one. */
 int progress_sleep(struct shim_endpoint *ep, int timeout_ms);
+
+/* Has the next progress take the events that end a sleep. */
+static inline void progress_expect_events(struct shim_endpoint *ep)
+{
+	ep->may_have_slept = true;
+	ep->polls_to_clock = 0;
+}
 
 /* Returns whether anything happened. */
 static inline bool progress(struct shim_endpoint *ep)
@@ -80,13 +98,49 @@ static inline bool progress(struct shim_endpoint *ep)
 	return worked;
 }
 
-/* The check at the start of every call. */
+/* Whether a call may go ahead with no further check and no lock. */
+static __always_inline bool endpoint_is_plain(const struct shim_endpoint *ep)
+{
+	return likely(ep && ep->epoch == fork_epoch);
+}
+
+static inline bool endpoint_has_lock(const struct shim_endpoint *ep)
+{
+	return ep->epoch == EPOCH_LOCKED;
+}
+
 static inline int endpoint_check(const struct shim_endpoint *ep)
 {
 	if (unlikely(!ep))
 		return fail(EINVAL, "the endpoint is NULL");
-	return fork_check(ep->epoch);
+	return fork_check(ep->proto.memory.ctx->epoch);
 }
+
+/* Checks the endpoint, and takes its lock if it has one. */
+int endpoint_lock(struct shim_endpoint *ep);
+/* The same for a poll, of an endpoint that is not plain. */
+int endpoint_lock_to_poll(struct shim_endpoint *ep);
+
+/* See threads_unlock(). Passes @result through. */
+static inline int endpoint_unlock(struct shim_endpoint *ep, bool changed,
+				  int result)
+{
+	if (endpoint_has_lock(ep))
+		threads_unlock(ep, changed);
+	return result;
+}
+
+/* The body of a public call: evaluates @call if @ep is sound, under its lock. */
+#define endpoint_call(ep, call)           \
+	(endpoint_is_plain(ep) ? (call) : \
+	 endpoint_lock(ep)     ?:         \
+				 endpoint_unlock(ep, true, call))
+
+/* The same for one that only looks, and so wakes no sleeper. */
+#define endpoint_look(ep, call)           \
+	(endpoint_is_plain(ep) ? (call) : \
+	 endpoint_lock(ep)     ?:         \
+				 endpoint_unlock(ep, false, call))
 
 int msg_read_slow(const struct shim_msg **msg, struct shim_msg *copy,
 		  uint32_t known_flags);
@@ -108,17 +162,27 @@ static inline int msg_read(const struct shim_msg **msg, struct shim_msg *copy,
 
 /*
  * Whether an operation is of the usual sort, which is started with no check that
- * could fail: one piece of host memory, on a sound endpoint that has room for it.
+ * could fail: one piece of host memory, on an endpoint that has room for it.
  */
 static __always_inline bool may_start_at_once(const struct shim_endpoint *ep,
 					      const struct shim_msg *msg,
 					      uint32_t flags)
 {
-	return ep && ep->epoch == fork_epoch && msg_is_usual(msg, flags) &&
-	       msg->iov_count == 1 && msg->iov &&
+	return msg_is_usual(msg, flags) && msg->iov_count == 1 && msg->iov &&
 	       (msg->iov->iov_base || !msg->iov->iov_len) &&
 	       memory_is_plain(&ep->proto.memory, msg->kind) &&
 	       cq_has_room(&ep->cq);
+}
+
+/* Follows the posting of an operation that completes later. */
+static inline int posted(struct shim_endpoint *ep, const struct shim_msg *msg,
+			 int err)
+{
+	if (err)
+		cq_unreserve(&ep->cq);
+	else if (msg->flags & SHIM_MSG_INJECT)
+		conns_hand_over(conns_of(ep));
+	return err;
 }
 
 /* receive.c */
@@ -140,7 +204,7 @@ struct shim_claim *message_find(struct shim_endpoint *ep, uint32_t flags,
 /* Takes a message out of the endpoint, and frees it. */
 struct shim_envelope message_take(struct shim_endpoint *ep,
 				  struct shim_claim *message);
-int claim_check(const struct shim_endpoint *ep, const struct shim_claim *claim);
+int claim_check(const struct shim_claim *claim);
 /* Discards the messages of @peer; for SHIM_PEER_ANY all, and the claims. */
 void messages_discard(struct shim_endpoint *ep, shim_peer_t peer);
 

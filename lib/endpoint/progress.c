@@ -155,8 +155,7 @@ int progress_arm(struct shim_endpoint *ep)
 	if (progress(ep) || !conns_of(ep)->host.armed)
 		return -EAGAIN;
 
-	ep->may_have_slept = true;
-	ep->polls_to_clock = 0;
+	progress_expect_events(ep);
 	limit = sleep_limit(ep, housekeeping || has_spare(ep));
 	return limit ? loop_wake_by(&conns_of(ep)->host.loop,
 				    clock_ns() + limit) :

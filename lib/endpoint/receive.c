@@ -448,14 +448,13 @@ static __always_inline bool post_at_once(struct shim_endpoint *ep,
 	return true;
 }
 
-static __noinline int post_slowly(struct shim_endpoint *ep,
-				  const struct shim_msg *msg)
+static int start_receive(struct shim_endpoint *ep, const struct shim_msg *msg)
 {
 	struct shim_claim *message;
 	struct receive *receive;
 	struct filter filter;
 	struct shim_msg copy;
-	int err = endpoint_check(ep) ?: msg_read(&msg, &copy, RECV_FLAGS);
+	int err = msg_read(&msg, &copy, RECV_FLAGS);
 
 	if (unlikely(err))
 		return err;
@@ -478,9 +477,31 @@ static __noinline int post_slowly(struct shim_endpoint *ep,
 	return 0;
 }
 
+static __noinline int post_locked(struct shim_endpoint *ep,
+				  const struct shim_msg *msg)
+{
+	int err = endpoint_lock(ep);
+
+	if (err)
+		return err;
+	/* A receive that is only put in the queue gives a sleeper nothing to do. */
+	if (post_at_once(ep, msg))
+		return endpoint_unlock(ep, false, 0);
+	return endpoint_unlock(ep, true, start_receive(ep, msg));
+}
+
+static __noinline int post_slowly(struct shim_endpoint *ep,
+				  const struct shim_msg *msg)
+{
+	return endpoint_is_plain(ep) ? start_receive(ep, msg) :
+				       post_locked(ep, msg);
+}
+
 int shim_recvmsg(struct shim_endpoint *ep, const struct shim_msg *msg)
 {
-	return post_at_once(ep, msg) ? 0 : post_slowly(ep, msg);
+	if (endpoint_is_plain(ep) && post_at_once(ep, msg))
+		return 0;
+	return post_slowly(ep, msg);
 }
 
 static __always_inline int post_one(struct shim_endpoint *ep,
@@ -499,7 +520,9 @@ static __always_inline int post_one(struct shim_endpoint *ep,
 		.user_data = user_data,
 	};
 
-	return post_at_once(ep, &msg) ? 0 : post_slowly(ep, &msg);
+	if (endpoint_is_plain(ep) && post_at_once(ep, &msg))
+		return 0;
+	return post_slowly(ep, &msg);
 }
 
 int shim_recv(struct shim_endpoint *ep, shim_peer_t peer, void *buf, size_t len,
@@ -516,14 +539,14 @@ int shim_trecv(struct shim_endpoint *ep, shim_peer_t peer, void *buf,
 			SHIM_MSG_TAGGED, user_data);
 }
 
-int shim_claim_recv(struct shim_endpoint *ep, struct shim_claim *claim,
-		    const struct shim_msg *msg)
+static int receive_claim(struct shim_endpoint *ep, struct shim_claim *claim,
+			 const struct shim_msg *msg)
 {
 	struct receive *receive;
 	struct shim_msg copy;
-	int err = claim_check(ep, claim) ?:
-					   msg_read(&msg, &copy,
-						    SHIM_MSG_TAGGED | SHIM_MSG_QUIET);
+	int err = claim_check(claim) ?:
+				       msg_read(&msg, &copy,
+						SHIM_MSG_TAGGED | SHIM_MSG_QUIET);
 
 	if (!err)
 		err = receives_check(ep) ?: receive_new(ep, msg, &receive);
@@ -532,4 +555,10 @@ int shim_claim_recv(struct shim_endpoint *ep, struct shim_claim *claim,
 	receive->flags &= ~SHIM_MSG_TAGGED;
 	start_message(ep, claim, receive);
 	return 0;
+}
+
+int shim_claim_recv(struct shim_endpoint *ep, struct shim_claim *claim,
+		    const struct shim_msg *msg)
+{
+	return endpoint_call(ep, receive_claim(ep, claim, msg));
 }

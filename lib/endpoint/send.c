@@ -1,13 +1,10 @@
 // SPDX-License-Identifier: MIT
-/* The calls that start an operation on a peer. */
+/* Sending, and cancelling. */
 #include "endpoint/endpoint.h"
-#include "proto/region.h"
 
 #define SEND_FLAGS                                                            \
 	(SHIM_MSG_TAGGED | SHIM_MSG_DATA | SHIM_MSG_QUIET | SHIM_MSG_INJECT | \
 	 SHIM_MSG_CONFIRM | SHIM_MSG_CANCELABLE)
-#define WRITE_FLAGS \
-	(SHIM_MSG_DATA | SHIM_MSG_QUIET | SHIM_MSG_INJECT | SHIM_MSG_CANCELABLE)
 
 static __always_inline void complete_send(struct shim_endpoint *ep,
 					  const struct shim_msg *msg, void *buf,
@@ -59,22 +56,11 @@ static __always_inline bool send_at_once(struct shim_endpoint *ep,
 	return true;
 }
 
-/* Follows the posting of an operation that completes later. */
-static int posted(struct shim_endpoint *ep, const struct shim_msg *msg, int err)
-{
-	if (err)
-		cq_unreserve(&ep->cq);
-	else if (msg->flags & SHIM_MSG_INJECT)
-		conns_hand_over(conns_of(ep));
-	return err;
-}
-
-static __noinline int send_slowly(struct shim_endpoint *ep,
-				  const struct shim_msg *msg)
+static int start_send(struct shim_endpoint *ep, const struct shim_msg *msg)
 {
 	struct shim_msg copy;
 	size_t len;
-	int err = endpoint_check(ep) ?: msg_read(&msg, &copy, SEND_FLAGS);
+	int err = msg_read(&msg, &copy, SEND_FLAGS);
 
 	if (!err)
 		err = cq_reserve(&ep->cq, false);
@@ -91,9 +77,30 @@ static __noinline int send_slowly(struct shim_endpoint *ep,
 	return err;
 }
 
+static __noinline int send_locked(struct shim_endpoint *ep,
+				  const struct shim_msg *msg)
+{
+	int err = endpoint_lock(ep);
+
+	if (err)
+		return err;
+	if (!send_at_once(ep, msg))
+		err = start_send(ep, msg);
+	return endpoint_unlock(ep, true, err);
+}
+
+static __noinline int send_slowly(struct shim_endpoint *ep,
+				  const struct shim_msg *msg)
+{
+	return endpoint_is_plain(ep) ? start_send(ep, msg) :
+				       send_locked(ep, msg);
+}
+
 int shim_sendmsg(struct shim_endpoint *ep, const struct shim_msg *msg)
 {
-	return send_at_once(ep, msg) ? 0 : send_slowly(ep, msg);
+	if (endpoint_is_plain(ep) && send_at_once(ep, msg))
+		return 0;
+	return send_slowly(ep, msg);
 }
 
 static __always_inline int send_one(struct shim_endpoint *ep, shim_peer_t peer,
@@ -111,7 +118,7 @@ static __always_inline int send_one(struct shim_endpoint *ep, shim_peer_t peer,
 		.user_data = user_data,
 	};
 
-	if (send_at_once(ep, &msg))
+	if (endpoint_is_plain(ep) && send_at_once(ep, &msg))
 		return 0;
 	/* Passing copies keeps the originals in registers. */
 	return send_slowly(ep,
@@ -137,89 +144,15 @@ int shim_tsend(struct shim_endpoint *ep, shim_peer_t peer, const void *buf,
 	return send_one(ep, peer, buf, len, SHIM_MSG_TAGGED, tag, user_data);
 }
 
-static int start_rma(struct shim_endpoint *ep, enum shim_op op,
-		     const struct shim_msg *msg, uint32_t known_flags,
-		     uint64_t key, uint64_t offset,
-		     const struct shim_atomic_args *atomic)
+static int cancel(struct shim_endpoint *ep, void *user_data)
 {
-	struct shim_msg copy;
-	int err = endpoint_check(ep) ?: msg_read(&msg, &copy, known_flags);
-
-	if (!err)
-		err = cq_reserve(&ep->cq, false);
-	if (err)
-		return err;
-	if (op == SHIM_OP_ATOMIC)
-		err = proto_atomic(&ep->proto, msg, key, offset, atomic);
-	else
-		err = proto_rma(&ep->proto, op, msg, key, offset);
-	return posted(ep, msg, err);
-}
-
-int shim_write(struct shim_endpoint *ep, const struct shim_msg *msg,
-	       uint64_t key, uint64_t offset)
-{
-	return start_rma(ep, SHIM_OP_WRITE, msg, WRITE_FLAGS, key, offset,
-			 NULL);
-}
-
-int shim_read(struct shim_endpoint *ep, const struct shim_msg *msg,
-	      uint64_t key, uint64_t offset)
-{
-	return start_rma(ep, SHIM_OP_READ, msg, SHIM_MSG_QUIET, key, offset,
-			 NULL);
-}
-
-int shim_atomic(struct shim_endpoint *ep, const struct shim_msg *msg,
-		uint64_t key, uint64_t offset,
-		const struct shim_atomic_args *atomic)
-{
-	return start_rma(ep, SHIM_OP_ATOMIC, msg,
-			 SHIM_MSG_QUIET | SHIM_MSG_DATA, key, offset, atomic);
-}
-
-int shim_region_open(struct shim_endpoint *ep, void *buf, size_t len,
-		     const struct shim_region_opts *opts,
-		     struct shim_region **region)
-{
-	if (!region)
-		return fail(EINVAL, "the result pointer is NULL");
-	return endpoint_check(ep) ?:
-		       region_open(ep->proto.memory.ctx, &ep->proto, buf, len,
-				   opts, region);
-}
-
-int shim_context_region_open(struct shim_context *ctx, void *buf, size_t len,
-			     const struct shim_region_opts *opts,
-			     struct shim_region **region)
-{
-	if (!ctx || !region)
-		return fail(EINVAL,
-			    "the context or the result pointer is NULL");
-	return fork_check(ctx->epoch) ?:
-		       region_open(ctx, NULL, buf, len, opts, region);
-}
-
-uint64_t shim_region_key(const struct shim_region *region)
-{
-	return region ? region->key : 0;
-}
-
-int shim_region_close(struct shim_region *region)
-{
-	const int err = region ? fork_check(region->ctx->epoch) : 0;
-
-	if (region && !err)
-		region_close(region);
-	return err;
+	if (receives_cancel(ep, user_data) ||
+	    proto_cancel(&ep->proto, user_data, false))
+		return 0;
+	return fail(ENOENT, "no pending operation has this user data");
 }
 
 int shim_cancel(struct shim_endpoint *ep, void *user_data)
 {
-	int err = endpoint_check(ep);
-
-	if (err || receives_cancel(ep, user_data) ||
-	    proto_cancel(&ep->proto, user_data, false))
-		return err;
-	return fail(ENOENT, "no pending operation has this user data");
+	return endpoint_call(ep, cancel(ep, user_data));
 }

@@ -145,14 +145,14 @@ void messages_discard(struct shim_endpoint *ep, shim_peer_t peer)
 					     order));
 }
 
-int shim_peek(struct shim_endpoint *ep, const struct shim_msg *msg,
-	      struct shim_envelope *envelope, struct shim_claim **claim)
+static int peek(struct shim_endpoint *ep, const struct shim_msg *msg,
+		struct shim_envelope *envelope, struct shim_claim **claim)
 {
 	struct shim_claim *message;
 	struct connection *conn;
 	struct filter filter;
 	struct shim_msg copy;
-	int err = endpoint_check(ep) ?: receives_check(ep);
+	int err = receives_check(ep);
 
 	if (!err)
 		err = msg_read(&msg, &copy, SHIM_MSG_TAGGED | SHIM_MSG_QUIET);
@@ -182,16 +182,27 @@ int shim_peek(struct shim_endpoint *ep, const struct shim_msg *msg,
 	return 0;
 }
 
-int claim_check(const struct shim_endpoint *ep, const struct shim_claim *claim)
+int shim_peek(struct shim_endpoint *ep, const struct shim_msg *msg,
+	      struct shim_envelope *envelope, struct shim_claim **claim)
 {
-	return claim ? endpoint_check(ep) : fail(EINVAL, "the claim is NULL");
+	if (endpoint_is_plain(ep))
+		return peek(ep, msg, envelope, claim);
+	return endpoint_lock_to_poll(ep) ?:
+					   endpoint_unlock(ep, true,
+							   peek(ep, msg, envelope, claim));
+}
+
+int claim_check(const struct shim_claim *claim)
+{
+	return claim ? 0 : fail(EINVAL, "the claim is NULL");
 }
 
 int shim_claim_discard(struct shim_endpoint *ep, struct shim_claim *claim)
 {
-	int err = claim_check(ep, claim);
+	const int err = claim_check(claim) ?: endpoint_lock(ep);
 
-	if (!err)
-		discard(ep, claim);
-	return err;
+	if (err)
+		return err;
+	discard(ep, claim);
+	return endpoint_unlock(ep, true, 0);
 }

@@ -176,10 +176,12 @@ static void end_lists(struct shim_region *region)
 }
 
 /* Frees an endpoint's own region, or a view that is unlinked. */
-static void close_on_endpoint(struct shim_region *region)
+static void close_on_endpoint(struct shim_region *region, bool own)
 {
 	struct proto *proto = region->proto;
 
+	proto->up->lock(proto);
+	proto->own_regions -= own;
 	hash_remove(&proto->regions, &region->by_key);
 	list_for_each_safe(pos, &region->requests)
 		request_end(container_of(pos, struct request, by_region),
@@ -189,6 +191,7 @@ static void close_on_endpoint(struct shim_region *region)
 	while (!list_empty(&region->requests))
 		if (!proto_step_requests(proto))
 			sched_yield();
+	proto->up->unlock(proto);
 	free(region);
 }
 
@@ -197,17 +200,19 @@ void region_close(struct shim_region *region)
 	struct shim_context *ctx = region->ctx;
 
 	if (region->proto) {
-		region->proto->own_regions--;
-		close_on_endpoint(region);
+		close_on_endpoint(region, true);
 		return;
 	}
 	pthread_mutex_lock(&ctx->regions_lock);
 	hash_remove(&ctx->regions, &region->by_key);
 	pthread_mutex_unlock(&ctx->regions_lock);
 
-	/* No view can be added now, and the caller has these endpoints to itself. */
+	/* No view can be added now, and this keeps their endpoints in place. */
+	lock_acquire(&ctx->views_lock);
 	list_for_each_safe(pos, &region->views)
-		close_on_endpoint(container_of(pos, struct shim_region, views));
+		close_on_endpoint(container_of(pos, struct shim_region, views),
+				  false);
+	lock_release(&ctx->views_lock);
 	free(region);
 }
 

@@ -36,8 +36,12 @@ struct shim_region {
 int region_open(struct shim_context *ctx, struct proto *proto, void *buf,
 		size_t len, const struct shim_region_opts *opts,
 		struct shim_region **region);
+/* Takes the lock of each endpoint that it is on, so hold none. */
 void region_close(struct shim_region *region);
-/* For an endpoint that has no request and no region of its own left. */
+/*
+ * For an endpoint that has no request and no region of its own left. Needs
+ * ctx->views_lock, unless no peer has reached the endpoint.
+ */
 void regions_destroy(struct proto *proto);
 
 /* The regions that a peer's list reaches, each with its first segment there. */

@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * Endpoints, their addresses and their peers. An endpoint has one receive
- * queue and one completion queue for all its peers, and makes progress only
- * inside calls on it. message.h has the operations.
+ * queue and one completion queue for all its peers. It makes progress only
+ * inside calls on it, unless it has SHIM_ENDPOINT_AUTO_PROGRESS. message.h has
+ * the operations.
  */
 #ifndef SHIM_ENDPOINT_H
 #define SHIM_ENDPOINT_H
@@ -111,6 +112,10 @@ int shim_list_ifaces(struct shim_context *ctx, const char *filter,
 /* Let no peer of this endpoint read, or write, the regions of the context. */
 #define SHIM_ENDPOINT_NO_CONTEXT_READ (1u << 5)
 #define SHIM_ENDPOINT_NO_CONTEXT_WRITE (1u << 6)
+/* Any thread may call on the endpoint, also while another waits. */
+#define SHIM_ENDPOINT_THREAD_SAFE (1u << 7)
+/* That, and a thread of the library's makes progress while the program does not. */
+#define SHIM_ENDPOINT_AUTO_PROGRESS (1u << 8)
 
 /**
  * struct shim_endpoint_opts - options of shim_endpoint_open()
@@ -150,6 +155,7 @@ struct shim_endpoint_opts {
  * - EINVAL: there is no such interface or port, or SHIM_ENDPOINT_LOAD_VENDORS
  *   found no device
  * - EADDRINUSE: the port is taken
+ * - EAGAIN: the process may start no further thread
  */
 int shim_endpoint_open(struct shim_context *ctx,
 		       const struct shim_endpoint_opts *opts,
@@ -160,7 +166,8 @@ int shim_endpoint_open(struct shim_context *ctx,
  * @ep: the endpoint
  *
  * The completions, which are as after shim_cancel(), are left to read. New
- * operations give ESHUTDOWN. Sends that have completed are still delivered.
+ * operations give ESHUTDOWN. Sends that have completed are still delivered. On a
+ * thread-safe endpoint every wait returns, and no later one blocks.
  *
  * Return: 0, or a negative errno:
  * - EBUSY: after a second, a peer is still reading CUDA memory by IPC. Other
@@ -172,11 +179,12 @@ int shim_endpoint_shutdown(struct shim_endpoint *ep);
  * shim_endpoint_close() - shut down and free an endpoint
  * @ep: or NULL
  *
- * Its unread completions and its claims go with it.
+ * Its unread completions and its claims go with it. No other thread may be using
+ * it, even if it is thread-safe: shut it down, and let them return first.
  *
  * Return: 0, or a negative errno:
- * - EBUSY: it has a region of its own or a message in another owner's queue, or
- *   as from shim_endpoint_shutdown()
+ * - EBUSY: it has a region of its own, a message in another owner's queue or a
+ *   thread in shim_wait(), or as from shim_endpoint_shutdown()
  */
 int shim_endpoint_close(struct shim_endpoint *ep);
 
@@ -213,11 +221,29 @@ int shim_address_parse(const char *text, struct shim_address *address);
  * until the descriptor is readable, and then call shim_poll(). Never read the
  * descriptor. It may wake you with nothing to report.
  *
+ * A thread-safe endpoint may be called after arming, by any thread. If that
+ * leaves you something to do, the descriptor becomes readable, and stays so until
+ * you arm again.
+ *
  * Return: the descriptor; from arming, 0; or a negative errno:
  * - EAGAIN: there is work to do. Call shim_poll(), and arm again.
  */
 int shim_endpoint_fd(const struct shim_endpoint *ep);
 int shim_endpoint_arm(struct shim_endpoint *ep);
+
+/**
+ * shim_endpoint_wake() - make a wait in another thread return
+ * @ep: the endpoint, which need not be thread-safe
+ *
+ * Each shim_wait() in progress returns, with 0 unless it has completions. If none
+ * returns 0, the next that would block does. Wakes do not add up. The descriptor
+ * becomes readable too, and the next shim_endpoint_arm() gives EAGAIN.
+ *
+ * Any thread may call this at any time, also from an owner's callback.
+ *
+ * Return: 0, or a negative errno.
+ */
+int shim_endpoint_wake(struct shim_endpoint *ep);
 
 /**
  * shim_peer_add() - get the id of the peer at an address

@@ -12,6 +12,12 @@
  * completions. Its callbacks run inside calls on the endpoint or its feeder,
  * and must make no such call themselves. An envelope that is passed to one is
  * valid only during that call.
+ *
+ * On a thread-safe endpoint, callbacks run one at a time under its lock, on any
+ * thread that calls it or on its progress thread. They may call
+ * shim_endpoint_wake(). They must not close an endpoint or a region, or wait for
+ * a thread that may be calling the endpoint. So an owner takes the feeder's lock()
+ * before a lock of its own that the callbacks take.
  */
 #ifndef SHIM_OWNER_H
 #define SHIM_OWNER_H
@@ -75,6 +81,10 @@ struct shim_owner_ops {
  * @start_tag: the same for a tagged one
  * @discard_msg: drops a queued untagged message; its send completes as done
  * @discard_tag: the same for a tagged one
+ * @lock: NULL unless the endpoint is thread-safe. Keeps other threads out of it,
+ *	so that no message comes or is withdrawn while the owner searches its queue
+ *	and starts what it found. Until @unlock, make only the four calls above.
+ * @unlock: by the same thread
  *
  * The owner makes one of these calls for each queued message, with its copy of
  * the envelope.
@@ -92,6 +102,8 @@ struct shim_feeder_ops {
 			    const struct shim_envelope *envelope);
 	void (*discard_tag)(struct shim_feeder *feeder,
 			    const struct shim_envelope *envelope);
+	void (*lock)(struct shim_feeder *feeder);
+	void (*unlock)(struct shim_feeder *feeder);
 };
 
 /**
