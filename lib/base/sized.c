@@ -10,8 +10,7 @@
 
 /*
  * A size that no release had is a mistake, such as the size of a pointer, and
- * would drop options unseen. No struct has grown yet; one that does must pass
- * its first size as @least.
+ * would drop options unseen.
  */
 static int size_of(const void *theirs, size_t least, size_t *size)
 {
@@ -33,7 +32,8 @@ static void copy_and_zero(char *to, size_t to_size, const char *from,
 	*(uint32_t *)to = to_size;
 }
 
-int sized_read(void *ours, size_t size, const void *theirs)
+int sized_read_grown(void *ours, size_t size, size_t first_size,
+		     const void *theirs)
 {
 	size_t their_size;
 	int err;
@@ -42,7 +42,7 @@ int sized_read(void *ours, size_t size, const void *theirs)
 		memset(ours, 0, size);
 		return 0;
 	}
-	err = size_of(theirs, size, &their_size);
+	err = size_of(theirs, first_size, &their_size);
 	if (err)
 		return err;
 	if (their_size > size &&

@@ -7,7 +7,14 @@
 #include <stdint.h>
 
 /* Reads the caller's struct, which may be NULL, into ours of @size bytes. */
-int sized_read(void *ours, size_t size, const void *theirs);
+int sized_read_grown(void *ours, size_t size, size_t first_size,
+		     const void *theirs);
+
+/* The same for a struct that has had one size in all releases. */
+static inline int sized_read(void *ours, size_t size, const void *theirs)
+{
+	return sized_read_grown(ours, size, size, theirs);
+}
 
 /* Writes what fits of ours into the caller's, and zeroes any rest. */
 int sized_write(void *theirs, const void *ours, size_t size);

@@ -62,9 +62,15 @@ static const struct proto_upcalls upcalls = {
 int msg_read_slow(const struct shim_msg **msg, struct shim_msg *copy,
 		  uint32_t known_flags)
 {
-	int err = *msg ? sized_read(copy, sizeof(*copy), *msg) :
+	int err = *msg ? sized_read_grown(copy, sizeof(*copy), MSG_FIRST_SIZE,
+					  *msg) :
 			 fail(EINVAL, "the operation is NULL");
 
+	if (!err && copy->flags & SHIM_MSG_STREAM &&
+	    (*msg)->struct_size < sizeof(*copy))
+		err = fail(
+			EINVAL,
+			"SHIM_MSG_STREAM is set, but struct_size leaves out the stream");
 	*msg = copy;
 	return err ?: flags_check(copy->flags, known_flags, "the flags");
 }

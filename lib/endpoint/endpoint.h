@@ -145,13 +145,28 @@ static inline int endpoint_unlock(struct shim_endpoint *ep, bool changed,
 int msg_read_slow(const struct shim_msg **msg, struct shim_msg *copy,
 		  uint32_t known_flags);
 
-static inline bool msg_is_usual(const struct shim_msg *msg, uint32_t flags)
+/* Its size in the first release. Only SHIM_MSG_STREAM allows a look further. */
+#define MSG_FIRST_SIZE                                                         \
+	((offsetof(struct shim_msg, stream) + _Alignof(struct shim_msg) - 1) & \
+	 ~(_Alignof(struct shim_msg) - 1))
+#define MSG_GROWTH (sizeof(struct shim_msg) - MSG_FIRST_SIZE)
+
+_Static_assert(!(MSG_GROWTH & (MSG_GROWTH - 1)), "the sizes differ by one bit");
+
+/* Two neighbouring fields, which one load and one test then cover. */
+static inline uint64_t pair_of(uint32_t first, uint32_t second)
 {
-	return msg && msg->struct_size == sizeof(*msg) &&
-	       !(msg->flags & ~flags);
+	return (uint64_t)second << 32 | first;
 }
 
-/* Checks *@msg, and points it at @copy if the caller's has another size. */
+static inline bool msg_is_usual(const struct shim_msg *msg, uint32_t flags)
+{
+	return msg &&
+	       !((pair_of(msg->struct_size, msg->flags) - MSG_FIRST_SIZE) &
+		 ~pair_of(MSG_GROWTH, flags & ~SHIM_MSG_STREAM));
+}
+
+/* Checks *@msg, and points it at @copy if the caller's is unusual. */
 static inline int msg_read(const struct shim_msg **msg, struct shim_msg *copy,
 			   uint32_t known_flags)
 {
@@ -168,9 +183,15 @@ static __always_inline bool may_start_at_once(const struct shim_endpoint *ep,
 					      const struct shim_msg *msg,
 					      uint32_t flags)
 {
-	return msg_is_usual(msg, flags) && msg->iov_count == 1 && msg->iov &&
-	       (msg->iov->iov_base || !msg->iov->iov_len) &&
-	       memory_is_plain(&ep->proto.memory, msg->kind) &&
+	uint64_t shape;
+
+	if (!msg_is_usual(msg, flags))
+		return false;
+	shape = pair_of(msg->iov_count, msg->kind);
+	return (shape == pair_of(1, SHIM_MEM_HOST) ||
+		(shape == pair_of(1, SHIM_MEM_AUTO) &&
+		 hmem_all_plain(ep->proto.memory.ctx))) &&
+	       msg->iov && (msg->iov->iov_base || !msg->iov->iov_len) &&
 	       cq_has_room(&ep->cq);
 }
 

@@ -522,7 +522,16 @@ static __always_inline int post_one(struct shim_endpoint *ep,
 
 	if (endpoint_is_plain(ep) && post_at_once(ep, &msg))
 		return 0;
-	return post_slowly(ep, &msg);
+	/* Passing copies keeps the originals in registers. */
+	return post_slowly(ep, &(struct shim_msg){
+				       .struct_size = sizeof(msg),
+				       .flags = flags,
+				       .iov = &(struct iovec){ buf, len },
+				       .iov_count = 1,
+				       .peer = filter.peer,
+				       .tag = filter.tag,
+				       .ignore = filter.ignore,
+				       .user_data = user_data });
 }
 
 int shim_recv(struct shim_endpoint *ep, shim_peer_t peer, void *buf, size_t len,

@@ -42,16 +42,21 @@ static __always_inline bool send_at_once(struct shim_endpoint *ep,
 					SEND_FLAGS & ~SHIM_MSG_CONFIRM)))
 		return false;
 	/* What the compiler knows of a copy outlasts the call to the path. */
-	msg = *given;
+	msg = (struct shim_msg){ .flags = given->flags,
+				 .iov = given->iov,
+				 .peer = given->peer };
 	only = *msg.iov;
 	conn = conn_find(conns_of(ep), msg.peer);
 	if (unlikely(!conn || !conn->clear ||
 		     (only.iov_len > SHIM_INJECT_MAX &&
 		      msg.flags & SHIM_MSG_INJECT) ||
-		     conn_send_message(conn, msg.flags, msg.tag, msg.data,
+		     conn_send_message(conn, msg.flags, given->tag, given->data,
 				       only.iov_base, only.iov_len, true)))
 		return false;
 	cq_take_room(&ep->cq);
+	msg.tag = given->tag;
+	msg.data = given->data;
+	msg.user_data = given->user_data;
 	complete_send(ep, &msg, only.iov_base, only.iov_len);
 	return true;
 }

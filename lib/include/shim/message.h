@@ -73,6 +73,13 @@ enum shim_op {
  * is one segment.
  */
 #define SHIM_MSG_MULTI (1u << 6)
+/*
+ * Touch the buffer only after the work that is queued on the GPU stream by now.
+ * The call does not wait for that work, and the operation keeps its place in
+ * matching. Later work on the stream does not wait for the operation. It is for
+ * sends, receives, reads, writes and lists; an injection gives EINVAL.
+ */
+#define SHIM_MSG_STREAM (1u << 7)
 
 /**
  * struct shim_msg - an operation in full
@@ -88,6 +95,9 @@ enum shim_op {
  * @data: with SHIM_MSG_DATA
  * @min_free: with SHIM_MSG_MULTI
  * @user_data: comes back in the completion
+ * @stream: with SHIM_MSG_STREAM, a CUDA or HIP stream, where NULL is the default
+ *	one, or a Level Zero immediate command list. It is of the buffer's vendor.
+ *	For host memory, @kind names the vendor if the process uses several.
  */
 struct shim_msg {
 	uint32_t struct_size;
@@ -101,6 +111,7 @@ struct shim_msg {
 	uint64_t data;
 	uint64_t min_free;
 	void *user_data;
+	void *stream;
 };
 
 /**
