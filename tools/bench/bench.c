@@ -4,9 +4,9 @@
 
 #include <stdio.h>
 #include <string.h>
-#include <time.h>
 
 #include "figure.h"
+#include "timing.h"
 
 #define DEFAULT_ROUNDS 9
 #define SAMPLE_SECONDS 0.03
@@ -49,22 +49,14 @@ static struct figure standard[] = {
 
 /* clang-format on */
 
-static double now(void)
-{
-	struct timespec time;
-
-	clock_gettime(CLOCK_MONOTONIC, &time);
-	return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
-}
-
 /* Both processes get the parent's time, and its failure. */
 static double time_turns(struct pair *pair, struct figure *figure,
 			 uint64_t turns)
 {
-	double seconds = now();
+	double seconds = seconds_now();
 	const char *failure = figure->loop(pair, &figure->work, turns);
 
-	seconds = now() - seconds;
+	seconds = seconds_now() - seconds;
 	snprintf(figure->failure, sizeof(figure->failure), "%s", failure ?: "");
 	pair_agree(pair, true, &seconds, sizeof(seconds));
 	pair_agree(pair, true, figure->failure, sizeof(figure->failure));

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: MIT
 /* Medians, and the two ways to print them. */
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "figure.h"
+#include "timing.h"
 
 static const char *const unit_names[] = {
 	[UNIT_ONE_WAY_NS] = "ns",
@@ -13,27 +13,11 @@ static const char *const unit_names[] = {
 	[UNIT_GB_PER_S] = "GB/s",
 };
 
-static int compare_doubles(const void *a, const void *b)
-{
-	const double x = *(const double *)a, y = *(const double *)b;
-
-	return (x > y) - (x < y);
-}
-
-/*
- * The median over the rounds of @figure, or of its ratio to @base in the same
- * round, which cancels most of what the machine does in between.
- */
 static double median(const struct run *run, const struct figure *figure,
 		     const struct figure *base)
 {
-	const unsigned int count = run->rounds;
-	double values[ROUNDS_MAX];
-
-	for (unsigned int i = 0; i < count; i++)
-		values[i] = figure->samples[i] / (base ? base->samples[i] : 1);
-	qsort(values, count, sizeof(*values), compare_doubles);
-	return (values[(count - 1) / 2] + values[count / 2]) / 2;
+	return median_ratio(figure->samples, base ? base->samples : NULL,
+			    run->rounds);
 }
 
 static const struct figure *base_of(const struct run *run,
