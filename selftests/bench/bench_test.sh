@@ -33,6 +33,13 @@ the_comparison_computes_its_leads() {
 	PYTHONPATH=tools/bench/mpi python3 -B selftests/bench/compare_test.py
 }
 
+lists_are_measured_on_both_paths() {
+	local table
+
+	table=$("$BUILD_DIR/bin/bench-lists" 1 160)
+	expect_match 'shm: 160 .*peer-visible +[0-9.]+ GB/s .*tcp: 160 .* times UCX' "$table"
+}
+
 wrong_usage_is_refused() {
 	local status=0 error
 
@@ -47,6 +54,7 @@ a_bad_setting_is_reported_once() {
 
 tap_case json_has_each_figure_beside_its_bare_loop
 tap_case the_table_names_the_path_that_was_forced
+tap_case lists_are_measured_on_both_paths
 tap_case the_comparison_computes_its_leads
 tap_case wrong_usage_is_refused --rounds 0
 tap_case wrong_usage_is_refused --rounds 100

@@ -3,6 +3,7 @@
 # Under the sanitizers it is slow, and proves no more.
 ifneq ($(SANITIZE),1)
 NATIVE_TESTS += bench/bench_test.sh
+TEST_DEPS += $(O)/bin/bench-lists
 endif
 
 .PHONY: bench-pipeline
