@@ -284,6 +284,22 @@ int unix_connect(const struct settings *settings, struct unix_name name)
 	return sock;
 }
 
+int unix_pair(int ends[2])
+{
+	int err;
+
+	fork_block();
+	err = socketpair(AF_UNIX, SOCK_SEQPACKET | SOCKET_FLAGS, 0, ends);
+	for (int i = 0; i < 2; i++)
+		ends[i] = err ? -1 : fd_adopt(ends[i]);
+	fork_unblock();
+	if (ends[0] >= 0 && ends[1] >= 0)
+		return 0;
+	fd_close(ends[0]);
+	fd_close(ends[1]);
+	return fail_errno("cannot make a pair of Unix sockets");
+}
+
 static int transfer_error(const char *action)
 {
 	if (errno == EAGAIN)
@@ -378,11 +394,7 @@ static ssize_t peek_with_fds(int sock, struct msghdr *msg, int *fds,
 	return len;
 }
 
-/*
- * The packet stays queued until its descriptors are accepted, so the last
- * reference to one that is refused is never dropped here.
- */
-ssize_t unix_recv_sockets(int sock, void *data, size_t size, int *fds,
+ssize_t unix_peek_sockets(int sock, void *data, size_t size, int *fds,
 			  unsigned int *fd_count, unsigned int sockets)
 {
 	unsigned int room = fd_count ? *fd_count : 0, count = 0;
@@ -403,8 +415,6 @@ ssize_t unix_recv_sockets(int sock, void *data, size_t size, int *fds,
 		len = count >= room ? fail_oversized() :
 				      fail_errno("cannot receive a descriptor");
 	}
-	if (len >= 0)
-		len = unix_skip(sock) ?: len;
 
 	for (unsigned int i = 0; i < count; i++) {
 		if (len < 0)
@@ -415,4 +425,20 @@ ssize_t unix_recv_sockets(int sock, void *data, size_t size, int *fds,
 	if (fd_count)
 		*fd_count = len < 0 ? 0 : count;
 	return len;
+}
+
+/*
+ * The packet stays queued until its descriptors are accepted, so the last
+ * reference to one that is refused is never dropped here.
+ */
+ssize_t unix_recv_sockets(int sock, void *data, size_t size, int *fds,
+			  unsigned int *fd_count, unsigned int sockets)
+{
+	const ssize_t len = unix_peek_sockets(sock, data, size, fds, fd_count,
+					      sockets);
+	const int err = len < 0 ? 0 : unix_skip(sock);
+
+	while (err && fd_count && *fd_count)
+		fd_close(fds[--*fd_count]);
+	return err ?: len;
 }

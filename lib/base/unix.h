@@ -41,6 +41,9 @@ int unix_accept(int listen_fd);
  */
 int unix_connect(const struct settings *settings, struct unix_name name);
 
+/* Makes two sockets that are connected to each other. */
+int unix_pair(int ends[2]);
+
 /* Sends one whole packet. Gives -ECONNRESET if the peer is gone. */
 int unix_send(int sock, const void *data, size_t len, const int *fds,
 	      unsigned int fd_count);
@@ -58,6 +61,9 @@ int unix_send(int sock, const void *data, size_t len, const int *fds,
 	unix_recv_sockets(sock, data, size, fds, fd_count, 0)
 /* The first @sockets may be sockets, so close them with unix_close_received(). */
 ssize_t unix_recv_sockets(int sock, void *data, size_t size, int *fds,
+			  unsigned int *fd_count, unsigned int sockets);
+/* The same, but leaves the packet queued. */
+ssize_t unix_peek_sockets(int sock, void *data, size_t size, int *fds,
 			  unsigned int *fd_count, unsigned int sockets);
 /* Gives the bytes alone, and leaves the packet queued. */
 ssize_t unix_peek(int sock, void *data, size_t size);

@@ -50,7 +50,8 @@ void handle_encode(const struct handle *handle, struct shim_handle *bytes)
 static bool well_formed(const struct handle *handle)
 {
 	const struct handle_key *key = &handle->key;
-	bool module_only = handle->flags || handle->form == FORM_WINDOW ||
+	bool module_only = handle->flags & MODULE_GUARANTEES ||
+			   handle->form == FORM_WINDOW ||
 			   handle->form == FORM_COPY;
 
 	if (handle->form < FORM_FILE || handle->form > FORM_FENCE ||

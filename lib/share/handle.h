@@ -13,6 +13,7 @@
 #define GUARANTEES                                                             \
 	(SHIM_EXPORT_ENFORCED | SHIM_EXPORT_SINGLE_USE | SHIM_EXPORT_ONE_UID | \
 	 SHIM_EXPORT_NOTIFY_IDLE | SHIM_EXPORT_AUTO_REVOKE)
+#define MODULE_GUARANTEES (GUARANTEES & ~SHIM_EXPORT_NOTIFY_IDLE)
 
 /* What an importer is given. */
 enum form {

@@ -25,11 +25,6 @@ static void handle_module_event(struct share *share,
 
 	switch (event->type) {
 	case HMEM_SHIM_EVENT_IDLE:
-		/* If it has holders again, there will be another event. */
-		if (event->holders)
-			break;
-		exp->done = event->done;
-		exp->died = event->died;
 		event_queue(share, &exp->event, SHIM_EVENT_IDLE);
 		break;
 	case HMEM_SHIM_EVENT_REVOKED:
@@ -64,57 +59,99 @@ static bool has_exited(int pidfd)
 	return pidfd >= 0 && poll(&exited, 1, 0) > 0;
 }
 
+static void wake_up(struct share *share, enum watched *watched, uint32_t events)
+{
+	struct exporter *exporter;
+
+	switch (*watched) {
+	case WATCHED_EXPORTER:
+		exporter = container_of(watched, struct exporter, watched);
+		exporter_wake_up(share, exporter,
+				 (events & EPOLLHUP) ||
+					 has_exited(exporter->pidfd));
+		break;
+	case WATCHED_IMPORTER:
+		importer_wake_up(share, container_of(watched, struct importer,
+						     watched));
+		break;
+	case WATCHED_REGISTRATION:
+		/* After a failure, the thread and each count try again. */
+		importers_register(share);
+		break;
+	}
+}
+
 void share_progress(struct share *share)
 {
 	struct epoll_event event;
 
 	for (int i = 0; i < WAKE_UPS_MAX; i++) {
-		struct exporter *exporter;
-
 		if (epoll_wait(share->progress_fd, &event, 1, 0) != 1)
 			break;
-		exporter = event.data.ptr;
-		if (exporter)
-			exporter_wake_up(share, exporter,
-					 (event.events & EPOLLHUP) ||
-						 has_exited(exporter->pidfd));
+		if (event.data.ptr)
+			wake_up(share, event.data.ptr, event.events);
 		else
 			read_module_events(share);
 	}
 }
 
+/* Gives -EAGAIN if the export has holders again. Their end queues it anew. */
+static int describe_idle(struct shim_export *exp, struct shim_event *event)
+{
+	struct counts counts;
+	const int idle = export_is_newly_idle(exp, &counts);
+
+	if (idle < 0)
+		event_queue(exp->share, &exp->event, SHIM_EVENT_IDLE);
+	if (idle <= 0)
+		return idle ?: -EAGAIN;
+	event->exp = exp;
+	event->user_data = exp->user_data;
+	event->done = counts.done;
+	event->died = counts.died;
+	return 0;
+}
+
+static int take_first(struct share *share, struct shim_event *event)
+{
+	struct event_node *node = list_first_entry(&share->events,
+						   struct event_node, link);
+	const struct import_cold *cold;
+
+	event->type = node->type;
+	event_discard(share, node);
+	if (event->type == SHIM_EVENT_IDLE)
+		return describe_idle(container_of(node, struct shim_export,
+						  event),
+				     event);
+	cold = container_of(node, struct import_cold, event);
+	event->imp = cold->imp;
+	if (cold->imp->has_user_data)
+		event->user_data = cold->user_data;
+	return 0;
+}
+
+static int take_queued(struct share *share, struct shim_event *event)
+{
+	int err = -EAGAIN;
+
+	while (err == -EAGAIN && !list_empty(&share->events))
+		err = take_first(share, event);
+	return err;
+}
+
 static int take_event(struct share *share, struct shim_event *out)
 {
 	struct shim_event event = {};
-	struct event_node *node;
-	int err;
+	int err = take_queued(share, &event);
 
-	if (list_empty(&share->events))
+	if (err == -EAGAIN) {
 		share_progress(share);
-	if (list_empty(&share->events)) {
+		err = take_queued(share, &event);
+	}
+	if (err == -EAGAIN)
 		exporter_drop_dead(share);
-		return -EAGAIN;
-	}
-
-	node = list_first_entry(&share->events, struct event_node, link);
-	event.type = node->type;
-	if (node->type == SHIM_EVENT_IDLE) {
-		event.exp = container_of(node, struct shim_export, event);
-		event.user_data = event.exp->user_data;
-		event.done = event.exp->done;
-		event.died = event.exp->died;
-	} else {
-		const struct import_cold *cold =
-			container_of(node, struct import_cold, event);
-
-		event.imp = cold->imp;
-		if (cold->imp->has_user_data)
-			event.user_data = cold->user_data;
-	}
-	err = sized_write(out, &event, sizeof(event));
-	if (!err)
-		event_discard(share, node);
-	return err;
+	return err ?: sized_write(out, &event, sizeof(event));
 }
 
 int shim_event_read(struct shim_context *ctx, struct shim_event *event,

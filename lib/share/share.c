@@ -64,6 +64,9 @@ int share_open(struct shim_context *ctx, const struct shim_context_opts *opts)
 		.idle_exporters_max = share_of_fds(16, 256),
 		.device_files_max = share_of_fds(8, CACHE_ENTRIES),
 		.cached_exports_max = share_of_fds(4, 4096),
+		.importers = { .epoll_fd = -1,
+			       .registration = { -1, -1 },
+			       .watched = WATCHED_REGISTRATION },
 		.event_fd = -1,
 		.queued_fd = -1,
 		.pid_ns = namespace_id("pid"),
@@ -76,6 +79,7 @@ int share_open(struct shim_context *ctx, const struct shim_context_opts *opts)
 	list_init(&share->device_files);
 	list_init(&share->spare_imports);
 	list_init(&share->idle_exporters);
+	list_init(&share->importers.list);
 	list_init(&share->joined);
 	list_init(&share->cached_exports);
 	list_init(&share->events);
@@ -121,6 +125,7 @@ void share_close(struct shim_context *ctx)
 	share_lock(share);
 	export_cache_shrink(share, 0);
 	cache_empty(share);
+	importers_close(share);
 	share_unlock(share);
 
 	fork_guard_remove(&share->fork_guard);

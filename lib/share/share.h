@@ -36,6 +36,23 @@ struct event_node {
 	bool silent;
 };
 
+/* The epoll data in @progress_fd points to one of these, or is NULL. */
+enum watched {
+	WATCHED_EXPORTER,
+	WATCHED_IMPORTER,
+	WATCHED_REGISTRATION,
+};
+
+/* The contexts that import from this one; see holds.h. */
+struct importers {
+	struct list list;
+	/* Watches for registrations and hang-ups; -1 until an export needs it. */
+	atomic_int epoll_fd;
+	/* This end receives, and the other is for importers to take. */
+	int registration[2];
+	enum watched watched;
+};
+
 struct import_thread {
 	bool running;
 	pthread_t thread;
@@ -78,6 +95,7 @@ struct share {
 	/* This context as an exporter. */
 	struct table table;
 	struct server *server;
+	struct importers importers;
 	struct hash_table files;
 	struct hash_table pins;
 	/* The allocations that have exports. */
@@ -89,7 +107,7 @@ struct share {
 	size_t cached_export_count;
 	size_t cached_exports_max;
 
-	/* This epoll watches the module, the liveness pipes and the pidfds. */
+	/* This epoll watches the module, the exporters and the importers. */
 	int progress_fd;
 	bool module_watched;
 	struct list events;

@@ -18,6 +18,11 @@
  * Asks for the table and the liveness pipe too. They follow the file, if any.
  */
 #define REQUEST_TABLE (1u << 0)
+/*
+ * Asks for a hold table, which comes last if the exporter counts this export.
+ * The connection then stays open.
+ */
+#define REQUEST_HOLDS (1u << 1)
 
 struct request {
 	struct {
@@ -57,6 +62,8 @@ struct unix_name server_name(const uint8_t exporter[EXPORTER_ID_SIZE]);
 int server_start(struct share *share);
 /* Starts the thread if need be, and has it serve the socket route. */
 int server_listen(struct share *share);
+/* Has the thread, if it runs, look again at what it must watch. */
+void server_wake(struct share *share);
 /* Joins the thread, if it runs. The lock must not be held. */
 void server_stop(struct share *share);
 

@@ -189,7 +189,6 @@ void table_end(struct table *table, uint64_t generation, bool revoked)
 	uint64_t mark = generation | (revoked ? GENERATION_REVOKED : 0);
 	struct table_page *page = table->page;
 
-	table->slots[slot_of(generation)].exp = NULL;
 	page->slots[slot_of(generation)] = revoked ? mark : 0;
 	page->ended[page->ended_count % ENDED_LOG_SIZE] = mark;
 	page->ended_count++;
@@ -199,7 +198,8 @@ void table_end(struct table *table, uint64_t generation, bool revoked)
 
 void table_free(struct table *table, uint64_t generation)
 {
-	table->slots[slot_of(generation)].next_free = table->first_free;
+	table->slots[slot_of(generation)] =
+		(struct slot){ .next_free = table->first_free };
 	table->first_free = slot_of(generation);
 }
 
@@ -220,7 +220,8 @@ void table_wake_importers(struct table *table)
 
 struct shim_export *table_find(const struct table *table, uint64_t generation)
 {
-	if (slot_of(generation) >= table->capacity ||
+	if (!generation || generation & GENERATION_REVOKED ||
+	    slot_of(generation) >= table->capacity ||
 	    table_read(table->page, generation) != generation)
 		return NULL;
 	return table->slots[slot_of(generation)].exp;

@@ -35,7 +35,11 @@
  * @liveness_fd: its descriptor of the liveness pipe's read end
  * @liveness_inode: tells the liveness pipe from any other pipe
  * @robust_futex: see robust_futex.h; 0 unless the exporter's thread runs
- * @reserved: zeros, which keep what changes off the line that each hit reads
+ * @registration_fd: its descriptor of the socket on which importers register;
+ *	see holds.h
+ * @registration_inode: tells that socket from any other; 0 if there is none
+ * @importer_count: importers that it has taken up
+ * @reserved: zeros, which keep what often changes off the line that hits read
  * @ended_count: exports ended so far
  * @ended: the last of them, marked as in @slots
  * @slots: the generation of each live export; with GENERATION_REVOKED from its
@@ -47,7 +51,10 @@ struct table_page {
 	int32_t liveness_fd;
 	uint64_t liveness_inode;
 	_Atomic uint32_t robust_futex;
-	uint8_t reserved[28];
+	int32_t registration_fd;
+	_Atomic uint64_t registration_inode;
+	_Atomic uint32_t importer_count;
+	uint8_t reserved[12];
 	_Atomic uint64_t ended_count;
 	_Atomic uint64_t ended[ENDED_LOG_SIZE];
 	_Atomic uint64_t slots[SLOTS_MAX];
@@ -93,6 +100,7 @@ struct record {
 };
 
 struct slot {
+	/* Set from its publication until its release. */
 	struct shim_export *exp;
 	uint32_t next_free;
 };

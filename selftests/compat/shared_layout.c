@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /* What a handle's version also covers, since importers read it in place. */
-#include "share/table.h"
+#include "share/holds.h"
 
 #define FROZEN(condition) _Static_assert(condition, "this needs a new version")
 #define AT(type, field, offset) FROZEN(offsetof(struct type, field) == (offset))
@@ -21,7 +21,12 @@ AT(table_page, records_fd, 16);
 AT(table_page, liveness_fd, 20);
 AT(table_page, liveness_inode, 24);
 AT(table_page, robust_futex, 32);
+AT(table_page, registration_fd, 36);
+AT(table_page, registration_inode, 40);
+AT(table_page, importer_count, 48);
 AT(table_page, ended_count, 64);
 AT(table_page, ended, 72);
 AT(record, file_fd, 16);
 AT(record, description, 24);
+AT(hold_table, log, 8);
+AT(hold_table, holds, 4104);

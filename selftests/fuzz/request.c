@@ -112,6 +112,8 @@ static void run(struct input *in)
 		len = take_number(in) % sizeof(packet);
 	take_fd_damage(in, &fds);
 	packet_send(sock, &packet, len, &fds);
+	/* The exporter keeps the connection of a hold table until this end goes. */
+	shutdown(sock, SHUT_WR);
 
 	if (collect_files(sock)) {
 		REQUIRE(len >= sizeof(packet.request));

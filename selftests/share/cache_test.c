@@ -145,10 +145,13 @@ TEST_F_TIMEOUT(route, thousands_of_mapped_imports_hold_no_descriptor,
 		imps[i] = must_import(self->ctx, items[i].handle);
 	for (size_t i = 0; i < held; i++)
 		ASSERT_EQ(0, memcmp(shim_import_ptr(imps[i]), &i, sizeof(i)));
-	/* The thread has one, the pidfd route a pidfd, and two the liveness pipe. */
+	/*
+	 * The thread has one and the pidfd route a pidfd. Two routes have the
+	 * liveness pipe, and both ends of the hold table's connection.
+	 */
 	EXPECT_TRUE(fds_return_to(fds + 2 +
 				  (variant->route == SHIM_ROUTE_PIDFD) +
-				  (variant->route != SHIM_ROUTE_MODULE)));
+				  3 * (variant->route != SHIM_ROUTE_MODULE)));
 
 	EXPECT_EQ(0, shim_import_release_batch(imps, held));
 	EXPECT_EQ(0, shim_export_release_batch(exps, held));
@@ -215,8 +218,8 @@ TEST_F_TIMEOUT(route, idle_exporters_take_a_bounded_number_of_descriptors,
 		EXPECT_EQ(0,
 			  try_import(ctx, &exporters[i % ARRAY_SIZE(exporters)]
 						   .handle));
-	/* Two for each of four exporters, the thread and the module. */
-	EXPECT_GE(fds + 10, test_fd_count(0));
+	/* Three for each of four exporters, the thread and the module. */
+	EXPECT_GE(fds + 14, test_fd_count(0));
 	EXPECT_EQ(0, shim_context_close(ctx));
 	for (size_t i = 0; i < ARRAY_SIZE(exporters); i++)
 		EXPECT_EQ(0, test_child_wait(&exporters[i].child));

@@ -245,7 +245,7 @@ TEST_F(module, holders_by_every_route_are_counted_and_listed)
 	close(fd);
 	for (size_t i = 0; i < ARRAY_SIZE(ctxs); i++)
 		EXPECT_EQ(0, try_import(ctxs[i], shim_export_handle(exp)));
-	EXPECT_EQ(1, export_info(exp).holders);
+	EXPECT_EQ(3, export_info(exp).holders);
 	EXPECT_EQ(2, export_info(exp).adopters);
 	EXPECT_EQ(4, count_holders(self->ours, getpid(), 0));
 

@@ -48,17 +48,15 @@ TEST(files_that_an_unauthenticated_client_sends_are_closed)
 	EXPECT_EQ(0, test_child_wait(&exporter.child));
 }
 
-static void export_with_one_descriptor_left(int channel, void *unused)
+static void export_with_two_descriptors_left(int channel, void *unused)
 {
 	struct shim_context *ctx = open_context(SHIM_ROUTE_SOCKET);
 	struct shim_export *exp = must_export(ctx, NULL, 0, NULL);
-	int last = -1;
 
 	(void)unused;
 	test_fd_limit(64);
-	for (int fd; (fd = dup(channel)) >= 0;)
-		last = fd;
-	close(last);
+	/* An importer needs one for its connection, and one for its hold table. */
+	test_use_up_fds(2);
 	test_send(channel, shim_export_handle(exp), sizeof(struct shim_handle));
 	test_await(channel);
 	test_fd_limit(128);
@@ -66,10 +64,10 @@ static void export_with_one_descriptor_left(int channel, void *unused)
 }
 
 /* Waiting out the deadline of each of them would take over a minute. */
-TEST(unauthenticated_clients_give_up_the_last_descriptor)
+TEST(unauthenticated_clients_give_up_the_last_descriptors)
 {
 	struct test_child child =
-		test_child_start(export_with_one_descriptor_left, NULL);
+		test_child_start(export_with_two_descriptors_left, NULL);
 	struct shim_context *ctx = open_context(SHIM_ROUTE_SOCKET);
 	struct shim_handle handle;
 

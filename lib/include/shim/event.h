@@ -60,9 +60,9 @@ int shim_event_fd(struct shim_context *ctx);
  *
  * It also drops cached imports that have gone stale. No event is lost, but
  * releasing an object discards its unread one, and an export's unread events
- * merge.
+ * merge. SHIM_EVENT_IDLE is given only if the export has no holder at this call.
  *
- * Return: 0, or a negative errno:
+ * Return: 0, or a negative errno as from shim_export_query(), or:
  * - EAGAIN: there was none in time
  */
 int shim_event_read(struct shim_context *ctx, struct shim_event *event,

@@ -61,8 +61,8 @@ int shim_route_support(struct shim_context *ctx, enum shim_route route,
 #define SHIM_EXPORT_WIDEN_ACCESS (1u << 1)
 
 /*
- * Guarantees. Only the module route can keep them, so no other is offered, and
- * the export fails without it.
+ * Guarantees. Every route keeps SHIM_EXPORT_NOTIFY_IDLE. Only the module route
+ * can keep the rest, so no other is offered, and the export fails without it.
  */
 /* Importers never get the file, and shim_export_revoke() ends their access. */
 #define SHIM_EXPORT_ENFORCED (1u << 2)
@@ -168,11 +168,12 @@ const struct shim_handle *shim_export_handle(const struct shim_export *exp);
  * @len: bytes exported
  * @exposed_offset: where they start in the bytes that an importer can reach
  * @exposed_len: how many those are; UINT64_MAX for a stream-ordered pool
- * @done: imports by the module route that have been released
- * @died: those that ended with their process
+ * @done: imports, by any route, that have been released
+ * @died: those that ended as their process exited, was killed or called exec
  * @holders: those now held. Without SHIM_EXPORT_NOTIFY_IDLE, a context counts
  *	once, and until its cache lets go.
- * @adopters: holders of the same file by other routes, if they have the module
+ * @adopters: holders of the same file, from any export of it, that came by the
+ *	pidfd or socket route and have the module
  */
 struct shim_export_info {
 	uint32_t struct_size;
@@ -191,9 +192,14 @@ struct shim_export_info {
 /**
  * shim_export_query() - describe an export, and count its importers
  * @exp: the export
- * @info: gets the answer; its counts are 0 without the module
+ * @info: gets the answer
  *
- * Return: 0, or a negative errno.
+ * An import is counted before shim_import_open() returns. Counts with no
+ * holders are exact. While importers come and go, there may briefly be a holder
+ * too many, but never one too few. Counting goes on after a revocation.
+ *
+ * Return: 0, or a negative errno:
+ * - EMFILE: a new importer needs a descriptor here before it can be counted
  */
 int shim_export_query(const struct shim_export *exp,
 		      struct shim_export_info *info);
@@ -294,6 +300,10 @@ struct shim_import_info {
  * - EOPNOTSUPP: every route that is offered is left out here
  * - ECONNREFUSED: the exporter's socket cannot be reached
  * - ETIMEDOUT: the exporter did not answer on its socket
+ * - EUSERS: 4,096 contexts import from the exporter already, without the module
+ * - EAGAIN: the export has SHIM_EXPORT_NOTIFY_IDLE, and too many importers by
+ *   the pidfd route wait for a stopped exporter to count them
+ * - EOVERFLOW: this context holds the export 1,048,575 times already
  * - EDQUOT: a quota of the module is full
  */
 int shim_import_open(struct shim_context *ctx, const struct shim_handle *handle,

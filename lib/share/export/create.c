@@ -78,10 +78,10 @@ static int prepare(struct shim_export *exp, const struct source *source,
 		err = require_module(
 			exp,
 			"memory that is not from shim_mem_alloc() can only be exported through the module");
-	else if (opts->flags & GUARANTEES)
+	else if (opts->flags & MODULE_GUARANTEES)
 		err = require_module(
 			exp,
-			"only the module can enforce, restrict or count an export");
+			"only the module can enforce or restrict an export");
 	else if (exp->routes == SHIM_ROUTE_MODULE)
 		err = require_module(exp, "no other route is offered");
 	else if (!exp->routes)
@@ -148,13 +148,29 @@ static uint32_t file_number(const struct shim_export *exp)
 	return exp->routes & SHIM_ROUTE_PIDFD ? exp->file->backing.fd : -1;
 }
 
+/* Where a sandbox forbids sockets, a plain export is offered all the same. */
+static int offer_registration(struct shim_export *exp)
+{
+	const int err = importers_open_registration(exp->share);
+
+	if (!err || is_shortage(err) || export_notifies(exp))
+		return err;
+	log_line(&exp->share->ctx->settings, LOG_INFO,
+		 "not counting importers by the pidfd route: %s",
+		 shim_last_error());
+	return 0;
+}
+
 static int offer_pidfd(struct shim_export *exp)
 {
 	struct record record = {
 		.file_fd = file_number(exp),
 		.description = exp->description,
 	};
+	const int err = exp->cached ? 0 : offer_registration(exp);
 
+	if (err)
+		return err;
 	memcpy(record.token, exp->token, SECRET_SIZE);
 	return table_write_record(&exp->share->table, &record, exp->metadata);
 }
@@ -163,6 +179,9 @@ static int offer_fd_routes(struct shim_export *exp)
 {
 	int err = table_open_pipe(&exp->share->table);
 
+	/* Nobody asks who holds a cached export. */
+	if (!err && !exp->cached)
+		err = importers_open(exp->share);
 	if (!err && (exp->routes & SHIM_ROUTE_SOCKET))
 		err = drop_route_if_failed(exp, SHIM_ROUTE_SOCKET,
 					   server_listen(exp->share));
@@ -257,6 +276,8 @@ static int publish(struct shim_export *exp, bool shared_pin)
 		log_line(&exp->share->ctx->settings, LOG_INFO,
 			 "importers will not cache an export: %s",
 			 shim_last_error());
+	if (exp->routes & FD_ROUTES && !exp->cached)
+		exp->hold_tag = hold_tag(exp->token);
 	write_handle(exp);
 	if (!(exp->routes & FD_ROUTES)) {
 		file_put(exp->share, exp->file);

@@ -86,21 +86,18 @@ const struct shim_handle *shim_export_handle(const struct shim_export *exp)
 int shim_export_query(const struct shim_export *exp,
 		      struct shim_export_info *out)
 {
-	struct hmem_shim_grant_state state = { .size = sizeof(state) };
 	struct shim_export_info info = {};
+	struct counts counts;
 	int err = export_check(exp);
 
 	if (err)
 		return err;
 	share_lock(exp->share);
 	info.routes = exp->live ? exp->routes : 0;
-	state.id = exp->grant;
-	if (state.id)
-		err = module_call(exp->share->ctx, HMEM_SHIM_GRANT_STATE,
-				  &state);
+	err = export_count(exp, &counts);
 	share_unlock(exp->share);
 	if (err)
-		return module_fail(exp->share->ctx, err, "count the holders");
+		return err;
 
 	info.kind = exp->description.wire.kind;
 	info.access = exp->exposed_access;
@@ -110,10 +107,10 @@ int shim_export_query(const struct shim_export *exp,
 		info.exposed_offset = exp->description.offset;
 		info.exposed_len = exp->exposed_len;
 	}
-	info.done = state.out_done;
-	info.died = state.out_died;
-	info.holders = state.out_holders;
-	info.adopters = state.out_adopters;
+	info.done = counts.done;
+	info.died = counts.died;
+	info.holders = min_u64(counts.holders, UINT32_MAX);
+	info.adopters = counts.adopters;
 	return sized_write(out, &info, sizeof(info));
 }
 

@@ -3,7 +3,8 @@
 #ifndef SHIM_SHARE_EXPORT_H
 #define SHIM_SHARE_EXPORT_H
 
-#include "share/share.h"
+#include "share/holds.h"
+#include "share/socket.h"
 
 /* Routes on which the exporter must keep the file open. */
 #define FD_ROUTES (SHIM_ROUTE_PIDFD | SHIM_ROUTE_SOCKET)
@@ -49,6 +50,24 @@ struct pin {
 	uint64_t epoch;
 };
 
+/* A context that imports by the pidfd or socket route; see holds.h. */
+struct importer {
+	enum watched watched;
+	struct list link;
+	int sock;
+	struct hold_table *table;
+	/* How much of the table's log has been read. */
+	uint32_t log_seen;
+};
+
+/* As in struct shim_export_info. */
+struct counts {
+	uint64_t done;
+	uint64_t died;
+	uint64_t holders;
+	uint64_t adopters;
+};
+
 struct shim_export {
 	struct share *share;
 	/* Published, and not yet revoked, released or freed. */
@@ -74,10 +93,15 @@ struct shim_export {
 
 	struct event_node event;
 	void *user_data;
+	/* What the hold tables of importers that have gone last said. */
 	uint64_t done;
 	uint64_t died;
+	/* The sum of done and died in its last SHIM_EVENT_IDLE. */
+	uint64_t reported;
 
 	/* These never change once it is published. */
+	/* Marks its counts in hold tables; 0 if it has none. */
+	uint64_t hold_tag;
 	uint32_t exposed_access;
 	uint64_t exposed_len;
 	uint8_t token[SECRET_SIZE];
@@ -130,6 +154,11 @@ static inline bool export_grants_writing(const struct shim_export *exp)
 	return !exp->pin.len && (exp->description.access & SHIM_ACCESS_WRITE);
 }
 
+static inline bool export_notifies(const struct shim_export *exp)
+{
+	return exp->description.flags & SHIM_EXPORT_NOTIFY_IDLE;
+}
+
 /* Unless stated, the rest need the lock. */
 
 /* The module's part of a revocation, which comes before export_end(). */
@@ -138,6 +167,28 @@ int export_revoke_grant(struct shim_export *exp);
 /* Makes the handle stale, and drops the references to the memory. */
 void export_end(struct shim_export *exp, bool revoke);
 void export_destroy(struct shim_export *exp);
+
+/* Gives counts that were all true at one moment, or else too many holders. */
+int export_count(const struct shim_export *exp, struct counts *counts);
+/* Returns 1 if a SHIM_EVENT_IDLE is due, 0 if not, or a negative errno. */
+int export_is_newly_idle(struct shim_export *exp, struct counts *counts);
+
+/* Each of these two does its work only once. importers_open() comes first. */
+int importers_open(struct share *share);
+int importers_open_registration(struct share *share);
+void importers_close(struct share *share);
+/* Takes up the importers that have registered. */
+int importers_register(struct share *share);
+/* That, and ends those that have hung up. */
+int importers_update(struct share *share);
+
+/* Takes over @table. @sock becomes the importer's if that is made. */
+struct importer *importer_add(struct share *share, int sock,
+			      struct hold_table *table, int *err);
+/* Undoes importer_add(), and leaves the socket open. */
+void importer_remove(struct share *share, struct importer *importer);
+/* Acts on its doorbell or its hang-up. */
+void importer_wake_up(struct share *share, struct importer *importer);
 
 /* These two take the lock themselves. */
 int file_get_allocation(struct share *share, const struct shim_mem_info *info,

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: MIT
 /*
- * The exporter's thread. It holds the robust futex and, once an export offers the
- * socket route, serves that. It never waits for one client.
+ * The exporter's thread. It holds the robust futex, takes up and ends importers
+ * and, once an export offers the socket route, serves that. It never waits for
+ * one client.
  */
 #include <poll.h>
 #include <semaphore.h>
@@ -24,6 +25,7 @@
 
 enum {
 	POLL_WAKE,
+	POLL_IMPORTERS,
 	POLL_LISTENERS,
 	POLL_CLIENTS = POLL_LISTENERS + 2
 };
@@ -49,6 +51,8 @@ struct server {
 	} waiting[WAITING_MAX];
 	unsigned int waiting_count;
 	uint64_t resume_at;
+	/* A request has failed for want of a descriptor. */
+	bool short_of_fds;
 };
 
 struct unix_name server_name(const uint8_t exporter[EXPORTER_ID_SIZE])
@@ -88,13 +92,40 @@ static struct shim_export *find_confirmed(struct share *share,
 	return find_export(share, request);
 }
 
-static int send_export(struct share *share, int sock,
+/* Sends @reply with a new hold table, and keeps @sock as its connection. */
+static int send_with_holds(struct share *share, int sock,
+			   const struct reply *reply, int *fds,
+			   unsigned int fd_count)
+{
+	struct importer *importer;
+	struct hold_table *table;
+	int err;
+
+	if (share->table.page->importer_count >= IMPORTERS_MAX)
+		return fail_too_many_importers();
+	fds[fd_count] = hold_table_new(&table);
+	if (fds[fd_count] < 0)
+		return fds[fd_count];
+	importer = importer_add(share, sock, table, &err);
+	if (importer) {
+		err = unix_send(sock, reply,
+				SECRET_SIZE + reply_body_size(reply), fds,
+				fd_count + 1);
+		if (err)
+			importer_remove(share, importer);
+	}
+	fd_close(fds[fd_count]);
+	return err;
+}
+
+/* Sets @sock to -1 if it has become an importer's. */
+static int send_export(struct share *share, int *sock,
 		       const struct request *request)
 {
 	struct shim_export *exp = find_confirmed(share, request);
 	unsigned int fd_count = 0;
 	struct reply reply;
-	int fds[3];
+	int fds[UNIX_FDS_MAX], err;
 
 	if (!exp)
 		return -ESTALE;
@@ -112,19 +143,26 @@ static int send_export(struct share *share, int sock,
 		fds[fd_count++] = share->table.fd;
 		fds[fd_count++] = share->table.liveness_pipe[0];
 	}
-	return unix_send(sock, &reply, SECRET_SIZE + reply_body_size(&reply),
-			 fds, fd_count);
+	if (!(request->body.flags & REQUEST_HOLDS) || !exp->hold_tag)
+		return unix_send(*sock, &reply,
+				 SECRET_SIZE + reply_body_size(&reply), fds,
+				 fd_count);
+	err = send_with_holds(share, *sock, &reply, fds, fd_count);
+	if (!err)
+		*sock = -1;
+	return err;
 }
 
 /* Returns false if the client has not sent its request yet. */
-static bool serve(struct share *share, int sock)
+static bool serve(struct server *server, int *sock)
 {
+	struct share *share = server->share;
 	union {
 		struct request request;
 		uint8_t of_any_version[REQUEST_SIZE_MAX];
 	} packet;
 	struct refusal refusal = { SOCKET_VERSION, EPROTO };
-	ssize_t len = unix_recv(sock, &packet, sizeof(packet), NULL, NULL);
+	ssize_t len = unix_recv(*sock, &packet, sizeof(packet), NULL, NULL);
 
 	if (len == -EAGAIN)
 		return false;
@@ -135,11 +173,12 @@ static bool serve(struct share *share, int sock)
 		share_lock(share);
 		refusal.error = -send_export(share, sock, &packet.request);
 		share_unlock(share);
+		server->short_of_fds |= refusal.error == EMFILE;
 	}
 	/* A client that gets no answer asks again, and a shortage may pass. */
-	if (refusal.error && len != -ENOMEM && refusal.error != ENOMEM &&
+	if (refusal.error && len != -ENOMEM && !is_shortage(-refusal.error) &&
 	    refusal.error != ENOBUFS)
-		unix_send(sock, &refusal, sizeof(refusal), NULL, 0);
+		unix_send(*sock, &refusal, sizeof(refusal), NULL, 0);
 	return true;
 }
 
@@ -164,7 +203,7 @@ static void accept_client(struct server *server, int listen_fd)
 			server->resume_at = deadline_in(BACKOFF_MS);
 		return;
 	}
-	if (serve(server->share, sock)) {
+	if (serve(server, &sock)) {
 		unix_close(sock);
 		return;
 	}
@@ -176,6 +215,14 @@ static void accept_client(struct server *server, int listen_fd)
 	server->waiting_count++;
 }
 
+static void update_importers(struct server *server)
+{
+	share_lock(server->share);
+	if (importers_update(server->share))
+		server->resume_at = deadline_in(BACKOFF_MS);
+	share_unlock(server->share);
+}
+
 static void wait_for_work(const struct server *server, struct pollfd *fds)
 {
 	bool paused = server->resume_at > clock_ns();
@@ -183,6 +230,9 @@ static void wait_for_work(const struct server *server, struct pollfd *fds)
 	const bool accepts = server->listening && !paused;
 
 	fds[POLL_WAKE] = (struct pollfd){ server->wake_fd, POLLIN, 0 };
+	fds[POLL_IMPORTERS] = (struct pollfd){
+		paused ? -1 : server->share->importers.epoll_fd, POLLIN, 0
+	};
 	for (int i = 0; i < 2; i++)
 		fds[POLL_LISTENERS + i] = (struct pollfd){
 			accepts ? server->listener.fds[i] : -1, POLLIN, 0
@@ -209,15 +259,19 @@ static void *run(void *arg)
 		wait_for_work(server, fds);
 		if (fds[POLL_WAKE].revents)
 			eventfd_read(server->wake_fd, &(eventfd_t){ 0 });
+		if (fds[POLL_IMPORTERS].revents)
+			update_importers(server);
 		for (unsigned int i = server->waiting_count; i-- > 0;)
 			if (fds[POLL_CLIENTS + i].revents ?
-				    serve(server->share,
-					  server->waiting[i].sock) :
+				    serve(server, &server->waiting[i].sock) :
 				    server->waiting[i].deadline <= clock_ns())
 				drop_client(server, i);
 		for (int i = POLL_LISTENERS; i < POLL_CLIENTS; i++)
 			if (fds[i].revents)
 				accept_client(server, fds[i].fd);
+		while (server->short_of_fds && server->waiting_count)
+			drop_client(server, 0);
+		server->short_of_fds = false;
 	}
 	while (server->waiting_count)
 		drop_client(server, 0);
@@ -279,8 +333,14 @@ int server_listen(struct share *share)
 		server->net_ns = namespace_id("net");
 	server->runtime_dir = folder_id(settings->runtime_dir);
 	server->listening = true;
-	eventfd_write(server->wake_fd, 1);
+	server_wake(share);
 	return 0;
+}
+
+void server_wake(struct share *share)
+{
+	if (share->server)
+		eventfd_write(share->server->wake_fd, 1);
 }
 
 void server_stop(struct share *share)
@@ -290,7 +350,7 @@ void server_stop(struct share *share)
 	if (!server)
 		return;
 	server->stopping = true;
-	eventfd_write(server->wake_fd, 1);
+	server_wake(share);
 	pthread_join(server->thread, NULL);
 	if (server->listening)
 		unix_unlisten(&server->listener, &share->ctx->settings);

@@ -26,6 +26,8 @@ void entry_free_later(struct entry *entry)
 {
 	/* The lock ensures that no event with its cookie is being handled. */
 	module_release(entry->share->ctx, entry->module_id);
+	if (entry->held)
+		hold_put(entry);
 	/* Another thread may fork before it is unmapped. */
 	if (entry->inherited.iov_len)
 		madvise(entry->inherited.iov_base, entry->inherited.iov_len,

@@ -30,6 +30,8 @@ int exporter_get(struct share *share, const uint8_t id[EXPORTER_ID_SIZE],
 	list_init(&exporter->entries);
 	exporter->liveness_pipe = -1;
 	exporter->pidfd = -1;
+	exporter->watched = WATCHED_EXPORTER;
+	exporter->holds_sock = -1;
 	memcpy(exporter->id, id, EXPORTER_ID_SIZE);
 	hash_insert(&share->exporters, &exporter->node, exporter_hash(id));
 found:
@@ -61,6 +63,9 @@ static void exporter_free(struct share *share, struct exporter *exporter)
 	exporter_evict_idle(exporter);
 	unwatch(share, &exporter->liveness_pipe);
 	unwatch(share, &exporter->pidfd);
+	holds_detach(exporter);
+	if (exporter->holds)
+		munmap(exporter->holds, sizeof(*exporter->holds));
 	if (exporter->table)
 		munmap((void *)exporter->table, sizeof(*exporter->table));
 	hash_remove(&share->exporters, &exporter->node);
@@ -137,7 +142,8 @@ int exporter_set_table(struct exporter *exporter, int fd)
 static int watch(struct share *share, struct exporter *exporter, int fd,
 		 uint32_t events)
 {
-	struct epoll_event event = { .events = events, .data.ptr = exporter };
+	struct epoll_event event = { .events = events,
+				     .data.ptr = &exporter->watched };
 
 	if (!epoll_ctl(share->progress_fd, EPOLL_CTL_ADD, fd, &event))
 		return 0;
@@ -243,6 +249,7 @@ void exporter_wake_up(struct share *share, struct exporter *exporter,
 		exporter->gone = true;
 		unwatch(share, &exporter->liveness_pipe);
 		unwatch(share, &exporter->pidfd);
+		holds_detach(exporter);
 		list_for_each_safe(link, &exporter->entries)
 			entry_end(entry_at(link), SHIM_EVENT_EXPORTER_GONE);
 	}

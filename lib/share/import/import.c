@@ -171,6 +171,35 @@ static inline void make_idle(struct share *share, struct shim_import *first)
 	exporter_put(share, exporter);
 }
 
+static __noinline int count_use(struct shim_import *imp)
+{
+	struct entry *entry = imp->entry;
+	int err;
+
+	if (entry->route == SHIM_ROUTE_MODULE)
+		return module_route_count(imp);
+	share_lock(entry->share);
+	err = hold_get(entry);
+	import_cold(imp)->held = !err;
+	share_unlock(entry->share);
+	return err;
+}
+
+static __noinline void uncount_use(struct shim_import *imp)
+{
+	struct import_cold *cold = import_cold(imp);
+	struct share *share = imp->exporter->share;
+
+	module_release(share->ctx, cold->use_id);
+	cold->use_id = 0;
+	if (!cold->held)
+		return;
+	share_lock(share);
+	cold->held = false;
+	hold_put(imp->entry);
+	share_unlock(share);
+}
+
 int shim_import_release(struct shim_import *imp)
 {
 	struct shim_import *first;
@@ -181,10 +210,8 @@ int shim_import_release(struct shim_import *imp)
 	share = imp->exporter->share;
 	if (unlikely(fork_check(share->ctx->epoch)))
 		return -ECHILD;
-	if (unlikely(imp->fixed.counted)) {
-		module_release(share->ctx, import_cold(imp)->use_id);
-		import_cold(imp)->use_id = 0;
-	}
+	if (unlikely(imp->fixed.counted))
+		uncount_use(imp);
 	first = unlikely(imp->fixed.extra) ? imp->entry->first : imp;
 
 	share_lock(share);
@@ -269,6 +296,22 @@ static int add_first(struct entry *entry)
 	return 0;
 }
 
+/* Counts the entry as a whole, or prepares to count each of its uses. */
+static int count_entry(struct entry *entry)
+{
+	int err;
+
+	if (entry->route == SHIM_ROUTE_MODULE || !entry->exporter->holds ||
+	    !entry_wants_holds(entry))
+		return 0;
+	entry->hold_tag = hold_tag(entry->key.token);
+	if (entry->counted)
+		return 0;
+	err = hold_get(entry);
+	entry->held = !err;
+	return err;
+}
+
 static int publish(struct entry *entry, void *user_data, bool silent,
 		   struct shim_import **imp)
 {
@@ -278,12 +321,15 @@ static int publish(struct entry *entry, void *user_data, bool silent,
 	bool own_blob = handle->form == FORM_BLOB &&
 			(pid_t)handle->pid == entry->share->pid &&
 			handle->pid_ns == entry->share->pid_ns;
+	int err;
 
 	if (entry->ended)
 		return entry->ended == SHIM_EVENT_EXPORTER_GONE ? fail_gone() :
 								  fail_stale();
-	if (exporter_check(entry->exporter, entry->handle.key.generation))
-		return -ESTALE;
+	err = exporter_check(entry->exporter, handle->key.generation) ?:
+		      count_entry(entry);
+	if (err)
+		return err;
 
 	first->ptr = entry->ptr;
 	first->bytes = min_u64(entry->bytes, BYTES_IN_ENTRY);
@@ -396,7 +442,7 @@ static inline struct shim_import *hit(struct share *share,
 
 static inline int finish_open(struct shim_import *imp, struct shim_import **out)
 {
-	int err = unlikely(imp->fixed.counted) ? module_route_count(imp) : 0;
+	int err = unlikely(imp->fixed.counted) ? count_use(imp) : 0;
 
 	if (unlikely(err))
 		shim_import_release(imp);

@@ -14,6 +14,7 @@
 
 #include <string.h>
 
+#include "share/holds.h"
 #include "share/socket.h"
 
 #define GROUP_SLOTS 32
@@ -44,6 +45,10 @@ struct exporter {
 	int liveness_pipe;
 	int pidfd;
 	bool gone;
+	enum watched watched;
+	/* See holds.h. NULL and -1 until an import needs them. */
+	struct hold_table *holds;
+	int holds_sock;
 	/* How much of the table's log of ended exports has been read. */
 	uint64_t ended_seen;
 	/* Why the pidfd route cannot reach it; 0 and NULL if it may. */
@@ -110,6 +115,8 @@ struct import_cold {
 	void *user_data;
 	/* The module's id for this use of a counted entry, or 0. */
 	uint64_t use_id;
+	/* This use of a counted entry is in the hold table instead. */
+	bool held;
 	struct event_node event;
 };
 
@@ -145,8 +152,12 @@ struct entry {
 	uint8_t access;
 	/* SHIM_IMPORT_* */
 	uint8_t flags;
-	/* Each use is an import of its own in the module. */
+	/* Each use is counted on its own, by the module or in the hold table. */
 	bool counted;
+	/* The entry as a whole is in the hold table. */
+	bool held;
+	/* 0 unless it or its uses are counted in the hold table. */
+	uint64_t hold_tag;
 	/* The event that ended its export, or 0. */
 	uint8_t ended;
 	struct shim_import *first;
@@ -197,6 +208,19 @@ static inline void socket_call_end(struct socket_call *call)
 static inline bool entry_has_bundle(const struct entry *entry)
 {
 	return entry->handle.hints & HANDLE_BUNDLE && !entry->internal;
+}
+
+/* Whether the entry is to be counted in a hold table, unless the module does. */
+static inline bool entry_wants_holds(const struct entry *entry)
+{
+	return entry->counted || !entry->internal;
+}
+
+/* Whether its first fetch must set the hold table up. Needs the lock. */
+static inline bool entry_lacks_holds(const struct entry *entry)
+{
+	return !entry->route && !entry->exporter->holds &&
+	       entry_wants_holds(entry);
 }
 
 /* Closes a descriptor that came from the entry's exporter. */
@@ -307,6 +331,18 @@ int exporter_check(const struct exporter *exporter, uint64_t generation);
 /* Acts on a wake-up from the exporter's liveness pipe or pidfd. */
 void exporter_wake_up(struct share *share, struct exporter *exporter,
 		      bool hung_up);
+
+/* The hold table. All need the lock. */
+
+/* Takes over a table and its connection, which the socket route brought. */
+int holds_attach(struct exporter *exporter, int fd, int sock);
+/* Makes both, and queues them on the exporter's @registration socket. */
+int holds_register(struct exporter *exporter, int registration);
+/* Hangs up. The table stays mapped. */
+void holds_detach(struct exporter *exporter);
+/* Counts a hold. Gives -ESTALE, and counts nothing, if the export has ended. */
+int hold_get(struct entry *entry);
+void hold_put(struct entry *entry);
 
 /* The index. All need the lock. */
 

@@ -8,6 +8,7 @@
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 
 #include "base/sysfile.h"
@@ -228,6 +229,43 @@ static int read_record(int fd, const struct handle *handle,
 		       metadata_position(slot));
 }
 
+static int register_importer(struct entry *entry)
+{
+	struct exporter *exporter = entry->exporter;
+	const uint64_t inode = exporter->table->registration_inode;
+	struct stat status;
+	int fd, err;
+
+	if (!inode)
+		return fail(EOPNOTSUPP,
+			    "the exporter may not use Unix sockets");
+	fd = take(entry, exporter->pidfd, exporter->table->registration_fd);
+	if (fd < 0)
+		return fd;
+	if (fstat(fd, &status))
+		err = fail_errno("cannot examine the exporter's socket");
+	else if (!S_ISSOCK(status.st_mode) || status.st_ino != inode)
+		err = fail_gone();
+	else
+		err = holds_register(exporter, fd);
+	fd_close(fd);
+	return err;
+}
+
+/* A plain export is imported all the same where a sandbox forbids counting. */
+static int set_up_holds(struct entry *entry)
+{
+	const int err = register_importer(entry);
+
+	if (!err || entry->counted || is_shortage(err) || err == -ESTALE ||
+	    err == -EUSERS)
+		return err;
+	log_line(&entry->share->ctx->settings, LOG_INFO,
+		 "the exporter will not count an import: %s",
+		 shim_last_error());
+	return 0;
+}
+
 /*
  * The file is taken first. If the records are still there afterwards, the
  * exporter had not called exec; if the generation is then still live, as the
@@ -257,7 +295,7 @@ static int fetch_locked(struct entry *entry, struct fetched *fetched)
 		return fd;
 	err = read_record(fd, handle, &fetched->desc);
 	fd_close(fd);
-	return err;
+	return err || !entry_lacks_holds(entry) ? err : set_up_holds(entry);
 }
 
 static int fetch(struct entry *entry, struct fetched *fetched)

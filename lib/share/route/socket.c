@@ -16,8 +16,10 @@ struct exchange {
 		struct reply reply;
 		struct refusal refusal;
 	};
-	int fds[3];
+	int fds[UNIX_FDS_MAX];
 	unsigned int fd_count;
+	/* The last of @fds is a hold table. */
+	bool has_holds;
 };
 
 /* Nobody listens. If the socket would be reachable, the exporter has ended. */
@@ -114,6 +116,8 @@ static int fail_refused(const struct refusal *refusal)
 {
 	if (refusal->error == ESTALE)
 		return fail_stale();
+	if (refusal->error == EUSERS)
+		return fail_too_many_importers();
 	if (refusal->error == EPROTONOSUPPORT)
 		return fail(
 			EPROTONOSUPPORT,
@@ -123,8 +127,8 @@ static int fail_refused(const struct refusal *refusal)
 		    error_name(refusal->error));
 }
 
-static int check_answer(const struct entry *entry,
-			const struct exchange *exchange, size_t len)
+static int check_answer(const struct entry *entry, struct exchange *exchange,
+			size_t len)
 {
 	unsigned int fd_count = form_has_file(entry->handle.form);
 
@@ -132,6 +136,10 @@ static int check_answer(const struct entry *entry,
 		return fail_refused(&exchange->refusal);
 	if (exchange->call->request.body.flags & REQUEST_TABLE)
 		fd_count += 2;
+	exchange->has_holds = exchange->call->request.body.flags &
+				      REQUEST_HOLDS &&
+			      (entry->counted || exchange->fd_count > fd_count);
+	fd_count += exchange->has_holds;
 	if (is_proved(entry, exchange, len) && exchange->fd_count == fd_count)
 		return 0;
 	return fail(
@@ -139,17 +147,31 @@ static int check_answer(const struct entry *entry,
 		"what answers on the exporter's socket is not the exporter of this handle");
 }
 
-static int first_contact(struct entry *entry, int table_fd, int liveness_pipe)
+/* Takes over @fds, which came after the file, and the connection if it stays. */
+static int first_contact(struct entry *entry, const struct exchange *exchange,
+			 const int *fds)
 {
-	int err;
+	struct socket_call *call = exchange->call;
+	struct exporter *exporter = entry->exporter;
+	int err = 0;
 
 	share_lock(entry->share);
-	err = exporter_set_table(entry->exporter, table_fd);
-	if (err)
-		fd_close(liveness_pipe);
-	else
-		err = exporter_set_pipe(entry->share, entry->exporter,
-					liveness_pipe);
+	if (call->request.body.flags & REQUEST_TABLE) {
+		err = exporter_set_table(exporter, fds[0]);
+		if (err)
+			fd_close(fds[1]);
+		else
+			err = exporter_set_pipe(entry->share, exporter, fds[1]);
+		fds += 2;
+	}
+	if (exchange->has_holds) {
+		if (err) {
+			fd_close(fds[0]);
+		} else {
+			err = holds_attach(exporter, fds[0], call->sock);
+			call->sock = -1;
+		}
+	}
 	share_unlock(entry->share);
 	return err;
 }
@@ -164,17 +186,35 @@ static int make_request(struct entry *entry, struct request *request)
 	request->body.flags = entry->exporter->liveness_pipe < 0 ?
 				      REQUEST_TABLE :
 				      0;
+	if (entry_lacks_holds(entry))
+		request->body.flags |= REQUEST_HOLDS;
 	share_unlock(entry->share);
 	secret_mac(entry->key.token, &request->body, sizeof(request->body),
 		   request->proof);
 	return err;
 }
 
+static int take_answer(struct entry *entry, struct exchange *exchange,
+		       size_t len, struct fetched *fetched)
+{
+	const int err = check_answer(entry, exchange, len);
+	const int *fds = exchange->fds;
+
+	if (err) {
+		while (exchange->fd_count)
+			entry_close_file(entry, fds[--exchange->fd_count]);
+		return err;
+	}
+	fetched->desc = exchange->reply.body.desc;
+	if (form_has_file(entry->handle.form))
+		fetched->fd = *fds++;
+	return first_contact(entry, exchange, fds);
+}
+
 static int fetch(struct entry *entry, struct fetched *fetched)
 {
 	struct socket_call own = {}, *call = fetched->call ?: &own;
 	struct exchange exchange = { .call = call };
-	const int *fds = exchange.fds;
 	ssize_t len;
 	int err;
 
@@ -186,23 +226,10 @@ static int fetch(struct entry *entry, struct fetched *fetched)
 		call->deadline = deadline_in(entry->timeout_ms);
 	}
 	len = await_answer(entry, &exchange, !fetched->call);
-	if (len != -EINPROGRESS)
+	err = len < 0 ? (int)len : take_answer(entry, &exchange, len, fetched);
+	if (err != -EINPROGRESS)
 		socket_call_end(call);
-	if (len < 0)
-		return (int)len;
-
-	err = check_answer(entry, &exchange, len);
-	if (err) {
-		while (exchange.fd_count)
-			entry_close_file(entry, fds[--exchange.fd_count]);
-		return err;
-	}
-	fetched->desc = exchange.reply.body.desc;
-	if (form_has_file(entry->handle.form))
-		fetched->fd = *fds++;
-	if (call->request.body.flags & REQUEST_TABLE)
-		return first_contact(entry, fds[0], fds[1]);
-	return 0;
+	return err;
 }
 
 static int try_sockets(const struct settings *settings)
