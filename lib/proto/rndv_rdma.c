@@ -13,6 +13,8 @@
 
 /* Keys, and writes, that one request has at a time. */
 #define SPANS_MAX 4
+/* A list of shorter segments is copied, and not registered one by one. */
+#define SEGMENT_MIN (128 * KIB)
 
 struct span {
 	uint64_t offset;
@@ -44,7 +46,7 @@ struct rdma_state {
 	uint64_t in_place;
 	/* Device memory goes through chunks from here on. */
 	bool staging;
-	/* A sink has given up exposing what it now grants. */
+	/* A sink has given up exposing what it now grants; a source, writing. */
 	bool refused;
 	/* A source ignores grants until the sink has rewound. */
 	bool rewinding;
@@ -69,9 +71,20 @@ static bool skips_staging(const struct request *req)
 /* The state is made late, since many sends may wait for their receive. */
 static int begin(struct request *req)
 {
-	if (!state_of(req))
-		req->state.rdma.more = calloc(1, sizeof(struct rdma_state));
-	return state_of(req) ? 0 : fail_no_memory();
+	const struct buffer *buf = &req->buf;
+	struct rdma_state *rdma = state_of(req);
+
+	if (rdma)
+		return 0;
+	rdma = calloc(1, sizeof(*rdma));
+	if (!rdma)
+		return fail_no_memory();
+	if (buf->count > SHIM_IOV_MAX && buf->len / buf->count < SEGMENT_MIN) {
+		rdma->staging = buf->staged;
+		rdma->refused = !buf->staged;
+	}
+	req->state.rdma.more = rdma;
+	return 0;
 }
 
 /* Returns whether the NIC has let go of them all. */
@@ -422,7 +435,6 @@ static void fall_back(struct request *req)
 {
 	struct rdma_state *rdma = state_of(req);
 
-	conn_explain(req->conn, "direct");
 	if (skips_staging(req)) {
 		turn_to_staging(req);
 	} else if (rdma->keys.at[0].key_only) {
@@ -454,12 +466,18 @@ static int post_write(struct request *req)
 	if (result || !key || writes->count == SPANS_MAX)
 		return result;
 
+	if (state_of(req)->refused) {
+		fall_back(req);
+		return STEP_AGAIN;
+	}
+
 	range = range_at(req, offset, key->end);
 	result = link->rdma->write(link, &range, &key->key,
 				   offset - key->offset, &write.op);
 	if (result == -EAGAIN || (result && writes->count))
 		return STEP_WAIT;
 	if (result) {
+		conn_explain(req->conn, "direct");
 		fall_back(req);
 	} else {
 		write.end = offset + range.len;
