@@ -67,6 +67,8 @@ void verbs_disconnect(struct link *base)
 	/* The peer may await a reply, and gives up at the socket's end. */
 	verbs_rings_drain(link);
 	verbs_data_qps_close(link);
+	verbs_initiator_close(link);
+	verbs_owner_close(link);
 	verbs_rings_close(link);
 	send_closed(link);
 	inet_conn_close(&link->conn);
@@ -201,6 +203,10 @@ static int on_ctrl(struct verbs_link *link, const struct verbs_ctrl *ctrl)
 {
 	if (ctrl->type == CTRL_CLOSED)
 		return on_closed(link, ctrl);
+	if (ctrl->type == CTRL_REGION_QP_REQUEST)
+		return verbs_owner_on_request(link, ctrl);
+	if (ctrl->type == CTRL_REGION_QP_REPLY)
+		return verbs_initiator_on_reply(link, ctrl);
 	if (link->connected || ctrl->type > CTRL_REFUSED)
 		return verbs_data_qps_on_ctrl(link, ctrl);
 	if (ctrl->type == CTRL_LINK)

@@ -341,8 +341,7 @@ int verbs_data_qps_on_ctrl(struct verbs_link *link,
 		data_qp_free(inbound);
 		return 0;
 	default:
-		return fail(EPROTO,
-			    "the peer sent a control message out of turn");
+		return verbs_ctrl_out_of_turn();
 	}
 }
 
@@ -511,6 +510,7 @@ static bool verbs_op_release(struct rdma_op *base, bool early)
 }
 
 const struct rdma_ops verbs_rdma_ops = {
+	.regions = &verbs_region_ops,
 	.expose = verbs_expose,
 	.write = verbs_write,
 	.poll = verbs_op_poll,

@@ -12,6 +12,8 @@
 #include "base/sysfile.h"
 
 #define GID_TABLE_MAX 1024
+#define READ_DEPTH_MAX 16
+#define VENDOR_MELLANOX 0x02c9
 
 /* How well a port suits the interface. */
 enum fit {
@@ -181,6 +183,20 @@ static bool windows_work(struct ibv_pd *pd, const struct ibv_device_attr *attr)
 	return mw && !ibv_dealloc_mw(mw);
 }
 
+static bool pages_on_demand(struct ibv_context *context)
+{
+	const uint32_t needed = IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_WRITE;
+	struct verbs_context *ops = verbs_get_ctx_op(context, query_device_ex);
+	struct ibv_device_attr_ex attr = {};
+
+	/* ibv_query_device_ex() would have to be linked with the library. */
+	return ops &&
+	       !ops->query_device_ex(context, NULL, &attr, sizeof(attr)) &&
+	       attr.odp_caps.general_caps & IBV_ODP_SUPPORT &&
+	       (attr.odp_caps.per_transport_caps.rc_odp_caps & needed) ==
+		       needed;
+}
+
 int verbs_device_open(struct verbs_device *device,
 		      const struct inet_iface *iface)
 {
@@ -212,6 +228,12 @@ int verbs_device_open(struct verbs_device *device,
 			    error_name(errno));
 	device->cq_size_max = attr.max_cqe;
 	device->has_windows = windows_work(device->pd, &attr);
+	device->has_odp = pages_on_demand(device->context);
+	/* Soft-RoCE looks such a region's pages up by their device address. */
+	device->odp_takes_iova = attr.vendor_id == VENDOR_MELLANOX;
+	device->read_depth =
+		min_u64(min_u64(attr.max_qp_rd_atom, attr.max_qp_init_rd_atom),
+			READ_DEPTH_MAX);
 	return 0;
 }
 

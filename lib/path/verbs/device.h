@@ -59,6 +59,12 @@ struct verbs_device {
 	uint8_t port_number;
 	uint8_t gid_index;
 	bool has_windows;
+	/* It follows the page tables for a region, and needs no page pinned. */
+	bool has_odp;
+	/* Such a region may have other addresses on the device than here. */
+	bool odp_takes_iova;
+	/* RDMA reads that a queue pair may have under way. */
+	uint8_t read_depth;
 	int cq_size_max;
 
 	struct path_host *host;
@@ -86,11 +92,17 @@ struct verbs_queue {
 	struct verbs_queue_name name;
 	uint64_t id;
 	struct hash_node by_id;
+	/* NULL for the device's. */
+	struct ibv_pd *pd;
+	/* 0 unless it is for access to regions. */
+	uint8_t read_depth;
 	unsigned int send_depth;
 	unsigned int receive_depth;
 	unsigned int in_flight;
 	unsigned int inline_max;
-	/* For each send, in order. May close the queue, but makes no upcall. */
+	/* After a failed completion: the work request's place in its chain. */
+	uint8_t failed_at;
+	/* For each post, in order. May close the queue, but makes no upcall. */
 	void (*completed)(struct verbs_queue *queue, enum ibv_wc_status status);
 };
 
@@ -131,6 +143,7 @@ void verbs_queue_stop(struct verbs_queue *queue);
 /* The hardware has let go of all its work on return. */
 void verbs_queue_close(struct verbs_queue *queue);
 struct verbs_queue *verbs_queue_find(struct verbs_device *device, uint64_t id);
+/* Posts a chain of up to 256, of which only the last is signalled. */
 int verbs_queue_post(struct verbs_queue *queue, struct ibv_send_wr *work);
 /* Posts a receive without a buffer, for a write's immediate data. */
 int verbs_queue_post_recv(struct verbs_queue *queue);

@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: MIT
 /*
- * Only memory with an allocation id is cached, in blocks, and ids never repeat:
- * so no entry can stand for other pages than it was made for. Ordinary memory
- * may be unmapped unseen, and is registered for one operation at a time.
+ * Only memory with an allocation id is cached, whole or in blocks, and ids never
+ * repeat: so no entry can stand for other pages than it was made for. Ordinary
+ * memory may be unmapped unseen, and is registered for one operation at a time,
+ * or for as long as it is a region.
  *
  * Each registration has device addresses that no other ever had. A late write
  * is thus refused even if the driver has issued its key again.
@@ -13,6 +14,7 @@
 #include <linux/capability.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 
@@ -24,9 +26,16 @@
 #define PIECES_PER_LIMIT 16
 /* Device addresses keep their place in a huge page, which drivers exploit. */
 #define HUGE_PAGE (2 * MIB)
-#define SLOT_SIZE (2 * VERBS_PIECE_MAX)
 #define SWEEP_NS (200 * NS_PER_MS)
 #define UNUSED_NS (10 * NS_PER_S)
+/* A whole allocation evicts no entry that was used since. */
+#define RECENT_NS NS_PER_S
+/* Below this, copying ordinary memory costs less than registering it. */
+#define REGISTER_MIN (128 * KIB)
+/* Most memory that registering a range may cause to be allocated. */
+#define POPULATE_MAX (256 * MIB)
+/* With on-demand paging, the kernel's tables take 16 bytes of a page's 4096. */
+#define ODP_BYTES_PER_TABLE_BYTE 256
 
 uint64_t verbs_memlock_limit(void)
 {
@@ -93,8 +102,7 @@ static void drop(void *opaque)
 	struct verbs_memory *memory = r->memory;
 
 	memory->device->ibv.dereg_mr(r->mr);
-	if (r->kind == SHIM_MEM_HOST)
-		memory->pinned -= r->len;
+	memory->pinned -= r->pinned;
 	if (r->chunk)
 		r->chunk->registration = NULL;
 	if (r->cached)
@@ -148,9 +156,13 @@ void verbs_memory_sweep(struct verbs_memory *memory, uint64_t now)
 	}
 }
 
-static uint64_t fresh_iova(struct verbs_memory *memory, uint64_t like)
+static uint64_t fresh_iova(const struct verbs_registration *r, uint64_t like)
 {
-	return ++memory->last_slot * SLOT_SIZE + like % HUGE_PAGE;
+	const uint64_t iova = align_up(r->memory->last_iova + 1, HUGE_PAGE) +
+			      like % HUGE_PAGE;
+
+	r->memory->last_iova = iova + r->len;
+	return iova;
 }
 
 static int refuse_for_now(const struct verbs_memory *memory)
@@ -166,14 +178,20 @@ static int register_host(struct verbs_registration *r, unsigned int access)
 {
 	struct verbs_memory *memory = r->memory;
 	const struct verbs_device *device = memory->device;
+	const bool on_demand = access & IBV_ACCESS_ON_DEMAND;
 
-	while (memory->pinned + r->len > memory->limit / 2)
+	r->pinned = on_demand ? 0 : r->len;
+	if (r->pinned > memory->limit / 2)
+		return verbs_memlock_refusal(2 * r->len);
+	while (memory->pinned + r->pinned > memory->limit / 2)
 		if (!verbs_memory_evict(memory))
 			return refuse_for_now(memory);
 
-	r->iova = fresh_iova(memory, (uintptr_t)r->base);
+	r->iova = on_demand && !device->odp_takes_iova ?
+			  (uintptr_t)r->base :
+			  fresh_iova(r, (uintptr_t)r->base);
 	do {
-		r->mr = device->ibv.reg_mr_iova2(device->pd, r->base, r->len,
+		r->mr = device->ibv.reg_mr_iova2(r->pd, r->base, r->len,
 						 r->iova, access);
 	} while (!r->mr && errno == ENOMEM && verbs_memory_evict(memory));
 
@@ -181,7 +199,7 @@ static int register_host(struct verbs_registration *r, unsigned int access)
 		return errno == ENOMEM ?
 			       verbs_memlock_refusal(r->len) :
 			       fail_errno("the NIC cannot register the buffer");
-	memory->pinned += r->len;
+	memory->pinned += r->pinned;
 	return 0;
 }
 
@@ -201,9 +219,9 @@ static int register_dmabuf(struct verbs_registration *r, unsigned int access)
 
 	if (err)
 		return err;
-	r->iova = fresh_iova(memory, offset);
+	r->iova = fresh_iova(r, offset);
 	do {
-		r->mr = device->ibv.reg_dmabuf_mr(device->pd, offset, r->len,
+		r->mr = device->ibv.reg_dmabuf_mr(r->pd, offset, r->len,
 						  r->iova, fd, (int)access);
 		error = errno;
 	} while (!r->mr && error == ENOMEM &&
@@ -220,7 +238,7 @@ static int register_dmabuf(struct verbs_registration *r, unsigned int access)
 	return refuse_dmabuf();
 }
 
-static int register_new(struct verbs_memory *memory,
+static int register_new(struct verbs_memory *memory, struct ibv_pd *pd,
 			const struct shim_mem_info *mem, char *base, size_t len,
 			unsigned int access, struct verbs_registration **out)
 {
@@ -231,6 +249,7 @@ static int register_new(struct verbs_memory *memory,
 		return fail_no_memory();
 	*r = (struct verbs_registration){
 		.memory = memory,
+		.pd = pd,
 		.base = base,
 		.len = len,
 		.kind = mem->kind,
@@ -256,9 +275,10 @@ static bool takes_windows(const struct verbs_memory *memory,
 static unsigned int lasting_access(const struct verbs_memory *memory,
 				   const struct shim_mem_info *mem)
 {
-	if (!takes_windows(memory, mem) || mem->flags & SHIM_MEM_READ_ONLY)
+	if (mem->flags & SHIM_MEM_READ_ONLY)
 		return 0;
-	return IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND;
+	return IBV_ACCESS_LOCAL_WRITE |
+	       (takes_windows(memory, mem) ? IBV_ACCESS_MW_BIND : 0);
 }
 
 static int get_chunk(struct verbs_memory *memory,
@@ -270,13 +290,49 @@ static int get_chunk(struct verbs_memory *memory,
 	*out = chunk->registration;
 	if (*out)
 		return 0;
-	err = register_new(memory, mem, chunk->bytes, chunk->size,
-			   lasting_access(memory, mem), out);
+	err = register_new(memory, memory->device->pd, mem, chunk->bytes,
+			   chunk->size, lasting_access(memory, mem), out);
 	if (err)
 		return err;
 	(*out)->chunk = chunk;
 	chunk->registration = *out;
 	chunk->deregister = drop;
+	return 0;
+}
+
+static struct verbs_registration *cache_find(const struct verbs_memory *memory,
+					     const struct shim_mem_info *mem,
+					     const char *base, size_t len)
+{
+	hash_for_each_possible(pos, &memory->cache,
+			       hash_mix(mem->id, (uintptr_t)base)) {
+		struct verbs_registration *r =
+			container_of(pos, struct verbs_registration, by_block);
+
+		if (r->id == mem->id && r->kind == mem->kind &&
+		    r->base == base && r->len == len)
+			return r;
+	}
+	return NULL;
+}
+
+static int cache_add(struct verbs_memory *memory,
+		     const struct shim_mem_info *mem, char *base, size_t len,
+		     struct verbs_registration **out)
+{
+	int err;
+
+	if (memory->cache.count == VERBS_CACHE_ENTRIES &&
+	    !drop_oldest(&memory->idle_blocks))
+		return fail(ENOBUFS, "all %d cached registrations are in use",
+			    VERBS_CACHE_ENTRIES);
+	err = register_new(memory, memory->device->pd, mem, base, len,
+			   lasting_access(memory, mem), out);
+	if (err)
+		return err;
+	(*out)->cached = true;
+	hash_insert(&memory->cache, &(*out)->by_block,
+		    hash_mix(mem->id, (uintptr_t)base));
 	return 0;
 }
 
@@ -288,31 +344,68 @@ static int get_block(struct verbs_memory *memory,
 					memory->piece);
 	const size_t len = min_u64(mem->size - start, memory->piece);
 	char *base = (char *)mem->base + start;
-	const uint64_t hash = hash_mix(mem->id, (uintptr_t)base);
-	int err;
 
 	range->len = min_u64(range->len, base + len - range->addr);
-	hash_for_each_possible(pos, &memory->cache, hash) {
-		struct verbs_registration *r =
-			container_of(pos, struct verbs_registration, by_block);
+	*out = cache_find(memory, mem, base, len);
+	return *out ? 0 : cache_add(memory, mem, base, len, out);
+}
 
-		*out = r;
-		if (r->id == mem->id && r->kind == mem->kind &&
-		    r->base == base && r->len == len)
-			return 0;
+/* Pinning allocates every page, which a sparse reservation must be spared. */
+static int check_populated(char *addr, size_t len, bool on_demand)
+{
+	const size_t page = getpagesize();
+	const uint64_t limit = (uint64_t)POPULATE_MAX *
+			       (on_demand ? ODP_BYTES_PER_TABLE_BYTE : 1);
+	char *const end = addr + len;
+	unsigned char present[4096];
+	uint64_t absent = 0;
+
+	if (len <= limit)
+		return 0;
+	for (addr -= (uintptr_t)addr % page; addr < end; addr += len) {
+		len = min_u64(end - addr, sizeof(present) * page);
+		if (mincore(addr, len, present))
+			return fail_errno("the memory is not all mapped");
+		for (size_t i = 0; i * page < len; i++)
+			absent += present[i] & 1 ? 0 : page;
+		if (absent > limit)
+			return fail(
+				ENOMEM,
+				"over %" PRIu64
+				" MiB of the memory has no pages yet; touch it first",
+				limit / MIB);
 	}
-
-	if (memory->cache.count == VERBS_CACHE_ENTRIES &&
-	    !drop_oldest(&memory->idle_blocks))
-		return fail(ENOBUFS, "all %d cached registrations are in use",
-			    VERBS_CACHE_ENTRIES);
-	err = register_new(memory, mem, base, len, lasting_access(memory, mem),
-			   out);
-	if (err)
-		return err;
-	(*out)->cached = true;
-	hash_insert(&memory->cache, &(*out)->by_block, hash);
 	return 0;
+}
+
+static bool oldest_is_stale(const struct list *idle)
+{
+	return !list_empty(idle) &&
+	       list_first_entry(idle, struct verbs_registration, idle)->used_at +
+			       RECENT_NS <
+		       clock_coarse_ns();
+}
+
+/* A list may visit its allocations in turn, so they must not evict each other. */
+static int get_allocation(struct verbs_memory *memory,
+			  const struct shim_mem_info *mem,
+			  struct verbs_registration **out)
+{
+	const size_t pinned = mem->kind == SHIM_MEM_HOST ? mem->size : 0;
+
+	*out = cache_find(memory, mem, mem->base, mem->size);
+	if (*out)
+		return 0;
+	while (memory->cache.count == VERBS_CACHE_ENTRIES ||
+	       memory->pinned + pinned > memory->limit / 2) {
+		if (!oldest_is_stale(&memory->idle_blocks))
+			return fail(
+				ENOSPC,
+				"the list's allocations do not all fit the cache of registrations");
+		drop_oldest(&memory->idle_blocks);
+	}
+	return check_populated(mem->base, pinned, false) ?:
+		       cache_add(memory, mem, mem->base, mem->size, out);
 }
 
 static int describe(const struct verbs_memory *memory,
@@ -336,6 +429,13 @@ static int describe(const struct verbs_memory *memory,
 			EOPNOTSUPP,
 			"this kernel's fork() is not safe for registered memory; use shim_mem_alloc()");
 	return err;
+}
+
+static int hold(struct verbs_registration *r)
+{
+	r->users++;
+	list_del_init(&r->idle);
+	return 0;
 }
 
 int verbs_memory_get(struct verbs_memory *memory, struct rdma_range *range,
@@ -362,13 +462,64 @@ int verbs_memory_get(struct verbs_memory *memory, struct rdma_range *range,
 	else if (may_last && mem.id)
 		err = get_block(memory, &mem, range, out);
 	else
-		err = register_new(memory, &mem, range->addr, range->len,
+		err = register_new(memory, memory->device->pd, &mem,
+				   range->addr, range->len,
 				   exposing ? writable : 0, out);
+	return err ?: hold(*out);
+}
+
+int verbs_memory_get_local(struct verbs_memory *memory,
+			   struct rdma_range *range, bool writable,
+			   bool scattered, struct verbs_registration **out)
+{
+	struct shim_mem_info mem;
+	int err = describe(memory, range, &mem);
+
 	if (err)
 		return err;
-	(*out)->users++;
-	list_del_init(&(*out)->idle);
-	return 0;
+	if (range->chunk)
+		return get_chunk(memory, &mem, range->chunk, out) ?: hold(*out);
+	if (mem.id && scattered)
+		return get_allocation(memory, &mem, out) ?: hold(*out);
+	if (mem.id)
+		return get_block(memory, &mem, range, out) ?: hold(*out);
+	if (range->len < REGISTER_MIN)
+		return -EMSGSIZE;
+
+	range->len = min_u64(range->len, memory->piece);
+	return register_new(memory, memory->device->pd, &mem, range->addr, range->len, writable ? IBV_ACCESS_LOCAL_WRITE : 0, out) ?:
+		       hold(*out);
+}
+
+int verbs_memory_get_region(struct verbs_memory *memory, struct ibv_pd *pd,
+			    const struct rdma_range *range, uint32_t access,
+			    bool may_remap, struct verbs_registration **out)
+{
+	unsigned int flags = 0;
+	struct shim_mem_info mem;
+	int err = describe(memory, range, &mem);
+
+	if (err)
+		return err;
+	if (access & SHIM_ACCESS_READ)
+		flags |= IBV_ACCESS_REMOTE_READ;
+	if (access & SHIM_ACCESS_WRITE)
+		flags |= IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_LOCAL_WRITE;
+	if (mem.kind == SHIM_MEM_HOST) {
+		/* The program may replace the pages of its ordinary memory. */
+		if (!mem.id && memory->device->has_odp)
+			flags |= IBV_ACCESS_ON_DEMAND;
+		else if (!mem.id && may_remap)
+			return fail(
+				EOPNOTSUPP,
+				"the region may be remapped, and the NIC has no on-demand paging");
+		err = check_populated(range->addr, range->len,
+				      flags & IBV_ACCESS_ON_DEMAND);
+	}
+	if (!err)
+		err = register_new(memory, pd, &mem, range->addr, range->len,
+				   flags, out);
+	return err ?: hold(*out);
 }
 
 void verbs_memory_put(struct verbs_registration *r)

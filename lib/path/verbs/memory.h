@@ -6,7 +6,7 @@
 #include "path/rdma.h"
 #include "path/verbs/device.h"
 
-/* The cache holds this many blocks, of at most VERBS_PIECE_MAX. */
+/* The cache holds this many allocations, or blocks of VERBS_PIECE_MAX at most. */
 #define VERBS_CACHE_ENTRIES 256
 #define VERBS_PIECE_MAX (4 * MIB)
 
@@ -21,7 +21,7 @@ struct verbs_memory {
 	uint64_t exposed;
 	bool has_dmabuf;
 	bool survives_fork;
-	uint64_t last_slot;
+	uint64_t last_iova;
 
 	struct hash_table cache;
 	/* Unused registrations, oldest first: the cache's, and those of chunks. */
@@ -32,9 +32,12 @@ struct verbs_memory {
 
 struct verbs_registration {
 	struct verbs_memory *memory;
+	struct ibv_pd *pd;
 	struct ibv_mr *mr;
 	char *base;
 	size_t len;
+	/* Its share of memory->pinned. */
+	size_t pinned;
 	/* What the device calls @base. */
 	uint64_t iova;
 	/* The allocation, as far as it is known. */
@@ -64,6 +67,16 @@ void verbs_memory_destroy(struct verbs_memory *memory);
  */
 int verbs_memory_get(struct verbs_memory *memory, struct rdma_range *range,
 		     bool exposing, struct verbs_registration **registration);
+/* The same for a batch, with the errors of add() in struct rdma_region_ops. */
+int verbs_memory_get_local(struct verbs_memory *memory,
+			   struct rdma_range *range, bool writable,
+			   bool scattered,
+			   struct verbs_registration **registration);
+/* Registers exactly @range in @pd, as serve() in that struct says. */
+int verbs_memory_get_region(struct verbs_memory *memory, struct ibv_pd *pd,
+			    const struct rdma_range *range, uint32_t access,
+			    bool may_remap,
+			    struct verbs_registration **registration);
 void verbs_memory_put(struct verbs_registration *registration);
 
 /* Drops one unused registration, and returns whether there was one. */

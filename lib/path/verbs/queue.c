@@ -15,6 +15,10 @@
 #define PACKET_NUMBER_MASK 0xffffff
 #define INLINE_WANTED 128
 #define REAP_BATCH 32
+#define RNR_RETRY_FOR_EVER 7
+/* A send's wr_id has its queue's id, and above that its place in its chain. */
+#define PLACE_SHIFT 56
+#define QUEUE_ID_MASK ((UINT64_C(1) << PLACE_SHIFT) - 1)
 
 static void unwatch(struct verbs_device *device)
 {
@@ -181,13 +185,15 @@ bool verbs_reap_sends(struct verbs_device *device)
 		count = verbs_cq_poll(&device->sends, done, REAP_BATCH);
 		for (int i = 0; i < count; i++) {
 			struct verbs_queue *queue =
-				verbs_queue_find(device, done[i].wr_id);
+				verbs_queue_find(device,
+						 done[i].wr_id & QUEUE_ID_MASK);
 
 			if (!queue)
 				continue;
 			any = true;
 			queue->in_flight--;
 			device->sends_in_flight--;
+			queue->failed_at = done[i].wr_id >> PLACE_SHIFT;
 			queue->completed(queue, done[i].status);
 		}
 	} while (count == REAP_BATCH);
@@ -212,7 +218,7 @@ static struct ibv_qp *create_qp(struct verbs_queue *queue,
 	};
 
 	queue->inline_max = inline_max;
-	return device->ibv.create_qp(device->pd, &attr);
+	return device->ibv.create_qp(queue->pd ?: device->pd, &attr);
 }
 
 static int modify(struct verbs_queue *queue, struct ibv_qp_attr *attr, int mask)
@@ -232,7 +238,9 @@ int verbs_queue_open(struct verbs_queue *queue, struct verbs_device *device)
 	struct ibv_qp_attr init = {
 		.qp_state = IBV_QPS_INIT,
 		.port_num = device->port_number,
-		.qp_access_flags = IBV_ACCESS_REMOTE_WRITE,
+		.qp_access_flags = IBV_ACCESS_REMOTE_WRITE |
+				   (queue->read_depth ? IBV_ACCESS_REMOTE_READ :
+							0),
 	};
 	int err = verbs_device_check(device);
 
@@ -291,16 +299,21 @@ int verbs_queue_connect(struct verbs_queue *queue,
 		.path_mtu = min_u64(port->mtu, device->port.mtu),
 		.dest_qp_num = name->number,
 		.rq_psn = name->first_packet & PACKET_NUMBER_MASK,
+		.max_dest_rd_atomic = queue->read_depth,
 		.min_rnr_timer = 1,
 		.ah_attr = route_to(device, port),
 	};
-	/* Credits keep a receive posted, so lacking one is the peer's fault. */
+	/*
+	 * Credits keep a receive posted, so lacking one is the peer's fault. But
+	 * a NIC also says that it is not ready while it pages a region in.
+	 */
 	struct ibv_qp_attr sending = {
 		.qp_state = IBV_QPS_RTS,
 		.sq_psn = queue->name.first_packet,
 		.timeout = ACK_TIMEOUT,
 		.retry_cnt = RETRIES,
-		.rnr_retry = 0,
+		.rnr_retry = queue->read_depth ? RNR_RETRY_FOR_EVER : 0,
+		.max_rd_atomic = queue->read_depth,
 	};
 	int err;
 
@@ -352,11 +365,12 @@ struct verbs_queue *verbs_queue_find(struct verbs_device *device, uint64_t id)
 
 int verbs_queue_post(struct verbs_queue *queue, struct ibv_send_wr *work)
 {
-	struct ibv_send_wr *refused;
+	struct ibv_send_wr *last = work, *refused;
 	int error;
 
-	work->wr_id = queue->id;
-	work->send_flags |= IBV_SEND_SIGNALED;
+	for (work->wr_id = queue->id; last->next; last = last->next)
+		last->next->wr_id = last->wr_id + (UINT64_C(1) << PLACE_SHIFT);
+	last->send_flags |= IBV_SEND_SIGNALED;
 	error = ibv_post_send(queue->qp, work, &refused);
 	if (unlikely(error))
 		return fail(EIO, "the RDMA device refuses a send: %s",

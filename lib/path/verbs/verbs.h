@@ -2,7 +2,8 @@
 /*
  * The verbs path. A link has a QP for frames, and a TCP socket that carries
  * control messages and reports a dead peer. Once they are needed, it also has a
- * data QP in each direction for RDMA writes of payload.
+ * data QP in each direction for RDMA writes of payload, and region QPs, by which
+ * one end reads and writes the other's regions.
  *
  * A write to an invalidated key puts its QP into the error state. So it costs
  * only a data QP, which the next request replaces, and never the frames.
@@ -16,6 +17,8 @@
 #define VERBS_RING_MAX (128 * KIB)
 /* Writes of frames that a link may have in flight. */
 #define VERBS_SENDS 32
+/* One in use, and a spare: only the owner's process can replace a failed one. */
+#define VERBS_REGION_QPS 2
 
 enum verbs_ctrl_type {
 	/* From the client, and then from the server: its QP for frames. */
@@ -29,6 +32,9 @@ enum verbs_ctrl_type {
 	CTRL_QP_SOURCE_CLOSED,
 	/* The last message. It makes up for late or lost acknowledgements. */
 	CTRL_CLOSED,
+	/* The initiator has made a region QP, and the owner replies or refuses. */
+	CTRL_REGION_QP_REQUEST,
+	CTRL_REGION_QP_REPLY,
 };
 
 /*
@@ -37,7 +43,7 @@ enum verbs_ctrl_type {
  */
 struct verbs_ctrl {
 	uint32_t type;
-	/* A positive errno, or a data QP's generation. */
+	/* A positive errno, a data QP's generation, or a region QP's index. */
 	uint32_t number;
 	union {
 		struct {
@@ -47,6 +53,8 @@ struct verbs_ctrl {
 			uint32_t ring_key;
 			uint32_t ring_size;
 			uint32_t takes_rdma;
+			/* Of a region QP; 0 refuses it. */
+			uint32_t read_depth;
 		};
 		char cause[120];
 		/* How far the end that closed had read its ring. */
@@ -101,6 +109,9 @@ struct verbs_link {
 	uint32_t last_generation;
 	/* After a data QP could not be made, the next try waits until then. */
 	uint64_t data_qp_retry_at;
+	/* NULL until the peer uses a region of ours, and until we use one of its. */
+	struct verbs_owner *owner;
+	struct verbs_initiator *initiator;
 
 	/* In path->failed, once @error is set. */
 	struct list failed;
@@ -131,6 +142,11 @@ static inline struct verbs_path *verbs_path_of(struct path *path)
 static inline struct verbs_link *verbs_link_of(struct link *link)
 {
 	return container_of(link, struct verbs_link, link);
+}
+
+static inline int verbs_ctrl_out_of_turn(void)
+{
+	return fail(EPROTO, "the peer sent a control message out of turn");
 }
 
 /* connect.c */
@@ -172,5 +188,20 @@ extern const struct rdma_ops verbs_rdma_ops;
 int verbs_data_qps_on_ctrl(struct verbs_link *link,
 			   const struct verbs_ctrl *ctrl);
 void verbs_data_qps_close(struct verbs_link *link);
+
+/* owner.c */
+int verbs_serve(struct link *link, const struct rdma_range *range,
+		uint32_t access, bool may_remap, struct rdma_key *key,
+		struct rdma_region **region);
+void verbs_revoke(struct rdma_region *region);
+int verbs_owner_on_request(struct verbs_link *link,
+			   const struct verbs_ctrl *ctrl);
+void verbs_owner_close(struct verbs_link *link);
+
+/* initiator.c */
+extern const struct rdma_region_ops verbs_region_ops;
+int verbs_initiator_on_reply(struct verbs_link *link,
+			     const struct verbs_ctrl *ctrl);
+void verbs_initiator_close(struct verbs_link *link);
 
 #endif
