@@ -32,6 +32,7 @@ LIB_CFLAGS := -fPIC -fvisibility=hidden -fno-semantic-interposition
 include mk/compile.mk
 include mk/products.mk
 include mk/provider.mk
+include mk/python.mk
 include mk/tests.mk
 include mk/man.mk
 include mk/install.mk
@@ -49,6 +50,7 @@ help:
 	@echo 'make                 libshim, shimctl and the libfabric provider, in $(O)/'
 	@echo 'make demo            share a buffer and exchange messages'
 	@echo 'make module          hmem_shim.ko for the kernel tree KDIR'
+	@echo 'make python          the Python package, in $(O)/python, with tools from conda-forge'
 	@echo 'make man             the man pages, in $(O)/man'
 	@echo 'make install         also uninstall and install-dkms; see docs/install.md'
 	@echo 'make deb             Debian packages, in $(O)/deb'

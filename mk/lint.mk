@@ -5,13 +5,15 @@
 
 .PHONY: format lint lint-checks lint-cycles lint-style lint-scripts lint-python
 
-ALL_FILES = $(shell find .ci Kbuild Makefile adapters dkms.conf docs kernel lib mk selftests tools \
-	uapi -type f 2>/dev/null)
+ALL_FILES = $(shell find .ci Kbuild Makefile adapters dkms.conf docs kernel lib mk pyproject.toml \
+	selftests setup.py tools uapi -type f ! -name '*.pyc' ! -name py.typed 2>/dev/null)
 LINT_FILES = $(patsubst ./%,%,$(or $(FILES),$(ALL_FILES)))
 C_FILES = $(filter %.c %.h,$(LINT_FILES))
+PYTHON_FILES = $(filter %.py %.pyi,$(LINT_FILES))
 
 format:
 	$(Q)$(if $(C_FILES),clang-format -i $(C_FILES))
+	$(Q)$(if $(PYTHON_FILES),$(PYTHON_BIN)/ruff format -q --no-cache $(PYTHON_FILES))
 
 lint:
 	$(Q)$(MAKE) -k -Otarget $(if $(findstring -j,$(MAKEFLAGS)),,-j$$(nproc)) \
@@ -56,11 +58,12 @@ lint-style: | $(HARNESS)
 lint-scripts:
 	$(Q)tools/lint/scripts $(SCRIPTS)
 
-PYTHON_FILES := $(filter %.py,$(LINT_FILES))
+TYPED_FILES := $(filter adapters/% tools/%,$(PYTHON_FILES))
 lint-python:
-	$(Q)$(if $(PYTHON_FILES),/usr/bin/python3 -m flake8 --max-line-length=100 $(PYTHON_FILES))
-	$(Q)$(if $(filter tools/%,$(PYTHON_FILES)),/usr/bin/python3 -m mypy --strict \
-		--no-error-summary --cache-dir=$(CACHE)/mypy $(filter tools/%,$(PYTHON_FILES)))
+	$(Q)$(if $(PYTHON_FILES),$(PYTHON_BIN)/ruff check -q --no-cache $(PYTHON_FILES))
+	$(Q)$(if $(PYTHON_FILES),$(PYTHON_BIN)/ruff format -q --no-cache --diff $(PYTHON_FILES))
+	$(Q)$(if $(TYPED_FILES),$(PYTHON_BIN)/mypy --no-error-summary --cache-dir=$(CACHE)/mypy \
+		$(TYPED_FILES))
 
 # sparse and Kbuild only warn, so any output is a failure.
 $(O)/module-%.checked: Kbuild $(shell find kernel uapi -type f 2>/dev/null)

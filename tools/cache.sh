@@ -35,6 +35,31 @@ cache_entry() {
 	) 9>"$entry.lock"
 }
 
+# conda_entry NAME PACKAGE...
+# Prints the folder of an environment with these packages from conda-forge, after
+# installing it unless it is there. Conda writes the folder's name into its
+# programs, so it cannot be renamed into place, nor copied along with the cache.
+conda_entry() {
+	local prefix=$cache-peers/$1 installer
+	shift
+
+	mkdir -p "${prefix%/*}"
+	(
+		flock 9
+		[[ $(cat "$prefix/wanted" 2>/dev/null) != "$*" ]] || exit 0
+		installer=$(command -v micromamba || command -v conda) ||
+			die "these come from conda-forge: $*." \
+				"Put micromamba or conda on the PATH, and run this again." \
+				"Debian has neither; see https://conda-forge.org/download/"
+		say "installing $* into $prefix"
+		rm -rf "$prefix"
+		"$installer" create -q -y -p "$prefix" --override-channels -c conda-forge \
+			"$@" >&2 9>&- || die "cannot install from conda-forge: check the network"
+		echo "$*" >"$prefix/wanted"
+	) 9>"$prefix.lock" || exit
+	echo "$prefix"
+}
+
 apt_options=(-qq -o APT::Sandbox::User="$(id -un)")
 
 # use_private_apt SOURCE...

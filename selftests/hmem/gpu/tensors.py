@@ -3,6 +3,7 @@
 
 Prints a line for each tensor: "exported", or why it could not be.
 """
+
 import ctypes
 import errno
 import hashlib
@@ -31,14 +32,17 @@ def upload(framework: str, values: Any) -> tuple[Any, int]:
     """Returns a tensor that the framework has finished, and its address."""
     if framework == "torch":
         import torch
+
         tensor = torch.from_numpy(values).cuda()
         torch.cuda.synchronize()
         return tensor, tensor.data_ptr()
     if framework == "jax":
         import jax
+
         tensor = jax.device_put(values, jax.devices("gpu")[0]).block_until_ready()
         return tensor, tensor.unsafe_buffer_pointer()
     import cupy
+
     if framework == "cupy_async":
         cupy.cuda.set_allocator(cupy.cuda.malloc_async)
     tensor = cupy.asarray(values)
@@ -49,8 +53,9 @@ def upload(framework: str, values: Any) -> tuple[Any, int]:
 def send_to_self(address: int, size: int) -> bytes:
     seen = ctypes.create_string_buffer(size)
     check(shim.shim_recv(ep, self, seen, c_size_t(size), None))
-    while (err := shim.shim_send(ep, self, c_void_p(address), c_size_t(size),
-                                 None)) == -errno.EAGAIN:
+    while (
+        err := shim.shim_send(ep, self, c_void_p(address), c_size_t(size), None)
+    ) == -errno.EAGAIN:
         check(shim.shim_poll(ep, None, c_size_t(0)))
     check(err)
     for _ in range(2):
@@ -74,7 +79,8 @@ def export(address: int, expected: bytes) -> str:
     check(err)
     handle = ctypes.string_at(shim.shim_export_handle(exp), HANDLE_SIZE)
     digest = subprocess.check_output(
-        [sys.executable, *sys.argv[:2], "import", str(len(expected))], input=handle)
+        [sys.executable, *sys.argv[:2], "import", str(len(expected))], input=handle
+    )
     assert digest == hashlib.sha256(expected).digest()
     check(shim.shim_export_release(exp))
     return "exported"
@@ -91,6 +97,7 @@ def main() -> None:
     check(shim.shim_endpoint_open(ctx, None, byref(ep)))
     check(shim.shim_peer_add(ep, c_void_p(shim.shim_endpoint_address(ep)), byref(self)))
     import numpy
+
     tensors = []
     for size in SIZES:
         values = numpy.random.default_rng(size).integers(0, 256, size, dtype="uint8")

@@ -38,8 +38,11 @@ def describe(workload: str, ns: float) -> str:
 def lead(samples: Samples, workload: str) -> float:
     """Over the best peer. Ratios within a round cancel much of the machine's noise."""
     ours = samples[OURS][workload]
-    return min(median(their / our for our, their in zip(ours, times[workload]))
-               for name, times in samples.items() if name != OURS)
+    return min(
+        median(their / our for our, their in zip(ours, times[workload]))
+        for name, times in samples.items()
+        if name != OURS
+    )
 
 
 def table(path: str, samples: Samples) -> str:
@@ -71,10 +74,16 @@ def plot_data(path: str, samples: Samples) -> str:
 def plot(build_dir: Path, rounds: int, output: Path) -> None:
     workloads = [workload for size in PLOT_SIZES for workload in plot_workloads(size)]
     data = build_dir / "bench/plot.data"
-    data.write_text("".join(plot_data(path, measure(path, build_dir, workloads, rounds))
-                            for path in ("shm", "tcp")))
-    output.write_bytes(subprocess.run(["gnuplot", data, HERE / "plot.gp"], check=True,
-                                      stdout=subprocess.PIPE).stdout)
+    data.write_text(
+        "".join(
+            plot_data(path, measure(path, build_dir, workloads, rounds)) for path in ("shm", "tcp")
+        )
+    )
+    output.write_bytes(
+        subprocess.run(
+            ["gnuplot", data, HERE / "plot.gp"], check=True, stdout=subprocess.PIPE
+        ).stdout
+    )
 
 
 def main() -> None:
@@ -93,8 +102,9 @@ def main() -> None:
         plot(build_dir, args.rounds, args.plot)
         return
     for path in "shm", "tcp":
-        print(table(path, measure(path, build_dir, list(FIGURES.values()), args.rounds)),
-              flush=True)
+        print(
+            table(path, measure(path, build_dir, list(FIGURES.values()), args.rounds)), flush=True
+        )
 
 
 if __name__ == "__main__":

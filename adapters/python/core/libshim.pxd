@@ -1,0 +1,93 @@
+# SPDX-License-Identifier: MIT
+#
+# The parts of libshim's public API that the package uses.
+
+from libc.stdint cimport *
+
+cdef extern from "<shim/shim.h>" nogil:
+    struct shim_context
+    const char *shim_version()
+    const char *shim_last_error()
+    int shim_context_open(const void *opts, shim_context **ctx)
+
+    enum shim_mem_kind:
+        SHIM_MEM_AUTO
+        SHIM_MEM_HOST
+        SHIM_MEM_DMABUF
+        SHIM_MEM_CUDA
+        SHIM_MEM_ZE
+        SHIM_MEM_ROCR
+
+    enum:
+        SHIM_ACCESS_READ
+        SHIM_ACCESS_WRITE
+        SHIM_MEM_VMM
+
+    struct shim_mem_opts:
+        uint32_t struct_size, flags, kind, device
+
+    struct shim_mem_info:
+        uint32_t struct_size, flags, kind, device
+        void *base
+        size_t size
+
+    int shim_mem_alloc(shim_context *ctx, size_t size, const shim_mem_opts *opts, void **ptr)
+    int shim_mem_free(shim_context *ctx, void *ptr)
+    int shim_mem_query(shim_context *ctx, const void *ptr, shim_mem_info *info)
+    int shim_mem_copy(shim_context *ctx, void *dst, const void *src, size_t len)
+    int shim_mem_begin_access(shim_context *ctx, const void *ptr, uint32_t access, int timeout_ms)
+    int shim_mem_end_access(shim_context *ctx, const void *ptr, uint32_t access)
+
+    enum:
+        SHIM_HANDLE_SIZE
+        SHIM_HANDLE_TEXT_MAX
+        SHIM_EXPORT_WIDEN_RANGE
+        SHIM_EXPORT_WIDEN_ACCESS
+        SHIM_EXPORT_NOTIFY_IDLE
+        SHIM_IMPORT_FD
+        SHIM_IMPORT_NO_MAP
+
+    struct shim_handle:
+        pass
+    struct shim_export
+    struct shim_import
+
+    struct shim_export_opts:
+        uint32_t struct_size, flags, access
+        const void *metadata
+        size_t metadata_len
+
+    struct shim_export_info:
+        uint32_t struct_size, holders
+        uint64_t done, died
+
+    struct shim_import_opts:
+        uint32_t struct_size, flags, access, timeout_ms
+
+    struct shim_import_info:
+        uint32_t struct_size, kind, access, metadata_len
+        uint64_t len
+        int32_t fd
+        const void *metadata
+
+    int shim_export_mem(shim_context *ctx, const void *ptr, size_t len,
+                        const shim_export_opts *opts, shim_export **exp)
+    int shim_export_fd(shim_context *ctx, int fd, uint64_t offset, uint64_t len,
+                       const shim_export_opts *opts, shim_export **exp)
+    const shim_handle *shim_export_handle(const shim_export *exp)
+    int shim_export_query(const shim_export *exp, shim_export_info *info)
+    int shim_export_revoke(shim_export *exp)
+    int shim_export_release(shim_export *exp)
+    int shim_import_open(shim_context *ctx, const shim_handle *handle,
+                         const shim_import_opts *opts, shim_import **imp)
+    void *shim_import_ptr(const shim_import *imp)
+    int shim_import_query(const shim_import *imp, shim_import_info *info)
+    int shim_import_read(shim_import *imp, uint64_t offset, void *dst, size_t len)
+    int shim_import_release(shim_import *imp)
+    int shim_handle_format(const shim_handle *handle, char *text, size_t size)
+    int shim_handle_parse(const char *text, shim_handle *handle)
+
+    struct shim_ipc_handle:
+        pass
+    int shim_ipc_get(shim_context *ctx, const void *ptr, size_t len, shim_ipc_handle *handle,
+                     int *fd)
