@@ -86,29 +86,66 @@ static int publish(struct hmem_region *region, int err, void **ptr)
 	return 0;
 }
 
-int shim_mem_alloc(struct shim_context *ctx, size_t size,
-		   const struct shim_mem_opts *user_opts, void **ptr)
+static int allocate(struct hmem *hmem, size_t size,
+		    const struct shim_mem_opts *opts, bool internal, void **ptr)
 {
 	struct hmem_backend *backend;
 	struct hmem_region *region;
-	struct shim_mem_opts opts;
-	int err;
+	int err = new_allocation(hmem, opts, size, &region);
 
-	err = read_opts(ctx, &opts, user_opts, ptr);
+	if (err)
+		return err;
+	region->own = true;
+	region->internal = internal;
+	backend = region->backend;
+	err = backend->ops->alloc(backend, region);
+	if (err == -ENOMEM && backend->ops->vendor && hmem_watch_sweep(hmem))
+		err = backend->ops->alloc(backend, region);
+	return publish(region, err, ptr);
+}
+
+int shim_mem_alloc(struct shim_context *ctx, size_t size,
+		   const struct shim_mem_opts *user_opts, void **ptr)
+{
+	struct shim_mem_opts opts;
+	int err = read_opts(ctx, &opts, user_opts, ptr);
+
 	if (err)
 		return err;
 	opts.kind = opts.kind ?: SHIM_MEM_HOST;
-	err = new_allocation(ctx->hmem, &opts, size, &region);
+	return allocate(ctx->hmem, size, &opts, false, ptr);
+}
+
+/* Freeing CUDA's other memory waits for the device, and pulls it from importers. */
+int hmem_ring_alloc(struct shim_context *ctx, const struct shim_mem_info *near,
+		    size_t size, struct shim_mem_info *ring,
+		    struct hmem_copy **zeroing)
+{
+	const struct shim_mem_opts opts = {
+		.flags = ctx->hmem->backends[near->kind].ops->alloc_flags &
+			 SHIM_MEM_VMM,
+		.kind = near->kind,
+		.device = near->device,
+	};
+	const struct hmem_region *region;
+	struct shim_mem_info padded;
+	void *base;
+	int err = allocate(ctx->hmem, size, &opts, true, &base);
+
 	if (err)
 		return err;
+	region = hmem_region_find(ctx->hmem, base);
+	padded = *ring = region->info;
+	padded.size = region->range.len;
+	err = hmem_zero_start(ctx, &padded, zeroing);
+	if (err)
+		hmem_ring_free(ctx, ring);
+	return err;
+}
 
-	region->own = true;
-	backend = region->backend;
-	err = backend->ops->alloc(backend, region);
-	if (err == -ENOMEM && backend->ops->vendor &&
-	    hmem_watch_sweep(ctx->hmem))
-		err = backend->ops->alloc(backend, region);
-	return publish(region, err, ptr);
+void hmem_ring_free(struct shim_context *ctx, const struct shim_mem_info *ring)
+{
+	shim_mem_free(ctx, ring->base);
 }
 
 static int map_whole(struct hmem_region *region, int fd)

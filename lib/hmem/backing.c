@@ -51,7 +51,7 @@ static int driver_id(struct hmem_backend *backend, const void *base,
 		     struct shim_mem_info *info)
 {
 	int err = hmem_vendor_identify(backend->hmem, backend->kind, base, 0,
-				       info);
+				       false, info);
 
 	if (err == -ENOENT || (!err && info->base != base))
 		return fail(ESTALE, "the %s allocation was freed",

@@ -1,151 +1,138 @@
 // SPDX-License-Identifier: MIT
 /*
- * Copies that no single driver can make. They go through two staging chunks, so
+ * Batches that no single driver can copy. They go through two staging chunks, so
  * that one is filled from the source while the other is copied to the target.
+ * A chunk is taken from the pool when first needed.
  */
-#include <stdlib.h>
+#include <string.h>
 
-#include "hmem/ops.h"
+#include "hmem/batch.h"
 
-#define SLOTS 2
-
-/* One of the two chunks, which is taken from the pool when first needed. */
-struct slot {
-	struct hmem_chunk *chunk;
-	/* The chunk's copy, if one is in flight, goes into the chunk. */
-	bool filling;
-};
-
-struct staged_copy {
-	struct hmem_copy copy;
-	struct hmem *hmem;
-	struct hmem_operand dst;
-	struct hmem_operand src;
-	size_t len;
-	/* How many bytes have been given to a chunk so far. */
-	size_t started;
-	int error;
-	struct slot slots[SLOTS];
-};
-
-static bool in_flight(const struct slot *slot)
+static bool in_flight(const struct hmem_slot *slot)
 {
 	return slot->chunk && slot->chunk->copy;
 }
 
-static int start_copy(struct staged_copy *staged, struct slot *slot)
+/* Copies the slot's bytes, or adds them to @part. Gives the cursor after them. */
+static int walk(const struct hmem_pieces *pieces, const struct hmem_slot *slot,
+		struct hmem_copy *part, struct hmem_cursor *at)
 {
-	struct hmem_chunk *chunk = slot->chunk;
-	struct hmem_operand host = { .ptr = chunk->bytes,
-				     .kind = SHIM_MEM_HOST };
-	struct hmem_operand user = slot->filling ? staged->src : staged->dst;
-	int err = hmem_chunk_register(&staged->hmem->staging, chunk, user.kind);
+	const struct hmem_chunk *chunk = slot->chunk;
+	size_t done = 0;
+	int err = 0;
 
+	*at = slot->start;
+	while (!err && done < chunk->size && at->piece < pieces->count) {
+		const size_t len = min_u64(pieces->lens[at->piece] - at->offset,
+					   chunk->size - done);
+		char *dst = (char *)pieces->dsts[at->piece] + at->offset;
+		char *src = (char *)pieces->srcs[at->piece] + at->offset;
+
+		*(slot->filling ? &dst : &src) = chunk->bytes + done;
+		if (part)
+			err = hmem_batch_append(part, dst, src, len);
+		else
+			memcpy(dst, src, len);
+		done += len;
+		at->offset += len;
+		if (at->offset == pieces->lens[at->piece])
+			*at = (struct hmem_cursor){ .piece = at->piece + 1 };
+	}
+	return err;
+}
+
+/* Starts filling or emptying the chunk. The CPU does its side at once. */
+static int start_copy(struct hmem_copy *batch, struct hmem_slot *slot,
+		      struct hmem_cursor *end)
+{
+	static const struct hmem_side host = { .kind = SHIM_MEM_HOST };
+	const struct hmem_pieces *pieces = &batch->pieces;
+	const struct hmem_side *user = slot->filling ? &pieces->src :
+						       &pieces->dst;
+	struct hmem_copy *part;
+	int err;
+
+	if (!hmem_is_vendor(user->kind))
+		return walk(pieces, slot, NULL, end);
+	err = hmem_chunk_register(&batch->hmem->staging, slot->chunk,
+				  user->kind);
 	if (err)
 		return err;
-	user.ptr = (char *)user.ptr + chunk->offset;
-	err = hmem_copy_direct(staged->hmem, slot->filling ? &host : &user,
-			       slot->filling ? &user : &host, chunk->len,
-			       &chunk->copy);
+	part = hmem_batch_get(batch->hmem, slot->filling ? &host : user,
+			      slot->filling ? user : &host);
+	if (!part)
+		return fail_no_memory();
+	err = walk(pieces, slot, part, end);
+	if (err) {
+		hmem_batch_put(part);
+		return err;
+	}
+	hmem_batch_submit(part);
+	slot->chunk->copy = part;
+	return 0;
+}
+
+static int poll_slot(struct hmem_slot *slot)
+{
+	const int err = hmem_batch_poll(slot->chunk->copy);
+
+	if (err == -EAGAIN)
+		return err;
+	hmem_batch_put(slot->chunk->copy);
+	slot->chunk->copy = NULL;
 	if (err == -EXDEV)
-		return fail(EIO,
-			    "the %s device cannot reach pinned host memory",
-			    shim_mem_kind_name(user.kind));
+		return fail(EIO, "the device cannot reach pinned host memory");
 	return err;
 }
 
 /* Moves at most one chunk's worth of bytes, to keep each poll short. */
-static int advance(struct staged_copy *staged, struct slot *slot)
+static int advance(struct hmem_copy *batch, struct hmem_slot *slot)
 {
-	while (in_flight(slot)) {
-		int err = hmem_copy_poll(slot->chunk->copy);
+	struct hmem_staged *staged = &batch->staged;
+	struct hmem_cursor end;
+	bool took = false;
+	int err = 0;
 
-		if (err == -EAGAIN)
-			return 0;
-		slot->chunk->copy = NULL;
-		if (err)
-			return err;
-		if (staged->error || !slot->filling)
+	while (!err) {
+		if (in_flight(slot)) {
+			err = poll_slot(slot);
+		} else if (batch->error) {
 			break;
-		slot->filling = false;
-		err = start_copy(staged, slot);
-		if (err)
-			return err;
+		} else if (slot->filling) {
+			slot->filling = false;
+			err = start_copy(batch, slot, &end);
+		} else if (took || staged->next.piece == batch->pieces.count) {
+			break;
+		} else {
+			slot->chunk =
+				slot->chunk ?:
+					hmem_chunk_get(&batch->hmem->staging);
+			if (!slot->chunk)
+				return fail_no_memory();
+			slot->filling = took = true;
+			slot->start = staged->next;
+			err = start_copy(batch, slot, &staged->next);
+		}
 	}
-	if (staged->error || staged->started == staged->len)
-		return 0;
-
-	slot->chunk = slot->chunk ?: hmem_chunk_get(&staged->hmem->staging);
-	if (!slot->chunk)
-		return fail_no_memory();
-	slot->filling = true;
-	slot->chunk->offset = staged->started;
-	slot->chunk->len = min_u64(staged->len - staged->started,
-				   slot->chunk->size);
-	staged->started += slot->chunk->len;
-	return start_copy(staged, slot);
+	return err == -EAGAIN ? 0 : err;
 }
 
-/* Returns whether a copy is in flight. */
-static bool advance_all(struct staged_copy *staged)
+int hmem_staged_poll(struct hmem_copy *batch)
 {
+	struct hmem_slot *slots = batch->staged.slots;
 	bool running = false;
 
-	for (int i = 0; i < SLOTS; i++) {
-		int err = advance(staged, &staged->slots[i]);
+	for (int i = 0; i < STAGED_SLOTS; i++) {
+		const int err = advance(batch, &slots[i]);
 
-		staged->error = staged->error ?: err;
-		running |= in_flight(&staged->slots[i]);
+		batch->error = batch->error ?: err;
+		running |= in_flight(&slots[i]);
 	}
-	return running;
-}
-
-static int finish(struct staged_copy *staged)
-{
-	int err = staged->error;
-
-	for (int i = 0; i < SLOTS; i++)
-		if (staged->slots[i].chunk)
-			hmem_chunk_put(&staged->hmem->staging,
-				       staged->slots[i].chunk);
-	free(staged);
-	return err;
-}
-
-/* A failure is reported only once no copy can touch the buffers any more. */
-static int poll_staged(struct hmem_copy *copy)
-{
-	struct staged_copy *staged = container_of(copy, struct staged_copy,
-						  copy);
-	int earlier = staged->error;
-
-	if (advance_all(staged))
+	if (running ||
+	    (!batch->error && batch->staged.next.piece < batch->pieces.count))
 		return -EAGAIN;
-	if (earlier)
-		error_set("a copy from %s to %s memory failed: %s",
-			  shim_mem_kind_name(staged->src.kind),
-			  shim_mem_kind_name(staged->dst.kind),
-			  error_name(-earlier));
-	return finish(staged);
-}
-
-int hmem_copy_staged(struct hmem *hmem, const struct hmem_operand *dst,
-		     const struct hmem_operand *src, size_t len,
-		     struct hmem_copy **copy)
-{
-	struct staged_copy *staged = malloc(sizeof(*staged));
-
-	if (!staged)
-		return fail_no_memory();
-	*staged = (struct staged_copy){
-		.copy.poll = poll_staged,
-		.hmem = hmem,
-		.dst = *dst,
-		.src = *src,
-		.len = len,
-	};
-	if (!advance_all(staged))
-		return finish(staged);
-	*copy = &staged->copy;
-	return 0;
+	for (int i = 0; i < STAGED_SLOTS; i++)
+		if (slots[i].chunk)
+			hmem_chunk_put(&batch->hmem->staging, slots[i].chunk);
+	return batch->error;
 }

@@ -57,6 +57,7 @@ int hmem_open(struct shim_context *ctx, bool vendor_calls)
 	pthread_mutex_init(&hmem->load_lock, NULL);
 	pthread_rwlock_init(&hmem->registry_lock, NULL);
 	pthread_mutex_init(&hmem->lock, NULL);
+	list_init(&hmem->idle_copies);
 	hmem_staging_init(&hmem->staging, ctx, STAGING_CHUNK_SIZE);
 	for (int kind = 0; kind < HMEM_KINDS; kind++) {
 		struct hmem_backend *backend = &hmem->backends[kind];
@@ -65,7 +66,8 @@ int hmem_open(struct shim_context *ctx, bool vendor_calls)
 		backend->hmem = hmem;
 		backend->kind = kind;
 		for (int device = 0; device < HMEM_DEVICES_MAX; device++)
-			list_init(&backend->idle_copies[device]);
+			list_init(&backend->idle_events[device]);
+		list_init(&backend->idle_points);
 	}
 	ctx->hmem = hmem;
 	hmem_loads_open(hmem);
@@ -79,6 +81,7 @@ void hmem_close(struct shim_context *ctx)
 	if (!hmem)
 		return;
 	hmem_watch_clear(hmem);
+	hmem_batches_drain(hmem);
 	hmem_staging_destroy(&hmem->staging);
 	for (int kind = HMEM_FIRST_VENDOR; kind < HMEM_KINDS; kind++)
 		hmem_vendor_stop(&hmem->backends[kind]);

@@ -68,6 +68,14 @@ int hmem_identify(struct shim_context *ctx, const void *ptr, size_t len,
 		  struct shim_mem_info *info);
 
 /*
+ * hmem_identify() waits for the program's synchronous copies to the memory, and
+ * so for its default stream. This does not: it is for calls that name a stream.
+ */
+int hmem_identify_nowait(struct shim_context *ctx, const void *ptr, size_t len,
+			 enum shim_mem_kind kind, bool vendor_calls,
+			 struct shim_mem_info *info);
+
+/*
  * A range over several of a driver's mappings is described as one allocation,
  * with this bit in its id. Unlike any other, it may overlap live ones.
  */
@@ -202,15 +210,116 @@ void hmem_end_access(struct shim_context *ctx, const struct shim_mem_info *info,
 struct hmem_copy;
 
 /*
- * Starts a copy between any two kinds. A NULL description means host memory. The
- * caller begins and ends CPU access to SHIM_MEM_NEEDS_SYNC memory.
+ * Adds a piece to *@copy, which starts as NULL. A NULL description means host
+ * memory. Pieces are of any kinds, and land in any order; one between two kinds
+ * of host memory lands at once. The caller begins and ends CPU access to
+ * SHIM_MEM_NEEDS_SYNC memory. A failure drops the copy and sets *@copy to NULL.
  */
+int hmem_copy_add(struct shim_context *ctx, struct hmem_copy **copy, void *dst,
+		  const struct shim_mem_info *dst_info, const void *src,
+		  const struct shim_mem_info *src_info, size_t len);
+
+/* Frees a copy that has not been polled yet, or NULL. */
+void hmem_copy_drop(struct hmem_copy *copy);
+
+/* Makes a copy of one piece, and submits it. */
 int hmem_copy_start(struct shim_context *ctx, void *dst,
 		    const struct shim_mem_info *dst_info, const void *src,
 		    const struct shim_mem_info *src_info, size_t len,
 		    struct hmem_copy **copy);
 
-/* -EAGAIN while it runs. Any other result ends @copy and frees it. */
+/*
+ * The first call submits the pieces. -EAGAIN while any of them runs, even after
+ * a failure. Any other result ends @copy and frees it.
+ */
 int hmem_copy_poll(struct hmem_copy *copy);
+
+/**
+ * struct hmem_stream - a queue of the program's GPU work
+ * @handle: a CUstream or cudaStream_t, which may be NULL, the legacy or the
+ *	per-thread stream; a Level Zero immediate command list; or a hipStream_t
+ * @kind: the vendor that the caller named. Any other kind names none.
+ * @ptr: some of the memory that the call uses, or NULL
+ * @mem: describes it, or is NULL for host memory
+ *
+ * The vendor is that of @mem, or else @kind, or else the one that pinned @ptr,
+ * or else the only one that the program uses.
+ */
+struct hmem_stream {
+	void *handle;
+	uint32_t kind;
+	const void *ptr;
+	const struct shim_mem_info *mem;
+};
+
+/* The end of the work that a stream held at some moment. */
+struct hmem_point;
+
+/* Plain bytes that name a point to other processes. A @kind of 0 names none. */
+struct hmem_point_handle {
+	uint32_t kind;
+	uint8_t blob[64];
+};
+
+/*
+ * Records a point without blocking. Call it in the program's thread, since the
+ * default streams depend on the thread. @handle may be NULL. It is valid until
+ * the put, and names no point if the vendor cannot share one.
+ */
+int hmem_point_record(struct shim_context *ctx,
+		      const struct hmem_stream *stream,
+		      struct hmem_point_handle *handle,
+		      struct hmem_point **point);
+
+/* Opens a point of any process, for use with @mem, which may be NULL. */
+int hmem_point_open(struct shim_context *ctx,
+		    const struct hmem_point_handle *handle,
+		    const struct shim_mem_info *mem, struct hmem_point **point);
+
+/*
+ * -EAGAIN until the stream has passed the point. To order a copy after it, start
+ * the copy then: queued earlier, it would hold up others and defy a cancel.
+ */
+int hmem_point_poll(struct hmem_point *point);
+
+/*
+ * Makes later work on @stream, which is of the point's vendor, wait for a point
+ * from hmem_point_open(). It does not block, and the point may be put at once.
+ */
+int hmem_point_wait(struct hmem_point *point, void *stream);
+
+/* Frees a point, passed or not, or NULL. */
+void hmem_point_put(struct hmem_point *point);
+
+/*
+ * Allocates memory on the device of @near that can be exported, and that outlives
+ * a killed owner. It is zero once *@zeroing has ended. -ENOMEM if the device is
+ * full. Neither this nor the free waits for the program's streams.
+ */
+int hmem_ring_alloc(struct shim_context *ctx, const struct shim_mem_info *near,
+		    size_t size, struct shim_mem_info *ring,
+		    struct hmem_copy **zeroing);
+/* Call once no copy of this process uses it. Importers keep the memory. */
+void hmem_ring_free(struct shim_context *ctx, const struct shim_mem_info *ring);
+
+#define HMEM_UUID_SIZE 16
+
+/* The name that all processes have for the device of a vendor's memory. */
+const uint8_t *hmem_device_uuid(struct shim_context *ctx,
+				const struct shim_mem_info *mem);
+
+enum hmem_reach {
+	HMEM_SAME_DEVICE,
+	HMEM_PEER_DEVICE,
+	/* This process sees the device, but copies would cross the host. */
+	HMEM_NO_PEER_ACCESS,
+	/* It is hidden from this process, or is another vendor's. */
+	HMEM_NOT_VISIBLE,
+};
+
+/* How the device of @mem reaches the one of @kind that has @uuid. */
+enum hmem_reach hmem_device_reach(struct shim_context *ctx,
+				  const struct shim_mem_info *mem,
+				  uint32_t kind, const uint8_t *uuid);
 
 #endif

@@ -16,7 +16,6 @@
 #define HMEM_FIRST_VENDOR SHIM_MEM_CUDA
 /* Further devices of one kind are ignored. */
 #define HMEM_DEVICES_MAX 64
-#define HMEM_UUID_SIZE 16
 /* How much of a backing's blob a vendor may use. */
 #define HMEM_VENDOR_BLOB_MAX 96
 /* Drivers carve smaller allocations from blocks that an IPC handle exposes. */
@@ -37,7 +36,7 @@ struct hmem_backend;
  * @source: gives an imported dma-buf's file
  * @accesses: CPU accesses that have begun and not ended
  * @imported: the kind's attach() made it
- * @internal: attached with HMEM_INTERNAL
+ * @internal: a ring, or attached with HMEM_INTERNAL
  * @own: the kind's alloc() made it
  * @driver_id: private to a kind that has check()
  *
@@ -69,13 +68,72 @@ struct hmem_span {
 	size_t len;
 };
 
-/* The source or the destination of a copy. */
-struct hmem_operand {
-	void *ptr;
+/* The kind of a source that stands for zeros. */
+#define HMEM_ZEROS SHIM_MEM_AUTO
+/* The flags that decide how memory is copied. */
+#define HMEM_SIDE_FLAGS (SHIM_MEM_READ_ONLY | SHIM_MEM_VMM | SHIM_MEM_POOL)
+
+/* What the sources, or the destinations, of a batch have in common. */
+struct hmem_side {
 	uint32_t kind;
 	uint32_t device;
 	uint32_t flags;
+	/* The allocation that holds them all, or 0. */
+	uint64_t id;
 };
+
+/* At least one piece, and none that is empty. */
+struct hmem_pieces {
+	struct hmem_side dst;
+	struct hmem_side src;
+	void **dsts;
+	void **srcs;
+	size_t *lens;
+	size_t count;
+};
+
+/* How strongly it looks as if a stream is a vendor's. */
+enum hmem_claim {
+	HMEM_UNUSED,
+	HMEM_IN_USE,
+	HMEM_PINNED,
+};
+
+/**
+ * struct hmem_stream_ops - a vendor's points on the program's streams
+ * @point_size: of a point's state, which starts as zeros
+ * @claim: may run before the vendor's start()
+ * @locate: checks a stream, and numbers its @queue. A point is reused only on
+ *	streams that have the same number.
+ * @record: given a @blob, names the point there whenever its name changes. -EBUSY,
+ *	with no message, asks for a new point while this one is pending.
+ * @poll: gives -EAGAIN until the stream has passed it
+ * @idle: optional; is called as it goes back to the pool
+ * @free: frees what the state holds
+ * @open: optional, as is sharing; opens another process's point
+ * @wait: comes with @open
+ */
+struct hmem_stream_ops {
+	size_t point_size;
+	enum hmem_claim (*claim)(struct hmem_backend *backend,
+				 const struct hmem_stream *stream);
+	int (*locate)(struct hmem_backend *backend,
+		      const struct hmem_stream *stream, uint32_t *queue);
+	int (*record)(struct hmem_backend *backend, uint32_t queue,
+		      const struct hmem_stream *stream, void *point,
+		      uint8_t *blob);
+	int (*poll)(struct hmem_backend *backend, void *point);
+	void (*idle)(struct hmem_backend *backend, void *point);
+	void (*free)(struct hmem_backend *backend, void *point);
+	int (*open)(struct hmem_backend *backend, const uint8_t *blob,
+		    const struct shim_mem_info *mem, void *point);
+	int (*wait)(struct hmem_backend *backend, void *point, void *stream);
+};
+
+/* An event in a graph could never be polled. */
+#define hmem_fail_capturing() \
+	fail(EOPNOTSUPP,      \
+	     "the stream is being captured into a graph, or would join a capture; make the call outside the capture")
 
 /**
  * struct hmem_vendor_ops - what a kind with a GPU driver adds
@@ -87,15 +145,17 @@ struct hmem_operand {
  * @stop: undoes a start that succeeded
  * @identify: fills in all but @info->kind, or gives -ENOENT and no message for
  *	memory that is not the vendor's. The id is 0 where the driver has none.
- *	It alone may run before @start. A @len means that the bytes are about to
- *	be used, so the program's synchronous copies to them must land first.
+ *	It may run before @start. With @wait, the bytes are about to be used, so
+ *	the program's synchronous copies to them must land first.
  * @check: optional; waits likewise for a region, or gives -ESTALE if it is lost
- * @event_new: makes an event on @device, which serves one copy at a time
- * @event_free: frees it
- * @copy: starts a copy on @device. At least one side is the vendor's, and the
- *	other may be host memory. -EXDEV, with no message, asks for the copy to
- *	be staged. After any failure, nothing is left running.
- * @poll: gives -EAGAIN until that copy has ended
+ * @is_peer: whether @device can reach the memory of @other
+ * @event_size: of an event, which starts as zeros and serves one batch at a time
+ * @event_free: frees what it holds
+ * @copy: starts a batch on @device. At least one side is the vendor's, and the
+ *	other may be host memory or HMEM_ZEROS. -EXDEV, with no message, asks for
+ *	the batch to be staged. Sets *@running, even on failure, if any piece is.
+ * @poll: gives -EAGAIN until those pieces have ended
+ * @streams: the program's streams
  * @host_register: optional; pins host memory
  * @host_unregister: undoes it
  */
@@ -107,17 +167,19 @@ struct hmem_vendor_ops {
 	int (*start)(struct hmem_backend *backend);
 	void (*stop)(struct hmem_backend *backend);
 	int (*identify)(struct hmem_backend *backend, const void *ptr,
-			size_t len, struct shim_mem_info *info);
+			size_t len, bool wait, struct shim_mem_info *info);
 	int (*check)(struct hmem_backend *backend,
-		     const struct hmem_region *region, size_t len);
-	int (*event_new)(struct hmem_backend *backend, uint32_t device,
-			 void **event);
+		     const struct hmem_region *region, bool wait);
+	bool (*is_peer)(struct hmem_backend *backend, uint32_t device,
+			uint32_t other);
+	size_t event_size;
 	void (*event_free)(struct hmem_backend *backend, uint32_t device,
 			   void *event);
 	int (*copy)(struct hmem_backend *backend, uint32_t device,
-		    const struct hmem_operand *dst,
-		    const struct hmem_operand *src, size_t len, void *event);
+		    const struct hmem_pieces *pieces, void *event,
+		    bool *running);
 	int (*poll)(struct hmem_backend *backend, uint32_t device, void *event);
+	const struct hmem_stream_ops *streams;
 	int (*host_register)(struct hmem_backend *backend, void *ptr,
 			     size_t len);
 	void (*host_unregister)(struct hmem_backend *backend, void *ptr);
@@ -167,7 +229,8 @@ extern const struct hmem_ops hmem_cuda_ops, hmem_ze_ops, hmem_rocr_ops;
  * @started: the vendor's start() succeeded, and set the next two
  * @device_count: at least one
  * @uuids: name the devices across processes
- * @idle_copies: finished copies with their events, by device; under hmem->lock
+ * @idle_events: those of finished batches, by device; under hmem->lock
+ * @idle_points: under hmem->lock
  */
 struct hmem_backend {
 	const struct hmem_ops *ops;
@@ -177,7 +240,8 @@ struct hmem_backend {
 	atomic_bool started;
 	uint32_t device_count;
 	uint8_t uuids[HMEM_DEVICES_MAX][HMEM_UUID_SIZE];
-	struct list idle_copies[HMEM_DEVICES_MAX];
+	struct list idle_events[HMEM_DEVICES_MAX];
+	struct list idle_points;
 };
 
 /*
@@ -212,6 +276,7 @@ struct hmem {
 
 	pthread_mutex_t lock;
 	struct hash_table issued;
+	struct list idle_copies;
 
 	struct hmem_staging staging;
 
@@ -266,7 +331,7 @@ int hmem_vendor_start(struct hmem_backend *backend);
 void hmem_vendor_stop(struct hmem_backend *backend);
 /* Asks the vendor @kind, or each in use. -ENOENT if none owns @ptr. */
 int hmem_vendor_identify(struct hmem *hmem, enum shim_mem_kind kind,
-			 const void *ptr, size_t len,
+			 const void *ptr, size_t len, bool wait,
 			 struct shim_mem_info *info);
 int hmem_vendor_describe(struct hmem_backend *backend, char *text, size_t size);
 int hmem_device_of_uuid(const struct hmem_backend *backend, const uint8_t *uuid,
@@ -329,22 +394,16 @@ int hmem_region_dup_fd(struct hmem_region *region);
 int hmem_begin_access(struct hmem *hmem, const struct shim_mem_info *info,
 		      uint32_t access, uint64_t deadline);
 
+/* batch.c and point.c: free what is pooled */
+
+void hmem_batches_drain(struct hmem *hmem);
+void hmem_events_drain(struct hmem_backend *backend);
+void hmem_points_drain(struct hmem_backend *backend);
+
 /* copy.c */
 
-struct hmem_copy {
-	int (*poll)(struct hmem_copy *copy);
-};
-
-/* Starts a copy that needs no staging, or gives -EXDEV. */
-int hmem_copy_direct(struct hmem *hmem, const struct hmem_operand *dst,
-		     const struct hmem_operand *src, size_t len,
-		     struct hmem_copy **copy);
-void hmem_copy_pool_drain(struct hmem_backend *backend);
-
-/* copy_staged.c */
-
-int hmem_copy_staged(struct hmem *hmem, const struct hmem_operand *dst,
-		     const struct hmem_operand *src, size_t len,
-		     struct hmem_copy **copy);
+/* Starts filling a whole allocation of a vendor's with zeros. */
+int hmem_zero_start(struct shim_context *ctx, const struct shim_mem_info *info,
+		    struct hmem_copy **copy);
 
 #endif

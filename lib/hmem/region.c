@@ -163,7 +163,7 @@ static int vendor_calls_off(uint32_t kind)
 
 static int identify_unregistered(struct hmem *hmem, const void *ptr, size_t len,
 				 enum shim_mem_kind kind, bool vendor_calls,
-				 struct shim_mem_info *info)
+				 bool wait, struct shim_mem_info *info)
 {
 	int err = -ENOENT;
 
@@ -181,7 +181,7 @@ static int identify_unregistered(struct hmem *hmem, const void *ptr, size_t len,
 		return vendor_calls_off(kind);
 
 	if (kind != SHIM_MEM_HOST && vendor_calls)
-		err = hmem_vendor_identify(hmem, kind, ptr, len, info);
+		err = hmem_vendor_identify(hmem, kind, ptr, len, wait, info);
 	if (!err) {
 		if (info->id)
 			hmem_watch_check(hmem, info);
@@ -200,12 +200,12 @@ static int identify_unregistered(struct hmem *hmem, const void *ptr, size_t len,
 	return 0;
 }
 
-static int check(const struct hmem_region *region, size_t len)
+static int check(const struct hmem_region *region, bool wait)
 {
 	const struct hmem_vendor_ops *vendor = region->backend->ops->vendor;
 
 	return vendor && vendor->check ?
-		       vendor->check(region->backend, region, len) :
+		       vendor->check(region->backend, region, wait) :
 		       0;
 }
 
@@ -213,15 +213,15 @@ bool hmem_is_attached(struct shim_context *ctx, const void *ptr)
 {
 	const struct hmem_region *region = hmem_region_find(ctx->hmem, ptr);
 
-	return !region || check(region, 0) != -ESTALE;
+	return !region || check(region, false) != -ESTALE;
 }
 
 /* The driver may have given a lost region's addresses to the program. */
 static int identify_lost(struct hmem *hmem, const void *ptr, size_t len,
-			 struct shim_mem_info *info)
+			 bool wait, struct shim_mem_info *info)
 {
 	int err = identify_unregistered(hmem, ptr, len, SHIM_MEM_AUTO, true,
-					info);
+					wait, info);
 
 	if (!err && !info->id)
 		return fail(
@@ -232,7 +232,7 @@ static int identify_lost(struct hmem *hmem, const void *ptr, size_t len,
 }
 
 static int identify(struct hmem *hmem, const void *ptr, size_t len,
-		    enum shim_mem_kind kind, bool vendor_calls,
+		    enum shim_mem_kind kind, bool vendor_calls, bool wait,
 		    struct shim_mem_info *info, struct hmem_region **region)
 {
 	int err;
@@ -240,21 +240,21 @@ static int identify(struct hmem *hmem, const void *ptr, size_t len,
 	*region = hmem_region_find(hmem, ptr);
 	if (!*region)
 		return identify_unregistered(hmem, ptr, len, kind, vendor_calls,
-					     info);
+					     wait, info);
 	*info = (*region)->info;
 	if (unlikely(!vendor_calls && hmem_is_vendor(info->kind)))
 		return vendor_calls_off(info->kind);
-	err = check(*region, len);
+	err = check(*region, wait);
 	if (unlikely(err == -ESTALE)) {
 		*region = NULL;
-		return identify_lost(hmem, ptr, len, info);
+		return identify_lost(hmem, ptr, len, wait, info);
 	}
 	return err ?: bounds_check(info, ptr, len);
 }
 
-int hmem_identify(struct shim_context *ctx, const void *ptr, size_t len,
-		  enum shim_mem_kind kind, bool vendor_calls,
-		  struct shim_mem_info *info)
+static int identify_range(struct shim_context *ctx, const void *ptr, size_t len,
+			  enum shim_mem_kind kind, bool vendor_calls, bool wait,
+			  struct shim_mem_info *info)
 {
 	struct hmem_region *region;
 
@@ -264,7 +264,22 @@ int hmem_identify(struct shim_context *ctx, const void *ptr, size_t len,
 	if (unlikely(!hmem_knows_all_libraries(ctx)))
 		hmem_notice_vendors(ctx);
 	return identify(ctx->hmem, ptr, len, kind,
-			vendor_calls && ctx->hmem->vendor_calls, info, &region);
+			vendor_calls && ctx->hmem->vendor_calls, wait, info,
+			&region);
+}
+
+int hmem_identify(struct shim_context *ctx, const void *ptr, size_t len,
+		  enum shim_mem_kind kind, bool vendor_calls,
+		  struct shim_mem_info *info)
+{
+	return identify_range(ctx, ptr, len, kind, vendor_calls, len, info);
+}
+
+int hmem_identify_nowait(struct shim_context *ctx, const void *ptr, size_t len,
+			 enum shim_mem_kind kind, bool vendor_calls,
+			 struct shim_mem_info *info)
+{
+	return identify_range(ctx, ptr, len, kind, vendor_calls, false, info);
 }
 
 int hmem_span_of(struct shim_context *ctx, const void *ptr, size_t len,
@@ -279,7 +294,8 @@ int hmem_span_of(struct shim_context *ctx, const void *ptr, size_t len,
 	span->ptr = ptr;
 	span->len = len;
 	return identify(ctx->hmem, ptr, len, SHIM_MEM_AUTO,
-			ctx->hmem->vendor_calls, &span->info, &span->region);
+			ctx->hmem->vendor_calls, len, &span->info,
+			&span->region);
 }
 
 int shim_mem_query(struct shim_context *ctx, const void *ptr,

@@ -89,19 +89,20 @@ int hmem_vendor_start(struct hmem_backend *backend)
 void hmem_vendor_stop(struct hmem_backend *backend)
 {
 	if (backend->started) {
-		hmem_copy_pool_drain(backend);
+		hmem_events_drain(backend);
+		hmem_points_drain(backend);
 		backend->ops->vendor->stop(backend);
 	}
 	free(backend->state);
 }
 
 static int identify_with(struct hmem_backend *backend, const void *ptr,
-			 size_t len, struct shim_mem_info *info)
+			 size_t len, bool wait, struct shim_mem_info *info)
 {
 	int err;
 
 	*info = (struct shim_mem_info){ .struct_size = sizeof(*info) };
-	err = backend->ops->vendor->identify(backend, ptr, len, info);
+	err = backend->ops->vendor->identify(backend, ptr, len, wait, info);
 	if (err)
 		return err;
 	info->kind = backend->kind;
@@ -114,7 +115,7 @@ static int identify_with(struct hmem_backend *backend, const void *ptr,
 }
 
 int hmem_vendor_identify(struct hmem *hmem, enum shim_mem_kind kind,
-			 const void *ptr, size_t len,
+			 const void *ptr, size_t len, bool wait,
 			 struct shim_mem_info *info)
 {
 	struct hmem_backend *backend;
@@ -122,13 +123,13 @@ int hmem_vendor_identify(struct hmem *hmem, enum shim_mem_kind kind,
 
 	if (kind != SHIM_MEM_AUTO)
 		return hmem_backend(hmem, kind, &backend) ?:
-			       identify_with(backend, ptr, len, info);
+			       identify_with(backend, ptr, len, wait, info);
 
 	hmem_notice_vendors(hmem->ctx);
 	for (unsigned int left = hmem->active; left && err == -ENOENT;
 	     left &= left - 1)
 		err = identify_with(&hmem->backends[__builtin_ctz(left)], ptr,
-				    len, info);
+				    len, wait, info);
 	return err;
 }
 
@@ -149,4 +150,26 @@ int hmem_device_of_uuid(const struct hmem_backend *backend, const uint8_t *uuid,
 		ENODEV,
 		"the memory is on a %s device that this process cannot see; give both processes that device",
 		shim_mem_kind_name(backend->kind));
+}
+
+const uint8_t *hmem_device_uuid(struct shim_context *ctx,
+				const struct shim_mem_info *mem)
+{
+	return ctx->hmem->backends[mem->kind].uuids[mem->device];
+}
+
+enum hmem_reach hmem_device_reach(struct shim_context *ctx,
+				  const struct shim_mem_info *mem,
+				  uint32_t kind, const uint8_t *uuid)
+{
+	struct hmem_backend *backend = &ctx->hmem->backends[mem->kind];
+	uint32_t other;
+
+	if (kind != mem->kind || hmem_device_of_uuid(backend, uuid, &other))
+		return HMEM_NOT_VISIBLE;
+	if (other == mem->device)
+		return HMEM_SAME_DEVICE;
+	return backend->ops->vendor->is_peer(backend, mem->device, other) ?
+		       HMEM_PEER_DEVICE :
+		       HMEM_NO_PEER_ACCESS;
 }

@@ -67,7 +67,7 @@ int hmem_watch(struct hmem *hmem, const struct shim_mem_info *info)
 	if (!hmem_is_joined(info))
 		return watch_one(hmem, info);
 	for (size_t at = 0; at < info->size && !err; at += piece.size)
-		err = hmem_vendor_identify(hmem, info->kind, (char *)info->base + at, 0, &piece) ?:
+		err = hmem_vendor_identify(hmem, info->kind, (char *)info->base + at, 0, false, &piece) ?:
 			      watch_one(hmem, &piece);
 	if (err == -ENOENT)
 		return fail(ESTALE, "the memory was freed during its export");
@@ -126,7 +126,7 @@ static bool sweep(struct hmem *hmem, uintptr_t start, uintptr_t end)
 	for (; end > start && peek(hmem, start, end - start, &old);
 	     end = (uintptr_t)old.base) {
 		int err = hmem_vendor_identify(hmem, old.kind, old.base, 0,
-					       &now);
+					       false, &now);
 
 		if (err == -ENOENT ||
 		    (!err && !hmem_same_allocation(&old, &now))) {

@@ -70,7 +70,7 @@ CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice device)
 	STARTED();
 	if (!device_valid(device))
 		return violation(CUDA_ERROR_INVALID_DEVICE, "no such device");
-	memset(uuid, 0xc0 + device, sizeof(*uuid));
+	memset(uuid, 0xc0 + (int)physical(device), sizeof(*uuid));
 	return CUDA_SUCCESS;
 }
 

@@ -24,15 +24,86 @@ static bool is_staged(CUdeviceptr address)
 	return block && block->memory && !kernels_reach(block);
 }
 
+static CUresult copy_all(CUstream stream, const CUdeviceptr *dsts,
+			 const CUdeviceptr *srcs, const size_t *lens,
+			 size_t count, void *staging)
+{
+	struct engine *engine;
+	struct fence *copies;
+	CUresult result;
+
+	for (size_t i = 0; i < count; i++) {
+		if (overruns(dsts[i], lens[i]) || overruns(srcs[i], lens[i])) {
+			free(staging);
+			return CUDA_ERROR_INVALID_VALUE;
+		}
+	}
+	result = stream_append(stream, staging, &engine, &copies);
+	for (size_t i = 0; i < count && !result; i++) {
+		if (is_staged(dsts[i]) || is_staged(srcs[i])) {
+			fake_gpu.staged_copies++;
+			fake_gpu.bytes_through_host += (long)lens[i];
+		}
+		if (!copy_submit(engine, copies, pointer(dsts[i]),
+				 pointer(srcs[i]), lens[i]))
+			result = CUDA_ERROR_INVALID_VALUE;
+	}
+	return result;
+}
+
 static CUresult copy(CUstream stream, CUdeviceptr dst, CUdeviceptr src,
 		     size_t len, void *staging)
 {
-	if (overruns(dst, len) || overruns(src, len)) {
-		free(staging);
-		return CUDA_ERROR_INVALID_VALUE;
-	}
-	fake_gpu.staged_copies += is_staged(dst) || is_staged(src);
-	return stream_copy(stream, pointer(dst), pointer(src), len, staging);
+	return copy_all(stream, &dst, &src, &len, 1, staging);
+}
+
+/* cuMemcpyBatchAsync() as CUDA 12.8 has it; later drivers keep it. */
+static CUresult copy_batch(const CUdeviceptr *dsts, const CUdeviceptr *srcs,
+			   const size_t *lens, size_t count,
+			   const struct batch_attributes *attributes,
+			   const size_t *starts, size_t attribute_count,
+			   size_t *failed, CUstream stream)
+{
+	IN_CONTEXT();
+	*failed = SIZE_MAX;
+	if (!stream || stream == CU_STREAM_LEGACY || !attribute_count ||
+	    attribute_count > count || starts[0] ||
+	    attributes->src_access_order - 1 > 2)
+		return violation(CUDA_ERROR_INVALID_VALUE,
+				 "the legacy stream, or bad attributes");
+	if (injected_failure())
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	fake_gpu.batches++;
+	return copy_all(stream, dsts, srcs, lens, count, NULL);
+}
+
+/* dlsym() calls this each time, so the symbol can be missing as in an old driver. */
+static __attribute__((used)) __typeof__(copy_batch) *find_copy_batch(void)
+{
+	return fake_gpu.no_batches || fake_gpu.version == FAKE_CUDA_11 ?
+		       NULL :
+		       copy_batch;
+}
+
+__typeof__(copy_batch) copy_batch_symbol __asm__("cuMemcpyBatchAsync")
+	__attribute__((visibility("default"), ifunc("find_copy_batch")));
+
+CUresult cuMemsetD8Async(CUdeviceptr dst, unsigned char byte, size_t len,
+			 CUstream stream)
+{
+	struct engine *engine;
+	struct fence *copies;
+	CUresult result;
+
+	IN_CONTEXT();
+	if (byte)
+		return CUDA_ERROR_NOT_SUPPORTED;
+	if (injected_failure())
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	result = stream_append(stream, NULL, &engine, &copies);
+	if (!result && !zero_submit(engine, copies, pointer(dst), len))
+		result = CUDA_ERROR_INVALID_VALUE;
+	return result;
 }
 
 CUresult cuMemcpyAsync(CUdeviceptr dst, CUdeviceptr src, size_t len,

@@ -15,6 +15,13 @@ CUresult cuCtxSetFlags(unsigned int flags);
 #endif
 #pragma GCC visibility pop
 
+/* CUmemcpyAttributes, which older headers lack. */
+struct batch_attributes {
+	unsigned int src_access_order;
+	CUmemLocation src_hint, dst_hint;
+	unsigned int flags;
+};
+
 #include <unistd.h>
 
 #include "fake/device.h"
@@ -72,9 +79,12 @@ bool kernels_reach(const struct block *block);
 CUresult unsafe_call(void);
 /* The stream that a handle stands for in the current context, or NULL. */
 CUstream stream_of(CUstream handle);
-/* Takes over @staging, which is freed once the copy has ended. */
-CUresult stream_copy(CUstream handle, void *dst, const void *src, size_t len,
-		     void *staging);
+/*
+ * Queues work, and gives where its copies go. It takes over @staging, which is
+ * freed once they have ended.
+ */
+CUresult stream_append(CUstream handle, void *staging, struct engine **engine,
+		       struct fence **copies);
 CUresult stream_finish(CUstream handle);
 /* Waits for the legacy stream and for the streams that block on it. */
 void streams_finish_blocking(CUcontext context);

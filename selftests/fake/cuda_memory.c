@@ -54,6 +54,7 @@ CUresult cuMemFree(CUdeviceptr address)
 	block = block_starting(BLOCK_POOLED, address);
 	if (block)
 		return pool_free(block);
+	fake_gpu.device_syncs++;
 	block = block_starting(BLOCK_DEVICE, address) ?:
 			block_starting(BLOCK_MANAGED, address);
 	if (!block)
@@ -216,6 +217,7 @@ CUresult cuMemFreeHost(void *ptr)
 	if (!block || !block->context)
 		return violation(CUDA_ERROR_INVALID_VALUE,
 				 "not from cuMemHostAlloc");
+	fake_gpu.device_syncs++;
 	return release(block);
 }
 
@@ -334,7 +336,8 @@ CUresult cuIpcOpenMemHandle(CUdeviceptr *address, CUipcMemHandle handle,
 					 CUDA_ERROR_OUT_OF_MEMORY;
 
 	/* cuda.h: it is mapped for the current device, if that is a peer. */
-	if ((int)memory->label->device != current_context()->device &&
+	if ((int)ordinal_of(memory->label->device) !=
+		    current_context()->device &&
 	    fake_gpu.no_peer_access) {
 		memory_put(memory);
 		return CUDA_ERROR_PEER_ACCESS_UNSUPPORTED;
@@ -366,6 +369,7 @@ CUresult cuIpcCloseMemHandle(CUdeviceptr address)
 		return violation(CUDA_ERROR_INVALID_VALUE,
 				 "not an import of the current context");
 	streams_finish_blocking(current_context());
+	fake_gpu.device_syncs++;
 	fake_gpu.ipc_closes++;
 	return --block->opens ? CUDA_SUCCESS : release(block);
 }

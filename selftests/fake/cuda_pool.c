@@ -34,7 +34,7 @@ static CUresult pool_new(CUmemoryPool *pool, struct memory *memory,
 	(*pool)->memory = memory;
 	(*pool)->types = types;
 	/* cuMemPoolCreate() in cuda.h; an importer inherits no more than this. */
-	(*pool)->access = 1u << memory->label->device;
+	(*pool)->access = 1u << ordinal_of(memory->label->device);
 	return CUDA_SUCCESS;
 }
 
@@ -49,7 +49,7 @@ CUresult cuMemPoolCreate(CUmemoryPool *pool, const CUmemPoolProps *properties)
 	memory = memory_new(POOL_SIZE, true);
 	if (!memory)
 		return CUDA_ERROR_OUT_OF_MEMORY;
-	memory->label->device = properties->location.id;
+	memory->label->device = physical(properties->location.id);
 	return pool_new(pool, memory, properties->handleTypes);
 }
 
@@ -74,7 +74,7 @@ static struct block *place(CUmemoryPool pool, const struct slot *slot)
 		return NULL;
 	pool->memory->refs++;
 	block_back(block, pool->memory, slot->offset,
-		   pool->memory->label->device);
+		   ordinal_of(pool->memory->label->device));
 	block->access = pool->access;
 	block->owner = pool;
 	block->opens = slot - slots_of(pool);

@@ -19,15 +19,18 @@ struct mark {
 	uint64_t count;
 };
 
-/* Waits for whichever of the first three it has, and then does the write. */
+/* Waits for whichever of the first four it has, and then does the write. */
 struct work {
 	struct list node;
 	struct mark after;
 	const volatile uint32_t *gate;
+	uint64_t kernel;
 	struct fence copies;
 	volatile uint32_t *target;
 	uint32_t value;
 	void *staging;
+	/* Holds the memory of an IPC event's @gate or @target. */
+	struct memory *shared;
 	/* Who is told of a failure: the next event that its thread records. */
 	pthread_t thread;
 	CUevent event;
@@ -64,6 +67,7 @@ enum {
 
 static struct list streams = { &streams, &streams };
 static struct list events = { &events, &events };
+static struct list spare_work = { &spare_work, &spare_work };
 static _Thread_local CUstreamCaptureMode thread_mode;
 
 static CUstream stream_at(struct list *node)
@@ -127,8 +131,10 @@ static void retire(CUstream stream, struct work *work)
 {
 	list_del(&work->node);
 	stream->done++;
+	if (work->shared)
+		memory_put(work->shared);
 	free(work->staging);
-	free(work);
+	spare_put(&spare_work, work);
 }
 
 /* Runs what can run up to @mark, and returns whether that is passed. */
@@ -143,6 +149,7 @@ static bool advance(struct mark mark)
 
 		if (!advance(work->after) ||
 		    (work->gate && *work->gate < work->value) ||
+		    !kernels_run(stream, work->kernel) ||
 		    !fence_poll(&work->copies))
 			return false;
 		if (work->target)
@@ -163,10 +170,8 @@ static void finish(struct mark mark)
 
 static struct work *append(CUstream stream, struct mark after)
 {
-	struct work *work = calloc(1, sizeof(*work));
+	struct work *work = spare_get(&spare_work, sizeof(*work));
 
-	if (!work)
-		abort();
 	work->after = after;
 	work->thread = pthread_self();
 	fence_init(&work->copies);
@@ -221,8 +226,8 @@ static CUresult use(CUstream *stream)
 	if (refusal)                       \
 	return refusal
 
-CUresult stream_copy(CUstream stream, void *dst, const void *src, size_t len,
-		     void *staging)
+CUresult stream_append(CUstream stream, void *staging, struct engine **engine,
+		       struct fence **copies)
 {
 	CUresult refusal = use(&stream);
 	struct work *work;
@@ -236,9 +241,25 @@ CUresult stream_copy(CUstream stream, void *dst, const void *src, size_t len,
 	}
 	work = append(stream, (struct mark){ 0 });
 	work->staging = staging;
-	return copy_submit(&stream->engine, &work->copies, dst, src, len) ?
-		       CUDA_SUCCESS :
-		       CUDA_ERROR_INVALID_VALUE;
+	*engine = &stream->engine;
+	*copies = &work->copies;
+	return CUDA_SUCCESS;
+}
+
+bool stream_launch(void *handle, struct fake_kernel *kernel)
+{
+	CUstream stream = handle;
+
+	if (use(&stream))
+		return false;
+	append(stream, (struct mark){ 0 })->kernel = kernel_queue(stream,
+								  kernel);
+	return true;
+}
+
+void stream_run(const void *stream)
+{
+	advance(end_of((CUstream)stream));
 }
 
 CUresult stream_finish(CUstream stream)
@@ -264,14 +285,24 @@ CUresult cuCtxSynchronize(void)
 {
 	IN_CONTEXT();
 	UNSAFE();
+	fake_gpu.device_syncs++;
 	list_for_each(node, &streams)
 		if (stream_at(node)->context == current_context())
 			finish(end_of(stream_at(node)));
 	return CUDA_SUCCESS;
 }
 
+/* The driver keeps what a pending event needs until its stream has passed it. */
 static void event_free(CUevent event)
 {
+	list_for_each(at, &streams)
+		list_for_each(node, &stream_at(at)->queue) {
+			struct work *work = container_of(node, struct work,
+							 node);
+
+			if (work->event == event)
+				work->event = NULL;
+		}
 	if (event->shared)
 		memory_put(event->shared);
 	list_del(&event->node);
@@ -326,10 +357,23 @@ CUresult cuStreamDestroy(CUstream stream)
 	return CUDA_SUCCESS;
 }
 
+CUresult cuStreamGetCtx(CUstream handle, CUcontext *context)
+{
+	STARTED();
+	if (!stream_of(handle))
+		return (uintptr_t)handle <= (uintptr_t)CU_STREAM_PER_THREAD ?
+			       CUDA_ERROR_INVALID_CONTEXT :
+			       violation(CUDA_ERROR_INVALID_HANDLE,
+					 "a bad stream");
+	*context = stream_of(handle)->context;
+	return CUDA_SUCCESS;
+}
+
 CUresult cuStreamSynchronize(CUstream stream)
 {
 	STARTED();
 	UNSAFE();
+	fake_gpu.stream_syncs++;
 	return stream_finish(stream);
 }
 
@@ -357,12 +401,14 @@ CUresult cuStreamWaitValue32(CUstream stream, CUdeviceptr address,
 	return CUDA_SUCCESS;
 }
 
-static void write_word(CUstream stream, uint32_t *target, uint32_t value)
+static struct work *write_word(CUstream stream, uint32_t *target,
+			       uint32_t value)
 {
 	struct work *work = append(stream, (struct mark){ 0 });
 
 	work->target = target;
 	work->value = value;
+	return work;
 }
 
 CUresult cuStreamWriteValue32(CUstream stream, CUdeviceptr address,
@@ -387,6 +433,18 @@ static CUevent event_new(struct memory *shared)
 	return event;
 }
 
+static struct memory *hold_counts(CUevent event)
+{
+	event->shared->refs++;
+	return event->shared;
+}
+
+/* cuIpcOpenEventHandle() in cuda.h: such an event is not to be used. */
+static bool is_orphan(CUevent event)
+{
+	return event->shared && event->shared->label->freed;
+}
+
 static uint32_t *counts_of(CUevent event)
 {
 	return (uint32_t *)event->shared->bytes;
@@ -394,13 +452,21 @@ static uint32_t *counts_of(CUevent event)
 
 CUresult cuEventCreate(CUevent *event, unsigned int flags)
 {
+	struct memory *shared = NULL;
+
 	IN_CONTEXT();
-	if (flags & ~(CU_EVENT_DISABLE_TIMING | CU_EVENT_INTERPROCESS))
+	if (flags & ~(CU_EVENT_DISABLE_TIMING | CU_EVENT_INTERPROCESS) ||
+	    flags == CU_EVENT_INTERPROCESS)
 		return CUDA_ERROR_INVALID_VALUE;
 	if (injected_failure())
 		return CUDA_ERROR_OUT_OF_MEMORY;
-	*event = event_new(
-		flags & CU_EVENT_INTERPROCESS ? memory_new(PAGE, true) : NULL);
+	if (flags & CU_EVENT_INTERPROCESS) {
+		shared = memory_new(PAGE, true);
+		if (!shared)
+			return CUDA_ERROR_OUT_OF_MEMORY;
+		memset(shared->bytes, 0, PAGE);
+	}
+	*event = event_new(shared);
 	return CUDA_SUCCESS;
 }
 
@@ -412,6 +478,7 @@ CUresult cuIpcGetEventHandle(CUipcEventHandle *handle, CUevent event)
 	if (!object_valid(EVENT, event) || !event->shared)
 		return violation(CUDA_ERROR_INVALID_HANDLE, "a bad event");
 	name = memory_name(event->shared);
+	memset(handle, 0, sizeof(*handle));
 	memcpy(handle, &name, sizeof(name));
 	return CUDA_SUCCESS;
 }
@@ -423,6 +490,8 @@ CUresult cuIpcOpenEventHandle(CUevent *event, CUipcEventHandle handle)
 
 	IN_CONTEXT();
 	memcpy(&name, &handle, sizeof(name));
+	if (name.pid == getpid())
+		return CUDA_ERROR_INVALID_CONTEXT;
 	shared = memory_open(&name);
 	if (!shared)
 		return CUDA_ERROR_INVALID_HANDLE;
@@ -433,9 +502,8 @@ CUresult cuIpcOpenEventHandle(CUevent *event, CUipcEventHandle handle)
 CUresult cuEventDestroy(CUevent event)
 {
 	STARTED();
-	if (!object_valid(EVENT, event) || pending_on(event->mark))
-		return violation(CUDA_ERROR_INVALID_HANDLE,
-				 "a bad or pending event");
+	if (!object_valid(EVENT, event))
+		return violation(CUDA_ERROR_INVALID_HANDLE, "a bad event");
 	event_free(event);
 	return CUDA_SUCCESS;
 }
@@ -448,14 +516,12 @@ CUresult cuEventRecord(CUevent event, CUstream stream)
 		return violation(
 			CUDA_ERROR_INVALID_HANDLE,
 			"the event and the stream are not of one context");
-	if (pending_on(event->mark))
-		return violation(CUDA_ERROR_INVALID_HANDLE,
-				 "the event is pending");
 	if (injected_failure())
 		return CUDA_ERROR_OUT_OF_MEMORY;
 	if (event->shared)
 		write_word(stream, &counts_of(event)[COMPLETED],
-			   ++counts_of(event)[RECORDED]);
+			   ++counts_of(event)[RECORDED])
+			->shared = hold_counts(event);
 	list_for_each(node, &stream->queue) {
 		struct work *work = container_of(node, struct work, node);
 
@@ -470,7 +536,7 @@ CUresult cuEventRecord(CUevent event, CUstream stream)
 CUresult cuEventQuery(CUevent event)
 {
 	STARTED();
-	if (!object_valid(EVENT, event))
+	if (!object_valid(EVENT, event) || is_orphan(event))
 		return violation(CUDA_ERROR_INVALID_HANDLE, "a bad event");
 	UNSAFE();
 	if (!advance(event->mark) ||
@@ -486,10 +552,11 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned int flags)
 
 	STARTED();
 	USE(stream);
-	if (flags || !object_valid(EVENT, event))
+	if (flags || !object_valid(EVENT, event) || is_orphan(event))
 		return violation(CUDA_ERROR_INVALID_HANDLE, "a bad event");
 	work = append(stream, event->mark);
 	if (event->shared) {
+		work->shared = hold_counts(event);
 		work->gate = &counts_of(event)[COMPLETED];
 		work->value = counts_of(event)[RECORDED];
 	}

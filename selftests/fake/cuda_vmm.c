@@ -64,7 +64,7 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
 	memory = injected_failure() ? NULL : memory_new(size, true);
 	if (!memory)
 		return CUDA_ERROR_OUT_OF_MEMORY;
-	memory->label->device = properties->location.id;
+	memory->label->device = physical(properties->location.id);
 	return vmm_new(handle, memory, properties->requestedHandleTypes);
 }
 
@@ -191,7 +191,8 @@ CUresult cuMemMap(CUdeviceptr address, size_t size, size_t offset,
 	block = block_at(BLOCK_MAPPING, pointer(address), size);
 	vmm->memory->refs++;
 	vmm->mappings++;
-	block_back(block, vmm->memory, 0, vmm->memory->label->device);
+	block_back(block, vmm->memory, 0,
+		   ordinal_of(vmm->memory->label->device));
 	block->access = 0;
 	block->owner = vmm;
 	return CUDA_SUCCESS;

@@ -20,6 +20,24 @@ extern __attribute__((visibility("default"))) struct fake_gpu fake_gpu;
 
 int driver_enter(void);
 void driver_leave(int *entered);
+/* The same for what is no call of the driver's. */
+void driver_lock(void);
+void driver_unlock(void);
+
+/* A device's number on the machine, which crosses processes, and the way back. */
+static inline unsigned int physical(unsigned int device)
+{
+	return (device + fake_gpu.first_device) % FAKE_DEVICES;
+}
+
+static inline unsigned int ordinal_of(unsigned int number)
+{
+	return (number + FAKE_DEVICES - physical(0)) % FAKE_DEVICES;
+}
+
+/* Zeroed memory of one size that is kept, so that tests can count malloc(). */
+void *spare_get(struct list *spares, size_t size);
+void spare_put(struct list *spares, void *spare);
 
 /* Returns whether the driver can be used: it has devices, and was not forked. */
 bool driver_start(void);
@@ -44,6 +62,7 @@ struct memory_label {
 	uint64_t address;
 	uint64_t offset;
 	uint64_t size;
+	/* As physical() gives it. */
 	uint32_t device;
 	atomic_bool freed;
 };
@@ -160,9 +179,24 @@ void fence_wait(struct fence *fence);
 /* Returns false, after a violation, for a range that the device cannot reach. */
 bool copy_submit(struct engine *engine, struct fence *fence, void *dst,
 		 const void *src, size_t len);
+bool zero_submit(struct engine *engine, struct fence *fence, void *dst,
+		 size_t len);
 bool copy_uses(const void *ptr, size_t len);
 
 /* Whether the address is a device's, whether allocated or not. */
 bool is_device_address(const void *ptr);
+
+/* kernel.c: kernels are numbered from 1, across all streams */
+
+uint64_t kernel_queue(const void *stream, struct fake_kernel *kernel);
+uint64_t kernels_queued(void);
+/* Ends the released kernels up to @last, and returns whether none is left. */
+bool kernels_run(const void *stream, uint64_t last);
+void kernel_launch(void *stream, struct fake_kernel *kernel);
+void kernel_release(struct fake_kernel *kernel);
+
+/* Each driver's own: kernel_queue() for a handle, and running what it was given. */
+bool stream_launch(void *handle, struct fake_kernel *kernel);
+void stream_run(const void *stream);
 
 #endif

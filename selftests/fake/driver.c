@@ -9,17 +9,22 @@
 #include "base/clock.h"
 #include "fake/device.h"
 
-struct fake_gpu fake_gpu = { .devices = FAKE_DEVICES, .capacity = 16LL << 30 };
+struct fake_gpu fake_gpu = {
+	.devices = FAKE_DEVICES,
+	.capacity = 16LL << 30,
+	.launch = kernel_launch,
+	.release = kernel_release,
+};
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static bool started, forked;
 
-static void before_fork(void)
+void driver_lock(void)
 {
 	pthread_mutex_lock(&lock);
 }
 
-static void after_fork(void)
+void driver_unlock(void)
 {
 	pthread_mutex_unlock(&lock);
 }
@@ -28,7 +33,7 @@ static void after_fork_in_child(void)
 {
 	forked |= started;
 	started = false;
-	after_fork();
+	driver_unlock();
 }
 
 static void setting(const char *name, atomic_long *value)
@@ -44,8 +49,10 @@ __attribute__((constructor)) static void driver_load(void)
 	setting("FAKE_GPU_DEVICES", &fake_gpu.devices);
 	setting("FAKE_GPU_DELAY_US", &fake_gpu.delay_us);
 	setting("FAKE_GPU_FAIL_COPY", &fake_gpu.fail_copy);
+	setting("FAKE_GPU_FIRST_DEVICE", &fake_gpu.first_device);
+	setting("FAKE_GPU_NO_BATCHES", &fake_gpu.no_batches);
 	fake_gpu.devices = min_u64(fake_gpu.devices, FAKE_DEVICES);
-	pthread_atfork(before_fork, after_fork, after_fork_in_child);
+	pthread_atfork(driver_lock, driver_unlock, after_fork_in_child);
 }
 
 int driver_enter(void)
@@ -117,6 +124,7 @@ void *object_new(int type, size_t size)
 		abort();
 	object->type = type;
 	fake_gpu.objects++;
+	fake_gpu.acquisitions++;
 	return object->body;
 }
 
@@ -133,6 +141,20 @@ void object_free(void *body)
 	fake_gpu.objects--;
 }
 
+void *spare_get(struct list *spares, size_t size)
+{
+	void *spare = list_empty(spares) ? malloc(size) : list_pop(spares);
+
+	if (!spare)
+		abort();
+	return memset(spare, 0, size);
+}
+
+void spare_put(struct list *spares, void *spare)
+{
+	list_add(spare, spares);
+}
+
 struct copy_end {
 	const char *address;
 	char *bytes;
@@ -147,9 +169,12 @@ struct copy {
 	uint64_t due;
 	pthread_t submitter;
 	bool polled, fails;
+	/* It has no source, and is neither counted nor held. */
+	bool zeroes;
 };
 
 static struct list in_flight = { &in_flight, &in_flight };
+static struct list spare_copies = { &spare_copies, &spare_copies };
 
 static bool overlap(const void *a, size_t a_len, const void *b, size_t b_len)
 {
@@ -194,15 +219,14 @@ static bool resolve(unsigned int device, const char *address, size_t *len,
 
 static void enqueue(struct fence *fence, const struct copy *model)
 {
-	struct copy *copy = malloc(sizeof(*copy));
+	struct copy *copy = spare_get(&spare_copies, sizeof(*copy));
 
-	if (!copy)
-		abort();
 	*copy = *model;
 	copy->submitter = pthread_self();
 	list_add_tail(&copy->in_flight, &in_flight);
 	list_add_tail(&copy->in_fence, &fence->copies);
-	if (++fake_gpu.copies_in_flight > fake_gpu.most_copies_in_flight)
+	fake_gpu.copies_in_flight += !copy->zeroes;
+	if (fake_gpu.copies_in_flight > fake_gpu.most_copies_in_flight)
 		fake_gpu.most_copies_in_flight = fake_gpu.copies_in_flight;
 }
 
@@ -232,6 +256,20 @@ bool copy_submit(struct engine *engine, struct fence *fence, void *dst,
 	return true;
 }
 
+bool zero_submit(struct engine *engine, struct fence *fence, void *dst,
+		 size_t len)
+{
+	struct copy copy = { .len = len, .zeroes = true };
+
+	if (!resolve(engine->device, dst, &copy.len, &copy.dst))
+		return false;
+	if (copy.len != len)
+		return violation(false, "a fill of several mappings");
+	copy.src = copy.dst;
+	enqueue(fence, &copy);
+	return true;
+}
+
 static bool is_gone(const struct copy_end *end)
 {
 	return end->block && end->block->fragile &&
@@ -245,14 +283,18 @@ static void complete(struct fence *fence, struct copy *copy)
 	if (copy->fails || (copy->dst.block && copy->dst.block->read_only) ||
 	    is_gone(&copy->dst) || is_gone(&copy->src)) {
 		fence->failed = true;
+	} else if (copy->zeroes) {
+		memset(copy->dst.bytes, 0, copy->len);
 	} else {
 		memcpy(copy->dst.bytes, copy->src.bytes, copy->len);
+		if (!copy->dst.block || !copy->src.block)
+			fake_gpu.bytes_through_host += (long)copy->len;
 		fake_gpu.bytes_copied += (long)copy->len;
 	}
 	list_del(&copy->in_flight);
 	list_del(&copy->in_fence);
-	free(copy);
-	fake_gpu.copies_in_flight--;
+	fake_gpu.copies_in_flight -= !copy->zeroes;
+	spare_put(&spare_copies, copy);
 }
 
 void fence_init(struct fence *fence)
@@ -277,7 +319,7 @@ bool fence_poll(struct fence *fence)
 		struct copy *copy = container_of(node, struct copy, in_fence);
 
 		/* No copy is done at the first look. */
-		if (copy->polled && !fake_gpu.hold_copies &&
+		if (copy->polled && (copy->zeroes || !fake_gpu.hold_copies) &&
 		    copy->due <= clock_ns())
 			complete(fence, copy);
 		else

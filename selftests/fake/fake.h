@@ -38,6 +38,18 @@ enum fake_version {
 	FAKE_CUDA_11,
 };
 
+/*
+ * A kernel of the program's. It runs until it is released, and then copies @len
+ * bytes, which may be none, between any memory. Work behind it on its stream waits.
+ */
+struct fake_kernel {
+	void *dst;
+	const void *src;
+	size_t len;
+	atomic_bool released;
+	atomic_bool ended;
+};
+
 /* One driver in one process. */
 struct fake_gpu {
 	/* Totals. An IPC open is any import, by handle or by descriptor. */
@@ -88,6 +100,31 @@ struct fake_gpu {
 	atomic_bool device_lost;
 	/* Count violations and return an error, instead of aborting. */
 	atomic_bool tolerate_violations;
+
+	/* More settings. FAKE_GPU_FIRST_DEVICE and so on give the first two. */
+	/* Which of the machine's GPUs is device 0 here, as *_VISIBLE_DEVICES does. */
+	atomic_long first_device;
+	/* CUDA is older than 12.8. Set it before libshim looks at the driver. */
+	atomic_long no_batches;
+	/* New device memory holds what another program left there. */
+	atomic_long dirty_memory;
+
+	/* More totals. @copies counts each piece of a batch, and no zeroing. */
+	atomic_long batches;
+	/* Those of @bytes_copied that came from, went to or crossed the host. */
+	atomic_long bytes_through_host;
+	/* Everything that was ever among the @objects. */
+	atomic_long acquisitions;
+	/* Calls that may wait for a whole device, and those that wait for a stream. */
+	atomic_long device_syncs;
+	atomic_long stream_syncs;
+	/* Now: how much of @capacity this process has allocated. */
+	atomic_llong memory_in_use;
+
+	/* Queues a kernel on a CUstream, an immediate command list or a hipStream_t. */
+	void (*launch)(void *stream, struct fake_kernel *kernel);
+	/* Lets it end, and runs its stream as far as that can go. */
+	void (*release)(struct fake_kernel *kernel);
 };
 
 /* Returns NULL if @kind is not a vendor's, or its fake was not built. */
@@ -116,6 +153,16 @@ static inline struct fake_gpu *fake_gpu_load(enum shim_mem_kind kind)
 	     !dlopen("libze_loader.so.1", RTLD_NOW | RTLD_LOCAL)))
 		return NULL;
 	return dlsym(driver, "fake_gpu");
+}
+
+/* Loads HIP, for streams on the fake ROCr, which must be loaded already. */
+static inline void *fake_hip_load(void)
+{
+	char path[PATH_MAX];
+
+	snprintf(path, sizeof(path), "%s/selftests/fake/libamdhip64.so.6",
+		 getenv("BUILD_DIR") ?: "build");
+	return dlopen(path, RTLD_NOW | RTLD_LOCAL);
 }
 
 #endif

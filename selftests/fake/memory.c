@@ -23,7 +23,6 @@
 struct list blocks = { &blocks, &blocks };
 
 static char *arena;
-static long long allocated;
 
 static size_t file_size(const struct memory *memory)
 {
@@ -70,7 +69,7 @@ struct memory *memory_new(size_t size, bool labelled)
 	int fd;
 
 	if (size > (uint64_t)fake_gpu.capacity ||
-	    allocated + (long long)size > fake_gpu.capacity)
+	    fake_gpu.memory_in_use + (long long)size > fake_gpu.capacity)
 		return NULL;
 	fd = sealed_file(total);
 	memory = fd < 0 ? NULL : memory_map(fd, total, labelled);
@@ -79,7 +78,9 @@ struct memory *memory_new(size_t size, bool labelled)
 		return NULL;
 	}
 	memory->fd = fd;
-	allocated += (long long)memory->size;
+	if (fake_gpu.dirty_memory)
+		memset(memory->bytes, 0xa5, memory->size);
+	fake_gpu.memory_in_use += (long long)memory->size;
 	if (labelled) {
 		memory->label->magic = LABEL_MAGIC;
 		memory->label->id = clock_ns();
@@ -143,7 +144,7 @@ void memory_put(struct memory *memory)
 	if (--memory->refs)
 		return;
 	if (memory->fd >= 0) {
-		allocated -= (long long)memory->size;
+		fake_gpu.memory_in_use -= (long long)memory->size;
 		if (memory->label)
 			memory->label->freed = true;
 		if (close(memory->fd))
@@ -223,6 +224,7 @@ struct block *block_at(enum block_type type, void *base, size_t size)
 		next = next->next;
 	list_add_tail(&block->node, next);
 	fake_gpu.objects++;
+	fake_gpu.acquisitions++;
 	return block;
 }
 
@@ -290,7 +292,7 @@ struct block *block_alloc(enum block_type type, size_t size, size_t skew,
 	memory->label->address = (uintptr_t)block->base;
 	memory->label->offset = offset;
 	memory->label->size = size;
-	memory->label->device = device;
+	memory->label->device = physical(device);
 	block_back(block, memory, offset, device);
 	return block;
 }
@@ -305,7 +307,7 @@ struct block *block_import(struct memory *memory)
 		memory_put(memory);
 		return NULL;
 	}
-	block_back(block, memory, label->offset, label->device);
+	block_back(block, memory, label->offset, ordinal_of(label->device));
 	block->opens = 1;
 	fake_gpu.ipc_opens++;
 	return block;

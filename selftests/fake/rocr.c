@@ -6,6 +6,8 @@
 
 struct signal {
 	hsa_signal_value_t value;
+	/* Each copy in @fence takes one off @value. */
+	hsa_signal_value_t copies;
 	struct fence fence;
 };
 
@@ -84,7 +86,9 @@ hsa_status_t hsa_agent_get_info(hsa_agent_t agent, hsa_agent_info_t name,
 		return HSA_STATUS_SUCCESS;
 	case HSA_AMD_AGENT_INFO_DOMAIN:
 	case HSA_AMD_AGENT_INFO_BDFID:
-		*(uint32_t *)value = agent.handle;
+		*(uint32_t *)value =
+			is_gpu(agent) ? GPU_AGENT + physical(device_of(agent)) :
+					0;
 		return HSA_STATUS_SUCCESS;
 	default:
 		return BAD_ARGUMENT("an unsupported attribute");
@@ -213,9 +217,45 @@ hsa_signal_value_t hsa_signal_load_scacquire(hsa_signal_t handle)
 	signal = signal_of(handle, false);
 	if (!signal)
 		return -1;
-	if (!list_empty(&signal->fence.copies) && fence_poll(&signal->fence))
-		signal->value = signal->fence.failed ? -1 : signal->value - 1;
+	if (signal->copies && fence_poll(&signal->fence)) {
+		signal->value = signal->fence.failed ?
+					-1 :
+					signal->value - signal->copies;
+		signal->copies = 0;
+		fence_init(&signal->fence);
+	}
 	return signal->value;
+}
+
+void hsa_signal_subtract_screlease(hsa_signal_t handle,
+				   hsa_signal_value_t value)
+{
+	struct signal *signal;
+
+	ENTER();
+	signal = signal_of(handle, false);
+	if (signal)
+		signal->value -= value;
+}
+
+/* The GPU that holds the memory fills it, and the call waits [Runtime::FillMemory]. */
+hsa_status_t hsa_amd_memory_fill(void *ptr, uint32_t value, size_t count)
+{
+	const struct block *block;
+	struct fence fence;
+
+	STARTED();
+	block = block_find(ptr);
+	if (!block || value || (uintptr_t)ptr % sizeof(value))
+		return HSA_STATUS_ERROR_INVALID_ARGUMENT;
+	if (injected_failure())
+		return HSA_STATUS_ERROR_OUT_OF_RESOURCES;
+	fence_init(&fence);
+	if (!zero_submit(&(struct engine){ .device = block->device }, &fence,
+			 ptr, count * sizeof(value)))
+		return HSA_STATUS_ERROR_INVALID_ALLOCATION;
+	fence_wait(&fence);
+	return HSA_STATUS_SUCCESS;
 }
 
 /* Host memory must be locked for all of its length. */
@@ -252,10 +292,10 @@ hsa_status_t hsa_amd_memory_async_copy(void *dst, hsa_agent_t dst_agent,
 
 	STARTED();
 	(void)waits;
-	signal = signal_of(handle, true);
+	signal = signal_of(handle, false);
 	if (!signal)
 		return HSA_STATUS_ERROR_INVALID_SIGNAL;
-	if (!size || wait_count || signal->value < 1)
+	if (!size || wait_count || signal->value <= signal->copies)
 		return BAD_ARGUMENT("the signal would never show the end");
 	to = copy_end(dst, size);
 	from = copy_end(src, size);
@@ -269,7 +309,7 @@ hsa_status_t hsa_amd_memory_async_copy(void *dst, hsa_agent_t dst_agent,
 		return HSA_STATUS_ERROR_OUT_OF_RESOURCES;
 	/* [GpuAgent::GetBlitObject] */
 	fake_gpu.kernel_copies += dst_agent.handle == src_agent.handle;
-	fence_init(&signal->fence);
+	signal->copies++;
 	return copy_submit(&engines[device_of(is_gpu(src_agent) ? src_agent :
 								  dst_agent)],
 			   &signal->fence, dst, src, size) ?

@@ -8,6 +8,11 @@
 
 #pragma GCC visibility push(default)
 #include "hmem/backend/rocr/api.h"
+#include "hmem/backend/rocr/hip.h"
+
+int hipStreamCreate(void **stream);
+int hipStreamDestroy(void *stream);
+int hipStreamBeginCapture(void *stream, int mode);
 #pragma GCC visibility pop
 
 #include <unistd.h>
@@ -31,7 +36,9 @@ enum {
 	LOCKED,
 	EXPORTED,
 	CHUNK,
-	HANDLE
+	HANDLE,
+	HIP_STREAM,
+	HIP_EVENT
 };
 
 extern unsigned int inits;

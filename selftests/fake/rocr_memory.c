@@ -394,7 +394,7 @@ int dmabuf_export(struct memory *memory, unsigned int device)
 	int fd = injected_failure() ? -1 :
 				      memory_export(memory, 0, memory->size);
 
-	if (fd >= 0 && fchmod(fd, device ? 0700 : 0600))
+	if (fd >= 0 && fchmod(fd, physical(device) ? 0700 : 0600))
 		abort();
 	fake_gpu.ipc_gets += fd >= 0;
 	return fd;
@@ -406,7 +406,7 @@ struct memory *dmabuf_import(int fd, unsigned int *device)
 
 	if (fstat(fd, &status))
 		return NULL;
-	*device = !!(status.st_mode & 0100);
+	*device = ordinal_of(!!(status.st_mode & 0100));
 	return memory_import(fd, false);
 }
 

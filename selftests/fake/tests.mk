@@ -3,7 +3,7 @@
 # The fake GPU drivers, for the backends that are built. See fake.h.
 
 FAKE := $(O)/selftests/fake
-FAKE_DEVICE := $(call objects,selftests/fake/driver.c selftests/fake/memory.c)
+FAKE_DEVICE := $(call objects,$(addprefix selftests/fake/,driver.c kernel.c memory.c))
 
 fake_cuda := $(FAKE)/libcuda.so.1
 fake_ze := $(FAKE)/libze_fake.so
@@ -31,7 +31,12 @@ $(FAKE)/loader/libze_loader.so.1: $(call objects,selftests/fake/new_ze_loader.c)
 	$(FAKE)/loader/libze_loader.so
 	$(link)
 
-.PHONY: fake-drivers
-fake-drivers: $(FAKE_DRIVERS)
+# Its functions are in the fake ROCr; see rocr_hip.c.
+FAKE_HIP := $(if $(filter rocr,$(BACKENDS)),$(FAKE)/libamdhip64.so.6)
+$(FAKE)/libamdhip64.so.6: $(fake_rocr)
+	$(Q)$(CC) -shared -Wl,-soname,$(@F),--no-as-needed -o $@ $<
 
-TEST_DEPS += $(FAKE_DRIVERS)
+.PHONY: fake-drivers
+fake-drivers: $(FAKE_DRIVERS) $(FAKE_HIP)
+
+TEST_DEPS += $(FAKE_DRIVERS) $(FAKE_HIP)

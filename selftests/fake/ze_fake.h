@@ -17,6 +17,8 @@
 enum {
 	CONTEXT,
 	LIST,
+	QUEUE,
+	FENCE,
 	EVENT_POOL,
 	EVENT,
 	BUFFER

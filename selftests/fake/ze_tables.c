@@ -14,10 +14,8 @@
 
 /* clang-format off */
 EMPTY_TABLE(zeGetDeviceExp)
-EMPTY_TABLE(zeGetCommandQueue)
 EMPTY_TABLE(zeGetImage)
 EMPTY_TABLE(zeGetImageExp)
-EMPTY_TABLE(zeGetFence)
 EMPTY_TABLE(zeGetEventExp)
 EMPTY_TABLE(zeGetModule)
 EMPTY_TABLE(zeGetModuleBuildLog)

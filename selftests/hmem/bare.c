@@ -5,6 +5,8 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "fake/fake.h"
+
 void require(bool condition, const char *what)
 {
 	if (condition)
@@ -32,6 +34,19 @@ void *bare_symbol(enum shim_mem_kind kind, const char *name)
 static CUdevice cuda_device;
 static CUstream cuda_stream;
 
+static void *cuda_stream_new(void)
+{
+	CUstream stream;
+
+	SUCCEED(CU(cuStreamCreate)(&stream, CU_STREAM_NON_BLOCKING));
+	return stream;
+}
+
+static void cuda_stream_free(void *stream)
+{
+	SUCCEED(CU(cuStreamDestroy)(stream));
+}
+
 static void cuda_open(void)
 {
 	CUcontext context;
@@ -40,14 +55,14 @@ static void cuda_open(void)
 	SUCCEED(CU(cuDeviceGet)(&cuda_device, 0));
 	SUCCEED(CU(cuDevicePrimaryCtxRetain)(&context, cuda_device));
 	SUCCEED(CU(cuCtxPushCurrent)(context));
-	SUCCEED(CU(cuStreamCreate)(&cuda_stream, CU_STREAM_NON_BLOCKING));
+	cuda_stream = cuda_stream_new();
 }
 
 static void cuda_close(void)
 {
 	CUcontext context;
 
-	SUCCEED(CU(cuStreamDestroy)(cuda_stream));
+	cuda_stream_free(cuda_stream);
 	SUCCEED(CU(cuCtxPopCurrent)(&context));
 	SUCCEED(CU(cuDevicePrimaryCtxRelease)(cuda_device));
 }
@@ -80,14 +95,28 @@ static ze_command_list_handle_t ze_list;
 static ze_event_pool_handle_t ze_pool;
 static ze_event_handle_t ze_event;
 
+static void *ze_stream_new(void)
+{
+	const ze_command_queue_desc_t queue = {
+		.stype = ZE_STRUCTURE_TYPE_COMMAND_QUEUE_DESC,
+		.mode = ZE_COMMAND_QUEUE_MODE_ASYNCHRONOUS,
+	};
+	ze_command_list_handle_t list;
+
+	SUCCEED(ZE(zeCommandListCreateImmediate)(ze_context, ze_device, &queue,
+						 &list));
+	return list;
+}
+
+static void ze_stream_free(void *list)
+{
+	SUCCEED(ZE(zeCommandListDestroy)(list));
+}
+
 static void ze_open(void)
 {
 	const ze_context_desc_t context = {
 		.stype = ZE_STRUCTURE_TYPE_CONTEXT_DESC
-	};
-	const ze_command_queue_desc_t queue = {
-		.stype = ZE_STRUCTURE_TYPE_COMMAND_QUEUE_DESC,
-		.mode = ZE_COMMAND_QUEUE_MODE_ASYNCHRONOUS,
 	};
 	const ze_event_pool_desc_t pool = {
 		.stype = ZE_STRUCTURE_TYPE_EVENT_POOL_DESC,
@@ -103,8 +132,7 @@ static void ze_open(void)
 	SUCCEED(ZE(zeDriverGet)(&count, &driver));
 	SUCCEED(ZE(zeDeviceGet)(driver, &count, &ze_device));
 	SUCCEED(ZE(zeContextCreate)(driver, &context, &ze_context));
-	SUCCEED(ZE(zeCommandListCreateImmediate)(ze_context, ze_device, &queue,
-						 &ze_list));
+	ze_list = ze_stream_new();
 	SUCCEED(ZE(zeEventPoolCreate)(ze_context, &pool, 1, &ze_device,
 				      &ze_pool));
 	SUCCEED(ZE(zeEventCreate)(ze_pool, &event, &ze_event));
@@ -114,7 +142,7 @@ static void ze_close(void)
 {
 	SUCCEED(ZE(zeEventDestroy)(ze_event));
 	SUCCEED(ZE(zeEventPoolDestroy)(ze_pool));
-	SUCCEED(ZE(zeCommandListDestroy)(ze_list));
+	ze_stream_free(ze_list);
 	SUCCEED(ZE(zeContextDestroy)(ze_context));
 }
 
@@ -182,6 +210,34 @@ static hsa_status_t rocr_find_gpu(hsa_agent_t agent, void *unused)
 						       unused);
 }
 
+void *bare_hip_symbol(const char *name)
+{
+	void *hip = dlsym(dlopen("libhsa-runtime64.so.1", RTLD_LAZY),
+			  "fake_gpu") ?
+			    fake_hip_load() :
+			    dlopen("libamdhip64.so", RTLD_LAZY);
+	void *symbol = hip ? dlsym(hip, name) : NULL;
+
+	require(symbol, name);
+	return symbol;
+}
+
+static void *rocr_stream_new(void)
+{
+	int (*create)(void **stream) = bare_hip_symbol("hipStreamCreate");
+	void *stream;
+
+	SUCCEED(create(&stream));
+	return stream;
+}
+
+static void rocr_stream_free(void *stream)
+{
+	int (*destroy)(void *stream) = bare_hip_symbol("hipStreamDestroy");
+
+	SUCCEED(destroy(stream));
+}
+
 static void rocr_open(void)
 {
 	SUCCEED(HSA(hsa_init)());
@@ -227,7 +283,8 @@ static void rocr_copy(void *dst, const void *src, size_t len)
 #define OPS(vendor)                                                           \
 	{                                                                     \
 		vendor##_open, vendor##_close, vendor##_alloc, vendor##_free, \
-			vendor##_copy                                         \
+			vendor##_copy, vendor##_stream_new,                   \
+			vendor##_stream_free                                  \
 	}
 
 const struct bare_ops *bare_ops(enum shim_mem_kind kind)

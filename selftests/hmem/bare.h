@@ -22,6 +22,7 @@ void require(bool condition, const char *what);
 
 /* Ends the test if the library or the symbol is missing. */
 void *bare_symbol(enum shim_mem_kind kind, const char *name);
+void *bare_hip_symbol(const char *name);
 
 #define BARE_NAME(name) #name
 #define BARE(kind, name)                                                   \
@@ -43,6 +44,9 @@ struct bare_ops {
 	void (*free)(void *ptr);
 	/* Between two of those, to the end. */
 	void (*copy)(void *dst, const void *src, size_t len);
+	/* What SHIM_MSG_STREAM takes. For ROCr, that loads HIP. */
+	void *(*stream_new)(void);
+	void (*stream_free)(void *stream);
 };
 
 /* NULL if the backend is not built. */

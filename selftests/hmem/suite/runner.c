@@ -24,7 +24,8 @@ static const struct variant known[] = {
 static const struct test_case *const lists[] = {
 	cuda_driver_cases, cuda_allocator_cases, memory_cases,	   copy_cases,
 	sharing_cases,	   vendor_cases,	 messaging_cases,  speed_cases,
-	ze_cases,	   rocr_cases,		 dmabuf_gpu_cases,
+	ze_cases,	   rocr_cases,		 dmabuf_gpu_cases, batch_cases,
+	point_cases,
 };
 
 const struct variant *variants[ARRAY_SIZE(known) + 1];

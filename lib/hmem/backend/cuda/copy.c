@@ -1,22 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* CUDA: copying, and pinning host memory for it. */
-#include <stdlib.h>
-
 #include "hmem/backend/cuda/driver.h"
-
-/* Made by the first copy, and again after a reset of the device. */
-struct cuda_event {
-	CUevent event;
-	uint64_t generation;
-};
-
-int cuda_event_new(struct hmem_backend *backend, uint32_t device, void **event)
-{
-	(void)backend;
-	(void)device;
-	*event = calloc(1, sizeof(struct cuda_event));
-	return *event ? 0 : fail_no_memory();
-}
 
 void cuda_event_free(struct hmem_backend *backend, uint32_t device, void *data)
 {
@@ -29,7 +13,6 @@ void cuda_event_free(struct hmem_backend *backend, uint32_t device, void *data)
 		cuda->cuEventDestroy(event->event);
 		cuda_leave(cuda, &scope);
 	}
-	free(event);
 }
 
 /* Every copy has an event, so streams are made with the first. */
@@ -68,7 +51,7 @@ static void enable_peer_access(struct hmem_backend *backend, uint32_t device,
 	struct cuda_scope scope;
 
 	if (cuda_is_alive(cuda, other, *tried) ||
-	    !cuda_is_peer(cuda, device, other) ||
+	    !cuda_is_peer(backend, device, other) ||
 	    cuda_enter(backend, other, &scope))
 		return;
 	cuda_leave(cuda, &scope);
@@ -76,56 +59,104 @@ static void enable_peer_access(struct hmem_backend *backend, uint32_t device,
 	*tried = peer->generation;
 }
 
-/* VMM and pool memory are accessible only to devices that were granted access. */
-static bool is_accessible(struct hmem_backend *backend, uint32_t device,
-			  const struct hmem_operand *end)
+static bool was_granted(struct cuda *cuda, uint32_t device,
+			const struct hmem_side *side, const void *ptr,
+			CUmemAccess_flags needed)
 {
-	struct cuda *cuda = backend->state;
 	CUmemLocation location = cuda_location(cuda, device);
 	CUmemAccess_flags pool_access = 0;
 	unsigned long long access = 0;
 
-	if (end->kind != SHIM_MEM_CUDA || end->device == device)
-		return true;
-	if (end->flags & SHIM_MEM_VMM) {
-		cuda->cuMemGetAccess(&access, &location,
-				     cuda_address(end->ptr));
-		return access;
-	}
-	if (end->flags & SHIM_MEM_POOL) {
-		cuda->cuMemPoolGetAccess(&pool_access,
-					 cuda_pool_of(cuda, end->ptr),
+	if (side->flags & SHIM_MEM_VMM)
+		cuda->cuMemGetAccess(&access, &location, cuda_address(ptr));
+	else
+		cuda->cuMemPoolGetAccess(&pool_access, cuda_pool_of(cuda, ptr),
 					 &location);
-		return pool_access;
+	return ((access | pool_access) & needed) == needed;
+}
+
+/* VMM and pool memory are accessible only to devices that were granted access. */
+static bool is_accessible(struct hmem_backend *backend, uint32_t device,
+			  const struct hmem_side *side, void *const *ptrs,
+			  size_t count, CUmemAccess_flags needed)
+{
+	if (side->kind != SHIM_MEM_CUDA || side->device == device)
+		return true;
+	if (!(side->flags & (SHIM_MEM_VMM | SHIM_MEM_POOL))) {
+		enable_peer_access(backend, device, side->device);
+		return true;
 	}
-	enable_peer_access(backend, device, end->device);
+	for (size_t i = 0; i < (side->id ? 1 : count); i++)
+		if (!was_granted(backend->state, device, side, ptrs[i], needed))
+			return false;
 	return true;
 }
 
-static int enqueue(struct cuda *cuda, struct cuda_device *device,
-		   const struct hmem_operand *dst,
-		   const struct hmem_operand *src, size_t len, CUevent event)
+static int enqueue_one(struct cuda *cuda, const struct hmem_pieces *pieces,
+		       size_t i, CUstream stream)
 {
-	CUstream stream = device->streams[device->next_stream++ % CUDA_STREAMS];
-	CUresult result = cuda->cuMemcpyAsync(cuda_address(dst->ptr),
-					      cuda_address(src->ptr), len,
-					      stream);
-	int err;
+	const CUdeviceptr dst = cuda_address(pieces->dsts[i]);
+	CUresult result;
 
+	if (pieces->src.kind == HMEM_ZEROS)
+		return cuda_call(cuda, cuMemsetD8Async, dst, 0, pieces->lens[i],
+				 stream);
+	result = cuda->cuMemcpyAsync(dst, cuda_address(pieces->srcs[i]),
+				     pieces->lens[i], stream);
 	/* The driver refuses host memory that runs out of a registration. */
-	if (result == CUDA_ERROR_INVALID_VALUE && dst->kind != src->kind)
+	if (result == CUDA_ERROR_INVALID_VALUE &&
+	    pieces->dst.kind != pieces->src.kind)
 		return -EXDEV;
-	if (result)
-		return cuda_check(cuda, result, "cuMemcpyAsync");
-	err = cuda_call(cuda, cuEventRecord, event, stream);
-	if (err)
-		cuda->cuStreamSynchronize(stream);
+	return cuda_check(cuda, result, "cuMemcpyAsync");
+}
+
+static int enqueue(struct cuda *cuda, const struct hmem_pieces *pieces,
+		   CUstream stream, bool *running)
+{
+	struct cuda_copy_attributes attributes = {
+		.src_access_order = CUDA_ACCESS_IN_STREAM_ORDER,
+	};
+	size_t first = 0, failed;
+	int err = 0;
+
+	/* The arrays serve as CUdeviceptr, which is as wide as a pointer. */
+	if (pieces->count > 1 && cuda->copy_batch) {
+		const CUresult result =
+			cuda->copy_batch(pieces->dsts, pieces->srcs,
+					 pieces->lens, pieces->count,
+					 &attributes, &first, 1, &failed,
+					 stream);
+
+		/* The manual does not say that a failed batch started nothing. */
+		*running = true;
+		if (result != CUDA_ERROR_INVALID_VALUE &&
+		    result != CUDA_ERROR_NOT_SUPPORTED)
+			return cuda_check(cuda, result, "cuMemcpyBatchAsync");
+	}
+	for (size_t i = 0; i < pieces->count && !err; i++) {
+		err = enqueue_one(cuda, pieces, i, stream);
+		*running |= !err;
+	}
 	return err;
 }
 
+static int run(struct cuda *cuda, struct cuda_device *device,
+	       const struct hmem_pieces *pieces, CUevent event, bool *running)
+{
+	CUstream stream = device->streams[device->next_stream++ % CUDA_STREAMS];
+	const int err = enqueue(cuda, pieces, stream, running);
+	const CUresult result = *running ? cuda->cuEventRecord(event, stream) :
+					   CUDA_SUCCESS;
+
+	if (!result)
+		return err;
+	cuda->cuStreamSynchronize(stream);
+	*running = false;
+	return cuda_check(cuda, result, "cuEventRecord");
+}
+
 int cuda_copy(struct hmem_backend *backend, uint32_t index,
-	      const struct hmem_operand *dst, const struct hmem_operand *src,
-	      size_t len, void *data)
+	      const struct hmem_pieces *pieces, void *data, bool *running)
 {
 	struct cuda *cuda = backend->state;
 	struct cuda_device *device = &cuda->devices[index];
@@ -135,11 +166,14 @@ int cuda_copy(struct hmem_backend *backend, uint32_t index,
 
 	if (err)
 		return err;
-	if (!is_accessible(backend, index, src))
+	if (!is_accessible(backend, index, &pieces->src, pieces->srcs,
+			   pieces->count, CU_MEM_ACCESS_FLAGS_PROT_READ) ||
+	    !is_accessible(backend, index, &pieces->dst, pieces->dsts,
+			   pieces->count, CU_MEM_ACCESS_FLAGS_PROT_READWRITE))
 		err = -EXDEV;
 	else if (event->generation != device->generation)
 		err = make_event(cuda, device, event);
-	err = err ?: enqueue(cuda, device, dst, src, len, event->event);
+	err = err ?: run(cuda, device, pieces, event->event, running);
 	cuda_leave(cuda, &scope);
 	return err;
 }
@@ -147,19 +181,11 @@ int cuda_copy(struct hmem_backend *backend, uint32_t index,
 int cuda_poll(struct hmem_backend *backend, uint32_t device, void *data)
 {
 	const struct cuda_event *event = data;
-	struct cuda *cuda = backend->state;
-	struct cuda_scope scope;
-	CUresult result;
 
-	if (unlikely(!cuda_is_alive(cuda, device, event->generation)))
+	if (unlikely(!cuda_is_alive(backend->state, device, event->generation)))
 		return fail(EIO, "CUDA device %u was reset during a copy",
 			    device);
-	cuda_relax(cuda, &scope);
-	result = cuda->cuEventQuery(event->event);
-	cuda_leave(cuda, &scope);
-	if (result == CUDA_ERROR_NOT_READY)
-		return -EAGAIN;
-	return cuda_check(cuda, result, "a CUDA copy");
+	return cuda_query(backend->state, event->event, "a CUDA copy");
 }
 
 /* Any context will do, so avoid making one on a device that is not in use. */

@@ -63,7 +63,7 @@ static void cuda_release(struct hmem_backend *backend,
 	struct cuda_scope scope;
 
 	/* After a reset, the address may be that of other memory. */
-	if (cuda_check_region(backend, region, 0) ||
+	if (cuda_check_region(backend, region, false) ||
 	    cuda_enter(backend, region->info.device, &scope))
 		return;
 	if (region->info.flags & SHIM_MEM_VMM)
@@ -255,7 +255,7 @@ static int cuda_attach(struct hmem_backend *backend,
 	const uint32_t theirs = region->info.device;
 	const uint32_t ours = cuda_device_in_use(backend, theirs);
 
-	if (ours != theirs && cuda_is_peer(backend->state, ours, theirs)) {
+	if (ours != theirs && cuda_is_peer(backend, ours, theirs)) {
 		int err = import_on(backend, ours, backing, region);
 
 		if (err != -EIO && err != -EOPNOTSUPP)

@@ -51,8 +51,9 @@ bool cuda_has(const struct cuda *cuda, uint32_t device,
 	return value;
 }
 
-bool cuda_is_peer(const struct cuda *cuda, uint32_t device, uint32_t other)
+bool cuda_is_peer(struct hmem_backend *backend, uint32_t device, uint32_t other)
 {
+	const struct cuda *cuda = backend->state;
 	int can = 0;
 
 	cuda->cuDeviceCanAccessPeer(&can, cuda->devices[device].device,
@@ -150,7 +151,20 @@ void cuda_leave(struct cuda *cuda, struct cuda_scope *scope)
 	cuda->cuThreadExchangeStreamCaptureMode(&scope->mode);
 }
 
-static int enter(struct cuda *cuda, CUcontext context, struct cuda_scope *scope)
+int cuda_query(struct cuda *cuda, CUevent event, const char *what)
+{
+	struct cuda_scope scope;
+	CUresult result;
+
+	cuda_relax(cuda, &scope);
+	result = cuda->cuEventQuery(event);
+	cuda_leave(cuda, &scope);
+	return result == CUDA_ERROR_NOT_READY ? -EAGAIN :
+						cuda_check(cuda, result, what);
+}
+
+int cuda_enter_context(struct cuda *cuda, CUcontext context,
+		       struct cuda_scope *scope)
 {
 	int err = cuda_call(cuda, cuCtxPushCurrent, context);
 
@@ -181,7 +195,7 @@ static int open_device(struct cuda *cuda, struct cuda_device *device)
 	if (device->primary)
 		cuda->cuDevicePrimaryCtxRelease(device->device);
 	device->primary = primary;
-	err = enter(cuda, primary, &scope);
+	err = cuda_enter_context(cuda, primary, &scope);
 	if (err)
 		return err;
 	err = cuda_call(cuda, cuMemHostAlloc, &canary, 1, 0);
@@ -215,16 +229,23 @@ static __noinline int open_once(struct hmem_backend *backend, uint32_t index)
 	return err;
 }
 
+int cuda_open(struct hmem_backend *backend, uint32_t index)
+{
+	struct cuda *cuda = backend->state;
+
+	if (likely(cuda_is_alive(cuda, index, cuda->devices[index].generation)))
+		return 0;
+	return open_once(backend, index);
+}
+
 int cuda_enter(struct hmem_backend *backend, uint32_t index,
 	       struct cuda_scope *scope)
 {
 	struct cuda *cuda = backend->state;
-	struct cuda_device *device = &cuda->devices[index];
-	int err = 0;
 
-	if (unlikely(!cuda_is_alive(cuda, index, device->generation)))
-		err = open_once(backend, index);
-	return err ?: enter(cuda, device->primary, scope);
+	return cuda_open(backend, index) ?:
+		       cuda_enter_context(cuda, cuda->devices[index].primary,
+					  scope);
 }
 
 int cuda_enter_owner(struct hmem_backend *backend, uint32_t device,
@@ -234,7 +255,7 @@ int cuda_enter_owner(struct hmem_backend *backend, uint32_t device,
 		cuda_pointer(cuda_attribute(backend->state, ptr,
 					    CU_POINTER_ATTRIBUTE_CONTEXT));
 
-	return owner ? enter(backend->state, owner, scope) :
+	return owner ? cuda_enter_context(backend->state, owner, scope) :
 		       cuda_enter(backend, device, scope);
 }
 
@@ -247,7 +268,7 @@ static void cuda_stop(struct hmem_backend *backend)
 		struct cuda_scope scope;
 
 		if (cuda_is_alive(cuda, i, device->generation) &&
-		    !enter(cuda, device->primary, &scope)) {
+		    !cuda_enter_context(cuda, device->primary, &scope)) {
 			for (int at = 0; at < CUDA_STREAMS; at++)
 				if (device->streams[at])
 					cuda->cuStreamDestroy(
@@ -268,6 +289,7 @@ static const struct library_symbol cuda_symbols[] = {
 	CUDA_FUNCTIONS(CUDA_SYMBOL)
 	LIBRARY_SYMBOL(struct cuda, cuMemGetHandleForAddressRange, true)
 	LIBRARY_SYMBOL(struct cuda, cuCtxSetFlags, true)
+	{ "cuMemcpyBatchAsync", offsetof(struct cuda, copy_batch), true },
 	{ 0 },
 };
 /* clang-format on */
@@ -281,10 +303,12 @@ const struct hmem_vendor_ops cuda_vendor_ops = {
 	.stop = cuda_stop,
 	.identify = cuda_identify,
 	.check = cuda_check_region,
-	.event_new = cuda_event_new,
+	.is_peer = cuda_is_peer,
+	.event_size = sizeof(struct cuda_event),
 	.event_free = cuda_event_free,
 	.copy = cuda_copy,
 	.poll = cuda_poll,
+	.streams = &cuda_stream_ops,
 	.host_register = cuda_host_register,
 	.host_unregister = cuda_host_unregister,
 };

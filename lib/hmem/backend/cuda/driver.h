@@ -16,6 +16,16 @@
 CUresult cuCtxSetFlags(unsigned int flags);
 #endif
 
+/* CUmemcpyAttributes, which came with CUDA 12.8. */
+#define CUDA_ACCESS_IN_STREAM_ORDER 1
+
+struct cuda_copy_attributes {
+	unsigned int src_access_order;
+	CUmemLocation src_hint;
+	CUmemLocation dst_hint;
+	unsigned int flags;
+};
+
 /* clang-format off */
 #define CUDA_FUNCTIONS(each) \
 	each(cuInit) \
@@ -68,6 +78,8 @@ CUresult cuCtxSetFlags(unsigned int flags);
 	each(cuMemPoolSetAccess) \
 	each(cuMemPoolDestroy) \
 	each(cuStreamIsCapturing) \
+	each(cuStreamGetCtx) \
+	each(cuStreamWaitEvent) \
 	each(cuStreamCreate) \
 	each(cuStreamDestroy) \
 	each(cuStreamSynchronize) \
@@ -75,6 +87,9 @@ CUresult cuCtxSetFlags(unsigned int flags);
 	each(cuEventDestroy) \
 	each(cuEventRecord) \
 	each(cuEventQuery) \
+	each(cuIpcGetEventHandle) \
+	each(cuIpcOpenEventHandle) \
+	each(cuMemsetD8Async) \
 	each(cuMemcpyAsync)
 /* clang-format on */
 
@@ -105,6 +120,15 @@ struct cuda {
 	LIBRARY_POINTER(cuMemGetHandleForAddressRange)
 	/* NULL before CUDA 12.1. */
 	LIBRARY_POINTER(cuCtxSetFlags)
+	/*
+	 * cuMemcpyBatchAsync(); NULL before CUDA 12.8. The header of CUDA 13 maps
+	 * the name to another function, but its driver keeps this one.
+	 */
+	CUresult (*copy_batch)(void **dsts, void **srcs, size_t *sizes,
+			       size_t count,
+			       struct cuda_copy_attributes *attributes,
+			       size_t *attribute_starts, size_t attribute_count,
+			       size_t *failed, CUstream stream);
 	pthread_mutex_t lock;
 	/* The device whose context holds the host registrations, plus one. */
 	atomic_uint pin_device;
@@ -149,17 +173,24 @@ struct cuda_scope {
 void cuda_relax(struct cuda *cuda, struct cuda_scope *scope);
 int cuda_enter(struct hmem_backend *backend, uint32_t device,
 	       struct cuda_scope *scope);
+int cuda_enter_context(struct cuda *cuda, CUcontext context,
+		       struct cuda_scope *scope);
 int cuda_enter_owner(struct hmem_backend *backend, uint32_t device,
 		     const void *ptr, struct cuda_scope *scope);
 void cuda_leave(struct cuda *cuda, struct cuda_scope *scope);
 
+/* Retains the primary context, and does so again after a reset. */
+int cuda_open(struct hmem_backend *backend, uint32_t device);
 /* Whether the device has not been reset since it had this @generation. */
 bool cuda_is_alive(struct cuda *cuda, uint32_t device, uint64_t generation);
 
 /* Whether the device has a feature. */
 bool cuda_has(const struct cuda *cuda, uint32_t device,
 	      CUdevice_attribute feature);
-bool cuda_is_peer(const struct cuda *cuda, uint32_t device, uint32_t other);
+bool cuda_is_peer(struct hmem_backend *backend, uint32_t device,
+		  uint32_t other);
+/* Gives -EAGAIN until the event has completed, or says that @what failed. */
+int cuda_query(struct cuda *cuda, CUevent event, const char *what);
 
 /* The calling thread's, or else one that has a context, or else @preferred. */
 uint32_t cuda_device_in_use(struct hmem_backend *backend, uint32_t preferred);
@@ -190,18 +221,26 @@ static inline CUmemoryPool cuda_pool_of(struct cuda *cuda, const void *ptr)
 void cuda_place(struct cuda *cuda, struct hmem_region *region, CUdeviceptr base,
 		size_t len);
 int cuda_identify(struct hmem_backend *backend, const void *ptr, size_t len,
-		  struct shim_mem_info *info);
+		  bool wait, struct shim_mem_info *info);
 int cuda_check_region(struct hmem_backend *backend,
-		      const struct hmem_region *region, size_t len);
+		      const struct hmem_region *region, bool wait);
+
+/* stream.c */
+
+extern const struct hmem_stream_ops cuda_stream_ops;
 
 /* copy.c: operations of struct hmem_vendor_ops */
 
-int cuda_event_new(struct hmem_backend *backend, uint32_t device, void **event);
+/* Made by the first copy, and again after a reset of the device. */
+struct cuda_event {
+	CUevent event;
+	uint64_t generation;
+};
+
 void cuda_event_free(struct hmem_backend *backend, uint32_t device,
 		     void *event);
 int cuda_copy(struct hmem_backend *backend, uint32_t device,
-	      const struct hmem_operand *dst, const struct hmem_operand *src,
-	      size_t len, void *event);
+	      const struct hmem_pieces *pieces, void *event, bool *running);
 int cuda_poll(struct hmem_backend *backend, uint32_t device, void *event);
 int cuda_host_register(struct hmem_backend *backend, void *ptr, size_t len);
 void cuda_host_unregister(struct hmem_backend *backend, void *ptr);

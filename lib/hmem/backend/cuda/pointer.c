@@ -191,7 +191,7 @@ static uint32_t flags_of(const struct attributes *is)
 }
 
 int cuda_identify(struct hmem_backend *backend, const void *ptr, size_t len,
-		  struct shim_mem_info *info)
+		  bool wait, struct shim_mem_info *info)
 {
 	struct cuda *cuda = backend->state;
 	struct attributes is;
@@ -229,13 +229,13 @@ int cuda_identify(struct hmem_backend *backend, const void *ptr, size_t len,
 		return err;
 	if (info->flags & (SHIM_MEM_VMM | SHIM_MEM_POOL))
 		err = find_mappings(backend, ptr, len, info);
-	if (!err && len && !is.sync_memops)
+	if (!err && wait && !is.sync_memops)
 		err = sync_with_program(backend, info);
 	return err;
 }
 
 int cuda_check_region(struct hmem_backend *backend,
-		      const struct hmem_region *region, size_t len)
+		      const struct hmem_region *region, bool wait)
 {
 	CUpointer_attribute names[] = { CU_POINTER_ATTRIBUTE_BUFFER_ID,
 					CU_POINTER_ATTRIBUTE_SYNC_MEMOPS };
@@ -248,7 +248,7 @@ int cuda_check_region(struct hmem_backend *backend,
 	if (id != region->driver_id)
 		return -ESTALE;
 	/* The program cannot copy to memory whose address it does not know. */
-	if (!len || sync_memops || region->internal)
+	if (!wait || sync_memops || region->internal)
 		return 0;
 	return sync_with_program(backend, &region->info);
 }

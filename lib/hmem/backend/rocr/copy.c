@@ -4,6 +4,8 @@
 
 #include "hmem/backend/rocr/rocr.h"
 
+#define AGENTS_MAX (4 * HMEM_DEVICES_MAX)
+
 /* With SVM, which is the default, ROCr keeps no record of locked memory. */
 struct pin {
 	struct range range;
@@ -12,28 +14,14 @@ struct pin {
 	size_t users;
 };
 
-static hsa_signal_t signal_of(void *event)
-{
-	return (hsa_signal_t){ (uintptr_t)event };
-}
-
-int rocr_event_new(struct hmem_backend *backend, uint32_t device, void **event)
-{
-	struct rocr *rocr = backend->state;
-	hsa_signal_t signal = { 0 };
-	int err = rocr_call(rocr, hsa_signal_create, 0, 0, NULL, &signal);
-
-	(void)device;
-	*event = (void *)(uintptr_t)signal.handle;
-	return err;
-}
-
 void rocr_event_free(struct hmem_backend *backend, uint32_t device, void *event)
 {
+	const hsa_signal_t *signal = event;
 	struct rocr *rocr = backend->state;
 
 	(void)device;
-	rocr->hsa_signal_destroy(signal_of(event));
+	if (signal->handle)
+		rocr->hsa_signal_destroy(*signal);
 }
 
 static struct pin *pin_at(const struct rocr *rocr, const void *ptr, size_t len)
@@ -113,17 +101,27 @@ static void *pinned_address(struct rocr *rocr, const void *ptr, size_t len)
 	return address;
 }
 
+/* ROCr asks its caller for the room for a list of agents, and passes no context. */
+static _Thread_local hsa_agent_t *agent_room;
+
+static void *lend_room(size_t size)
+{
+	return size <= AGENTS_MAX * sizeof(*agent_room) ? agent_room : NULL;
+}
+
 int rocr_address_for(const struct rocr *rocr, uint32_t device, const void *ptr,
 		     size_t len, void **address)
 {
 	hsa_amd_pointer_info_t about = { .size = sizeof(about) };
-	hsa_agent_t *agents = NULL;
+	hsa_agent_t room[AGENTS_MAX], *agents = NULL;
 	hsa_status_t status;
 	uint32_t count = 0;
 	uintptr_t offset;
 
-	status = rocr->hsa_amd_pointer_info(ptr, &about, malloc, &count,
+	agent_room = room;
+	status = rocr->hsa_amd_pointer_info(ptr, &about, lend_room, &count,
 					    &agents);
+	agent_room = NULL;
 	if (status)
 		return status == HSA_STATUS_ERROR_OUT_OF_RESOURCES ?
 			       fail_no_memory() :
@@ -139,67 +137,103 @@ int rocr_address_for(const struct rocr *rocr, uint32_t device, const void *ptr,
 			if (agents[count].handle == rocr->agents[device].handle)
 				*address = (char *)about.agentBaseAddress +
 					   offset;
-	free(agents);
 	return *address ? 0 : -EXDEV;
 }
 
 static int device_address(struct rocr *rocr, uint32_t device,
-			  const struct hmem_operand *end, size_t len,
+			  const struct hmem_pieces *pieces, size_t i,
 			  bool write, void **address)
 {
-	*address = end->ptr;
-	if (end->kind != SHIM_MEM_ROCR) {
-		*address = pinned_address(rocr, end->ptr, len);
+	const struct hmem_side *side = write ? &pieces->dst : &pieces->src;
+	void *ptr = write ? pieces->dsts[i] : pieces->srcs[i];
+	const size_t len = pieces->lens[i];
+
+	*address = ptr;
+	if (side->kind != SHIM_MEM_ROCR) {
+		*address = pinned_address(rocr, ptr, len);
 		if (*address)
 			return 0;
-	} else if (end->device == device) {
+	} else if (side->device == device) {
 		return 0;
-	} else if (end->flags & SHIM_MEM_VMM) {
-		return rocr_vmem_reaches(rocr, device, end->ptr, len, write) ?
+	} else if (side->flags & SHIM_MEM_VMM) {
+		return rocr_vmem_reaches(rocr, device, ptr, len, write) ?
 			       0 :
 			       -EXDEV;
 	}
-	return rocr_address_for(rocr, device, end->ptr, len, address);
-}
-
-static hsa_agent_t agent_of(const struct rocr *rocr,
-			    const struct hmem_operand *end)
-{
-	return end->kind == SHIM_MEM_ROCR ? rocr->agents[end->device] :
-					    rocr->cpu;
+	return rocr_address_for(rocr, device, ptr, len, address);
 }
 
 /*
  * Two different agents select a DMA engine, and one GPU as both a kernel, which
  * competes with the program's. Each GPU that is named must reach both ends.
  */
-int rocr_copy(struct hmem_backend *backend, uint32_t device,
-	      const struct hmem_operand *dst, const struct hmem_operand *src,
-	      size_t len, void *event)
+static hsa_agent_t agent_of(struct rocr *rocr, uint32_t device,
+			    const struct hmem_pieces *pieces, size_t i,
+			    bool write)
 {
-	struct rocr *rocr = backend->state;
-	hsa_agent_t source = agent_of(rocr, src);
-	void *to, *from, *unused;
-	const int err = device_address(rocr, device, dst, len, true, &to) ?:
-				device_address(rocr, device, src, len, false,
+	const struct hmem_side *side = write ? &pieces->dst : &pieces->src;
+	void *unused;
+
+	if (side->kind != SHIM_MEM_ROCR)
+		return rocr->cpu;
+	if (side->device != device &&
+	    !device_address(rocr, side->device, pieces, i, !write, &unused))
+		device = side->device;
+	return rocr->agents[device];
+}
+
+static int copy_one(struct rocr *rocr, uint32_t device,
+		    const struct hmem_pieces *pieces, size_t i,
+		    hsa_signal_t signal)
+{
+	void *to, *from;
+	const int err = device_address(rocr, device, pieces, i, true, &to) ?:
+				device_address(rocr, device, pieces, i, false,
 					       &from);
 
 	if (err)
 		return err;
-	if (src->kind == SHIM_MEM_ROCR && src->device != device &&
-	    device_address(rocr, src->device, dst, len, true, &unused))
-		source = rocr->agents[device];
-	rocr->hsa_signal_store_screlease(signal_of(event), 1);
 	return rocr_call(rocr, hsa_amd_memory_async_copy, to,
-			 agent_of(rocr, dst), from, source, len, 0, NULL,
-			 signal_of(event));
+			 agent_of(rocr, device, pieces, i, true), from,
+			 agent_of(rocr, device, pieces, i, false),
+			 pieces->lens[i], 0, NULL, signal);
+}
+
+/* ROCr has no batch call, but its copies can count one signal down. */
+int rocr_copy(struct hmem_backend *backend, uint32_t device,
+	      const struct hmem_pieces *pieces, void *event, bool *running)
+{
+	struct rocr *rocr = backend->state;
+	hsa_signal_t *signal = event;
+	hsa_signal_value_t left = (hsa_signal_value_t)pieces->count;
+	int err = 0;
+
+	/* Its only fill waits, but for nothing else than its own kernel. */
+	if (pieces->src.kind == HMEM_ZEROS)
+		return rocr_call(rocr, hsa_amd_memory_fill, pieces->dsts[0], 0,
+				 pieces->lens[0] / sizeof(uint32_t));
+	if (!signal->handle)
+		err = rocr_call(rocr, hsa_signal_create, 0, 0, NULL, signal);
+	if (err)
+		return err;
+
+	rocr->hsa_signal_store_screlease(*signal, left);
+	for (size_t i = 0; left; i++, left--) {
+		err = copy_one(rocr, device, pieces, i, *signal);
+		if (err)
+			break;
+		*running = true;
+	}
+	if (left)
+		rocr->hsa_signal_subtract_screlease(*signal, left);
+	return err;
 }
 
 int rocr_poll(struct hmem_backend *backend, uint32_t device, void *event)
 {
 	struct rocr *rocr = backend->state;
 	hsa_signal_value_t value =
-		rocr->hsa_signal_load_scacquire(signal_of(event));
+		rocr->hsa_signal_load_scacquire(*(hsa_signal_t *)event);
 
 	if (value < 0)
 		return fail(EIO, "a copy on ROCr device %u failed", device);

@@ -148,19 +148,31 @@ uint32_t rocr_device_of(const struct rocr *rocr, hsa_agent_t agent)
 	return device;
 }
 
+static bool reaches(const struct rocr *rocr, uint32_t device, uint32_t other)
+{
+	hsa_amd_memory_pool_access_t access;
+
+	return rocr->pools[other].handle &&
+	       !rocr->hsa_amd_agent_memory_pool_get_info(
+		       rocr->agents[device], rocr->pools[other],
+		       HSA_AMD_AGENT_MEMORY_POOL_INFO_ACCESS, &access) &&
+	       access != HSA_AMD_MEMORY_POOL_ACCESS_NEVER_ALLOWED;
+}
+
+static bool rocr_is_peer(struct hmem_backend *backend, uint32_t device,
+			 uint32_t other)
+{
+	return reaches(backend->state, device, other);
+}
+
 uint32_t rocr_peers(const struct rocr *rocr, uint32_t device,
 		    hsa_agent_t peers[HMEM_DEVICES_MAX])
 {
-	hsa_amd_memory_pool_access_t access;
 	uint32_t count = 1;
 
 	peers[0] = rocr->agents[device];
 	for (uint32_t i = 0; i < rocr->backend->device_count; i++)
-		if (i != device && rocr->pools[device].handle &&
-		    !rocr->hsa_amd_agent_memory_pool_get_info(
-			    rocr->agents[i], rocr->pools[device],
-			    HSA_AMD_AGENT_MEMORY_POOL_INFO_ACCESS, &access) &&
-		    access != HSA_AMD_MEMORY_POOL_ACCESS_NEVER_ALLOWED)
+		if (i != device && reaches(rocr, i, device))
 			peers[count++] = rocr->agents[i];
 	return count;
 }
@@ -182,13 +194,14 @@ static int identify_import(const struct rocr *rocr, struct shim_mem_info *info)
 }
 
 static int rocr_identify(struct hmem_backend *backend, const void *ptr,
-			 size_t len, struct shim_mem_info *info)
+			 size_t len, bool wait, struct shim_mem_info *info)
 {
 	hsa_amd_pointer_info_t about = { .size = sizeof(about) };
 	struct rocr *rocr = backend->state;
 	hsa_status_t status;
 	int err;
 
+	(void)wait;
 	if (!ptr)
 		return -ENOENT;
 	status = rocr->hsa_amd_pointer_info(ptr, &about, NULL, NULL, NULL);
@@ -374,10 +387,12 @@ static const struct hmem_vendor_ops rocr_vendor_ops = {
 	.start = rocr_start,
 	.stop = rocr_stop,
 	.identify = rocr_identify,
-	.event_new = rocr_event_new,
+	.is_peer = rocr_is_peer,
+	.event_size = sizeof(hsa_signal_t),
 	.event_free = rocr_event_free,
 	.copy = rocr_copy,
 	.poll = rocr_poll,
+	.streams = &rocr_stream_ops,
 	.host_register = rocr_host_register,
 	.host_unregister = rocr_host_unregister,
 };

@@ -5,6 +5,7 @@
 
 #include "hmem/file.h"
 #include "hmem/backend/rocr/api.h"
+#include "hmem/backend/rocr/hip.h"
 
 /* clang-format off */
 #define ROCR_FUNCTIONS(each) \
@@ -18,6 +19,7 @@
 	each(hsa_signal_destroy) \
 	each(hsa_signal_load_scacquire) \
 	each(hsa_signal_store_screlease) \
+	each(hsa_signal_subtract_screlease) \
 	each(hsa_amd_agent_iterate_memory_pools) \
 	each(hsa_amd_agent_memory_pool_get_info) \
 	each(hsa_amd_agents_allow_access) \
@@ -25,6 +27,7 @@
 	each(hsa_amd_memory_pool_allocate) \
 	each(hsa_amd_memory_pool_free) \
 	each(hsa_amd_memory_async_copy) \
+	each(hsa_amd_memory_fill) \
 	each(hsa_amd_memory_lock) \
 	each(hsa_amd_memory_unlock) \
 	each(hsa_amd_pointer_info) \
@@ -47,11 +50,28 @@
 	each(hsa_amd_vmem_unmap) \
 	each(hsa_amd_vmem_set_access) \
 	each(hsa_amd_vmem_get_access)
+
+#define HIP_FUNCTIONS(each) \
+	each(hipGetDevice) \
+	each(hipSetDevice) \
+	each(hipGetStreamDeviceId) \
+	each(hipStreamIsCapturing) \
+	each(hipThreadExchangeStreamCaptureMode) \
+	each(hipEventCreateWithFlags) \
+	each(hipEventDestroy) \
+	each(hipEventRecord) \
+	each(hipEventQuery)
 /* clang-format on */
+
+struct hip {
+	HIP_FUNCTIONS(LIBRARY_POINTER)
+};
 
 struct rocr {
 	ROCR_FUNCTIONS(LIBRARY_POINTER)
 	ROCR_LATER_FUNCTIONS(LIBRARY_POINTER)
+	struct hip hip;
+	atomic_bool has_hip;
 
 	struct hmem_backend *backend;
 	/* On the list of contexts that are told of frees. */
@@ -89,15 +109,18 @@ uint32_t rocr_peers(const struct rocr *rocr, uint32_t device,
  */
 int rocr_address_for(const struct rocr *rocr, uint32_t device, const void *ptr,
 		     size_t len, void **address);
-int rocr_event_new(struct hmem_backend *backend, uint32_t device, void **event);
+/* An event is an hsa_signal_t, which the first copy makes. */
 void rocr_event_free(struct hmem_backend *backend, uint32_t device,
 		     void *event);
 int rocr_copy(struct hmem_backend *backend, uint32_t device,
-	      const struct hmem_operand *dst, const struct hmem_operand *src,
-	      size_t len, void *event);
+	      const struct hmem_pieces *pieces, void *event, bool *running);
 int rocr_poll(struct hmem_backend *backend, uint32_t device, void *event);
 int rocr_host_register(struct hmem_backend *backend, void *ptr, size_t len);
 void rocr_host_unregister(struct hmem_backend *backend, void *ptr);
+
+/* stream.c */
+
+extern const struct hmem_stream_ops rocr_stream_ops;
 
 /* vmem.c */
 

@@ -1,17 +1,11 @@
 // SPDX-License-Identifier: MIT
-/* Level Zero's driver, devices and copies. */
+/* Level Zero's driver and devices, and what a pointer is. */
 #include "hmem/backend/ze/ze.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #define ZE_DRIVERS_MAX 8
 #define ZE_TILES_MAX 16
-
-struct ze_event {
-	ze_event_pool_handle_t pool;
-	ze_event_handle_t handle;
-};
 
 static int errno_of(ze_result_t result)
 {
@@ -34,6 +28,8 @@ int ze_check(ze_result_t result, const char *call)
 {
 	if (likely(result == ZE_RESULT_SUCCESS))
 		return 0;
+	if (result == ZE_RESULT_NOT_READY)
+		return -EAGAIN;
 	if (result == ZE_RESULT_ERROR_DEVICE_LOST)
 		return fail(
 			EIO,
@@ -133,13 +129,18 @@ static void ze_stop(struct hmem_backend *backend)
 	struct ze *ze = backend->state;
 
 	for (uint32_t i = 0; i < backend->device_count; i++) {
-		for (int at = 0; at < ZE_LISTS; at++)
-			if (ze->devices[i].lists[at])
-				ze->zeCommandListDestroy(
-					ze->devices[i].lists[at]);
-		pthread_mutex_destroy(&ze->devices[i].lock);
+		struct ze_device *device = &ze->devices[i];
+
+		for (int at = 0; at < ZE_LISTS; at++) {
+			if (device->lists[at])
+				ze->zeCommandListDestroy(device->lists[at]);
+			if (device->queues[at])
+				ze->zeCommandQueueDestroy(device->queues[at]);
+		}
+		pthread_mutex_destroy(&device->lock);
 	}
-	ze->zeContextDestroy(ze->context);
+	if (!ze->context_in_use)
+		ze->zeContextDestroy(ze->context);
 }
 
 static bool has_tile(struct ze *ze, ze_device_handle_t device,
@@ -177,11 +178,14 @@ static uint32_t device_index(struct hmem_backend *backend,
  * Starting Intel's driver lets any process trace this one, so the library must
  * not start it unasked. A program that has not started it has no device memory.
  */
-static bool program_has_started(const struct ze *ze)
+bool ze_in_use(const struct hmem_backend *backend)
 {
+	const struct ze *ze = backend->state;
 	uint32_t count = 0;
 	size_t parts = 0;
 
+	if (backend->started)
+		return true;
 	/*
 	 * A loader lists its own parts once it is in use. Where that use may be
 	 * Sysman's, as by hwloc, only the count of drivers tells.
@@ -222,7 +226,7 @@ static void join_mappings(const struct ze *ze, const char *ptr, size_t len,
 }
 
 static int ze_identify(struct hmem_backend *backend, const void *ptr,
-		       size_t len, struct shim_mem_info *info)
+		       size_t len, bool wait, struct shim_mem_info *info)
 {
 	ze_memory_allocation_properties_t properties = {
 		.stype = ZE_STRUCTURE_TYPE_MEMORY_ALLOCATION_PROPERTIES,
@@ -231,7 +235,8 @@ static int ze_identify(struct hmem_backend *backend, const void *ptr,
 	ze_device_handle_t device = NULL;
 	int err;
 
-	if (!ptr || (!backend->started && !program_has_started(ze)))
+	(void)wait;
+	if (!ptr || !ze_in_use(backend))
 		return -ENOENT;
 	/* Even a query about a pointer needs a context. */
 	err = hmem_vendor_start(backend);
@@ -259,117 +264,6 @@ static int ze_identify(struct hmem_backend *backend, const void *ptr,
 	return 0;
 }
 
-static int ze_event_new(struct hmem_backend *backend, uint32_t device,
-			void **out)
-{
-	const ze_event_pool_desc_t pool_desc = {
-		.stype = ZE_STRUCTURE_TYPE_EVENT_POOL_DESC,
-		.flags = ZE_EVENT_POOL_FLAG_HOST_VISIBLE,
-		.count = 1,
-	};
-	const ze_event_desc_t desc = {
-		.stype = ZE_STRUCTURE_TYPE_EVENT_DESC,
-		.signal = ZE_EVENT_SCOPE_FLAG_HOST,
-		.wait = ZE_EVENT_SCOPE_FLAG_HOST,
-	};
-	struct ze_event *event = malloc(sizeof(*event));
-	struct ze *ze = backend->state;
-	int err;
-
-	if (!event)
-		return fail_no_memory();
-	err = ze_call(ze, zeEventPoolCreate, ze->context, &pool_desc, 1,
-		      &ze->devices[device].handle, &event->pool);
-	if (err)
-		goto free_event;
-	err = ze_call(ze, zeEventCreate, event->pool, &desc, &event->handle);
-	if (err)
-		goto destroy_pool;
-	*out = event;
-	return 0;
-
-destroy_pool:
-	ze->zeEventPoolDestroy(event->pool);
-free_event:
-	free(event);
-	return err;
-}
-
-static void ze_event_free(struct hmem_backend *backend, uint32_t device,
-			  void *opaque)
-{
-	struct ze *ze = backend->state;
-	struct ze_event *event = opaque;
-
-	(void)device;
-	ze->zeEventDestroy(event->handle);
-	ze->zeEventPoolDestroy(event->pool);
-	free(event);
-}
-
-static int append_copy(struct ze *ze, struct ze_device *device, void *dst,
-		       const void *src, size_t len, ze_event_handle_t event)
-{
-	const ze_command_queue_desc_t desc = {
-		.stype = ZE_STRUCTURE_TYPE_COMMAND_QUEUE_DESC,
-		.mode = ZE_COMMAND_QUEUE_MODE_ASYNCHRONOUS,
-	};
-	unsigned int at = device->next_list++ % ZE_LISTS;
-	ze_command_list_handle_t list = device->lists[at];
-
-	if (!list) {
-		int err = ze_call(ze, zeCommandListCreateImmediate, ze->context,
-				  device->handle, &desc, &list);
-
-		if (err)
-			return err;
-		device->lists[at] = list;
-	}
-	return ze_call(ze, zeCommandListAppendMemoryCopy, list, dst, src, len,
-		       event, 0, NULL);
-}
-
-static int ze_copy(struct hmem_backend *backend, uint32_t index,
-		   const struct hmem_operand *dst,
-		   const struct hmem_operand *src, size_t len, void *opaque)
-{
-	struct ze *ze = backend->state;
-	struct ze_device *device = &ze->devices[index];
-	struct ze_event *event = opaque;
-	ze_bool_t reachable = true;
-	int err = 0;
-
-	if (src->kind == SHIM_MEM_ZE && src->device != index) {
-		/* The driver would give a peer only the first of the mappings. */
-		if (src->flags & SHIM_MEM_VMM)
-			return -EXDEV;
-		err = ze_call(ze, zeDeviceCanAccessPeer, device->handle,
-			      ze->devices[src->device].handle, &reachable);
-	}
-	if (err || !reachable)
-		return err ?: -EXDEV;
-	err = ze_call(ze, zeEventHostReset, event->handle);
-	if (err)
-		return err;
-
-	pthread_mutex_lock(&device->lock);
-	err = append_copy(ze, device, dst->ptr, src->ptr, len, event->handle);
-	pthread_mutex_unlock(&device->lock);
-	return err;
-}
-
-static int ze_poll(struct hmem_backend *backend, uint32_t device, void *opaque)
-{
-	struct ze *ze = backend->state;
-	struct ze_event *event = opaque;
-	ze_result_t result = ze->zeEventQueryStatus(event->handle);
-
-	(void)device;
-	if (result == ZE_RESULT_NOT_READY)
-		return -EAGAIN;
-	return ze_check(result, "a Level Zero copy");
-}
-
 #define ZE_SYMBOL(name) LIBRARY_SYMBOL(struct ze, name, false)
 
 /* clang-format off */
@@ -378,6 +272,7 @@ static const struct library_symbol ze_symbols[] = {
 	LIBRARY_SYMBOL(struct ze, zeInitDrivers, true)
 	LIBRARY_SYMBOL(struct ze, zesDriverGet, true)
 	LIBRARY_SYMBOL(struct ze, zelLoaderGetVersions, true)
+	LIBRARY_SYMBOL(struct ze, zeCommandListIsImmediate, true)
 	{ 0 },
 };
 /* clang-format on */
@@ -390,10 +285,12 @@ static const struct hmem_vendor_ops ze_vendor_ops = {
 	.start = ze_start,
 	.stop = ze_stop,
 	.identify = ze_identify,
-	.event_new = ze_event_new,
-	.event_free = ze_event_free,
+	.is_peer = ze_is_peer,
+	.event_size = sizeof(struct ze_copy),
+	.event_free = ze_copy_free,
 	.copy = ze_copy,
 	.poll = ze_poll,
+	.streams = &ze_stream_ops,
 };
 
 const struct hmem_ops hmem_ze_ops = {
