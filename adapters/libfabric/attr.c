@@ -116,8 +116,7 @@ static bool domain_supported(uint32_t version,
 {
 	return !domain ||
 	       (REQUIRE(domain->threading <= FI_THREAD_ENDPOINT) &&
-		REQUIRE(!domain->data_progress ||
-			domain->data_progress == FI_PROGRESS_MANUAL) &&
+		REQUIRE(domain->data_progress <= FI_PROGRESS_MANUAL) &&
 		REQUIRE(domain->resource_mgmt <= FI_RM_ENABLED) &&
 		REQUIRE(domain->av_type <= FI_AV_TABLE) &&
 		REQUIRE(version >= MR_BITS_API ||
@@ -197,8 +196,9 @@ static void fill_domain(struct fi_domain_attr *domain,
 			uint64_t caps)
 {
 	domain->threading = asked->threading ?: FI_THREAD_SAFE;
+	/* Control calls finish before they return, so only data needs a thread. */
 	domain->control_progress = asked->control_progress ?: FI_PROGRESS_AUTO;
-	domain->data_progress = FI_PROGRESS_MANUAL;
+	domain->data_progress = asked->data_progress ?: FI_PROGRESS_MANUAL;
 	domain->resource_mgmt = asked->resource_mgmt ?: FI_RM_ENABLED;
 	domain->av_type = asked->av_type ?: FI_AV_TABLE;
 	domain->mr_mode = mr_mode_for(version, asked->mr_mode);

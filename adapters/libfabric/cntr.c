@@ -151,10 +151,12 @@ static int change(struct fid_cntr *fid, enum outcome outcome, uint64_t amount,
 	struct cntr *cntr = cntr_of(fid);
 
 	domain_enter(cntr->waiter.domain);
-	if (replace)
-		amount -= value_of(cntr).of[outcome];
-	cntr->base.of[outcome] += amount;
+	/* One reading, since a progress thread may change the counts meanwhile. */
 	cntr->polled = value_of(cntr);
+	if (replace)
+		amount -= cntr->polled.of[outcome];
+	cntr->base.of[outcome] += amount;
+	cntr->polled.of[outcome] += amount;
 	domain_leave(cntr->waiter.domain);
 	return 0;
 }

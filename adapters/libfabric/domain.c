@@ -154,6 +154,7 @@ int domain_open(struct fid_fabric *fid, struct fi_info *info,
 	domain->fabric = fabric;
 	domain->locks = attr->threading != FI_THREAD_DOMAIN;
 	pthread_mutex_init(&domain->lock, NULL);
+	domain->auto_progress = attr->data_progress == FI_PROGRESS_AUTO;
 	domain->av_type = attr->av_type ?: FI_AV_TABLE;
 	domain->mr_mode = attr->mr_mode;
 	domain->kind = caps_complete(info->caps) & FI_HMEM ? SHIM_MEM_AUTO :

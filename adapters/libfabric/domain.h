@@ -30,6 +30,11 @@ struct domain {
 	LIST_HEAD(, ep) eps;
 	/* For regions that name no device: host, or with FI_HMEM unknown. */
 	uint32_t kind;
+	/*
+	 * Each endpoint has a progress thread. That stays inside libshim: it runs
+	 * none of our code, and takes none of our locks.
+	 */
+	bool auto_progress;
 	int mr_mode;
 	enum fi_av_type av_type;
 	struct eq *eq;

@@ -392,6 +392,8 @@ static void read_info(struct ep *ep, const struct fi_info *info)
 		ep->opts.flags |= SHIM_ENDPOINT_NO_CONTEXT_READ;
 	if (!(ep->caps & FI_REMOTE_WRITE))
 		ep->opts.flags |= SHIM_ENDPOINT_NO_CONTEXT_WRITE;
+	if (ep->domain->auto_progress)
+		ep->opts.flags |= SHIM_ENDPOINT_AUTO_PROGRESS;
 	if (info->tx_attr)
 		ep->view.op_flags[TX] = info->tx_attr->op_flags;
 	if (info->rx_attr)

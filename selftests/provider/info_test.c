@@ -111,7 +111,7 @@ TEST_F(info, refuses_what_it_cannot_do)
 	EXPECT_REFUSED(tx_attr->iov_limit, 9);
 	EXPECT_REFUSED(tx_attr->rma_iov_limit, 2);
 	EXPECT_REFUSED(rx_attr->size, 1 << 30);
-	EXPECT_REFUSED(domain_attr->data_progress, FI_PROGRESS_AUTO);
+	EXPECT_REFUSED(domain_attr->data_progress, FI_PROGRESS_MANUAL + 1);
 	EXPECT_REFUSED(domain_attr->cq_data_size, 9);
 	EXPECT_REFUSED(domain_attr->max_ep_tx_ctx, 2);
 	EXPECT_REFUSED(domain_attr->name, "no-such-domain");

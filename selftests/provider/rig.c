@@ -93,6 +93,8 @@ void node_open_domain(struct node *node, const struct setup *setup)
 	hints->ep_attr->type = FI_EP_RDM;
 	hints->tx_attr->op_flags = setup->tx_flags;
 	hints->domain_attr->threading = setup->threading ?: FI_THREAD_DOMAIN;
+	hints->domain_attr->data_progress = setup->progress;
+	hints->domain_attr->control_progress = setup->progress;
 	hints->domain_attr->mr_mode = setup->mr_mode;
 	*node = (struct node){};
 	MUST(!fi_getinfo(setup->api ?: API, NULL, NULL, 0, hints, &node->info));

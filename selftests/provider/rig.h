@@ -32,6 +32,7 @@ struct setup {
 	uint32_t api;
 	uint64_t caps;
 	enum fi_threading threading;
+	enum fi_progress progress;
 	enum fi_av_type av_type;
 	int mr_mode;
 	uint64_t tx_flags;

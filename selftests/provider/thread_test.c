@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
-/* FI_THREAD_SAFE. tsan_test.sh runs this under ThreadSanitizer too. */
+/*
+ * FI_THREAD_SAFE and FI_PROGRESS_AUTO. tsan_test.sh runs this under
+ * ThreadSanitizer too.
+ */
 #include <kselftest_harness.h>
 #include <sched.h>
 #include <stdatomic.h>
@@ -93,9 +96,9 @@ static void *do_everything(void *arg)
 	return NULL;
 }
 
-TEST_F(threads, share_endpoints_queues_addresses_and_regions)
+static void share_everything(struct __test_metadata *_metadata, struct rig *rig)
 {
-	OPEN_RIG(.threading = FI_THREAD_SAFE, .counters = true);
+	struct node *b = &rig->b;
 	uint64_t total = 0;
 	struct fid_mr *mr = node_register(b, &total, 8, ALL_RIGHTS);
 
@@ -106,6 +109,19 @@ TEST_F(threads, share_endpoints_queues_addresses_and_regions)
 	EXPECT_EQ(THREADS * ROUNDS, total);
 	EXPECT_EQ(THREADS * ROUNDS, fi_cntr_read(b->counters[RECVS]));
 	EXPECT_EQ(0, fi_close(&mr->fid));
+}
+
+TEST_F(threads, share_endpoints_queues_addresses_and_regions)
+{
+	OPEN_RIG(.threading = FI_THREAD_SAFE, .counters = true);
+	share_everything(_metadata, rig);
+}
+
+TEST_F(threads, share_them_with_progress_threads_too)
+{
+	OPEN_RIG(.threading = FI_THREAD_SAFE, .counters = true,
+		 .progress = FI_PROGRESS_AUTO);
+	share_everything(_metadata, rig);
 }
 
 /* Half of them sleep on the queue, and half on the counter. */
@@ -125,10 +141,9 @@ static void *sleep_for_messages(void *arg)
 	return NULL;
 }
 
-TEST_F(threads, sleepers_wake_for_what_another_thread_picked_up)
+static void feed_sleepers(struct __test_metadata *_metadata, struct rig *rig)
 {
-	OPEN_RIG(.threading = FI_THREAD_SAFE, .counters = true, .split = true,
-		 .wait = FI_WAIT_UNSPEC);
+	struct node *a = &rig->a, *b = &rig->b;
 
 	start_all(rig, sleep_for_messages);
 	for (int i = 0; i < ROUNDS * THREADS / 2; i++) {
@@ -144,6 +159,56 @@ TEST_F(threads, sleepers_wake_for_what_another_thread_picked_up)
 	}
 	join_all();
 	EXPECT_TRUE(cq_is_empty(b->rx));
+}
+
+TEST_F(threads, sleepers_wake_for_what_another_thread_picked_up)
+{
+	OPEN_RIG(.threading = FI_THREAD_SAFE, .counters = true, .split = true,
+		 .wait = FI_WAIT_UNSPEC);
+	feed_sleepers(_metadata, rig);
+}
+
+TEST_F(threads, sleepers_wake_for_what_a_progress_thread_picked_up)
+{
+	OPEN_RIG(.threading = FI_THREAD_SAFE, .counters = true, .split = true,
+		 .wait = FI_WAIT_UNSPEC, .progress = FI_PROGRESS_AUTO);
+	feed_sleepers(_metadata, rig);
+}
+
+TEST_F(threads, manual_progress_starts_none)
+{
+	const int before = test_thread_count(0);
+
+	OPEN_RIG();
+	rig_connect(rig);
+	EXPECT_EQ(before, test_thread_count(0));
+}
+
+TEST_F(threads, automatic_progress_serves_a_passive_target)
+{
+	OPEN_RIG(.counters = true, .wait = FI_WAIT_FD,
+		 .progress = FI_PROGRESS_AUTO);
+	static char target[LARGEST], out[LARGEST], in[LARGEST];
+	struct fid_mr *mr = node_register(b, target, LARGEST, ALL_RIGHTS);
+	struct fi_cq_tagged_entry entry;
+
+	ASSERT_EQ(FI_PROGRESS_AUTO, b->info->domain_attr->data_progress);
+	ASSERT_EQ(FI_PROGRESS_AUTO, b->info->domain_attr->control_progress);
+	fill(out, LARGEST, 1);
+	ASSERT_EQ(0, fi_write(a->ep, out, LARGEST, NULL, a->peer, 0,
+			      fi_mr_key(mr), out));
+	ASSERT_EQ(1, fi_cq_sread(a->tx, &entry, 1, NULL, PATIENCE_MS));
+	EXPECT_EQ((void *)out, entry.op_context);
+
+	/* Here it is the initiator that makes no call. */
+	ASSERT_EQ(0, fi_read(a->ep, in, LARGEST, NULL, a->peer, 0,
+			     fi_mr_key(mr), in));
+	ASSERT_EQ(0, fi_atomic(a->ep, &(uint8_t){ 0 }, 1, NULL, a->peer, 0,
+			       fi_mr_key(mr), FI_UINT8, FI_SUM, NULL));
+	ASSERT_EQ(0, fi_cntr_wait(b->counters[WRITTEN], 2, PATIENCE_MS));
+	ASSERT_EQ(0, fi_cntr_wait(a->counters[READS], 1, PATIENCE_MS));
+	EXPECT_TRUE(holds(in, LARGEST, 1));
+	EXPECT_EQ(0, fi_close(&mr->fid));
 }
 
 static void *sleep_for_user(void *arg)
