@@ -20,20 +20,26 @@ static unsigned int polls_of(struct threads *threads)
 	return atomic_load_explicit(&threads->polls, memory_order_relaxed);
 }
 
+/* @before is the count from before the last nap. */
+static bool program_polls(struct threads *threads, unsigned int before)
+{
+	const unsigned int polls = polls_of(threads);
+
+	/* A waiter may poll seldom, but is there as soon as it is needed. */
+	if (polls & 1 || (threads->has_leader && polls != before))
+		return true;
+	futex_wait(&threads->stopping, 0, POLL_GAP_MAX_NS);
+	return polls_of(threads) != polls;
+}
+
 static void stand_by(struct threads *threads)
 {
+	unsigned int before = polls_of(threads);
 	uint64_t nap_ns = NAP_MIN_NS;
 
-	while (!threads->stopping) {
-		const unsigned int before = polls_of(threads);
-		unsigned int after;
-
+	while (!threads->stopping && program_polls(threads, before)) {
+		before = polls_of(threads);
 		futex_wait(&threads->stopping, 0, nap_ns);
-		after = polls_of(threads);
-		/* A waiter polls seldom, but is there as soon as it is needed. */
-		if (!(after & 1) && !(threads->has_leader && after != before) &&
-		    (after - before) / 2 <= nap_ns / POLL_GAP_MAX_NS)
-			return;
 		nap_ns = min_u64(2 * nap_ns, NAP_MAX_NS);
 	}
 }
