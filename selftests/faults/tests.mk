@@ -5,8 +5,8 @@ FAULTS := $(O)/selftests/faults
 NATIVE_TESTS += $(addprefix faults/,chaos_test restart_test sharing_test messaging_test imports_test.sh)
 GUEST_TESTS += faults/chaos_test faults/module_test
 
-CHAOS_OBJS := $(call objects,$(wildcard selftests/faults/chaos/*.c) \
-	selftests/faults/usage.c selftests/net/hosts.c)
+CHAOS_SRCS := $(wildcard selftests/faults/chaos/*.c) selftests/faults/usage.c selftests/net/hosts.c
+CHAOS_OBJS := $(call objects,$(CHAOS_SRCS))
 
 $(FAULTS)/chaos_test $(FAULTS)/restart_test: $(CHAOS_OBJS)
 $(FAULTS)/soak: $(call objects,selftests/faults/soak.c) $(CHAOS_OBJS) $(ENVIRONMENT) \

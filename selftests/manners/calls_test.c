@@ -170,6 +170,7 @@ static void call_on_messaging(const struct objects *o, int err)
 	GIVES(err, shim_endpoint_open(o->ctx, NULL, &ep));
 	GIVES(err, shim_endpoint_fd(o->ep));
 	GIVES(err, shim_endpoint_arm(o->ep));
+	GIVES(err, shim_endpoint_wake(o->ep));
 	GIVES(err, shim_endpoint_feed(o->ep, &(struct shim_feeder){}));
 	GIVES(err, shim_peer_add(o->ep, &o->address, &peer));
 	GIVES(err, shim_peer_set_user_data(o->ep, o->peer, bytes));

@@ -22,10 +22,11 @@
  * Threads. Any thread may use a context, and its memory, exports, imports and
  * DRM devices, at any time, and several may at once. An endpoint with its
  * regions and claims, a feeder, and a struct shim_copy are each used by one
- * thread at a time, which may change if the caller orders the calls. Different
- * ones need no ordering, even in one context, but closing a region of a context
- * uses the endpoints that serve it. Nothing may use an object during or after
- * the call that frees it; an event names an object without holding it. Calls
+ * thread at a time, which may change if the caller orders the calls.
+ * SHIM_ENDPOINT_THREAD_SAFE lifts that rule for an endpoint and its feeder.
+ * Different ones need no ordering, even in one context, but closing a region of
+ * a context uses the endpoints that serve it. Nothing may use an object during or
+ * after the call that frees it; an event names an object without holding it. Calls
  * that take no object are always safe. No call is safe in a signal handler.
  *
  * Fork. In a forked child, calls on inherited objects give -ECHILD. The child

@@ -300,7 +300,7 @@ int shim_cancel(struct shim_endpoint *ep, void *user_data);
  * @timeout_ms: how long to wait for the first; -1 for ever
  *
  * shim_poll() never waits for a peer's process. shim_wait() spins briefly and
- * then sleeps.
+ * then sleeps. shim_endpoint_wake() ends it early.
  *
  * Return: the number stored, which is 0 if there was none in time, or a
  * negative errno:

@@ -111,7 +111,7 @@ uint64_t shim_region_key(const struct shim_region *region);
  * It ends the accesses in progress, so for the thread rules it is a call on the
  * region's endpoint. For a region of a context, it is a call on each endpoint of
  * the context, except those with both SHIM_ENDPOINT_NO_CONTEXT_READ and
- * SHIM_ENDPOINT_NO_CONTEXT_WRITE.
+ * SHIM_ENDPOINT_NO_CONTEXT_WRITE. A thread-safe endpoint may even be closing.
  *
  * Return: 0, or a negative errno.
  */

@@ -95,6 +95,8 @@ struct board {
 	unsigned int seats;
 	/* A bit for each enum shim_mem_kind. */
 	unsigned int kinds;
+	/* SHIM_ENDPOINT_THREAD_SAFE or _AUTO_PROGRESS, or 0; see crew.c. */
+	uint32_t thread_flags;
 	/* If not 0, each seat listens on this port plus its number. */
 	unsigned int first_port;
 	/* Between turns, where the traffic matters less than the CPU time. */

@@ -67,7 +67,9 @@ void ops_complete(int timeout_ms)
 	int got;
 
 	do {
+		crew_let_in();
 		got = shim_wait(me.ep, done, ARRAY_SIZE(done), timeout_ms);
+		crew_keep_out();
 		/* Being stopped and continued interrupts the sleep. */
 		MUST(got >= 0 || got == -EINTR);
 		timeout_ms = 0;

@@ -37,7 +37,7 @@ static void open_all(void)
 	};
 	const struct shim_endpoint_opts endpoint = {
 		.struct_size = sizeof(endpoint),
-		.flags = SHIM_ENDPOINT_PEER_EVENTS,
+		.flags = SHIM_ENDPOINT_PEER_EVENTS | me.board->thread_flags,
 		/* No cut excuses the last seat's losses within its host. */
 		.paths = SHIM_PATH_TCP |
 			 (seat == SEATS_MAX - 1 ? 0 : SHIM_PATH_SHM),
@@ -67,7 +67,7 @@ static struct usage warm_up(void)
 	return usage_now();
 }
 
-static void start_something(void)
+void worker_start_something(void)
 {
 	const unsigned int choice = roll(100);
 	struct peer *peer = peer_pick();
@@ -97,7 +97,7 @@ static enum order work(void)
 		if (order == ORDER_WORK) {
 			remote_greet_newcomers();
 			for (int i = 1 + roll(8); i; i--)
-				start_something();
+				worker_start_something();
 		}
 		if (me.board->nap_us)
 			usleep(me.board->nap_us);
@@ -163,7 +163,9 @@ void worker_run(struct board *board, unsigned int life)
 	notice_post(&me.seat->address, life, shim_endpoint_address(me.ep),
 		    SHIM_ADDRESS_SIZE);
 
+	crew_start();
 	order = work();
+	crew_stop();
 	stop_working();
 	/* The first import may have started a thread, which has a descriptor. */
 	fresh.fds += me.ctx->share->import_thread.running;

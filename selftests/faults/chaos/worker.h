@@ -100,6 +100,14 @@ static inline void count(enum total total, uint64_t amount)
 
 /* worker.c */
 _Noreturn __printf(1, 2) void worker_fail(const char *format, ...);
+void worker_start_something(void);
+
+/* crew.c. These do nothing in a worker with one thread. */
+void crew_start(void);
+void crew_stop(void);
+/* Between these two, another thread may change the worker's state. */
+void crew_let_in(void);
+void crew_keep_out(void);
 
 /* peers.c */
 void peers_refresh(void);
