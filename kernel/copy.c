@@ -226,7 +226,14 @@ static int hshim_copy_segment(struct hshim_copy *copy,
 	void __user *user = u64_to_user_ptr(segment->address);
 	u64 pos = copy->grant->offset + segment->offset;
 	u64 left = segment->length;
+	int ret;
 
+	/* Pages that are replaced after this are replaced after the copy. */
+	if (left && copy->grant->flags & HMEM_SHIM_EXPORT_LIVE) {
+		ret = hshim_pages_check(copy->buffer->pages, pos, left);
+		if (ret)
+			return ret;
+	}
 	while (left) {
 		size_t size = min_t(u64, left, HSHIM_COPY_PIECE);
 		ssize_t done = hshim_copy_piece(copy, pos, user, size);

@@ -131,11 +131,18 @@ static int hshim_export_fill(struct hshim_grant *grant,
 int hshim_export_ioctl(struct hshim_ucmd *ucmd)
 {
 	struct hmem_shim_export *cmd = ucmd->cmd;
+	bool live = cmd->flags & HMEM_SHIM_EXPORT_LIVE;
 	struct hshim_handle *handle;
 	struct hshim_grant *grant;
 	int ret;
 
-	ret = hshim_check_rights(cmd->rights);
+	if (live && cmd->source_type != HMEM_SHIM_SOURCE_MEMORY)
+		return -EINVAL;
+	/* Without a window, writing does not imply reading. */
+	if (live && cmd->rights == HMEM_SHIM_WRITE)
+		ret = 0;
+	else
+		ret = hshim_check_rights(cmd->rights);
 	if (ret)
 		return ret;
 	if (cmd->metadata_size > HMEM_SHIM_MAX_METADATA)

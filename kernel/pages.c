@@ -7,6 +7,7 @@
 #include <linux/capability.h>
 #include <linux/cred.h>
 #include <linux/pagemap.h>
+#include <linux/sched/mm.h>
 #include <linux/sched/signal.h>
 #include <linux/sched/user.h>
 #include <linux/slab.h>
@@ -188,20 +189,38 @@ void hshim_pages_put(struct hshim_pages *pages)
 	kfree(pages);
 }
 
-static int hshim_pages_compare(const struct hshim_pages *pages)
+/* Gets the pages that the exporter's addresses map now. Its mm must be held. */
+static int hshim_pages_get_mapped(const struct hshim_pages *pages,
+				  unsigned long first, int count,
+				  struct page **now)
 {
+	unsigned long address = pages->start + (first << PAGE_SHIFT);
 	/* A private mapping reads the same pages, until it is written. */
 	unsigned int flags = pages->writable ? FOLL_WRITE : 0;
+	struct mm_struct *mm = pages->notifier.mm;
+	int ret;
+
+	if (mm == current->mm)
+		return get_user_pages_fast(address, count, flags, now);
+	if (mmap_read_lock_killable(mm))
+		return -EINTR;
+	/* This may not drop the lock, so it never waits for userfaultfd. */
+	ret = get_user_pages_remote(mm, address, count, flags, now, NULL);
+	mmap_read_unlock(mm);
+	return ret;
+}
+
+static int hshim_pages_compare(const struct hshim_pages *pages,
+			       unsigned long first, unsigned long end)
+{
 	struct page *now[HSHIM_COMPARE_STEP];
 	unsigned long done;
 	bool same = true;
 	int i, got;
 
-	for (done = 0; same && done < pages->count; done += got) {
-		got = get_user_pages_fast(pages->start + (done << PAGE_SHIFT),
-					  min(pages->count - done,
-					      HSHIM_COMPARE_STEP),
-					  flags, now);
+	for (done = first; same && done < end; done += got) {
+		got = hshim_pages_get_mapped(
+			pages, done, min(end - done, HSHIM_COMPARE_STEP), now);
 		if (got == -ENOMEM || got == -EINTR)
 			return got;
 		if (got <= 0)
@@ -228,9 +247,29 @@ int hshim_pages_revalidate(struct hshim_pages *pages)
 	seq = mmu_interval_read_begin(&pages->notifier);
 	if (seq == READ_ONCE(pages->valid_seq))
 		return 0;
-	ret = hshim_pages_compare(pages);
+	ret = hshim_pages_compare(pages, 0, pages->count);
 	if (!ret)
 		WRITE_ONCE(pages->valid_seq, seq);
+	return ret;
+}
+
+/*
+ * The same for some of their bytes, from any process. It looks only at those, so
+ * a harmless change to a large range costs a small copy little.
+ */
+int hshim_pages_check(struct hshim_pages *pages, u64 pos, u64 length)
+{
+	struct mm_struct *mm = pages->notifier.mm;
+	int ret;
+
+	if (!mmu_interval_check_retry(&pages->notifier,
+				      READ_ONCE(pages->valid_seq)))
+		return 0;
+	if (!mmget_not_zero(mm))
+		return -ESTALE;
+	ret = hshim_pages_compare(pages, pos >> PAGE_SHIFT,
+				  PFN_UP(pos + length));
+	mmput(mm);
 	return ret;
 }
 

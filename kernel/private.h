@@ -311,6 +311,7 @@ struct hshim_pages *hshim_pages_pin(struct hshim_client *client, u64 address,
 				    u64 length, u32 rights);
 void hshim_pages_put(struct hshim_pages *pages);
 int hshim_pages_revalidate(struct hshim_pages *pages);
+int hshim_pages_check(struct hshim_pages *pages, u64 pos, u64 length);
 int hshim_pages_prepare_vma(struct vm_area_struct *vma, unsigned long count,
 			    bool writable);
 vm_fault_t hshim_pages_fault(struct vm_fault *vmf, struct page **pages);

@@ -136,14 +136,15 @@ static struct inode *hshim_window_inode(struct hshim_grant *grant)
 	return old ?: inode;
 }
 
-/* Returns a new window, or NULL if one would show more than the range. */
+/* Returns a new window, or NULL if one would show more than is granted. */
 struct file *hshim_window_open(struct hshim_grant *grant)
 {
 	int mode = grant->rights & HMEM_SHIM_WRITE ? O_RDWR : O_RDONLY;
 	struct inode *inode;
 	struct file *file;
 
-	if (!grant->length || offset_in_page(grant->offset | grant->length))
+	if (!grant->length || offset_in_page(grant->offset | grant->length) ||
+	    grant->flags & HMEM_SHIM_EXPORT_LIVE)
 		return NULL;
 	inode = hshim_window_inode(grant);
 	if (IS_ERR(inode))

@@ -120,7 +120,7 @@ enum hmem_shim_kind {
 
 /**
  * enum hmem_shim_rights - what a holder may do
- * @HMEM_SHIM_READ: read the range; every grant has this
+ * @HMEM_SHIM_READ: read the range; every grant but a live one has this
  * @HMEM_SHIM_WRITE: write to it
  */
 enum hmem_shim_rights {
@@ -202,6 +202,11 @@ enum hmem_shim_source {
  * @HMEM_SHIM_EXPORT_AUTO_REVOKE: revoke the grant if its client ends without
  *	having released it. With ENFORCED, no importer can then keep a dead
  *	exporter's pages pinned.
+ * @HMEM_SHIM_EXPORT_LIVE: the grant stands for what the exporter's addresses
+ *	map now. It gives no window, and a copy fails with ESTALE at a segment
+ *	whose addresses no longer map the pinned pages, as after munmap(),
+ *	MADV_DONTNEED or exit. Its rights may be WRITE alone. Only with
+ *	HMEM_SHIM_SOURCE_MEMORY; EINVAL otherwise.
  */
 enum hmem_shim_export_flags {
 	HMEM_SHIM_EXPORT_ENFORCED = 1 << 0,
@@ -209,6 +214,7 @@ enum hmem_shim_export_flags {
 	HMEM_SHIM_EXPORT_UID = 1 << 2,
 	HMEM_SHIM_EXPORT_NOTIFY = 1 << 3,
 	HMEM_SHIM_EXPORT_AUTO_REVOKE = 1 << 4,
+	HMEM_SHIM_EXPORT_LIVE = 1 << 6,
 };
 
 /**
@@ -575,9 +581,10 @@ enum hmem_shim_copy_flags {
  *
  * Checks the rights and all the segments, waits for a dma-buf's fences, and
  * copies within begin and end of CPU access. EFAULT, EKEYREVOKED, ENOMEM, a
- * fatal signal, or a memfd that shrank (ERANGE) or was sealed (EACCES) can stop
- * it midway. Under an enforced grant, CPU access ends and begins again around a
- * fault in the caller's memory, so a new fence can too (EAGAIN, EINTR).
+ * fatal signal, a live grant's ESTALE, or a memfd that shrank (ERANGE) or was
+ * sealed (EACCES) can stop it midway. Under an enforced grant, CPU access ends
+ * and begins again around a fault in the caller's memory, so a new fence can too
+ * (EAGAIN, EINTR).
  * After a read that stopped, the rest of the segments' memory is unspecified.
  * EMEDIUMTYPE for a buffer that could not be exported as enforced.
  */

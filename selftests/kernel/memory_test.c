@@ -270,6 +270,68 @@ TEST_F(memory, a_private_view_of_the_same_file_is_stale)
 	EXPECT_EQ(-ESTALE, TRY(dev, revalidate, .id = id));
 }
 
+#define LIVE HMEM_SHIM_EXPORT_LIVE
+
+TEST_F(memory, a_live_grant_refuses_only_pages_that_were_replaced)
+{
+	char *mine = make_memory(3 * PAGE, 1), *theirs = make_memory(PAGE, 0);
+	struct hmem_shim_export grant = export_memory(self->exporter, mine,
+						      3 * PAGE, LIVE, RW);
+	struct peer peer;
+
+	if (peer_fork(&peer)) {
+		int dev = open_device();
+		struct hmem_shim_import import =
+			import_grant(dev, &grant, HMEM_SHIM_IMPORT_FD);
+		__u64 id = import.out_id;
+
+		MUST(import.out_fd == -1);
+		/* The fork has fired the notifier, and changed no page. */
+		MUST(!copy_range(dev, id, 0, PAGE, theirs, PAGE));
+		MUST(all_bytes(theirs, PAGE, 1));
+		peer_post(&peer);
+		peer_wait(&peer);
+		MUST(copy_range(dev, id, 0, 1, theirs, PAGE) == -ESTALE);
+		MUST(copy_range(dev, id, HMEM_SHIM_COPY_WRITE, 2 * PAGE - 1,
+				theirs, 1) == -ESTALE);
+		memset(theirs, 3, PAGE);
+		MUST(!copy_range(dev, id, HMEM_SHIM_COPY_WRITE, 2 * PAGE,
+				 theirs, PAGE));
+		exit(0);
+	}
+	peer_wait(&peer);
+	ASSERT_EQ(0, madvise(mine + PAGE, PAGE, MADV_DONTNEED));
+	peer_post(&peer);
+	EXPECT_EQ(0, peer_join(&peer));
+	EXPECT_TRUE(all_bytes(mine + 2 * PAGE, PAGE, 3));
+}
+
+TEST_F(memory, a_live_grant_may_be_write_only_and_ends_with_its_exporter)
+{
+	struct hmem_shim_export grant;
+	struct peer peer;
+	char byte = 1;
+	__u64 id;
+
+	if (peer_fork(&peer)) {
+		grant = export_memory(open_device(), make_memory(PAGE, 0), PAGE,
+				      LIVE, HMEM_SHIM_WRITE);
+		peer_send(&peer, &grant, sizeof(grant));
+		peer_linger(&peer);
+	}
+	peer_receive(&peer, &grant, sizeof(grant));
+	peer_wait(&peer);
+	id = import_grant(self->importer, &grant, 0).out_id;
+	EXPECT_EQ(-EACCES, copy_range(self->importer, id, 0, 0, &byte, 1));
+	EXPECT_EQ(0, copy_range(self->importer, id, HMEM_SHIM_COPY_WRITE, 0,
+				&byte, 1));
+	peer_kill(&peer);
+	EXPECT_EQ(-ESTALE, copy_range(self->importer, id, HMEM_SHIM_COPY_WRITE,
+				      0, &byte, 1));
+	EXPECT_EQ(-EINVAL, TRY(self->exporter, export, .flags = LIVE,
+			       .source = make_memfd(PAGE), .rights = RW));
+}
+
 /* Stops the timer in the end, so that a slow machine gets its turn. */
 static void count_alarm(int number)
 {
