@@ -47,6 +47,8 @@ int shim_context_open(const struct shim_context_opts *user_opts,
 		return fail_no_memory();
 	ctx->epoch = fork_epoch;
 	pthread_mutex_init(&ctx->regions_lock, NULL);
+	list_init(&ctx->live_grants);
+	list_init(&ctx->key_watchers);
 
 	err = read_settings(&ctx->settings, &opts) ?:
 		      hash_init(&ctx->regions)	   ?:

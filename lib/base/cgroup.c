@@ -6,8 +6,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
+#include "base/pages.h"
 #include "base/sysfile.h"
 
 /* v1 says "no limit" with a number near 2^63. */
@@ -121,29 +121,13 @@ int cgroup_check(uint64_t size, bool at_once)
 		size, memory.limit, memory.headroom);
 }
 
-/* A range that is not mapped counts as present: pinning says what is wrong. */
-static uint64_t absent_bytes(const char *ptr, size_t len)
-{
-	const size_t page = getpagesize();
-	const char *end = ptr + len;
-	unsigned char present[4096];
-	uint64_t absent = 0;
-
-	for (ptr -= (uintptr_t)ptr % page; ptr < end;
-	     ptr += sizeof(present) * page) {
-		const size_t part = min_u64(end - ptr, sizeof(present) * page);
-
-		if (mincore((void *)ptr, part, present))
-			return 0;
-		for (size_t i = 0; i * page < part; i++)
-			absent += present[i] & 1 ? 0 : page;
-	}
-	return absent;
-}
-
 int cgroup_check_pin(const void *ptr, size_t len)
 {
-	if (len < CHECKED_MIN || len <= cgroup_memory().headroom)
+	uint64_t absent;
+
+	/* If the range is not mapped, pinning says what is wrong. */
+	if (len < CHECKED_MIN || len <= cgroup_memory().headroom ||
+	    !pages_count_absent(ptr, len, UINT64_MAX, &absent))
 		return 0;
-	return cgroup_check(absent_bytes(ptr, len), true);
+	return cgroup_check(absent, true);
 }

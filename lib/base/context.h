@@ -7,6 +7,7 @@
 
 #include "base/fork.h"
 #include "base/hash.h"
+#include "base/list.h"
 #include "base/settings.h"
 
 #define ALL_ACCESS (SHIM_ACCESS_READ | SHIM_ACCESS_WRITE)
@@ -38,6 +39,9 @@ struct shim_context {
 	pthread_mutex_t regions_lock;
 	/* The context's own regions by key; see proto/region.h. */
 	struct hash_table regions;
+	/* See share/live_grant.h and proto/offer.c. The same lock guards them. */
+	struct list live_grants;
+	struct list key_watchers;
 };
 
 #endif

@@ -36,10 +36,12 @@ struct peer_slot {
 	bool added;
 };
 
-/* A frame without payload that found the link full. */
+/* A frame that needs no credit, and found the link full. */
 struct control {
 	struct list node;
 	struct frame frame;
+	/* From malloc(), or NULL. */
+	void *payload;
 };
 
 struct connection {
@@ -104,6 +106,9 @@ struct connection {
 	unsigned int chunks[2];
 	/* After a failed import, offers are declined until then. */
 	uint64_t import_after;
+	/* What we know of its regions, and it of ours. NULL until needed. */
+	struct remote_cache *remote;
+	struct offer_table *offers;
 
 	/* In set->departed. */
 	struct list departed;
@@ -257,11 +262,18 @@ void conn_explain(struct connection *conn, const char *prefix);
 /* Has the next progress lose it. Safe anywhere. */
 void conn_break(struct connection *conn, int err);
 
-/* control.c. Sends a frame without payload, now or as soon as there is room. */
-void conn_control(struct connection *conn, const struct frame *frame);
+/* control.c. Sends a frame now, or as soon as there is room. */
+void conn_control_with(struct connection *conn, const struct frame *frame,
+		       const void *payload);
 /* Returns whether any went. */
 bool conn_push_controls(struct connection *conn);
 void conn_drop_controls(struct connection *conn);
+
+static inline void conn_control(struct connection *conn,
+				const struct frame *frame)
+{
+	conn_control_with(conn, frame, NULL);
+}
 
 static inline void conn_schedule(struct connection *conn)
 {

@@ -5,10 +5,17 @@
 /* Only a peer that asks without ever reading gets near this. */
 #define CONTROLS_MAX (8u << 20)
 
+/* A payload counts as the frames that would take as much memory. */
+static uint32_t weight(const struct frame *frame)
+{
+	return 1 + frame->len / sizeof(struct control);
+}
+
 static void drop_control(struct connection *conn, struct control *control)
 {
 	list_del(&control->node);
-	conn->control_count--;
+	conn->control_count -= weight(&control->frame);
+	free(control->payload);
 	pool_put(&conn->set->control_pool, control);
 }
 
@@ -17,24 +24,30 @@ static struct control *first_control(const struct connection *conn)
 	return list_first_entry(&conn->controls, struct control, node);
 }
 
-void conn_control(struct connection *conn, const struct frame *frame)
+void conn_control_with(struct connection *conn, const struct frame *frame,
+		       const void *payload)
 {
 	struct control *control = NULL;
+	void *copy = NULL;
 
 	if (conn->error ||
-	    (!conn->control_count && !conn_send(conn, frame, NULL)))
+	    (!conn->control_count && !conn_send(conn, frame, payload)))
 		return;
 
-	if (conn->control_count < CONTROLS_MAX)
+	if (payload)
+		copy = malloc(frame->len);
+	if (conn->control_count < CONTROLS_MAX && (copy || !payload))
 		control = pool_get(&conn->set->control_pool);
 	if (!control) {
+		free(copy);
 		conn_break(conn, fail(ENOBUFS,
 				      "no room to queue a reply to the peer"));
 		return;
 	}
 	control->frame = *frame;
+	control->payload = payload ? memcpy(copy, payload, frame->len) : NULL;
 	list_add_tail(&control->node, &conn->controls);
-	conn->control_count++;
+	conn->control_count += weight(frame);
 	/* A new operation must not overtake the end of a cancelled one. */
 	conn->clear = false;
 	conn_schedule(conn);
@@ -45,7 +58,8 @@ bool conn_push_controls(struct connection *conn)
 	const uint32_t count = conn->control_count;
 
 	while (conn->control_count &&
-	       !conn_send(conn, &first_control(conn)->frame, NULL))
+	       !conn_send(conn, &first_control(conn)->frame,
+			  first_control(conn)->payload))
 		drop_control(conn, first_control(conn));
 	return conn->control_count != count;
 }

@@ -44,6 +44,15 @@ enum frame_type {
 	/* Voids the grants not yet filled; the sink echoes it. */
 	FRAME_REWIND,
 
+	/* The next four are for proto/remote.h. arg: key, serial number, slot. */
+	FRAME_LOOKUP,
+	/* arg: key, serial. A struct wire_region follows if the key is known. */
+	FRAME_REGION,
+	/* arg: key, serial. */
+	FRAME_CLOSED,
+	/* arg: which counter, and how many operations besides a shared word's. */
+	FRAME_ACCESSED,
+
 	/* From here on, flow control. arg: more bytes that may be sent eagerly. */
 	FRAME_CREDIT,
 	/* Asks for the credit beyond CREDIT_FLOOR. */
@@ -107,6 +116,51 @@ struct wire_range {
 	uint64_t offset;
 	uint64_t len;
 };
+
+/* The ways to a region that need nothing from its owner. */
+#define WAY_MAPPING (1u << 0)
+#define WAY_GRANT (1u << 1)
+
+static inline uint32_t link_ways(const struct link *link)
+{
+	return link->their_regions ? WAY_MAPPING | WAY_GRANT : 0;
+}
+
+/* What an owner tells a peer that has a region's key. */
+struct wire_region {
+	uint64_t first_offset;
+	uint64_t len;
+	/* Where it lies, from an arbitrary origin. This shows which overlap. */
+	int64_t start;
+	int64_t end;
+	/* That of struct link_regions. */
+	uint64_t key_epoch;
+	uint32_t access;
+	/* WAY_* */
+	uint16_t ways;
+	/* A way is lacking only for now. */
+	uint16_t retry;
+	/* WAY_MAPPING: its allocation, and where it starts in that. */
+	struct shim_handle handle;
+	uint64_t handle_offset;
+	/* WAY_GRANT: the module's token. */
+	uint8_t token[16];
+	/* Why there are no more ways. */
+	char why[320];
+};
+
+enum slot_state {
+	/* The owner has forgotten the slot, whatever became of the region. */
+	SLOT_VOID,
+	SLOT_OPEN,
+	SLOT_CLOSED,
+};
+
+/* What the owner stores in struct link_regions for the lookup @serial. */
+static inline uint32_t slot_word(uint64_t serial, enum slot_state state)
+{
+	return serial << 2 | state;
+}
 
 /* Most segments in the lists that one end has begun and not ended. */
 #define OPEN_SEGMENTS_MAX (2 * SHIM_LIST_MAX)

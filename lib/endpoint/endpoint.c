@@ -41,6 +41,13 @@ static int on_notify(struct proto *proto, const struct shim_completion *event)
 	return err;
 }
 
+static void on_count(struct proto *proto, enum shim_op op, bool failed,
+		     uint64_t count)
+{
+	container_of(proto, struct shim_endpoint, proto)
+		->cq.counters[op][failed] += count;
+}
+
 static void on_lock(struct proto *proto)
 {
 	endpoint_lock(container_of(proto, struct shim_endpoint, proto));
@@ -55,6 +62,7 @@ static void on_unlock(struct proto *proto)
 static const struct proto_upcalls upcalls = {
 	.complete = on_complete,
 	.notify = on_notify,
+	.count = on_count,
 	.lock = on_lock,
 	.unlock = on_unlock,
 };

@@ -24,6 +24,9 @@
 /* Most pieces that a payload is gathered from, or scattered to, at once. */
 #define LINK_IOV_MAX 128
 #define LINK_LEASES 256
+/* Most regions of a peer's that an endpoint remembers. */
+#define LINK_REGIONS 16384
+#define LINK_COUNTERS 4
 
 struct frame {
 	uint8_t type;
@@ -40,6 +43,15 @@ struct frame {
 	/* Bytes of payload. */
 	uint32_t len;
 	uint64_t arg[3];
+};
+
+/* Shared words about one end's regions; see proto/remote.h. */
+struct link_regions {
+	/* The other end adds to these. */
+	__aligned(2 * CACHE_LINE) _Atomic uint64_t counts[LINK_COUNTERS];
+	/* Changes before a key that was closed can work again. */
+	__aligned(2 * CACHE_LINE) _Atomic uint64_t key_epoch;
+	_Atomic uint32_t slots[LINK_REGIONS];
 };
 
 /* A connection to one peer. A path embeds it in its own struct. */
@@ -68,6 +80,9 @@ struct link {
 	 */
 	_Atomic uint64_t *leases_out;
 	_Atomic uint64_t *leases_in;
+	/* Likewise NULL without it. */
+	struct link_regions *our_regions;
+	struct link_regions *their_regions;
 	/* See rdma.h. NULL if the link has no RDMA. */
 	const struct rdma_ops *rdma;
 };

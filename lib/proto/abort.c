@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MIT
 /* Ending requests early: for a cancel, or because their peer is lost. */
+#include "proto/offer.h"
 #include "proto/receive.h"
+#include "proto/remote.h"
 
 /* Whether the peer may act on the user's operation although we give it up. */
 static bool may_arrive(const struct request *req)
@@ -21,7 +23,7 @@ static bool cancel(struct request *req)
 
 	if (req->target && req->proto->keep_matched)
 		return false;
-	req->may_arrive = may_arrive(req);
+	req->may_arrive |= may_arrive(req);
 	result = request_abort(req, CAUSE_CANCEL);
 	if (result == ABORT_REFUSED)
 		req->error = -ECANCELED;
@@ -90,6 +92,10 @@ void proto_on_lost(struct connection *conn)
 	}
 	memset(conn->chunks, 0, sizeof(conn->chunks));
 	announcements_withdraw(conn);
+	remote_cache_close(conn);
+	if (conn->offers)
+		rma_count_collect(conn);
+	offers_withdraw(conn);
 
 	proto->feeder->owner_ops->lost(proto->feeder, conn->id, event.error);
 	if (event.error != ECANCELED)

@@ -60,6 +60,17 @@ static inline bool memory_is_plain_target(const struct memory_policy *policy,
 	       (kind == SHIM_MEM_AUTO && hmem_all_plain_targets(policy->ctx));
 }
 
+/* Whether peers may map the allocation that @mem describes. */
+static inline bool memory_may_be_mapped(const struct memory_policy *policy,
+					const struct shim_mem_info *mem)
+{
+	/* A cached export would expose a whole pool, or hold many descriptors. */
+	if (mem->flags & SHIM_MEM_POOL || hmem_is_joined(mem))
+		return false;
+	return mem->flags & SHIM_MEM_SHAREABLE &&
+	       (policy->peers_may_map || mem->flags & SHIM_MEM_PEER_VISIBLE);
+}
+
 static inline int kind_check(uint32_t kind)
 {
 	if (kind != SHIM_MEM_AUTO && !shim_mem_kind_name(kind))

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: MIT
 /* Checking each frame that arrives, and passing it to whatever it is for. */
+#include "proto/offer.h"
 #include "proto/receive.h"
-#include "proto/rma.h"
+#include "proto/remote.h"
 
 /* Requests that one peer may have open here; more than it can post. */
 #define THEIR_REQUESTS_MAX (4u << 20)
@@ -167,6 +168,14 @@ static int on_request_frame(struct connection *conn, const struct frame *frame,
 	return req->protocol->on_frame(req, frame, payload);
 }
 
+static int on_lookup(struct connection *conn, const struct frame *frame)
+{
+	struct shim_region *region;
+
+	region_lookup(proto_of(conn), frame->arg[0], &region);
+	return offer_answer(conn, frame, region);
+}
+
 static __noinline int on_other_frame(struct connection *conn,
 				     const struct frame *frame,
 				     const void *payload)
@@ -175,8 +184,14 @@ static __noinline int on_other_frame(struct connection *conn,
 		return on_rts(conn, frame, payload);
 	if (frame->type == FRAME_FIN)
 		return on_fin(conn, frame);
-	if (frame->type >= FRAME_CTS && frame->type < FRAME_CREDIT)
+	if (frame->type >= FRAME_CTS && frame->type < FRAME_LOOKUP)
 		return on_request_frame(conn, frame, payload);
+	if (frame->type == FRAME_LOOKUP)
+		return on_lookup(conn, frame);
+	if (frame->type == FRAME_REGION || frame->type == FRAME_CLOSED)
+		return remote_on_frame(conn, frame, payload);
+	if (frame->type == FRAME_ACCESSED)
+		return rma_count_on_frame(conn, frame);
 	return credit_on_frame(conn, frame);
 }
 

@@ -38,6 +38,9 @@ struct proto_upcalls {
 			 const struct shim_completion *completion);
 	/* Reports what a peer did. Fails if there is no room to. */
 	int (*notify)(struct proto *proto, const struct shim_completion *event);
+	/* Counts operations of a peer's that need no report. */
+	void (*count)(struct proto *proto, enum shim_op op, bool failed,
+		      uint64_t count);
 	/* The endpoint's lock, if it has one. Only region_close() takes it here. */
 	void (*lock)(struct proto *proto);
 	void (*unlock)(struct proto *proto);

@@ -72,6 +72,8 @@ extern const struct protocol rndv_ipc_protocol;
 extern const struct protocol rndv_rdma_protocol;
 extern const struct protocol rma_sw_protocol;
 extern const struct protocol rma_list_protocol;
+extern const struct protocol rma_lookup_protocol;
+extern const struct protocol rma_ipc_protocol;
 
 /* Enough to keep the device and the link busy at the same time. */
 #define STAGING_DEPTH 4
@@ -90,6 +92,25 @@ struct local_copy {
 	struct shim_mem_info from_mem;
 	uint64_t done;
 	struct hmem_copy *in_flight;
+};
+
+/* A place in the initiator's ranges. Zeros are the start. */
+struct rma_cursor {
+	/* Bytes before it, and those of them in range @index. */
+	uint64_t done;
+	uint64_t skip;
+	uint32_t index;
+};
+
+struct rma_ipc_state {
+	struct rma_cursor cursor;
+	/* Where the bytes of this step end. They start at the request's @moved. */
+	uint64_t end;
+	struct hmem_copy *in_flight;
+	struct hmem_chunk *chunk;
+	/* Held regions that are ready for the copies. */
+	uint32_t prepared;
+	bool devices;
 };
 
 /* It is zeroed when a protocol is chosen. */
@@ -116,6 +137,7 @@ union protocol_state {
 		/* Ranges that were sent, or that have arrived. */
 		uint32_t done;
 	} list;
+	struct rma_ipc_state rma;
 };
 
 /* select.c. The last two give what the protocol's start() does. */

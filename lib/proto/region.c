@@ -4,6 +4,7 @@
 #include <sched.h>
 
 #include "base/sized.h"
+#include "proto/offer.h"
 
 #define REGIONS_MAX (1u << 20)
 
@@ -59,6 +60,8 @@ static int publish(struct shim_region *region, uint32_t flags)
 	hash_insert(table, &region->by_key, hash_mix(region->key, 0));
 	if (proto)
 		proto->own_regions++;
+	if (flags & SHIM_REGION_FIXED_KEY)
+		offers_note_key_reuse(region->ctx);
 	return 0;
 }
 
@@ -133,6 +136,7 @@ int region_open(struct shim_context *ctx, struct proto *proto, void *buf,
 		.user_data = opts.user_data,
 	};
 	list_init(&region->requests);
+	list_init(&region->offers);
 	list_init(&region->views);
 
 	pthread_mutex_lock(&ctx->regions_lock);
@@ -175,6 +179,18 @@ static void end_lists(struct shim_region *region)
 	}
 }
 
+static void close_offers(struct shim_region *region)
+{
+	struct shim_context *ctx = region->ctx;
+
+	/* The key may lead to a region of the context from now on. */
+	pthread_mutex_lock(&ctx->regions_lock);
+	if (region_find(&ctx->regions, region->key))
+		offers_note_key_reuse(ctx);
+	pthread_mutex_unlock(&ctx->regions_lock);
+	offers_close(region);
+}
+
 /* Frees an endpoint's own region, or a view that is unlinked. */
 static void close_on_endpoint(struct shim_region *region, bool own)
 {
@@ -183,6 +199,8 @@ static void close_on_endpoint(struct shim_region *region, bool own)
 	proto->up->lock(proto);
 	proto->own_regions -= own;
 	hash_remove(&proto->regions, &region->by_key);
+	if (!list_empty(&region->offers))
+		close_offers(region);
 	list_for_each_safe(pos, &region->requests)
 		request_end(container_of(pos, struct request, by_region),
 			    fail(ENOKEY, "the region was closed"));
@@ -250,6 +268,7 @@ static int add_view(struct proto *proto, uint64_t key)
 	view->proto = proto;
 	view->access &= proto->context_access;
 	list_init(&view->requests);
+	list_init(&view->offers);
 	list_add_tail(&view->views, &region->views);
 	hash_insert(&proto->regions, &view->by_key, hash_mix(key, 0));
 	return 0;

@@ -11,6 +11,7 @@
 #define SHIM_PROTO_REGION_H
 
 #include "proto/request.h"
+#include "share/live_grant.h"
 
 struct shim_region {
 	struct shim_context *ctx;
@@ -28,6 +29,9 @@ struct shim_region {
 	struct list requests;
 	/* The serial number of the last list that named it. */
 	uint64_t last_list;
+	/* The peers that were told of it, and their grant; see offer.h. */
+	struct list offers;
+	struct live_grant grant;
 	/* Links a context's region and its views, under ctx->regions_lock. */
 	struct list views;
 };

@@ -20,6 +20,20 @@ struct request_type {
 	int (*finish)(struct request *req);
 };
 
+/* The peer's regions that the user's read or write names; see remote.h. */
+struct held_regions {
+	struct remote_region *first;
+	struct held_region *more;
+	/* No lookup of theirs has a higher serial number. */
+	uint64_t last_serial;
+	uint16_t count;
+	/* Those that are not waited for. */
+	uint16_t settled;
+	uint8_t surveys;
+	/* Each has a way, and allows what the request asks. */
+	bool checked;
+};
+
 struct request {
 	const struct request_type *type;
 	/* NULL until the first is chosen. */
@@ -42,6 +56,8 @@ struct request {
 	bool may_arrive;
 	/* It is counted in @proto->late_writes. */
 	bool late_write;
+	/* It is a read or a write that has no way but the owner's progress. */
+	bool through_owner;
 	/* Those of its RTS, less an offer that has failed. */
 	uint8_t rts_flags;
 	/* enum shim_protocol */
@@ -49,7 +65,7 @@ struct request {
 	/* Negative errno, once ending or once a cancel was refused. */
 	int error;
 
-	/* In conn->unstarted, ->streams or ->in_flight. */
+	/* In a remote region's waiters, or conn->unstarted, ->streams or ->in_flight. */
 	struct list sending;
 	/* In the last of those: where its last frame ends in the link's stream. */
 	uint64_t safe_at;
@@ -88,6 +104,7 @@ struct request {
 	 */
 	struct shim_region *region;
 	struct list by_region;
+	struct held_regions held;
 
 	union protocol_state state;
 };
@@ -181,6 +198,12 @@ int sink_store(struct request *req, struct staging *staging, const char *bytes,
 	       size_t len);
 /* Call after either, with its result. Ends @req if it is over. */
 void sink_arrived(struct request *req, int err);
+/* Copies between host memory, in the way that suits the request's length. */
+void sink_copy(struct request *req, void *to, const void *from, size_t len);
+/* Checks a peer's word that @len bytes lie at @offset of an import, and finds them. */
+int import_locate(const struct memory_policy *policy,
+		  const struct shim_import *import, uint64_t offset,
+		  uint64_t len, const char **bytes, struct shim_mem_info *mem);
 /* A step that copies @req->want bytes into the acquired buffer. */
 int sink_copy_local(struct request *req, struct local_copy *copy);
 

@@ -27,13 +27,15 @@ static inline struct wire_range rma_range(const struct request *req,
 				    req->want };
 }
 
-/* A place in the initiator's ranges. Zeros are the start. */
-struct rma_cursor {
-	/* Bytes before it, and those of them in range @index. */
-	uint64_t done;
-	uint64_t skip;
-	uint32_t index;
-};
+/* Whether the user's request has yet to be left to the regions' owner. */
+static inline bool rma_may_skip_owner(const struct request *req)
+{
+	return (req->rts.op == SHIM_OP_READ || req->rts.op == SHIM_OP_WRITE) &&
+	       req->initiator && !req->through_owner &&
+	       !(req->rts.flags & RTS_NOTICE) && rma_range_count(req) &&
+	       req->conn->state == SHIM_PEER_CONNECTED &&
+	       link_ways(req->conn->link);
+}
 
 /* Bytes that lie together at both ends. They start in range @index. */
 struct rma_piece {

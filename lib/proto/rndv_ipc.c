@@ -147,25 +147,15 @@ static int ipc_on_frame(struct request *req, const struct frame *frame,
 static int import_offer(struct request *req)
 {
 	const struct memory_policy *policy = &req->proto->memory;
-	struct shim_import_info info = { .struct_size = sizeof(info) };
 	struct shim_import **import = &req->state.ipc.import;
 	struct local_copy *read = &req->state.ipc.read;
 	int err = share_import_internal(policy->ctx, req->extra,
 					policy->vendor_calls, IMPORT_TIMEOUT_MS,
 					&req->state.ipc.importing, import);
 
-	err = err ?: shim_import_query(*import, &info);
-	if (err)
-		return err;
-	/* A mapping that can be revoked would raise SIGBUS under the copy. */
-	if (!shim_import_ptr(*import) ||
-	    info.export_flags & SHIM_EXPORT_ENFORCED)
-		return fail(EPROTO, "the offer cannot be mapped");
-	if (!range_fits(req->rts.offer_offset, req->want, info.len))
-		return fail(EPROTO, "the offer lies outside its buffer");
-	read->from = (char *)shim_import_ptr(*import) + req->rts.offer_offset;
-	return hmem_identify(policy->ctx, read->from, req->want, info.kind,
-			     policy->vendor_calls, &read->from_mem);
+	return err   ?:
+		       import_locate(policy, *import, req->rts.offer_offset,
+				     req->want, &read->from, &read->from_mem);
 }
 
 static int ipc_release(struct request *req)

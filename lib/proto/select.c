@@ -2,7 +2,7 @@
 /* Choosing how a request's bytes move. */
 #include <inttypes.h>
 
-#include "proto/request.h"
+#include "proto/rma.h"
 
 /* Below this, two copies cost less than the round trip of an offer. */
 #define IPC_MIN IDENTIFY_MIN
@@ -17,20 +17,14 @@ struct choice {
 static bool peer_may_map(const struct request *req)
 {
 	const struct shim_mem_info *mem = req->buf.segments->mem;
-	const uint32_t flags = mem->flags;
 
 	if (!req->conn->link->leases_out || req->buf.count != 1 ||
 	    (req->buf.len < IPC_MIN && !req->buf.staged))
 		return false;
-	if (flags & SHIM_MEM_LEGACY_IPC &&
+	if (mem->flags & SHIM_MEM_LEGACY_IPC &&
 	    req->envelope.flags & SHIM_MSG_CANCELABLE)
 		return false;
-	/* A cached export would expose a whole pool, or hold many descriptors. */
-	if (flags & SHIM_MEM_POOL || hmem_is_joined(mem))
-		return false;
-	return flags & SHIM_MEM_SHAREABLE &&
-	       (req->proto->memory.peers_may_map ||
-		flags & SHIM_MEM_PEER_VISIBLE);
+	return memory_may_be_mapped(&req->proto->memory, mem);
 }
 
 static bool has_credit(const struct request *req)
@@ -52,6 +46,12 @@ static struct choice choose(struct request *req, bool may_offer)
 	if (req->rts.flags & RTS_NOTICE)
 		return (struct choice){ &rma_sw_protocol,
 					"the bytes have moved already" };
+	if (rma_may_skip_owner(req) && !req->held.checked)
+		return (struct choice){ &rma_lookup_protocol,
+					"the regions may not need their owner" };
+	if (rma_may_skip_owner(req))
+		return (struct choice){ &rma_ipc_protocol,
+					"the regions are mapped or granted" };
 	if (is_first && req->rts.flags & RTS_LIST)
 		return (struct choice){ &rma_list_protocol,
 					"the regions' owner must look them up" };

@@ -2,7 +2,7 @@
 /* Starting the user's operations. */
 #include "base/sized.h"
 #include "proto/atomic.h"
-#include "proto/request.h"
+#include "proto/remote.h"
 
 static int complete_operation(struct request *req)
 {
@@ -60,6 +60,8 @@ static int finish_operation(struct request *req)
 	const bool owes_notice = req->rts.op == SHIM_OP_READ ||
 				 (req->rts.op == SHIM_OP_WRITE && !req->number);
 
+	if (req->rts.op != SHIM_OP_SEND)
+		rma_lookup_end(req);
 	if (owes_notice && req->envelope.flags & SHIM_MSG_DATA && !req->error) {
 		req->error = post_notice(req);
 		if (!req->error)

@@ -50,7 +50,7 @@ int sink_advance(struct request *req, struct staging *staging, size_t len)
 	return chunk_copy(req, chunk);
 }
 
-static void copy(struct request *req, void *to, const void *from, size_t len)
+void sink_copy(struct request *req, void *to, const void *from, size_t len)
 {
 	const bool huge = req->want >= OUTGROWS_CACHES && !req->buf.staged;
 
@@ -69,7 +69,7 @@ int sink_store(struct request *req, struct staging *staging, const char *bytes,
 
 		/* The path may have put them there itself. */
 		if (place.addr != bytes)
-			copy(req, place.addr, bytes, part);
+			sink_copy(req, place.addr, bytes, part);
 		err = sink_advance(req, staging, part);
 		bytes += part;
 		len -= part;
@@ -81,6 +81,26 @@ void sink_arrived(struct request *req, int err)
 {
 	if (err || (req->moved == req->want && !req->awaits_fin))
 		request_end(req, err);
+}
+
+int import_locate(const struct memory_policy *policy,
+		  const struct shim_import *import, uint64_t offset,
+		  uint64_t len, const char **bytes, struct shim_mem_info *mem)
+{
+	struct shim_import_info info = { .struct_size = sizeof(info) };
+	const int err = shim_import_query(import, &info);
+
+	if (err)
+		return err;
+	/* A mapping that can be revoked would raise SIGBUS under the copy. */
+	if (!shim_import_ptr(import) ||
+	    info.export_flags & SHIM_EXPORT_ENFORCED)
+		return fail(EPROTO, "the offer cannot be mapped");
+	if (!range_fits(offset, len, info.len))
+		return fail(EPROTO, "the offer lies outside its buffer");
+	*bytes = (char *)shim_import_ptr(import) + offset;
+	return hmem_identify(policy->ctx, *bytes, len, info.kind,
+			     policy->vendor_calls, mem);
 }
 
 int sink_copy_local(struct request *req, struct local_copy *local)
@@ -98,7 +118,7 @@ int sink_copy_local(struct request *req, struct local_copy *local)
 		if (to.mem->flags & local->from_mem.flags &
 		    SHIM_MEM_CPU_ACCESS) {
 			len = min_u64(len, COPY_BATCH);
-			copy(req, to.addr, from, len);
+			sink_copy(req, to.addr, from, len);
 		} else {
 			result = hmem_copy_start(req->proto->memory.ctx,
 						 to.addr, to.mem, from,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* The order in which a connection's requests get to send. */
-#include "proto/request.h"
+#include "proto/rma.h"
 
 /* Most operations to start per progress. */
 #define START_BATCH 256
@@ -30,7 +30,8 @@ void proto_post(struct request *req)
 	struct connection *conn = req->conn;
 
 	list_add_tail(&req->sending, &conn->unstarted);
-	if (conn->clear && start(req))
+	/* One that needs no owner must not wait for those that do. */
+	if ((conn->clear || rma_may_skip_owner(req)) && start(req))
 		return;
 	conn->clear = false;
 	conn_schedule(conn);

@@ -33,4 +33,7 @@ int share_import_internal(struct shim_context *ctx,
 			  struct shim_import **imp);
 void share_import_cancel(struct entry *pending);
 
+/* Needs no system call, and so gives false for an exporter that has no thread. */
+bool share_exporter_died(const struct shim_import *imp);
+
 #endif

@@ -65,7 +65,11 @@ static const struct frame out_of_turn[] = {
 	{ .type = FRAME_KEY, .arg = { 1 } },
 	{ .type = FRAME_WRITTEN, .arg = { 2, 0, LEN } },
 	{ .type = FRAME_REWIND, .arg = { 2 } },
+	{ .type = FRAME_LOOKUP, .arg = { 1, 1, LINK_REGIONS } },
+	{ .type = FRAME_ACCESSED, .arg = { LINK_COUNTERS } },
 };
+
+static const struct frame no_region = { .type = FRAME_REGION, .arg = { 0, 1 } };
 
 TEST_F_TIMEOUT(rogue, a_frame_out_of_turn_fails_its_transfers_alone, 300)
 {
@@ -83,6 +87,11 @@ TEST_F_TIMEOUT(rogue, a_frame_out_of_turn_fails_its_transfers_alone, 300)
 			  shim_read(ep,
 				    MSG(in, LEN, .peer = id, .user_data = in),
 				    0, 0));
+		/* On shm the read starts once its key is looked up. */
+		ASSERT_EQ(0, conn_send(conn, &no_region, NULL));
+		conns_flush(conn->set);
+		RIG_STEP_UNTIL(rig,
+			       conn_find(conns_of(ep), id)->last_number == 2);
 		ASSERT_EQ(0,
 			  shim_send(ep,
 				    rig_id(rig, self->victim, self->bystander),

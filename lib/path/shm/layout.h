@@ -67,6 +67,7 @@ struct shm_segment {
 		uint8_t front[SHM_HEAP_ALIGN];
 	};
 	uint8_t heaps[2][SHM_HEAP_SIZE];
+	struct link_regions regions[2];
 };
 
 /*

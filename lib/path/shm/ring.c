@@ -37,6 +37,8 @@ void shm_ring_attach(struct shm_link *link, int our_side, int their_side)
 	link->theirs = &segment->signals[their_side];
 	link->link.leases_out = segment->leases[our_side];
 	link->link.leases_in = segment->leases[their_side];
+	link->link.our_regions = &segment->regions[our_side];
+	link->link.their_regions = &segment->regions[their_side];
 }
 
 /* A false count from the peer stalls only this link. */

@@ -5,6 +5,7 @@
 #include "base/cgroup.h"
 #include "base/module.h"
 #include "share/export/export.h"
+#include "share/live_grant.h"
 
 _Static_assert(SHIM_ACCESS_READ == HMEM_SHIM_READ &&
 		       SHIM_ACCESS_WRITE == HMEM_SHIM_WRITE,
@@ -51,11 +52,9 @@ static int grant_pages(struct shim_export *exp, bool any_access,
 		grant->rights = HMEM_SHIM_READ;
 		err = module_call(share->ctx, HMEM_SHIM_EXPORT, grant);
 	}
-	/* At the limit on pinned memory, evict the cached pins and retry. */
+	/* Regions can do without their pins, and an export cannot. */
 	if (err == -ENOBUFS) {
-		share_lock(share);
-		export_cache_drop_pins(share);
-		share_unlock(share);
+		live_grants_revoke(share->ctx);
 		err = module_call(share->ctx, HMEM_SHIM_EXPORT, grant);
 	}
 	return err ? module_fail_pin(share->ctx, err, exp->pin.len) : 0;

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/module.h"
+#include "share/internal.h"
 #include "share/route/route.h"
 
 /* Registers a file that came by another route with the module, if possible. */
@@ -71,6 +72,11 @@ int entry_confirm(struct entry *entry)
 		entry_close_file(entry, fetched.fd);
 	/* An exporter that is stopped or out of reach does not fail the import. */
 	return err == -ESTALE || is_shortage(err) ? err : 0;
+}
+
+bool share_exporter_died(const struct shim_import *imp)
+{
+	return robust_futex_owner_died(&imp->exporter->table->robust_futex);
 }
 
 static int get_fd_for_hmem(struct hmem_fd_source *source, bool wait)
