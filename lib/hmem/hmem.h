@@ -255,26 +255,13 @@ struct hmem_stream {
 /* The end of the work that a stream held at some moment. */
 struct hmem_point;
 
-/* Plain bytes that name a point to other processes. A @kind of 0 names none. */
-struct hmem_point_handle {
-	uint32_t kind;
-	uint8_t blob[64];
-};
-
 /*
  * Records a point without blocking. Call it in the program's thread, since the
- * default streams depend on the thread. @handle may be NULL. It is valid until
- * the put, and names no point if the vendor cannot share one.
+ * default streams depend on the thread.
  */
 int hmem_point_record(struct shim_context *ctx,
 		      const struct hmem_stream *stream,
-		      struct hmem_point_handle *handle,
 		      struct hmem_point **point);
-
-/* Opens a point of any process, for use with @mem, which may be NULL. */
-int hmem_point_open(struct shim_context *ctx,
-		    const struct hmem_point_handle *handle,
-		    const struct shim_mem_info *mem, struct hmem_point **point);
 
 /*
  * -EAGAIN until the stream has passed the point. To order a copy after it, start
@@ -282,14 +269,16 @@ int hmem_point_open(struct shim_context *ctx,
  */
 int hmem_point_poll(struct hmem_point *point);
 
-/*
- * Makes later work on @stream, which is of the point's vendor, wait for a point
- * from hmem_point_open(). It does not block, and the point may be put at once.
- */
-int hmem_point_wait(struct hmem_point *point, void *stream);
-
 /* Frees a point, passed or not, or NULL. */
 void hmem_point_put(struct hmem_point *point);
+
+/*
+ * A gate is a point that the stream does not pass until it is opened. Adding one
+ * is like recording a point. Any thread may open it, which also frees it.
+ */
+int hmem_gate_add(struct shim_context *ctx, const struct hmem_stream *stream,
+		  struct hmem_point **gate);
+void hmem_gate_open(struct hmem_point *gate);
 
 /*
  * Allocates memory on the device of @near that can be exported, and that outlives

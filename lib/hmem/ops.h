@@ -105,13 +105,12 @@ enum hmem_claim {
  * @claim: may run before the vendor's start()
  * @locate: checks a stream, and numbers its @queue. A point is reused only on
  *	streams that have the same number.
- * @record: given a @blob, names the point there whenever its name changes. -EBUSY,
- *	with no message, asks for a new point while this one is pending.
+ * @record: -EBUSY, with no message, asks for a new point while this one is pending
  * @poll: gives -EAGAIN until the stream has passed it
  * @idle: optional; is called as it goes back to the pool
  * @free: frees what the state holds
- * @open: optional, as is sharing; opens another process's point
- * @wait: comes with @open
+ * @add_gate: as @record. A state serves either as a point or as a gate.
+ * @open_gate: must work while another thread waits for the stream
  */
 struct hmem_stream_ops {
 	size_t point_size;
@@ -120,17 +119,16 @@ struct hmem_stream_ops {
 	int (*locate)(struct hmem_backend *backend,
 		      const struct hmem_stream *stream, uint32_t *queue);
 	int (*record)(struct hmem_backend *backend, uint32_t queue,
-		      const struct hmem_stream *stream, void *point,
-		      uint8_t *blob);
+		      const struct hmem_stream *stream, void *point);
 	int (*poll)(struct hmem_backend *backend, void *point);
 	void (*idle)(struct hmem_backend *backend, void *point);
 	void (*free)(struct hmem_backend *backend, void *point);
-	int (*open)(struct hmem_backend *backend, const uint8_t *blob,
-		    const struct shim_mem_info *mem, void *point);
-	int (*wait)(struct hmem_backend *backend, void *point, void *stream);
+	int (*add_gate)(struct hmem_backend *backend, uint32_t queue,
+			const struct hmem_stream *stream, void *gate);
+	void (*open_gate)(struct hmem_backend *backend, void *gate);
 };
 
-/* An event in a graph could never be polled. */
+/* A graph would take in the point, which could then never be polled. */
 #define hmem_fail_capturing() \
 	fail(EOPNOTSUPP,      \
 	     "the stream is being captured into a graph, or would join a capture; make the call outside the capture")

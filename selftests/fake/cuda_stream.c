@@ -264,10 +264,17 @@ void stream_run(const void *stream)
 
 CUresult stream_finish(CUstream stream)
 {
+	struct mark end;
 	bool failed;
 
 	USE(stream);
-	finish(end_of(stream));
+	end = end_of(stream);
+	/* Another thread may be about to let the stream go on. */
+	while (!advance(end)) {
+		driver_unlock();
+		sched_yield();
+		driver_lock();
+	}
 	failed = stream->failed;
 	stream->failed = false;
 	return failed ? CUDA_ERROR_ILLEGAL_ADDRESS : CUDA_SUCCESS;
@@ -421,6 +428,13 @@ CUresult cuStreamWriteValue32(CUstream stream, CUdeviceptr address,
 	write_word(stream, pointer(address), value);
 	return CUDA_SUCCESS;
 }
+
+#if CUDA_VERSION < 12000
+__typeof__(cuStreamWaitValue32) cuStreamWaitValue32_v2
+	__attribute__((alias("cuStreamWaitValue32")));
+__typeof__(cuStreamWriteValue32) cuStreamWriteValue32_v2
+	__attribute__((alias("cuStreamWriteValue32")));
+#endif
 
 static CUevent event_new(struct memory *shared)
 {

@@ -190,6 +190,10 @@ bool is_device_address(const void *ptr);
 
 uint64_t kernel_queue(const void *stream, struct fake_kernel *kernel);
 uint64_t kernels_queued(void);
+/* Queues what waits like a kernel, until @word has reached @value. */
+void gate_queue(const void *stream, const _Atomic uint64_t *word,
+		uint64_t value);
+bool gate_is_passed(const _Atomic uint64_t *word);
 /* Ends the released kernels up to @last, and returns whether none is left. */
 bool kernels_run(const void *stream, uint64_t last);
 void kernel_launch(void *stream, struct fake_kernel *kernel);

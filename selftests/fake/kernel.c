@@ -6,7 +6,10 @@
 
 struct launch {
 	struct list node;
+	/* A gate has no kernel, and waits for @word to reach @value. */
 	struct fake_kernel *kernel;
+	const _Atomic uint64_t *word;
+	uint64_t value;
 	const void *stream;
 	uint64_t number;
 };
@@ -24,6 +27,14 @@ static char *bytes_at(const void *address)
 	       ((const char *)address - block->base);
 }
 
+static void run(struct fake_kernel *kernel)
+{
+	if (kernel->len)
+		memcpy(bytes_at(kernel->dst), bytes_at(kernel->src),
+		       kernel->len);
+	kernel->ended = true;
+}
+
 uint64_t kernel_queue(const void *stream, struct fake_kernel *kernel)
 {
 	struct launch *launch = malloc(sizeof(*launch));
@@ -35,6 +46,39 @@ uint64_t kernel_queue(const void *stream, struct fake_kernel *kernel)
 				   .number = ++last_number };
 	list_add_tail(&launch->node, &launches);
 	return last_number;
+}
+
+void gate_queue(const void *stream, const _Atomic uint64_t *word,
+		uint64_t value)
+{
+	struct launch *gate;
+
+	kernel_queue(stream, NULL);
+	gate = container_of(launches.prev, struct launch, node);
+	gate->word = word;
+	gate->value = value;
+}
+
+static const struct launch *gate_at(const _Atomic uint64_t *word)
+{
+	list_for_each(node, &launches) {
+		const struct launch *gate = container_of(node, struct launch,
+							 node);
+
+		if (gate->word == word)
+			return gate;
+	}
+	return NULL;
+}
+
+bool gate_is_passed(const _Atomic uint64_t *word)
+{
+	const struct launch *gate;
+
+	while ((gate = gate_at(word)))
+		if (!kernels_run(gate->stream, gate->number))
+			return false;
+	return true;
 }
 
 uint64_t kernels_queued(void)
@@ -50,12 +94,10 @@ bool kernels_run(const void *stream, uint64_t last)
 
 		if (launch->stream != stream || launch->number > last)
 			continue;
-		if (!kernel->released)
+		if (kernel ? !kernel->released : *launch->word < launch->value)
 			return false;
-		if (kernel->len)
-			memcpy(bytes_at(kernel->dst), bytes_at(kernel->src),
-			       kernel->len);
-		kernel->ended = true;
+		if (kernel)
+			run(kernel);
 		list_del(node);
 		free(launch);
 	}

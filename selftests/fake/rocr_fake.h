@@ -38,7 +38,8 @@ enum {
 	CHUNK,
 	HANDLE,
 	HIP_STREAM,
-	HIP_EVENT
+	HIP_EVENT,
+	HIP_SIGNAL
 };
 
 extern unsigned int inits;

@@ -3,8 +3,11 @@
  * HIP's streams and events, as in hip_event.cpp and hip_stream.cpp of ROCm's clr.
  * They are here for ROCr's state; libamdhip64.so.6 gets them by linking to it.
  */
+#include <sched.h>
+
 #include "fake/rocr_fake.h"
 
+#define HIP_ERROR_INVALID_VALUE 1
 #define HIP_ERROR_INVALID_DEVICE 101
 #define HIP_ERROR_INVALID_HANDLE 400
 #define HIP_STREAM_PER_THREAD ((void *)2)
@@ -165,4 +168,40 @@ int hipEventQuery(void *handle)
 		return violation(HIP_ERROR_INVALID_HANDLE, "a bad event");
 	return kernels_run(event->stream, event->kernels) ? 0 :
 							    HIP_ERROR_NOT_READY;
+}
+
+/* Signal memory starts as 1 [roc::Buffer::create]. */
+int hipExtMallocWithFlags(void **ptr, size_t size, unsigned int flags)
+{
+	ENTER();
+	if (size != sizeof(uint64_t) || flags != HIP_MALLOC_SIGNAL_MEMORY)
+		return HIP_ERROR_INVALID_VALUE;
+	if (injected_failure())
+		return HIP_ERROR_OUT_OF_MEMORY;
+	*ptr = object_new(HIP_SIGNAL, size);
+	*(uint64_t *)*ptr = 1;
+	return 0;
+}
+
+int hipFree(void *ptr)
+{
+	ENTER();
+	if (!object_valid(HIP_SIGNAL, ptr))
+		return violation(HIP_ERROR_INVALID_VALUE, "not signal memory");
+	fake_gpu.device_syncs++;
+	while (!gate_is_passed(ptr))
+		sched_yield();
+	object_free(ptr);
+	return 0;
+}
+
+int hipStreamWaitValue64(void *stream, void *ptr, uint64_t value,
+			 unsigned int flags, uint64_t mask)
+{
+	ENTER();
+	if (!stream_of(stream) || !object_valid(HIP_SIGNAL, ptr) ||
+	    flags != HIP_WAIT_VALUE_GTE || mask != UINT64_MAX)
+		return HIP_ERROR_INVALID_VALUE;
+	gate_queue(stream_of(stream), ptr, value);
+	return 0;
 }

@@ -46,6 +46,7 @@ struct _ze_event_handle_t {
 	/* A barrier's: the list, and the last of the kernels that it follows. */
 	ze_command_list_handle_t list;
 	uint64_t kernels;
+	_Atomic uint64_t signalled_by_host;
 };
 
 bool stream_launch(void *list, struct fake_kernel *kernel)
@@ -227,11 +228,13 @@ static ze_result_t append_barrier(ze_command_list_handle_t list,
 				  ze_event_handle_t *waits)
 {
 	STARTED_WITH(LIST, list);
-	(void)waits;
-	if (wait_count || !object_valid(EVENT, event) || event->used)
+	if (wait_count > 1 || (wait_count && !object_valid(EVENT, *waits)) ||
+	    !object_valid(EVENT, event) || event->used)
 		return BAD_ARGUMENT("not a reset event");
 	if (injected_failure())
 		return ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY;
+	if (wait_count)
+		gate_queue(list, &(*waits)->signalled_by_host, 1);
 	event->used = list->immediate;
 	event->list = list;
 	event->kernels = kernels_queued();
@@ -396,7 +399,8 @@ static ze_result_t event_create(ze_event_pool_handle_t events,
 static bool is_pending(ze_event_handle_t event)
 {
 	return !list_empty(&event->fence.copies) ||
-	       !kernels_run(event->list, event->kernels);
+	       !kernels_run(event->list, event->kernels) ||
+	       !gate_is_passed(&event->signalled_by_host);
 }
 
 static ze_result_t event_destroy(ze_event_handle_t event)
@@ -417,6 +421,15 @@ static ze_result_t event_reset(ze_event_handle_t event)
 	fence_init(&event->fence);
 	event->used = false;
 	event->list = NULL;
+	event->signalled_by_host = 0;
+	return ZE_RESULT_SUCCESS;
+}
+
+static ze_result_t event_signal(ze_event_handle_t event)
+{
+	STARTED_WITH(EVENT, event);
+	event->used = true;
+	event->signalled_by_host = 1;
 	return ZE_RESULT_SUCCESS;
 }
 
@@ -443,5 +456,5 @@ TABLE(EventPool, ze_event_pool_dditable_t, .pfnCreate = pool_create,
       .pfnDestroy = pool_destroy)
 TABLE(Event, ze_event_dditable_t, .pfnCreate = event_create,
       .pfnDestroy = event_destroy, .pfnHostReset = event_reset,
-      .pfnQueryStatus = event_query)
+      .pfnHostSignal = event_signal, .pfnQueryStatus = event_query)
 /* clang-format on */

@@ -26,7 +26,7 @@ static struct hmem_point *record(void *handle)
 	const struct hmem_stream stream = { .handle = handle };
 	struct hmem_point *point;
 
-	OK(hmem_point_record(ctx, &stream, NULL, &point));
+	OK(hmem_point_record(ctx, &stream, &point));
 	return point;
 }
 
@@ -83,7 +83,7 @@ static void default_streams_work_where_they_exist(void)
 	struct hmem_point *point;
 
 	if (variant->kind == SHIM_MEM_ZE) {
-		EQUAL(-EINVAL, hmem_point_record(ctx, &null, NULL, &point));
+		EQUAL(-EINVAL, hmem_point_record(ctx, &null, &point));
 		CHECK(strstr(shim_last_error(), "immediate command list"));
 	} else {
 		check_point_follows_kernel(NULL);
@@ -99,23 +99,23 @@ static void the_vendor_is_found_or_asked_for(void)
 	struct hmem_stream stream = { .handle = &stream };
 	struct hmem_point *point;
 
-	EQUAL(-EINVAL, hmem_point_record(ctx, &stream, NULL, &point));
+	EQUAL(-EINVAL, hmem_point_record(ctx, &stream, &point));
 	CHECK(strstr(shim_last_error(), "started neither"));
 	stream.handle = open_stream();
 	hmem_point_put(record(stream.handle));
 
 	rival->open();
-	EQUAL(-EINVAL, hmem_point_record(ctx, &stream, NULL, &point));
+	EQUAL(-EINVAL, hmem_point_record(ctx, &stream, &point));
 	CHECK(strstr(shim_last_error(), "name its vendor"));
 	if (variant->kind == SHIM_MEM_CUDA) {
 		OK(shim_mem_register_host(ctx, variant->kind, &stream, 1));
 		stream.ptr = &stream;
-		OK(hmem_point_record(ctx, &stream, NULL, &point));
+		OK(hmem_point_record(ctx, &stream, &point));
 		hmem_point_put(point);
 		OK(shim_mem_unregister_host(ctx, variant->kind, &stream));
 	}
 	stream.kind = variant->kind;
-	OK(hmem_point_record(ctx, &stream, NULL, &point));
+	OK(hmem_point_record(ctx, &stream, &point));
 	hmem_point_put(point);
 	rival->close();
 	close_stream(stream.handle);
@@ -127,12 +127,12 @@ static void a_stream_needs_hip_and_no_capture(void)
 	int (*begin_capture)(void *stream, int mode);
 	struct hmem_point *point;
 
-	EQUAL(-EOPNOTSUPP, hmem_point_record(ctx, &stream, NULL, &point));
+	EQUAL(-EOPNOTSUPP, hmem_point_record(ctx, &stream, &point));
 	CHECK(strstr(shim_last_error(), "not loaded HIP"));
 	stream.handle = open_stream();
 	begin_capture = dlsym(fake_hip_load(), "hipStreamBeginCapture");
 	OK(begin_capture(stream.handle, 0));
-	EQUAL(-EOPNOTSUPP, hmem_point_record(ctx, &stream, NULL, &point));
+	EQUAL(-EOPNOTSUPP, hmem_point_record(ctx, &stream, &point));
 	CHECK(strstr(shim_last_error(), "capture"));
 	close_stream(stream.handle);
 }
@@ -146,7 +146,7 @@ static void a_capturing_stream_is_refused(void)
 
 	OK(CU(cuStreamBeginCapture)(stream.handle,
 				    CU_STREAM_CAPTURE_MODE_GLOBAL));
-	EQUAL(-EOPNOTSUPP, hmem_point_record(ctx, &stream, NULL, &point));
+	EQUAL(-EOPNOTSUPP, hmem_point_record(ctx, &stream, &point));
 	CHECK(strstr(shim_last_error(), "capture"));
 	OK(CU(cuStreamEndCapture)(stream.handle, &graph));
 	close_stream(stream.handle);
@@ -194,60 +194,49 @@ static void naming_a_stream_skips_the_default_one(void)
 	close_stream(stream);
 }
 
-/* Queues @kernel behind the point, and checks that it cannot run yet. */
-static void follow(const struct hmem_point_handle *handle, void *stream,
-		   struct fake_kernel *kernel)
+/* Queues @kernel behind a new gate, and checks that it cannot run yet. */
+static struct hmem_point *hold(void *handle, struct fake_kernel *kernel)
 {
-	struct hmem_point *point;
+	const struct hmem_stream stream = { .handle = handle };
+	struct hmem_point *gate;
 
-	OK(hmem_point_open(ctx, handle, NULL, &point));
-	EQUAL(-EAGAIN, hmem_point_poll(point));
-	OK(hmem_point_wait(point, stream));
-	hmem_point_put(point);
-	gpu->launch(stream, kernel);
+	*kernel = (struct fake_kernel){ 0 };
+	OK(hmem_gate_add(ctx, &stream, &gate));
+	gpu->launch(handle, kernel);
 	gpu->release(kernel);
 	CHECK(!kernel->ended);
+	return gate;
 }
 
-static void other_streams_wait_for_a_shared_point(void)
+static bool can_end(struct fake_kernel *kernel)
 {
-	const struct hmem_stream stream = { .handle = open_stream() };
-	struct fake_kernel producer = { 0 }, consumer = { 0 };
-	void *other = bare->stream_new();
-	struct hmem_point_handle handle;
-	struct hmem_point *point;
+	gpu->release(kernel);
+	return kernel->ended;
+}
 
-	gpu->launch(stream.handle, &producer);
-	OK(hmem_point_record(ctx, &stream, &handle, &point));
-	EQUAL(variant->kind == SHIM_MEM_CUDA ? SHIM_MEM_CUDA : 0, handle.kind);
-	tell(&handle, sizeof(handle), -1);
-	if (handle.kind)
-		follow(&handle, other, &consumer);
-	meet();
-	gpu->release(&producer);
-	gpu->release(&consumer);
-	EQUAL(!!handle.kind, consumer.ended);
-	meet();
-	meet();
-	hmem_point_put(point);
+static void a_gate_holds_its_stream_until_it_is_opened(void)
+{
+	void *stream = open_stream(), *other = bare->stream_new();
+	struct fake_kernel earlier = { 0 }, first, second;
+	struct hmem_point *gate;
+	long acquisitions;
+
+	/* The first gate is open, but not passed, when the second is added. */
+	gpu->launch(stream, &earlier);
+	hmem_gate_open(hold(stream, &first));
+	gate = hold(other, &second);
+	CHECK(can_end(&earlier) && can_end(&first) && !can_end(&second));
+	hmem_gate_open(gate);
+	CHECK(can_end(&second));
+
+	acquisitions = gpu->acquisitions;
+	for (int i = 0; i < 3; i++) {
+		hmem_gate_open(hold(stream, &first));
+		CHECK(can_end(&first));
+	}
+	EQUAL(acquisitions, gpu->acquisitions);
+	EQUAL(0, gpu->device_syncs + gpu->stream_syncs);
 	bare->stream_free(other);
-	close_stream(stream.handle);
-}
-
-static void other_streams_wait_for_a_shared_point_peer(void)
-{
-	struct fake_kernel consumer = { 0 };
-	struct hmem_point_handle handle;
-	void *stream = open_stream();
-
-	hear(&handle, sizeof(handle));
-	if (handle.kind)
-		follow(&handle, stream, &consumer);
-	meet();
-	meet();
-	gpu->release(&consumer);
-	EQUAL(!!handle.kind, consumer.ended);
-	meet();
 	close_stream(stream);
 }
 
@@ -264,6 +253,6 @@ const struct test_case point_cases[] = {
 	CASE(points_outlive_contexts, EACH_FAKE | CUDA),
 #endif
 	CASE(naming_a_stream_skips_the_default_one, EACH_FAKE | CUDA),
-	PAIR(other_streams_wait_for_a_shared_point, EACH_FAKE),
+	CASE(a_gate_holds_its_stream_until_it_is_opened, EACH_FAKE),
 	{ 0 },
 };

@@ -288,6 +288,8 @@ static void cuda_stop(struct hmem_backend *backend)
 static const struct library_symbol cuda_symbols[] = {
 	CUDA_FUNCTIONS(CUDA_SYMBOL)
 	LIBRARY_SYMBOL(struct cuda, cuMemGetHandleForAddressRange, true)
+	LIBRARY_SYMBOL(struct cuda, cuStreamWaitValue32_v2, true)
+	LIBRARY_SYMBOL(struct cuda, cuStreamWriteValue32_v2, true)
 	LIBRARY_SYMBOL(struct cuda, cuCtxSetFlags, true)
 	{ "cuMemcpyBatchAsync", offsetof(struct cuda, copy_batch), true },
 	{ 0 },

@@ -55,6 +55,7 @@ struct cuda_copy_attributes {
 	each(cuMemFreeHost) \
 	each(cuMemHostRegister) \
 	each(cuMemHostUnregister) \
+	each(cuMemHostGetDevicePointer) \
 	each(cuIpcGetMemHandle) \
 	each(cuIpcOpenMemHandle) \
 	each(cuIpcCloseMemHandle) \
@@ -79,7 +80,6 @@ struct cuda_copy_attributes {
 	each(cuMemPoolDestroy) \
 	each(cuStreamIsCapturing) \
 	each(cuStreamGetCtx) \
-	each(cuStreamWaitEvent) \
 	each(cuStreamCreate) \
 	each(cuStreamDestroy) \
 	each(cuStreamSynchronize) \
@@ -87,8 +87,6 @@ struct cuda_copy_attributes {
 	each(cuEventDestroy) \
 	each(cuEventRecord) \
 	each(cuEventQuery) \
-	each(cuIpcGetEventHandle) \
-	each(cuIpcOpenEventHandle) \
 	each(cuMemsetD8Async) \
 	each(cuMemcpyAsync)
 /* clang-format on */
@@ -118,6 +116,8 @@ struct cuda {
 	CUDA_FUNCTIONS(LIBRARY_POINTER)
 	/* NULL before CUDA 11.7. */
 	LIBRARY_POINTER(cuMemGetHandleForAddressRange)
+	LIBRARY_POINTER(cuStreamWaitValue32_v2)
+	LIBRARY_POINTER(cuStreamWriteValue32_v2)
 	/* NULL before CUDA 12.1. */
 	LIBRARY_POINTER(cuCtxSetFlags)
 	/*

@@ -1,21 +1,27 @@
 // SPDX-License-Identifier: MIT
-/* CUDA: points on the program's streams. Those for other processes are IPC events. */
-#include <string.h>
-
+/*
+ * CUDA: points and gates on the program's streams. A point is an event. A gate is
+ * a word of host memory, so that opening it needs no call to the driver.
+ */
+#include "base/pages.h"
 #include "hmem/backend/cuda/driver.h"
 
 /* The bit in a queue's number that says that its context is not the primary. */
 #define OWN_CONTEXT HMEM_DEVICES_MAX
 
-_Static_assert(sizeof(CUipcEventHandle) ==
-		       sizeof(((struct hmem_point_handle *)NULL)->blob),
-	       "the IPC event handle does not fit");
+/* A pinned page, which counts the uses of one gate. */
+struct gate_page {
+	_Atomic uint32_t opened;
+	_Atomic uint32_t passed;
+};
 
 struct cuda_point {
 	CUevent event;
 	uint32_t device;
 	/* The device's, or 0 for an event in a context that the program made. */
 	uint64_t generation;
+	/* A gate has only this. */
+	struct gate_page *page;
 };
 
 static bool is_default(CUstream stream)
@@ -112,10 +118,8 @@ static bool was_reset(struct cuda *cuda, const struct cuda_point *point)
 	       !cuda_is_alive(cuda, point->device, point->generation);
 }
 
-static void cuda_point_free(struct hmem_backend *backend, void *data)
+static void destroy_event(struct cuda *cuda, struct cuda_point *point)
 {
-	struct cuda *cuda = backend->state;
-	struct cuda_point *point = data;
 	struct cuda_scope scope;
 
 	if (point->event && !was_reset(cuda, point)) {
@@ -129,38 +133,26 @@ static void cuda_point_free(struct hmem_backend *backend, void *data)
 /* The program may destroy a context of its own, so its events are not kept. */
 static void cuda_point_idle(struct hmem_backend *backend, void *data)
 {
-	const struct cuda_point *point = data;
+	struct cuda_point *point = data;
 
 	if (!point->generation)
-		cuda_point_free(backend, data);
+		destroy_event(backend->state, point);
 }
 
-static int make_event(struct cuda *cuda, struct cuda_point *point,
-		      uint8_t *blob)
+/* The close of a context waits for no kernel, so a gate yet to be passed stays. */
+static void cuda_point_free(struct hmem_backend *backend, void *data)
 {
-	CUipcEventHandle handle;
-	CUevent event;
-	int err;
+	struct cuda_point *point = data;
 
-	stdio_reserve();
-	err = cuda_call(cuda, cuEventCreate, &event,
-			CU_EVENT_DISABLE_TIMING |
-				(blob ? CU_EVENT_INTERPROCESS : 0));
-	if (!err && blob) {
-		err = cuda_call(cuda, cuIpcGetEventHandle, &handle, event);
-		if (err)
-			cuda->cuEventDestroy(event);
-		else
-			memcpy(blob, &handle, sizeof(handle));
+	destroy_event(backend->state, point);
+	if (point->page && point->page->passed == point->page->opened) {
+		cuda_host_unregister(backend, point->page);
+		munmap(point->page, hmem_page_size());
 	}
-	stdio_release();
-	point->event = err ? NULL : event;
-	return err;
 }
 
 static int cuda_record(struct hmem_backend *backend, uint32_t queue,
-		       const struct hmem_stream *stream, void *data,
-		       uint8_t *blob)
+		       const struct hmem_stream *stream, void *data)
 {
 	const uint32_t device = queue & ~OWN_CONTEXT;
 	struct cuda *cuda = backend->state;
@@ -168,85 +160,87 @@ static int cuda_record(struct hmem_backend *backend, uint32_t queue,
 					    0 :
 					    cuda->devices[device].generation;
 	struct cuda_point *point = data;
+	CUevent event = point->event;
 	struct cuda_scope scope;
 	int err = enter_stream(backend, stream->handle, device, &scope);
 
 	if (err)
 		return err;
-	if (!point->event || point->generation != generation)
-		err = make_event(cuda, point, blob);
-	point->device = device;
-	point->generation = generation;
-	err = err   ?:
-		      cuda_call(cuda, cuEventRecord, point->event,
-				stream->handle);
+	if (!event || point->generation != generation)
+		err = cuda_call(cuda, cuEventCreate, &event,
+				CU_EVENT_DISABLE_TIMING);
+	if (!err) {
+		*point = (struct cuda_point){ event, device, generation, NULL };
+		err = cuda_call(cuda, cuEventRecord, event, stream->handle);
+	}
 	cuda_leave(cuda, &scope);
 	return err;
-}
-
-static int cuda_point_open(struct hmem_backend *backend, const uint8_t *blob,
-			   const struct shim_mem_info *mem, void *data)
-{
-	const uint32_t device = device_near(backend, mem);
-	struct cuda *cuda = backend->state;
-	struct cuda_point *point = data;
-	struct cuda_scope scope;
-	CUipcEventHandle handle;
-	CUevent event;
-	int err = cuda_enter(backend, device, &scope);
-
-	if (err)
-		return err;
-	memcpy(&handle, blob, sizeof(handle));
-	stdio_reserve();
-	err = cuda_call(cuda, cuIpcOpenEventHandle, &event, handle);
-	stdio_release();
-	cuda_leave(cuda, &scope);
-	if (err && err != -ENOMEM)
-		return fail(
-			ESTALE,
-			"%s: the stream point's process is gone, or in another container",
-			shim_last_error());
-	if (!err)
-		*point = (struct cuda_point){
-			event, device, cuda->devices[device].generation
-		};
-	return err;
-}
-
-static int fail_reset(const struct cuda_point *point)
-{
-	return fail(EIO, "CUDA device %u was reset before the stream's point",
-		    point->device);
 }
 
 static int cuda_point_poll(struct hmem_backend *backend, void *data)
 {
 	const struct cuda_point *point = data;
 
-	if (unlikely(!point->event || was_reset(backend->state, point)))
-		return fail_reset(point);
+	if (unlikely(was_reset(backend->state, point)))
+		return fail(EIO,
+			    "CUDA device %u was reset before the stream's point",
+			    point->device);
 	return cuda_query(backend->state, point->event, "the stream's work");
 }
 
-static int cuda_point_wait(struct hmem_backend *backend, void *data,
-			   void *stream)
+/* A reset of the device unregisters the page, but cannot take it away. */
+static int pin_page(struct hmem_backend *backend, struct cuda_point *gate)
 {
-	const struct cuda_point *point = data;
+	gate->page = gate->page ?: pages_for_device(hmem_page_size());
+	if (!gate->page)
+		return fail_no_memory();
+	if (cuda_attribute(backend->state, gate->page,
+			   CU_POINTER_ATTRIBUTE_MEMORY_TYPE))
+		return gate->page->passed == gate->page->opened ? 0 : -EBUSY;
+	gate->page->passed = gate->page->opened;
+	return cuda_host_register(backend, gate->page, hmem_page_size());
+}
+
+static int cuda_add_gate(struct hmem_backend *backend, uint32_t queue,
+			 const struct hmem_stream *stream, void *data)
+{
 	struct cuda *cuda = backend->state;
+	struct cuda_point *gate = data;
 	struct cuda_scope scope;
+	CUdeviceptr page;
+	uint32_t use;
 	int err;
 
-	if (!point->event || was_reset(cuda, point))
-		return fail_reset(point);
-	err = enter_stream(backend, stream, point->device, &scope);
+	if (!cuda->cuStreamWaitValue32_v2 || !cuda->cuStreamWriteValue32_v2)
+		return fail(EOPNOTSUPP,
+			    "making a stream wait takes CUDA 11.7 or later");
+	err = pin_page(backend, gate) ?:
+					enter_stream(backend, stream->handle,
+						     queue & ~OWN_CONTEXT, &scope);
 	if (err)
 		return err;
-	err = refuse_capture(cuda, stream) ?:
-		      cuda_call(cuda, cuStreamWaitEvent, stream, point->event,
-				0);
+	use = gate->page->opened + 1;
+	err = cuda_call(cuda, cuMemHostGetDevicePointer, &page, gate->page, 0) ?:
+		      cuda_call(cuda, cuStreamWaitValue32_v2, stream->handle,
+				page + offsetof(struct gate_page, opened), use,
+				CU_STREAM_WAIT_VALUE_GEQ);
+	/* If this fails, the gate works, but is never used again. */
+	if (!err)
+		cuda->cuStreamWriteValue32_v2(stream->handle,
+					      page + offsetof(struct gate_page,
+							      passed),
+					      use,
+					      CU_STREAM_WRITE_VALUE_DEFAULT);
 	cuda_leave(cuda, &scope);
 	return err;
+}
+
+static void cuda_open_gate(struct hmem_backend *backend, void *data)
+{
+	const struct cuda_point *gate = data;
+
+	(void)backend;
+	gate->page->opened++;
 }
 
 const struct hmem_stream_ops cuda_stream_ops = {
@@ -257,6 +251,6 @@ const struct hmem_stream_ops cuda_stream_ops = {
 	.poll = cuda_point_poll,
 	.idle = cuda_point_idle,
 	.free = cuda_point_free,
-	.open = cuda_point_open,
-	.wait = cuda_point_wait,
+	.add_gate = cuda_add_gate,
+	.open_gate = cuda_open_gate,
 };

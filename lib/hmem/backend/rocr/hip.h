@@ -3,11 +3,16 @@
 #ifndef SHIM_HMEM_BACKEND_ROCR_HIP_H
 #define SHIM_HMEM_BACKEND_ROCR_HIP_H
 
+#include <stddef.h>
+#include <stdint.h>
+
 #define HIP_ERROR_OUT_OF_MEMORY 2
 #define HIP_ERROR_NOT_READY 600
 #define HIP_ERROR_CAPTURE_IMPLICIT 906
 #define HIP_EVENT_DISABLE_TIMING 0x2
 #define HIP_CAPTURE_MODE_RELAXED 2
+#define HIP_MALLOC_SIGNAL_MEMORY 0x2
+#define HIP_WAIT_VALUE_GTE 0x0
 
 int hipGetDevice(int *device);
 int hipSetDevice(int device);
@@ -19,5 +24,9 @@ int hipEventCreateWithFlags(void **event, unsigned int flags);
 int hipEventDestroy(void *event);
 int hipEventRecord(void *event, void *stream);
 int hipEventQuery(void *event);
+int hipExtMallocWithFlags(void **ptr, size_t size, unsigned int flags);
+int hipFree(void *ptr);
+int hipStreamWaitValue64(void *stream, void *ptr, uint64_t value,
+			 unsigned int flags, uint64_t mask);
 
 #endif

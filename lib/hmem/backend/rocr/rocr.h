@@ -60,7 +60,10 @@
 	each(hipEventCreateWithFlags) \
 	each(hipEventDestroy) \
 	each(hipEventRecord) \
-	each(hipEventQuery)
+	each(hipEventQuery) \
+	each(hipExtMallocWithFlags) \
+	each(hipFree) \
+	each(hipStreamWaitValue64)
 /* clang-format on */
 
 struct hip {

@@ -1,10 +1,7 @@
 // SPDX-License-Identifier: MIT
 /*
- * ROCm: points on the program's streams. ROCr has none, so they are HIP's, which
- * is used only if the program has loaded it.
- *
- * HIP names an IPC event by a file in /dev/shm that a killed process leaves
- * behind, so these points are not shared.
+ * ROCm: points and gates on the program's streams. ROCr has none, so they are
+ * HIP's, which is used only if the program has loaded it.
  */
 #include <link.h>
 #include <stdio.h>
@@ -17,6 +14,8 @@
 
 struct hip_point {
 	void *event;
+	/* A gate has only this: signal memory, which grows by one at each use. */
+	void *opened;
 };
 
 static int find_hip(struct dl_phdr_info *object, size_t size, void *path)
@@ -108,7 +107,8 @@ static int hip_locate(struct hmem_backend *backend,
 	return hip_check(result, "hipStreamIsCapturing");
 }
 
-static int make_event(const struct hip *hip, int device, void **event)
+static int make_on(const struct hip *hip, int device, struct hip_point *point,
+		   bool gate)
 {
 	int current, err = hip_call(hip, hipGetDevice, &current);
 
@@ -116,26 +116,46 @@ static int make_event(const struct hip *hip, int device, void **event)
 		err = hip_call(hip, hipSetDevice, device);
 	if (err)
 		return err;
-	err = hip_call(hip, hipEventCreateWithFlags, event,
-		       HIP_EVENT_DISABLE_TIMING);
+	err = gate ? hip_call(hip, hipExtMallocWithFlags, &point->opened,
+			      sizeof(uint64_t), HIP_MALLOC_SIGNAL_MEMORY) :
+		     hip_call(hip, hipEventCreateWithFlags, &point->event,
+			      HIP_EVENT_DISABLE_TIMING);
 	if (current != device)
 		hip->hipSetDevice(current);
 	return err;
 }
 
-static int
-hip_record(struct hmem_backend *backend, uint32_t queue,
-	   const struct hmem_stream *stream, void *data,
-	   uint8_t *blob) /* NOLINT(readability-non-const-parameter) */
+static int hip_record(struct hmem_backend *backend, uint32_t queue,
+		      const struct hmem_stream *stream, void *data)
 {
 	const struct hip *hip = hip_of(backend);
 	struct hip_point *point = data;
-	int err = point->event ? 0 : make_event(hip, (int)queue, &point->event);
+	int err = point->event ? 0 : make_on(hip, (int)queue, point, false);
 
-	(void)blob;
 	return err   ?:
 		       hip_call(hip, hipEventRecord, point->event,
 				stream->handle);
+}
+
+static int hip_add_gate(struct hmem_backend *backend, uint32_t queue,
+			const struct hmem_stream *stream, void *data)
+{
+	const struct hip *hip = hip_of(backend);
+	struct hip_point *gate = data;
+	int err = gate->opened ? 0 : make_on(hip, (int)queue, gate, true);
+
+	return err   ?:
+		       hip_call(hip, hipStreamWaitValue64, stream->handle,
+				gate->opened, *(uint64_t *)gate->opened + 1,
+				HIP_WAIT_VALUE_GTE, UINT64_MAX);
+}
+
+static void hip_open_gate(struct hmem_backend *backend, void *data)
+{
+	const struct hip_point *gate = data;
+
+	(void)backend;
+	__atomic_add_fetch((uint64_t *)gate->opened, 1, __ATOMIC_RELEASE);
 }
 
 /*
@@ -160,6 +180,9 @@ static void hip_free(struct hmem_backend *backend, void *data)
 
 	if (point->event)
 		hip_of(backend)->hipEventDestroy(point->event);
+	/* This waits for the streams, but runs only as the context closes. */
+	if (point->opened)
+		hip_of(backend)->hipFree(point->opened);
 }
 
 const struct hmem_stream_ops rocr_stream_ops = {
@@ -169,4 +192,6 @@ const struct hmem_stream_ops rocr_stream_ops = {
 	.record = hip_record,
 	.poll = hip_poll,
 	.free = hip_free,
+	.add_gate = hip_add_gate,
+	.open_gate = hip_open_gate,
 };

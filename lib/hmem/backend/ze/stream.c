@@ -1,10 +1,8 @@
 // SPDX-License-Identifier: MIT
 /*
- * Level Zero: points on the program's immediate command lists. As with its memory,
- * Intel's driver does not mind that a list is of another context than ours.
- *
- * An event's IPC handle hides a descriptor, or needs the right to trace its
- * process, so these points are not shared.
+ * Level Zero: points and gates on the program's immediate command lists. Both are
+ * barriers. As with its memory, Intel's driver does not mind that a list is of
+ * another context than ours.
  */
 #include "hmem/backend/ze/ze.h"
 
@@ -12,6 +10,8 @@ struct ze_point {
 	struct ze_event event;
 	/* Until the list signals it, it may be neither reset nor destroyed. */
 	bool pending;
+	/* What a gate's barrier waits for. */
+	struct ze_event opened;
 };
 
 static enum hmem_claim ze_claim(struct hmem_backend *backend,
@@ -64,23 +64,45 @@ static bool is_pending(struct hmem_backend *backend, struct ze_point *point)
 	return point->pending && ze_point_poll(backend, point) == -EAGAIN;
 }
 
-static int ze_record(struct hmem_backend *backend, uint32_t queue,
-		     const struct hmem_stream *stream, void *data,
-		     uint8_t *blob) /* NOLINT(readability-non-const-parameter) */
+static int add_barrier(struct hmem_backend *backend, void *list,
+		       struct ze_point *point, bool gate)
 {
 	const struct ze *ze = backend->state;
-	struct ze_point *point = data;
 	int err;
 
-	(void)queue;
-	(void)blob;
 	if (is_pending(backend, point))
 		return -EBUSY;
-	err = ze_event_prepare(ze, &point->event) ?:
-		      ze_call(ze, zeCommandListAppendBarrier, stream->handle,
-			      point->event.handle, 0, NULL);
+	err = ze_event_prepare(ze, &point->event);
+	if (!err && gate)
+		err = ze_event_prepare(ze, &point->opened);
+	err = err   ?:
+		      ze_call(ze, zeCommandListAppendBarrier, list,
+			      point->event.handle, gate,
+			      gate ? &point->opened.handle : NULL);
 	point->pending = !err;
 	return err;
+}
+
+static int ze_record(struct hmem_backend *backend, uint32_t queue,
+		     const struct hmem_stream *stream, void *point)
+{
+	(void)queue;
+	return add_barrier(backend, stream->handle, point, false);
+}
+
+static int ze_add_gate(struct hmem_backend *backend, uint32_t queue,
+		       const struct hmem_stream *stream, void *gate)
+{
+	(void)queue;
+	return add_barrier(backend, stream->handle, gate, true);
+}
+
+static void ze_open_gate(struct hmem_backend *backend, void *data)
+{
+	const struct ze *ze = backend->state;
+	const struct ze_point *gate = data;
+
+	ze->zeEventHostSignal(gate->opened.handle);
 }
 
 /* The close of a context waits for no kernel, so a pending event has to stay. */
@@ -89,10 +111,12 @@ static void ze_point_free(struct hmem_backend *backend, void *data)
 	struct ze *ze = backend->state;
 	struct ze_point *point = data;
 
-	if (is_pending(backend, point))
+	if (is_pending(backend, point)) {
 		ze->context_in_use = true;
-	else
-		ze_event_destroy(ze, &point->event);
+		return;
+	}
+	ze_event_destroy(ze, &point->event);
+	ze_event_destroy(ze, &point->opened);
 }
 
 const struct hmem_stream_ops ze_stream_ops = {
@@ -102,4 +126,6 @@ const struct hmem_stream_ops ze_stream_ops = {
 	.record = ze_record,
 	.poll = ze_point_poll,
 	.free = ze_point_free,
+	.add_gate = ze_add_gate,
+	.open_gate = ze_open_gate,
 };

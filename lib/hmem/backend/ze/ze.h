@@ -45,6 +45,7 @@
 	each(zeEventCreate) \
 	each(zeEventDestroy) \
 	each(zeEventHostReset) \
+	each(zeEventHostSignal) \
 	each(zeEventQueryStatus)
 /* clang-format on */
 
