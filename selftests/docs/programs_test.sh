@@ -22,14 +22,59 @@ frames_says_what_it_lacks() {
 	expect_match 'hmem_shim|dma_heap|udmabuf' "$said"
 }
 
-the_cache_server_gets_every_page_back() {
-	expect_equal 'client 0: read "entry 0"
-client 1: read "entry 1"
-client 2: read "entry 2"
-client 2: revoked
-server: client 0 returned its page
-server: client 1 is gone
-server: client 2 returned its page' "$("$examples/cache_server" "$1" | sort)"
+# await_line FILE LINE
+await_line() {
+	local end=$((SECONDS + 30))
+
+	until grep -qxF "$2" "$1"; do
+		((SECONDS < end)) || fail "no \"$2\" in: $(cat "$1")"
+		sleep 0.02
+	done
+}
+
+# start_kv_cache ROLE KIND: sets the variable ROLE to its process id
+start_kv_cache() {
+	: >"$1.log"
+	"$examples/kv_cache" "$1" address "$2" <&3 >>"$1.log" &
+	printf -v "$1" %s $!
+}
+
+prefill_and_decode_outlive_each_other() {
+	export SHIM_PATH=$1
+	examples=$(realpath "$examples")
+	cd "$(mktemp -d)"
+	mkfifo prompts
+	exec 3<>prompts
+	prefill='' decode=''
+	trap 'kill -KILL $prefill $decode' EXIT
+
+	start_kv_cache decode "$2"
+	start_kv_cache prefill "$2"
+	echo 1 >&3
+	await_line decode.log 'prompt 1: intact'
+	await_line prefill.log 'handed over: 64 pages free'
+
+	# Prefill dies with a request unanswered.
+	kill -STOP "$prefill"
+	echo 2 >&3
+	await_line decode.log 'prompt 2: asked'
+	kill -KILL "$prefill"
+	start_kv_cache prefill "$2"
+	await_line decode.log 'prompt 2: intact'
+
+	# Decode dies while pages are kept for it.
+	kill -STOP "$prefill"
+	echo 3 >&3
+	await_line decode.log 'prompt 3: asked'
+	kill -STOP "$decode"
+	kill -CONT "$prefill"
+	await_line prefill.log 'prompt 3: ready'
+	kill -KILL "$decode"
+	await_line prefill.log 'decode is gone: 64 pages free'
+
+	expect_equal 8 "$(seq 8 | "$examples/kv_cache" decode address "$2" |
+		grep -c intact)"
+	decode=''
 }
 
 the_ping_pong_counts_every_hit() {
@@ -58,8 +103,9 @@ else
 	tap_case the_ping_pong_counts_every_hit tcp
 	tap_case one_sided_operations_reach_the_region shm
 	tap_case one_sided_operations_reach_the_region tcp
+	tap_case prefill_and_decode_outlive_each_other tcp host
 fi
 for kind in "${kinds[@]}"; do
-	tap_case the_cache_server_gets_every_page_back "$kind"
+	tap_case prefill_and_decode_outlive_each_other shm "$kind"
 done
 tap_end

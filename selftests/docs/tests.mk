@@ -7,7 +7,7 @@ NATIVE_TESTS += docs/man_test.sh docs/references_test.sh
 native-tests: man
 endif
 
-EXAMPLES := $(addprefix $(O)/examples/,frames cache_server onesided pingpong)
+EXAMPLES := $(addprefix $(O)/examples/,frames kv_cache onesided pingpong)
 
 NATIVE_TESTS += docs/programs_test.sh
 GUEST_TESTS += docs/programs_test.sh
