@@ -320,6 +320,28 @@ TEST(a_wake_needs_no_flag)
 	EXPECT_EQ(-EINVAL, shim_endpoint_wake(NULL));
 }
 
+TEST(an_open_that_runs_out_of_descriptors_leaves_nothing)
+{
+	const struct shim_endpoint_opts opts = { sizeof(opts),
+						 SHIM_ENDPOINT_AUTO_PROGRESS,
+						 .paths = SHIM_PATH_SHM };
+	struct shim_context *ctx;
+	struct shim_endpoint *ep;
+	int fds, err = -EMFILE;
+
+	ASSERT_EQ(0, shim_context_open(NULL, &ctx));
+	fds = test_fd_count(0);
+	for (int limit = fds; err == -EMFILE; limit++) {
+		ASSERT_EQ(fds, test_fd_count(0));
+		test_fd_limit(limit);
+		err = shim_endpoint_open(ctx, &opts, &ep);
+		test_fd_limit(256);
+	}
+	ASSERT_EQ(0, err);
+	EXPECT_EQ(0, shim_endpoint_close(ep));
+	EXPECT_EQ(0, shim_context_close(ctx));
+}
+
 TEST_F(locked, waiters_stop_a_close_and_a_shutdown_ends_their_wait)
 {
 	struct waiter waiters[3];
