@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "hmem/copy_list.h"
 #include "hmem/ops.h"
 
 #define SPIN_NS (50 * NS_PER_US)
@@ -66,7 +67,7 @@ static int launch(struct shim_copy *copy, uint64_t deadline)
 }
 
 /* Drivers' events have no descriptor to sleep on. */
-static int await(struct hmem_copy *copy, uint64_t deadline)
+int hmem_copy_wait(struct hmem_copy *copy, uint64_t deadline)
 {
 	const struct timespec nap = { .tv_nsec = NAP_NS };
 	uint64_t start = 0;
@@ -92,7 +93,7 @@ static int run(struct shim_copy *copy, uint64_t deadline)
 
 	if (err)
 		return err;
-	err = await(copy->running, deadline);
+	err = hmem_copy_wait(copy->running, deadline);
 	if (err != -EAGAIN)
 		end_access(copy);
 	return err;

@@ -116,26 +116,27 @@ TEST_F(module, part_of_a_page_is_only_copied_unless_widened)
 	}
 }
 
+#define SEGMENTS 1024
+
 TEST_F(module, a_thousand_segments_are_copied_in_order)
 {
-	static struct shim_segment segments[SHIM_SEGMENTS_MAX];
-	char *ptr = malloc(SHIM_SEGMENTS_MAX);
+	static struct shim_segment segments[SEGMENTS];
+	char *ptr = malloc(SEGMENTS);
 	char *dmabuf = alloc_filled(self->theirs, SHIM_MEM_DMABUF, PAGE, 0);
-	char plain[SHIM_SEGMENTS_MAX];
+	char plain[SEGMENTS];
 	struct shim_export *exp;
 	struct shim_import *imp;
 
-	fill(ptr, SHIM_SEGMENTS_MAX, 1);
-	exp = must_export(self->ours, ptr, SHIM_SEGMENTS_MAX, NULL);
+	fill(ptr, SEGMENTS, 1);
+	exp = must_export(self->ours, ptr, SEGMENTS, NULL);
 	imp = must_import(self->theirs, shim_export_handle(exp));
 	/* Those into a dma-buf take another way. */
-	for (size_t i = 0; i < SHIM_SEGMENTS_MAX; i++)
-		segments[i] =
-			(struct shim_segment){ SHIM_SEGMENTS_MAX - 1 - i,
-					       (i % 300 ? plain : dmabuf) + i,
-					       1 };
-	EXPECT_EQ(0, shim_import_readv(imp, segments, SHIM_SEGMENTS_MAX, -1));
-	for (size_t i = 0; i < SHIM_SEGMENTS_MAX; i++)
+	for (size_t i = 0; i < SEGMENTS; i++)
+		segments[i] = (struct shim_segment){
+			SEGMENTS - 1 - i, (i % 300 ? plain : dmabuf) + i, 1
+		};
+	EXPECT_EQ(0, shim_import_readv(imp, segments, SEGMENTS, -1));
+	for (size_t i = 0; i < SEGMENTS; i++)
 		ASSERT_EQ(ptr[segments[i].offset], *(char *)segments[i].ptr);
 	shim_import_release(imp);
 	shim_export_release(exp);

@@ -331,7 +331,7 @@ int shim_import_query(const struct shim_import *imp,
 		      struct shim_import_info *info);
 
 /* Most segments in one copy. */
-#define SHIM_SEGMENTS_MAX 1024
+#define SHIM_SEGMENTS_MAX 1048576
 
 /**
  * struct shim_segment - one piece of a copy; its size is fixed
@@ -354,7 +354,9 @@ struct shim_segment {
  * @timeout_ms: how long to wait for a dma-buf's fences; -1 for ever
  *
  * They check every range and the rights first, and raise no signal. A
- * revocation or a failed copy can stop them midway.
+ * revocation or a failed copy can stop them midway. The error's text names a bad
+ * segment by its index. Segments that involve a device go to its driver
+ * together, and land in any order.
  *
  * Return: 0, or a negative errno:
  * - ERANGE: a segment is not inside the import

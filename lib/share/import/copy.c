@@ -2,15 +2,19 @@
 /* Checked copies out of and into an import. */
 #include <inttypes.h>
 #include <poll.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/module.h"
+#include "hmem/copy_list.h"
 #include "hmem/staging.h"
 #include "share/import/import.h"
 
 /* Segments that go to the module at once. */
 #define SEGMENTS_AT_ONCE 128
+/* Most pieces that share a staging chunk. */
+#define STAGED_MAX 4096
 
 struct transfer {
 	struct shim_import *imp;
@@ -23,7 +27,26 @@ struct transfer {
 	/* The part of the import that holds all the segments. */
 	uint64_t start;
 	uint64_t end;
+	struct hmem_list list;
 };
+
+/*
+ * Segments on their way through a chunk. The kernel copies only to and from host
+ * memory, and begins and ends CPU access only for the import.
+ */
+struct staged {
+	struct hmem_chunk *chunk;
+	size_t used;
+	size_t count;
+	/* Each points into the chunk, and stands for the same entry of @locals. */
+	struct shim_segment pieces[STAGED_MAX];
+	void *locals[STAGED_MAX];
+};
+
+static int fail_segment(int err, size_t index)
+{
+	return fail(-err, "segment %zu: %s", index, shim_last_error());
+}
 
 static int check_segments(struct transfer *transfer)
 {
@@ -47,9 +70,9 @@ static int check_segments(struct transfer *transfer)
 		if (!range_fits(segment->offset, segment->len,
 				entry->description.len))
 			return fail(ERANGE,
-				    "%zu bytes at offset %" PRIu64
+				    "segment %zu: %zu bytes at offset %" PRIu64
 				    " do not lie within the import's %" PRIu64,
-				    segment->len, segment->offset,
+				    i, segment->len, segment->offset,
 				    entry->description.len);
 		if (!segment->len)
 			continue;
@@ -118,111 +141,166 @@ static int kernel_copy(const struct transfer *transfer,
 	return err ? module_fail(transfer->ctx, err, "copy") : 0;
 }
 
-/*
- * The kernel copies only to and from host memory, and begins and ends CPU
- * access only for the import.
- */
-static int staged_copy(const struct transfer *transfer,
-		       const struct shim_segment *segment)
+/* The module does not say which segment faulted, so those are tried singly. */
+static int copy_host_run(const struct transfer *transfer, size_t first,
+			 size_t count)
 {
-	struct hmem_staging *pool = hmem_staging_of(transfer->ctx);
-	struct hmem_chunk *chunk = hmem_chunk_get(pool);
-	int err = 0;
+	int err = count ? kernel_copy(transfer, &transfer->segments[first],
+				      count) :
+			  0;
 
-	if (!chunk)
-		return fail_no_memory();
-	for (size_t done = 0; done < segment->len && !err;
-	     done += chunk->size) {
-		const struct shim_segment piece = {
-			.offset = segment->offset + done,
-			.ptr = chunk->bytes,
-			.len = min_u64(segment->len - done, chunk->size),
-		};
-		char *local = (char *)segment->ptr + done;
+	for (size_t i = first; err == -EFAULT && i < first + count; i++) {
+		const int own = kernel_copy(transfer, &transfer->segments[i],
+					    1);
 
-		if (transfer->access == SHIM_ACCESS_WRITE)
-			err = shim_mem_copy(transfer->ctx, chunk->bytes, local,
-					    piece.len);
-		err = err ?: kernel_copy(transfer, &piece, 1);
-		if (!err && transfer->access == SHIM_ACCESS_READ)
-			err = shim_mem_copy(transfer->ctx, local, chunk->bytes,
-					    piece.len);
+		if (own)
+			return fail_segment(own, i);
 	}
-	hmem_chunk_put(pool, chunk);
 	return err;
 }
 
-static bool is_host(struct shim_context *ctx,
-		    const struct shim_segment *segment)
+static int copy_chunk_in_kernel(const struct transfer *transfer,
+				const struct staged *staged)
 {
-	struct shim_mem_info info;
+	int err = 0;
 
-	return !segment->len || hmem_all_plain(ctx) ||
-	       (!hmem_identify(ctx, segment->ptr, segment->len, SHIM_MEM_AUTO,
-			       true, &info) &&
-		info.kind == SHIM_MEM_HOST);
+	for (size_t i = 0; i < staged->count && !err; i += SEGMENTS_AT_ONCE)
+		err = kernel_copy(transfer, &staged->pieces[i],
+				  min_u64(staged->count - i, SEGMENTS_AT_ONCE));
+	return err;
 }
 
-static int copy_in_kernel(const struct transfer *transfer)
+/* Adds a copy between the caller's memory and what stands for the import. */
+static int add_piece(struct transfer *transfer, void *local, void *there,
+		     size_t len)
 {
-	const struct shim_segment *next = transfer->segments;
-	size_t left = transfer->count;
+	if (transfer->access == SHIM_ACCESS_WRITE)
+		return hmem_list_add(&transfer->list, there, local, len);
+	return hmem_list_add(&transfer->list, local, there, len);
+}
+
+static int flush(struct transfer *transfer, struct staged *staged)
+{
+	const bool writes = transfer->access == SHIM_ACCESS_WRITE;
+	int err = writes ? 0 : copy_chunk_in_kernel(transfer, staged);
+
+	for (size_t i = 0; i < staged->count && !err; i++)
+		err = add_piece(transfer, staged->locals[i],
+				staged->pieces[i].ptr, staged->pieces[i].len);
+	err = err ?: hmem_list_wait(&transfer->list);
+	if (!err && writes)
+		err = copy_chunk_in_kernel(transfer, staged);
+	staged->used = 0;
+	staged->count = 0;
+	return err;
+}
+
+static struct staged *staged_new(struct shim_context *ctx)
+{
+	struct staged *staged = malloc(sizeof(*staged));
+
+	if (!staged)
+		return NULL;
+	staged->used = 0;
+	staged->count = 0;
+	staged->chunk = hmem_chunk_get(hmem_staging_of(ctx));
+	if (staged->chunk)
+		return staged;
+	free(staged);
+	return NULL;
+}
+
+/* Makes *@stage at the first call. */
+static int stage(struct transfer *transfer, struct staged **stage,
+		 const struct shim_segment *segment)
+{
+	struct staged *staged = *stage = *stage ?: staged_new(transfer->ctx);
+	int err = staged ? 0 : fail_no_memory();
+
+	for (size_t done = 0, len; done < segment->len && !err; done += len) {
+		len = min_u64(segment->len - done,
+			      staged->chunk->size - staged->used);
+		staged->locals[staged->count] = (char *)segment->ptr + done;
+		staged->pieces[staged->count++] = (struct shim_segment){
+			segment->offset + done,
+			(char *)staged->chunk->bytes + staged->used, len
+		};
+		staged->used += len;
+		if (staged->used == staged->chunk->size ||
+		    staged->count == STAGED_MAX)
+			err = flush(transfer, staged);
+	}
+	return err;
+}
+
+/* Returns 1 if the kernel can reach the segment's memory, and 0 if not. */
+static int is_host(struct transfer *transfer, size_t index)
+{
+	const struct shim_segment *segment = &transfer->segments[index];
+	const struct shim_mem_info *info;
+	int err;
+
+	if (!segment->len || hmem_all_plain(transfer->ctx))
+		return 1;
+	err = hmem_list_identify(&transfer->list, segment->ptr, segment->len,
+				 transfer->access == SHIM_ACCESS_READ, &info);
+	return err ? fail_segment(err, index) : info->kind == SHIM_MEM_HOST;
+}
+
+static int copy_in_kernel(struct transfer *transfer)
+{
+	struct staged *staged = NULL;
+	size_t first = 0;
 	int err = 0;
 
 	hmem_notice_vendors(transfer->ctx);
-	while (left && !err) {
-		size_t count = 0;
+	for (size_t i = 0; i < transfer->count && !err; i++) {
+		const int host = is_host(transfer, i);
 
-		while (count < min_u64(left, SEGMENTS_AT_ONCE) &&
-		       is_host(transfer->ctx, &next[count]))
-			count++;
-		err = count ? kernel_copy(transfer, next, count) :
-			      staged_copy(transfer, next);
-		next += count ?: 1;
-		left -= count ?: 1;
+		if (host < 0) {
+			err = host;
+		} else if (!host) {
+			err = copy_host_run(transfer, first, i - first) ?:
+				      stage(transfer, &staged,
+					    &transfer->segments[i]);
+			first = i + 1;
+		} else if (i + 1 - first == SEGMENTS_AT_ONCE) {
+			err = copy_host_run(transfer, first, SEGMENTS_AT_ONCE);
+			first = i + 1;
+		}
 	}
+	err = err ?: copy_host_run(transfer, first, transfer->count - first);
+	if (staged) {
+		err = err ?: flush(transfer, staged);
+		hmem_chunk_put(hmem_staging_of(transfer->ctx), staged->chunk);
+		free(staged);
+	}
+	hmem_list_end(&transfer->list);
 	return err;
 }
 
 /* @start is where the byte at @transfer->start is mapped. */
-static int copy_mapped(const struct transfer *transfer, char *start)
+static int copy_mapped(struct transfer *transfer, char *start)
 {
-	struct shim_context *ctx = transfer->ctx;
-	/*
-	 * shim_mem_copy() begins and ends CPU access too, but on each call and
-	 * with no timeout.
-	 */
-	bool begin_access = transfer->imp->entry->key.kind == SHIM_MEM_DMABUF &&
-			    (transfer->count > 1 ||
-			     transfer->deadline != NO_DEADLINE);
 	int err = 0;
 
-	if (begin_access)
-		err = shim_mem_begin_access(ctx, start, transfer->access,
-					    deadline_left_ms(
-						    transfer->deadline));
-	if (err)
-		return err;
 	for (size_t i = 0; i < transfer->count && !err; i++) {
 		const struct shim_segment *segment = &transfer->segments[i];
-		char *there;
 
 		if (!segment->len)
 			continue;
-		there = start + (segment->offset - transfer->start);
-		if (transfer->access == SHIM_ACCESS_WRITE)
-			err = shim_mem_copy(ctx, there, segment->ptr,
-					    segment->len);
-		else
-			err = shim_mem_copy(ctx, segment->ptr, there,
-					    segment->len);
+		err = add_piece(transfer, segment->ptr,
+				start + (segment->offset - transfer->start),
+				segment->len);
+		if (unlikely(err))
+			err = fail_segment(err, i);
 	}
-	if (begin_access)
-		shim_mem_end_access(ctx, start, transfer->access);
+	err = err ?: hmem_list_wait(&transfer->list);
+	hmem_list_end(&transfer->list);
 	return err;
 }
 
-static int map_and_copy(const struct transfer *transfer)
+static int map_and_copy(struct transfer *transfer)
 {
 	struct entry *entry = transfer->imp->entry;
 	int fd = -1, err;
@@ -259,6 +337,8 @@ static int copy(struct shim_import *imp, const struct shim_segment *segments,
 	if (err || !transfer.end)
 		return err;
 	transfer.ctx = imp->entry->share->ctx;
+	transfer.list.ctx = transfer.ctx;
+	transfer.list.deadline = transfer.deadline;
 	description = &imp->entry->description;
 
 	/* The mapping of an enforced export may give SIGBUS at any moment. */
