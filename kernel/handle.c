@@ -194,7 +194,9 @@ int hshim_release_ioctl(struct hshim_ucmd *ucmd)
 		return -ENOENT;
 
 	trace_hmem_shim_release(handle);
-	hshim_handle_drop(handle, false);
+	hshim_handle_drop(handle,
+			  cmd->flags & HMEM_SHIM_RELEASE_ABANDON &&
+				  handle->type == HMEM_SHIM_ENTRY_IMPORT);
 	return 0;
 }
 

@@ -65,7 +65,7 @@ static const struct hshim_op hshim_ops[] = {
 		 HMEM_SHIM_IMPORT_FD | HMEM_SHIM_IMPORT_NOTIFY |
 			 HMEM_SHIM_IMPORT_PASSIVE | HMEM_SHIM_IMPORT_FD_ONLY),
 	HSHIM_OP(ADOPT, adopt, 48, reserved, 0),
-	HSHIM_OP(RELEASE, release, 16, id, 0),
+	HSHIM_OP(RELEASE, release, 16, id, HMEM_SHIM_RELEASE_ABANDON),
 	HSHIM_OP(BATCH, batch, 32, item_size, 0),
 	HSHIM_OP(REVOKE, revoke, 16, id, 0),
 	HSHIM_OP(GRANT_STATE, grant_state, 48, id, 0),

@@ -386,9 +386,18 @@ struct hmem_shim_adopt {
 #define HMEM_SHIM_ADOPT _IO(HMEM_SHIM_TYPE, HMEM_SHIM_CMD_ADOPT)
 
 /**
+ * enum hmem_shim_release_flags - flags of HMEM_SHIM_RELEASE
+ * @HMEM_SHIM_RELEASE_ABANDON: count an import as died rather than done, because
+ *	the caller cannot tell that its memory is unused. A grant ignores it.
+ */
+enum hmem_shim_release_flags {
+	HMEM_SHIM_RELEASE_ABANDON = 1 << 0,
+};
+
+/**
  * struct hmem_shim_release - ioctl(HMEM_SHIM_RELEASE)
  * @size: sizeof(struct hmem_shim_release)
- * @flags: must be 0
+ * @flags: enum hmem_shim_release_flags
  * @id: a grant or an import
  *
  * Frees the id and discards its unread event, so its cookie is not returned

@@ -35,6 +35,8 @@ struct hold {
 	/* Says whose @count it is; see hold_tag(). */
 	_Atomic uint64_t tag;
 	_Atomic uint64_t count;
+	/* These stay among the held in @count, so that each change is one store. */
+	_Atomic uint64_t abandoned;
 };
 
 /**

@@ -169,6 +169,25 @@ TEST_F(route, death_and_exec_are_seen_although_a_child_lives_on)
 	shim_export_release(exp);
 }
 
+TEST_F(route, an_abandoned_import_counts_as_dead)
+{
+	struct shim_export *exp = export_new(self->ctx,
+					     SHIM_EXPORT_NOTIFY_IDLE);
+	const struct shim_handle *handle = shim_export_handle(exp);
+	struct shim_context *other = open_context(variant->route);
+	struct shim_import *kept = must_import(other, handle);
+
+	EXPECT_EQ(0, shim_import_abandon(must_import(other, handle)));
+	EXPECT_COUNTS(exp, 1, 0, 1);
+	shim_import_release(kept);
+	EXPECT_TRUE(becomes_idle(self->ctx, exp, 1, 1));
+	EXPECT_EQ(0, shim_import_abandon(must_import(other, handle)));
+	EXPECT_TRUE(becomes_idle(self->ctx, exp, 1, 2));
+	EXPECT_EQ(0, shim_context_close(other));
+	EXPECT_COUNTS(exp, 0, 1, 2);
+	shim_export_release(exp);
+}
+
 TEST_F(route, an_importer_killed_at_any_point_leaves_no_holder)
 {
 	struct shim_export *exp = export_new(self->ctx,

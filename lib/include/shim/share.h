@@ -169,7 +169,8 @@ const struct shim_handle *shim_export_handle(const struct shim_export *exp);
  * @exposed_offset: where they start in the bytes that an importer can reach
  * @exposed_len: how many those are; UINT64_MAX for a stream-ordered pool
  * @done: imports, by any route, that have been released
- * @died: those that ended as their process exited, was killed or called exec
+ * @died: those that ended as their process exited, was killed or called exec, or
+ *	by shim_import_abandon()
  * @holders: those now held. Without SHIM_EXPORT_NOTIFY_IDLE, a context counts
  *	once, and until its cache lets go.
  * @adopters: holders of the same file, from any export of it, that came by the
@@ -400,6 +401,19 @@ int shim_import_write(struct shim_import *imp, uint64_t offset, const void *src,
  * Return: 0, or a negative errno.
  */
 int shim_import_release(struct shim_import *imp);
+
+/**
+ * shim_import_abandon() - release an import whose memory may still be in use
+ * @imp: or NULL
+ *
+ * The exporter of a SHIM_EXPORT_NOTIFY_IDLE export counts it as died, not done,
+ * and so knows not to reuse the buffer. Call it if a forked child has the
+ * mapping, or if the file was passed on. For other exports it is a release.
+ *
+ * Return: 0, or a negative errno, after which @imp is still held:
+ * - EOPNOTSUPP: the module is too old for it
+ */
+int shim_import_abandon(struct shim_import *imp);
 
 /**
  * shim_export_get_fence(), shim_export_add_fence(), shim_import_get_fence(),

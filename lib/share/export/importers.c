@@ -147,14 +147,17 @@ static bool add_hold(struct counts *counts, const struct importer *importer,
 {
 	const struct hold *hold =
 		&importer->table->holds[slot_of(exp->description.generation)];
-	uint64_t count;
+	uint64_t abandoned, count, held;
 
 	if (!exp->hold_tag || hold->tag != exp->hold_tag)
 		return false;
+	abandoned = hold->abandoned;
 	count = hold->count;
+	held = min_u64(count & HELD_MAX, export_notifies(exp) ? HELD_MAX : 1);
+	abandoned = min_u64(abandoned, held);
 	counts->done += count >> HELD_BITS;
-	counts->holders += min_u64(count & HELD_MAX,
-				   export_notifies(exp) ? HELD_MAX : 1);
+	counts->died += abandoned;
+	counts->holders += held - abandoned;
 	return true;
 }
 
@@ -177,7 +180,7 @@ static void importer_end(struct share *share, struct importer *importer)
 		if (!exp || !add_hold(&last, importer, exp))
 			continue;
 		exp->done += last.done;
-		exp->died += last.holders;
+		exp->died += last.died + last.holders;
 		suggest_idle(exp);
 	}
 	importer_remove(share, importer);

@@ -93,7 +93,7 @@ static void drop(const struct entry *entry, uint64_t done)
 {
 	struct hold *hold = hold_of(entry);
 	const uint64_t count = hold->count - 1;
-	const bool last = !(count & HELD_MAX);
+	const bool last = (count & HELD_MAX) == hold->abandoned;
 
 	/* A later export has taken the slot. */
 	if (hold->tag != entry->hold_tag)
@@ -114,6 +114,7 @@ int hold_get(struct entry *entry)
 		return err;
 	if (hold->tag != entry->hold_tag) {
 		hold->count = 0;
+		hold->abandoned = 0;
 		hold->tag = entry->hold_tag;
 	}
 	count = hold->count;
@@ -121,7 +122,7 @@ int hold_get(struct entry *entry)
 	    count >> HELD_BITS >= (UINT64_MAX >> HELD_BITS) - HELD_MAX)
 		return fail(
 			EOVERFLOW,
-			"a context can hold an export 1048575 times at once, and import it about 2^44 times in all");
+			"a context can have 1048575 held or abandoned imports of an export, and about 2^44 in all");
 	hold->count = count + 1;
 
 	/* Either this sees the export's end, or a count after that sees this. */
@@ -134,4 +135,13 @@ int hold_get(struct entry *entry)
 void hold_put(struct entry *entry)
 {
 	drop(entry, ONE_DONE);
+}
+
+void hold_abandon(struct entry *entry)
+{
+	struct hold *hold = hold_of(entry);
+
+	if (hold->tag == entry->hold_tag &&
+	    ++hold->abandoned == (hold->count & HELD_MAX))
+		report_idle(entry);
 }

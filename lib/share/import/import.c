@@ -228,6 +228,30 @@ int shim_import_release(struct shim_import *imp)
 	return 0;
 }
 
+int shim_import_abandon(struct shim_import *imp)
+{
+	struct import_cold *cold;
+	struct entry *entry;
+	uint64_t *id;
+	int err = imp ? import_check(imp) : 0;
+
+	if (err || !imp)
+		return err;
+	entry = imp->entry;
+	cold = import_cold(imp);
+	/* A single-use import is counted with its entry. */
+	id = entry->counted ? &cold->use_id : &entry->module_id;
+
+	share_lock(entry->share);
+	if (cold->held)
+		hold_abandon(entry);
+	else if (entry->handle.flags & SHIM_EXPORT_NOTIFY_IDLE)
+		err = module_route_abandon(entry->share->ctx, id);
+	cold->held = false;
+	share_unlock(entry->share);
+	return err ?: shim_import_release(imp);
+}
+
 /* Checks what it can before a single-use handle is used up. */
 static int check_request(const struct handle *handle,
 			 const struct shim_import_opts *opts)

@@ -343,6 +343,8 @@ void holds_detach(struct exporter *exporter);
 /* Counts a hold. Gives -ESTALE, and counts nothing, if the export has ended. */
 int hold_get(struct entry *entry);
 void hold_put(struct entry *entry);
+/* Instead of that, counts a use of a counted entry as dead. */
+void hold_abandon(struct entry *entry);
 
 /* The index. All need the lock. */
 

@@ -84,6 +84,21 @@ int module_route_count(struct shim_import *imp)
 	return 0;
 }
 
+int module_route_abandon(struct shim_context *ctx, uint64_t *id)
+{
+	struct hmem_shim_release release = {
+		.size = sizeof(release),
+		.flags = HMEM_SHIM_RELEASE_ABANDON,
+		.id = *id,
+	};
+	const int err = module_call(ctx, HMEM_SHIM_RELEASE, &release);
+
+	if (err)
+		return module_fail(ctx, err, "abandon an import");
+	*id = 0;
+	return 0;
+}
+
 const struct route module_route = {
 	.id = SHIM_ROUTE_MODULE,
 	.fetch = fetch,

@@ -27,5 +27,7 @@ int route_fetch(struct entry *entry, uint32_t routes, struct fetched *fetched,
 
 /* Counts one use of a counted entry in the module. */
 int module_route_count(struct shim_import *imp);
+/* Releases the module's import *@id as dead, and sets that to 0. */
+int module_route_abandon(struct shim_context *ctx, uint64_t *id);
 
 #endif
