@@ -7,7 +7,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
-#include <sys/mman.h>
 #include <sys/resource.h>
 
 #include "base/sysfile.h"
@@ -28,7 +27,6 @@ struct module_client {
 	/* Opening failed in a way that trying again would not change. */
 	atomic_bool absent;
 	struct diagnosis why;
-	const struct hmem_shim_status *_Atomic status;
 };
 
 int module_open(struct shim_context *ctx)
@@ -48,8 +46,6 @@ void module_close(struct shim_context *ctx)
 	struct hmem_shim_shutdown shutdown = { .size = sizeof(shutdown) };
 	struct module_client *client = ctx->module;
 
-	if (client->status)
-		munmap((void *)client->status, getpagesize());
 	if (client->fd >= 0)
 		TEMP_FAILURE_RETRY(
 			ioctl(client->fd, HMEM_SHIM_SHUTDOWN, &shutdown));
@@ -318,37 +314,6 @@ void module_release(struct shim_context *ctx, uint64_t id)
 
 	if (id)
 		module_call(ctx, HMEM_SHIM_RELEASE, &release);
-}
-
-static int map_status(struct shim_context *ctx)
-{
-	struct module_client *client = ctx->module;
-	int fd = module_fd(ctx), err = 0;
-
-	if (fd < 0)
-		return fd;
-	pthread_mutex_lock(&client->lock);
-	if (!client->status) {
-		void *page = mmap(NULL, getpagesize(), PROT_READ, MAP_SHARED,
-				  fd, 0);
-
-		if (page == MAP_FAILED)
-			err = fail_errno("cannot map %s", HMEM_SHIM_DEVICE);
-		else
-			client->status = page;
-	}
-	pthread_mutex_unlock(&client->lock);
-	return err;
-}
-
-int module_pin_epoch(struct shim_context *ctx, uint64_t *epoch)
-{
-	int err = ctx->module->status ? 0 : map_status(ctx);
-
-	if (!err)
-		*epoch = __atomic_load_n(&ctx->module->status->pin_epoch,
-					 __ATOMIC_ACQUIRE);
-	return err;
 }
 
 int module_pin_dmabuf(struct shim_context *ctx, const void *ptr, size_t len)

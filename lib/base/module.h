@@ -42,9 +42,6 @@ int module_fail_pin(struct shim_context *ctx, int err, uint64_t len);
 /* Frees a grant or an import. Ignores 0. */
 void module_release(struct shim_context *ctx, uint64_t id);
 
-/* Reads the word that changes with the mappings under this client's pins. */
-int module_pin_epoch(struct shim_context *ctx, uint64_t *epoch);
-
 /*
  * Returns a tracked dma-buf of a page-aligned range of ordinary memory, which
  * stays pinned until the dma-buf is freed. It is read-only if the memory is.

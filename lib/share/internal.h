@@ -12,8 +12,7 @@ struct entry;
 /*
  * Gives a handle for reading the whole allocation that @info describes, from
  * the export cache. The same allocation gives the same handle, with no system
- * call, until it is freed or evicted. With the module, @info may instead have
- * id 0 and the base and size of a range of ordinary memory, which is pinned.
+ * call, until it is freed or evicted.
  */
 int share_export_cached(struct shim_context *ctx,
 			const struct shim_mem_info *info,

@@ -3,8 +3,6 @@
 #include <sys/resource.h>
 
 #include "base/module.h"
-#include "common/syscalls.h"
-#include "share/internal.h"
 
 #include "module.h"
 
@@ -211,20 +209,13 @@ static void replace_pages(char *ptr, enum change change)
 	fill(ptr, LEN, 2);
 }
 
-TEST_F(module, a_new_or_cached_export_never_gives_replaced_pages)
+TEST_F(module, a_new_export_never_gives_replaced_pages)
 {
 	for (enum change change = 0; change < CHANGES; change++) {
 		char *ptr = map_filled(NULL, LEN, 1);
-		struct shim_mem_info info = { .kind = SHIM_MEM_HOST,
-					      .base = ptr,
-					      .size = LEN };
 		struct shim_export *exps[3] = { must_export(self->ours, ptr,
 							    LEN, NULL) };
-		struct shim_handle old_cached, cached;
 
-		ASSERT_EQ(0,
-			  share_export_cached(self->ours, &info, &old_cached));
-		EXPECT_TRUE(gives(self->theirs, &old_cached, 1));
 		replace_pages(ptr, change);
 
 		for (int i = 1; i < 3; i++) {
@@ -234,26 +225,8 @@ TEST_F(module, a_new_or_cached_export_never_gives_replaced_pages)
 		}
 		EXPECT_FALSE(
 			gives(self->theirs, shim_export_handle(exps[0]), 2));
-		ASSERT_EQ(0, share_export_cached(self->ours, &info, &cached));
-		EXPECT_TRUE(gives(self->theirs, &cached, 2));
-		EXPECT_EQ(-ESTALE, try_import(self->theirs, &old_cached));
 		shim_export_release_batch(exps, 3);
 	}
-}
-
-struct cached_export {
-	struct shim_context *ctx;
-	struct shim_mem_info info;
-	struct shim_handle handle;
-};
-
-static void export_the_same(void *arg)
-{
-	struct cached_export *cached = arg;
-	struct shim_handle handle;
-
-	MUST(!share_export_cached(cached->ctx, &cached->info, &handle));
-	MUST(!memcmp(&handle, &cached->handle, sizeof(handle)));
 }
 
 static void idle(int sock, void *arg)
@@ -266,23 +239,14 @@ TEST_F(module, fork_and_mprotect_break_no_handle)
 {
 	char *ptr = map_filled(NULL, LEN, 1);
 	struct shim_export *exp = must_export(self->ours, ptr, LEN, NULL);
-	struct cached_export cached = {
-		self->ours,
-		.info = { .kind = SHIM_MEM_HOST, .base = ptr, .size = LEN }
-	};
 	struct test_child child;
 
-	ASSERT_EQ(0, share_export_cached(self->ours, &cached.info,
-					 &cached.handle));
 	child = test_child_start(idle, NULL);
 	ASSERT_EQ(0, mprotect(ptr, LEN, PROT_READ));
 	ASSERT_EQ(0, mprotect(ptr, LEN, PROT_READ | PROT_WRITE));
 	fill(ptr, LEN, 2);
 
 	EXPECT_TRUE(gives(self->theirs, shim_export_handle(exp), 2));
-	export_the_same(&cached);
-	EXPECT_EQ(0, test_count_syscalls(export_the_same, &cached));
-	EXPECT_TRUE(gives(self->theirs, &cached.handle, 2));
 	EXPECT_EQ(0, test_child_wait(&child));
 	shim_export_release(exp);
 }
@@ -291,29 +255,23 @@ TEST_F(module, pins_are_shared_and_bounded_by_memlock)
 {
 	const struct rlimit limit = { 16 * PAGE, 16 * PAGE };
 	char *ptr = map_filled(NULL, 32 * PAGE, 1);
-	const struct shim_mem_info rest = { .kind = SHIM_MEM_HOST,
-					    .base = ptr + 12 * PAGE,
-					    .size = 12 * PAGE };
+	char *rest = ptr + 12 * PAGE;
 	struct shim_export *exps[8], *refused;
-	struct shim_handle cached;
 
 	ASSERT_EQ(0, setrlimit(RLIMIT_MEMLOCK, &limit));
 	self->ours = reopen_as(self->ours, TEST_UID);
-	/* The export cache evicts its pin to make room. */
-	ASSERT_EQ(0, share_export_cached(self->ours, &rest, &cached));
 	for (size_t i = 0; i < ARRAY_SIZE(exps); i++) {
 		exps[i] = must_export(self->ours, ptr, 12 * PAGE, NULL);
 		if (i >= 2)
 			shim_export_release_batch(&exps[i - 2], 1);
 	}
-	EXPECT_EQ(-ENOBUFS, shim_export_mem(self->ours, rest.base, rest.size,
-					    NULL, &refused));
+	EXPECT_EQ(-ENOBUFS,
+		  shim_export_mem(self->ours, rest, 12 * PAGE, NULL, &refused));
 	EXPECT_TRUE(
 		error_says("(RLIMIT_MEMLOCK) of 65536; raise it (ulimit -l)"));
 
 	shim_export_release_batch(exps, ARRAY_SIZE(exps));
-	shim_export_release(
-		must_export(self->ours, rest.base, rest.size, NULL));
+	shim_export_release(must_export(self->ours, rest, 12 * PAGE, NULL));
 }
 
 TEST_F(module, whole_pages_become_a_dmabuf)

@@ -343,7 +343,7 @@ static int export_create(struct share *share, const struct source *source,
 	exp = export_new(share, &opts);
 	if (!exp)
 		return fail_no_memory();
-	exp->cached = source->miss;
+	exp->cached = source->cached_handle;
 
 	err = prepare(exp, source, &opts);
 	err = err ?: offer_routes(exp, &opts, &shared_pin);
@@ -356,8 +356,8 @@ static int export_create(struct share *share, const struct source *source,
 		log_export(exp);
 	if (err) {
 		export_destroy(exp);
-	} else if (source->miss) {
-		export_cache_add(exp, source->miss);
+	} else if (source->cached_handle) {
+		export_cache_add(exp, source->cached_handle);
 	} else {
 		share->held++;
 		*out = exp;
@@ -418,7 +418,7 @@ int shim_export_fd(struct shim_context *ctx, int fd, uint64_t offset,
 
 static int export_for_cache(struct share *share,
 			    const struct shim_mem_info *info,
-			    struct cache_miss *miss)
+			    struct shim_handle *handle)
 {
 	/* Sealing would keep the user from exporting it for writing. */
 	const struct shim_export_opts opts = {
@@ -431,11 +431,11 @@ static int export_for_cache(struct share *share,
 		.len = info->size,
 		.info = *info,
 		.fd = -1,
-		.miss = miss,
+		.cached_handle = handle,
 	};
 
-	if (!info->base || !info->size)
-		return fail(EINVAL, "there is no memory to export");
+	if (!info->id)
+		return fail(EINVAL, "the memory is no allocation");
 	return export_create(share, &source, &opts, NULL);
 }
 
@@ -443,16 +443,9 @@ int share_export_cached(struct shim_context *ctx,
 			const struct shim_mem_info *info,
 			struct shim_handle *handle)
 {
-	struct cache_miss miss = { .handle = handle };
-	struct share *share = ctx->share;
 	int err = fork_check(ctx->epoch);
 
-	if (!err && !info->id)
-		err = module_pin_epoch(ctx, &miss.pin_epoch);
-	if (err)
+	if (err || export_cache_find(ctx->share, info, handle))
 		return err;
-
-	if (export_cache_find(share, info, miss.pin_epoch, handle))
-		return 0;
-	return export_for_cache(share, info, &miss);
+	return export_for_cache(ctx->share, info, handle);
 }

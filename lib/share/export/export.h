@@ -46,8 +46,6 @@ struct pin {
 	struct list sharers;
 	uint64_t address;
 	uint64_t len;
-	/* For a cached export, module_pin_epoch() at the last revalidation. */
-	uint64_t epoch;
 };
 
 /* A context that imports by the pidfd or socket route; see holds.h. */
@@ -111,12 +109,6 @@ struct shim_export {
 	uint8_t metadata[];
 };
 
-/* The request and result of an export that is made for the export cache. */
-struct cache_miss {
-	struct shim_handle *handle;
-	uint64_t pin_epoch;
-};
-
 /* What is being exported. */
 struct source {
 	/* Where it lies in this process; NULL for a caller's fd. */
@@ -129,8 +121,8 @@ struct source {
 	uint64_t offset;
 	/* The library made @fd, and may seal it. */
 	bool own_fd;
-	/* Set if the export is for the export cache. */
-	struct cache_miss *miss;
+	/* Gets the handle of an export that is for the export cache; else NULL. */
+	struct shim_handle *cached_handle;
 };
 
 static inline int export_check(const struct shim_export *exp)
@@ -205,9 +197,6 @@ struct allocation *allocation_find(struct share *share,
 /* Ends its exports, and those of the joined ranges that it is part of. */
 void allocation_freed(struct share *share, const struct shim_mem_info *info);
 
-/* Returns a live export that has pinned exactly this range, or NULL. */
-struct shim_export *pin_find(struct share *share, uint64_t address,
-			     uint64_t len, uint32_t access, bool cached);
 /* Returns a live export whose pinned pages @exp could share, or NULL. */
 struct shim_export *pin_find_same(const struct shim_export *exp);
 /* @shared says that @exp's grant uses the pages of an existing export. */
@@ -219,9 +208,8 @@ void pin_remove(struct shim_export *exp);
  * is one. Takes the lock itself.
  */
 bool export_cache_find(struct share *share, const struct shim_mem_info *info,
-		       uint64_t pin_epoch, struct shim_handle *handle);
-void export_cache_add(struct shim_export *exp, struct cache_miss *miss);
-void export_cache_drop_pins(struct share *share);
+		       struct shim_handle *handle);
+void export_cache_add(struct shim_export *exp, struct shim_handle *handle);
 /* Evicts from the export cache until it has @count entries at most. */
 void export_cache_shrink(struct share *share, size_t count);
 

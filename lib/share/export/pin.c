@@ -2,24 +2,21 @@
 /* The table of pinned ranges, so that exports of one range pin it only once. */
 #include "share/export/export.h"
 
-struct shim_export *pin_find(struct share *share, uint64_t address,
-			     uint64_t len, uint32_t access, bool cached)
-{
-	hash_for_each_possible(node, &share->pins, hash_mix(address, len)) {
-		struct shim_export *exp = container_of(node, struct shim_export,
-						       pin.node);
-
-		if (exp->pin.address == address && exp->pin.len == len &&
-		    exp->description.access == access && exp->cached == cached)
-			return exp;
-	}
-	return NULL;
-}
-
 struct shim_export *pin_find_same(const struct shim_export *exp)
 {
-	return pin_find(exp->share, exp->pin.address, exp->pin.len,
-			exp->description.access, exp->cached);
+	const struct pin *pin = &exp->pin;
+
+	hash_for_each_possible(node, &exp->share->pins,
+			       hash_mix(pin->address, pin->len)) {
+		struct shim_export *other =
+			container_of(node, struct shim_export, pin.node);
+
+		if (other->pin.address == pin->address &&
+		    other->pin.len == pin->len &&
+		    other->description.access == exp->description.access)
+			return other;
+	}
+	return NULL;
 }
 
 void pin_add(struct shim_export *exp, bool shared)
