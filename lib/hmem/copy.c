@@ -141,7 +141,7 @@ int hmem_copy_poll(struct hmem_copy *copy)
 	return err;
 }
 
-static int submit(struct hmem_copy **copy)
+int hmem_copy_submit(struct hmem_copy **copy)
 {
 	const int err = hmem_copy_poll(*copy);
 
@@ -158,7 +158,7 @@ int hmem_copy_start(struct shim_context *ctx, void *dst,
 {
 	*copy = NULL;
 	return hmem_copy_add(ctx, copy, dst, dst_info, src, src_info, len) ?:
-		       submit(copy);
+		       hmem_copy_submit(copy);
 }
 
 int hmem_zero_start(struct shim_context *ctx, const struct shim_mem_info *info,

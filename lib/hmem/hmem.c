@@ -57,6 +57,8 @@ int hmem_open(struct shim_context *ctx, bool vendor_calls)
 	pthread_mutex_init(&hmem->load_lock, NULL);
 	pthread_rwlock_init(&hmem->registry_lock, NULL);
 	pthread_mutex_init(&hmem->lock, NULL);
+	pthread_mutex_init(&hmem->maps_lock, NULL);
+	hmem->maps_fd = -1;
 	list_init(&hmem->idle_copies);
 	hmem_staging_init(&hmem->staging, ctx, STAGING_CHUNK_SIZE);
 	for (int kind = 0; kind < HMEM_KINDS; kind++) {
@@ -87,6 +89,8 @@ void hmem_close(struct shim_context *ctx)
 		hmem_vendor_stop(&hmem->backends[kind]);
 	hmem_loads_close(hmem);
 	hash_destroy(&hmem->issued);
+	fd_close(hmem->maps_fd);
+	pthread_mutex_destroy(&hmem->maps_lock);
 	pthread_mutex_destroy(&hmem->lock);
 	pthread_rwlock_destroy(&hmem->registry_lock);
 	pthread_mutex_destroy(&hmem->load_lock);

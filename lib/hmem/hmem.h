@@ -76,6 +76,14 @@ int hmem_identify_nowait(struct shim_context *ctx, const void *ptr, size_t len,
 			 struct shim_mem_info *info);
 
 /*
+ * A range around @ptr, which is ordinary memory, that no driver need be asked
+ * about; it may be empty. *@budget starts as the number of pointers that it could
+ * spare a question, and keeps the search from costing more than those.
+ */
+struct iovec hmem_ordinary_span(struct shim_context *ctx, const void *ptr,
+				uint32_t *budget);
+
+/*
  * A range over several of a driver's mappings is described as one allocation,
  * with this bit in its id. Unlike any other, it may overlap live ones.
  */
@@ -219,8 +227,11 @@ int hmem_copy_add(struct shim_context *ctx, struct hmem_copy **copy, void *dst,
 		  const struct shim_mem_info *dst_info, const void *src,
 		  const struct shim_mem_info *src_info, size_t len);
 
-/* Frees a copy that has not been polled yet, or NULL. */
+/* Frees a copy that has not been submitted, or NULL. */
 void hmem_copy_drop(struct hmem_copy *copy);
+
+/* Submits the pieces ahead of the first poll. Fails as hmem_copy_add(). */
+int hmem_copy_submit(struct hmem_copy **copy);
 
 /* Makes a copy of one piece, and submits it. */
 int hmem_copy_start(struct shim_context *ctx, void *dst,

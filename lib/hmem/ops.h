@@ -278,6 +278,10 @@ struct hmem {
 
 	struct hmem_staging staging;
 
+	/* /proc/self/maps, or -1 until it is needed; see ordinary.c. */
+	pthread_mutex_t maps_lock;
+	int maps_fd;
+
 	struct hmem_backend backends[HMEM_KINDS];
 };
 

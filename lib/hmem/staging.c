@@ -6,7 +6,9 @@
 #include "base/pages.h"
 #include "hmem/ops.h"
 
-#define IDLE_CHUNKS_MAX 32
+/* A pool keeps this many idle chunks, or this many bytes if that is more. */
+#define IDLE_CHUNKS 32
+#define IDLE_BYTES (8 * MIB)
 
 static struct hmem_chunk *chunk_new(size_t size)
 {
@@ -40,11 +42,14 @@ void hmem_staging_init(struct hmem_staging *pool, struct shim_context *ctx,
 	*pool = (struct hmem_staging){ .ctx = ctx, .chunk_size = chunk_size };
 	pthread_mutex_init(&pool->lock, NULL);
 	list_init(&pool->idle);
+	list_init(&pool->idle_large);
 }
 
 void hmem_staging_destroy(struct hmem_staging *pool)
 {
 	list_for_each_safe(pos, &pool->idle)
+		chunk_free(pool, container_of(pos, struct hmem_chunk, node));
+	list_for_each_safe(pos, &pool->idle_large)
 		chunk_free(pool, container_of(pos, struct hmem_chunk, node));
 	pthread_mutex_destroy(&pool->lock);
 }
@@ -71,16 +76,37 @@ struct hmem_chunk *hmem_chunk_get(struct hmem_staging *pool)
 	return chunk;
 }
 
+struct hmem_chunk *hmem_chunk_get_large(struct hmem_staging *pool)
+{
+	struct hmem_chunk *chunk = NULL;
+
+	pthread_mutex_lock(&pool->lock);
+	if (!list_empty(&pool->idle_large)) {
+		chunk = container_of(list_pop(&pool->idle_large),
+				     struct hmem_chunk, node);
+	} else if (pool->large_count < HMEM_LARGE_CHUNKS_MAX) {
+		chunk = chunk_new(HMEM_LARGE_CHUNK_SIZE);
+		pool->large_count += !!chunk;
+	}
+	pool->in_use += !!chunk;
+	pthread_mutex_unlock(&pool->lock);
+	return chunk;
+}
+
 void hmem_chunk_put(struct hmem_staging *pool, struct hmem_chunk *chunk)
 {
-	bool kept;
+	bool kept = true;
 
 	pthread_mutex_lock(&pool->lock);
 	pool->in_use--;
-	kept = pool->idle_count < IDLE_CHUNKS_MAX;
-	if (kept) {
+	if (chunk->size != pool->chunk_size) {
+		list_add(&chunk->node, &pool->idle_large);
+	} else if (pool->idle_count <
+		   max_u64(IDLE_CHUNKS, IDLE_BYTES / chunk->size)) {
 		list_add(&chunk->node, &pool->idle);
 		pool->idle_count++;
+	} else {
+		kept = false;
 	}
 	pthread_mutex_unlock(&pool->lock);
 	if (!kept)

@@ -14,6 +14,10 @@
 #include "base/list.h"
 #include "hmem/hmem.h"
 
+/* A pool has a few chunks of this size too, for batches of many small pieces. */
+#define HMEM_LARGE_CHUNK_SIZE (16 * MIB)
+#define HMEM_LARGE_CHUNKS_MAX 4
+
 struct hmem_chunk {
 	struct list node;
 	char *bytes;
@@ -38,6 +42,9 @@ struct hmem_staging {
 	struct list idle;
 	unsigned int idle_count;
 	unsigned int in_use;
+	/* Large chunks stay until the end: unpinning may wait for the device. */
+	struct list idle_large;
+	unsigned int large_count;
 };
 
 void hmem_staging_init(struct hmem_staging *pool, struct shim_context *ctx,
@@ -48,6 +55,8 @@ struct hmem_staging *hmem_staging_of(struct shim_context *ctx);
 
 /* Returns NULL if memory has run out. */
 struct hmem_chunk *hmem_chunk_get(struct hmem_staging *pool);
+/* Also returns NULL if all large chunks are in use. */
+struct hmem_chunk *hmem_chunk_get_large(struct hmem_staging *pool);
 /* Call once no copy and no NIC uses the chunk. */
 void hmem_chunk_put(struct hmem_staging *pool, struct hmem_chunk *chunk);
 /* Pins the chunk for copies to and from @kind, unless that has been done. */

@@ -10,7 +10,7 @@
 
 #define BUFFER_LEN_MAX min_u64(SHIM_MSG_LEN_MAX, SIZE_MAX / 2)
 
-/* An allocation that segments of a vector lie in. */
+/* An allocation, or a span of ordinary memory, that segments of a vector lie in. */
 struct allocation {
 	struct shim_mem_info mem;
 	/* Its length is 0 unless it is in the tree. */
@@ -25,6 +25,8 @@ struct vector {
 	size_t cursor_offset;
 	struct allocation *allocations;
 	struct range_tree by_address;
+	/* For hmem_ordinary_span(). */
+	uint32_t span_budget;
 	struct extent segments[];
 };
 
@@ -85,7 +87,9 @@ int buffer_reserve(struct buffer *buf, uint32_t count, uint32_t access)
 	vector = malloc(sizeof(*vector) + count * sizeof(*vector->segments));
 	if (!vector)
 		return fail_no_memory();
-	*vector = (struct vector){ .cursor = vector->segments };
+	*vector = (struct vector){ .cursor = vector->segments,
+				   .span_budget = count > SHIM_IOV_MAX ? count :
+									 0 };
 	vector->segments[0] = buf->only;
 	buf->vector = vector;
 	buf->segments = vector->segments;
@@ -111,29 +115,35 @@ static const struct shim_mem_info *find_allocation(const struct buffer *buf,
 	if (covers(mem, addr, len))
 		return mem;
 	range = range_find(&buf->vector->by_address, (uintptr_t)addr, 1);
-	if (!range)
+	if (!range ||
+	    !range_fits((uintptr_t)addr - range->start, len, range->len))
 		return NULL;
-	mem = &container_of(range, struct allocation, range)->mem;
-	return covers(mem, addr, len) ? mem : NULL;
+	return &container_of(range, struct allocation, range)->mem;
 }
 
 /* Gives a copy of @buf->only_mem that lasts, or NULL without memory. */
-static const struct shim_mem_info *keep_allocation(struct buffer *buf)
+static const struct shim_mem_info *keep_allocation(struct buffer *buf,
+						   struct shim_context *ctx,
+						   const void *addr)
 {
+	struct iovec span = { buf->only_mem.base, buf->only_mem.size };
 	struct vector *vector = buf->vector;
 	struct allocation *allocation;
 	struct range *range;
 
 	if (!vector)
 		return &buf->only_mem;
-	if (!buf->only_mem.size && buf->only_mem.flags == plain_memory.flags)
-		return &plain_memory;
+	if (!span.iov_len && buf->only_mem.flags == plain_memory.flags) {
+		span = hmem_ordinary_span(ctx, addr, &vector->span_budget);
+		if (!span.iov_len)
+			return &plain_memory;
+	}
 	allocation = malloc(sizeof(*allocation));
 	if (!allocation)
 		return NULL;
 	*allocation = (struct allocation){
 		.mem = buf->only_mem,
-		.range = { (uintptr_t)buf->only_mem.base, buf->only_mem.size },
+		.range = { (uintptr_t)span.iov_base, span.iov_len },
 		.next = vector->allocations,
 	};
 	vector->allocations = allocation;
@@ -162,9 +172,12 @@ static __noinline int identify(struct buffer *buf,
 	flags = buf->only_mem.flags;
 	if (buf->access & SHIM_ACCESS_WRITE && flags & SHIM_MEM_READ_ONLY)
 		return fail(EACCES, "the buffer is mapped read-only");
-	buf->staged |= !(flags & SHIM_MEM_CPU_ACCESS);
+	if (!(flags & SHIM_MEM_CPU_ACCESS)) {
+		buf->staged = true;
+		buf->device_kinds |= 1u << buf->only_mem.kind;
+	}
 	buf->needs_sync |= !!(flags & SHIM_MEM_NEEDS_SYNC);
-	*mem = keep_allocation(buf);
+	*mem = keep_allocation(buf, policy->ctx, addr);
 	return *mem ? 0 : fail_no_memory();
 }
 
@@ -302,37 +315,50 @@ int buffer_to_iov(const struct buffer *buf, size_t offset, size_t len,
 	return count;
 }
 
-static int copy_and_wait(struct shim_context *ctx, const struct extent *segment,
-			 char *host, bool to_host)
+int buffer_copy_start(const struct buffer *buf, struct shim_context *ctx,
+		      size_t offset, size_t len, void *flat,
+		      const struct shim_mem_info *flat_mem, bool gather,
+		      struct hmem_copy **copy)
 {
-	struct hmem_copy *copy;
-	int err;
+	int err = 0;
 
-	if (segment->mem->flags & SHIM_MEM_CPU_ACCESS) {
-		copy_bytes(to_host ? host : segment->addr,
-			   to_host ? segment->addr : host, segment->len);
-		return 0;
+	*copy = NULL;
+	for (size_t done = 0, part; done < len && !err; done += part) {
+		const struct extent user = buffer_at(buf, offset + done);
+		char *at = (char *)flat + done;
+
+		part = min_u64(user.len, len - done);
+		err = gather ? hmem_copy_add(ctx, copy, at, flat_mem, user.addr,
+					     user.mem, part) :
+			       hmem_copy_add(ctx, copy, user.addr, user.mem, at,
+					     flat_mem, part);
 	}
-	err = to_host ? hmem_copy_start(ctx, host, NULL, segment->addr,
-					segment->mem, segment->len, &copy) :
-			hmem_copy_start(ctx, segment->addr, segment->mem, host,
-					NULL, segment->len, &copy);
-	if (err)
-		return err;
-	while ((err = hmem_copy_poll(copy)) == -EAGAIN)
-		sched_yield();
-	return err;
+	return err ?: hmem_copy_submit(copy);
 }
 
 static int copy_all(const struct buffer *buf, struct shim_context *ctx,
 		    char *host, bool to_host)
 {
-	int err = 0;
+	struct hmem_copy *copy;
+	int err;
 
-	for (uint32_t i = 0; i < buf->count && !err; i++) {
-		err = copy_and_wait(ctx, &buf->segments[i], host, to_host);
-		host += buf->segments[i].len;
+	if (!buf->staged) {
+		for (uint32_t i = 0; i < buf->count; i++) {
+			const struct extent *segment = &buf->segments[i];
+
+			copy_bytes(to_host ? host : segment->addr,
+				   to_host ? segment->addr : host,
+				   segment->len);
+			host += segment->len;
+		}
+		return 0;
 	}
+	err = buffer_copy_start(buf, ctx, 0, buf->len, host, NULL, to_host,
+				&copy);
+	if (err)
+		return err;
+	while ((err = hmem_copy_poll(copy)) == -EAGAIN)
+		sched_yield();
 	return err;
 }
 

@@ -32,6 +32,8 @@ struct buffer {
 	size_t len;
 	uint32_t count;
 	uint8_t access;
+	/* A mask of the kinds that the CPU cannot reach. */
+	uint8_t device_kinds;
 	/* Some segment is out of the CPU's reach, so all go through staging. */
 	bool staged;
 	/* It must not be touched before buffer_begin_access(). */
@@ -113,6 +115,15 @@ static inline struct extent buffer_at(const struct buffer *buf, size_t offset)
 /* Describes up to @len bytes from @offset in @iov, and returns its count. */
 int buffer_to_iov(const struct buffer *buf, size_t offset, size_t len,
 		  struct iovec *iov, int max);
+
+/*
+ * Starts one batch between @len bytes from @offset, of which there may be none,
+ * and @flat. It goes to @flat if @gather. A NULL @flat_mem means host memory.
+ */
+int buffer_copy_start(const struct buffer *buf, struct shim_context *ctx,
+		      size_t offset, size_t len, void *flat,
+		      const struct shim_mem_info *flat_mem, bool gather,
+		      struct hmem_copy **copy);
 
 /* Copy a whole acquired buffer, and wait for the device: for small ones. */
 int buffer_load_all(const struct buffer *buf, struct shim_context *ctx,

@@ -103,6 +103,19 @@ int import_locate(const struct memory_policy *policy,
 			     policy->vendor_calls, mem);
 }
 
+/* All in one batch, unless the CPU may have to copy some of the segments. */
+static int copy_by_device(struct request *req, struct local_copy *local)
+{
+	const uint64_t offset = local->done;
+	uint64_t len = req->want - offset;
+
+	if (req->buf.count > 1 && local->from_mem.flags & SHIM_MEM_CPU_ACCESS)
+		len = min_u64(len, 2 * HMEM_LARGE_CHUNK_SIZE);
+	local->done += len;
+	return buffer_copy_start(&req->buf, req->proto->memory.ctx, offset, len, (char *)local->from + offset, &local->from_mem, false, &local->in_flight) ?:
+		       copy_poll(&local->in_flight);
+}
+
 int sink_copy_local(struct request *req, struct local_copy *local)
 {
 	const uint64_t stop = local->done + COPY_BATCH;
@@ -110,23 +123,18 @@ int sink_copy_local(struct request *req, struct local_copy *local)
 
 	while (!result && local->done < req->want) {
 		const struct extent to = buffer_at(&req->buf, local->done);
-		const char *from = local->from + local->done;
-		size_t len = min_u64(to.len, req->want - local->done);
+		const size_t len = min_u64(min_u64(to.len, COPY_BATCH),
+					   req->want - local->done);
 
 		if (local->done >= stop)
 			return STEP_AGAIN;
-		if (to.mem->flags & local->from_mem.flags &
-		    SHIM_MEM_CPU_ACCESS) {
-			len = min_u64(len, COPY_BATCH);
-			sink_copy(req, to.addr, from, len);
+		if (req->buf.staged ||
+		    !(local->from_mem.flags & SHIM_MEM_CPU_ACCESS)) {
+			result = copy_by_device(req, local);
 		} else {
-			result = hmem_copy_start(req->proto->memory.ctx,
-						 to.addr, to.mem, from,
-						 &local->from_mem, len,
-						 &local->in_flight);
-			result = result ?: copy_poll(&local->in_flight);
+			sink_copy(req, to.addr, local->from + local->done, len);
+			local->done += len;
 		}
-		local->done += len;
 	}
 	return result;
 }

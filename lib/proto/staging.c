@@ -2,49 +2,80 @@
 /*
  * Host memory through which device memory reaches a link. Each connection has its
  * own share of chunks in each direction, so a stopped peer starves no other.
+ *
+ * A chunk is packed with as many segments as fit, which go to the driver as one
+ * batch. A long list of small ones takes large chunks while the endpoint has any.
  */
 #include "proto/staging.h"
 
 #define CHUNKS_PER_CONN 16
+#define LONG_LIST 256
+/* The least batches that let the device and the link overlap for the most part. */
+#define LIST_PARTS 3
+#define LARGE_DEPTH 2
 
-/* Adds a chunk for the bytes up to @limit, if one is due. Returns how many. */
-static int add_chunk(struct request *req, struct staging *staging,
-		     uint64_t limit)
+static bool is_large(const struct hmem_chunk *chunk)
 {
-	unsigned int *share = &req->conn->chunks[req->type->source];
-	struct hmem_chunk *chunk;
+	return chunk->size > CHUNK_SIZE;
+}
 
-	if (staging->end >= limit || staging->count == STAGING_DEPTH ||
-	    *share == CHUNKS_PER_CONN)
-		return 0;
-	chunk = hmem_chunk_get(&req->proto->staging);
-	if (!chunk)
-		return fail_no_memory();
+/* A NIC would have to pin large chunks too, out of a limit that is often small. */
+static bool wants_large(const struct request *req)
+{
+	return req->buf.count >= LONG_LIST &&
+	       req->buf.len / req->buf.count < CHUNK_SIZE &&
+	       req->want > LIST_PARTS * CHUNK_SIZE && !req->conn->link->rdma;
+}
 
+static int append(struct staging *staging, struct hmem_chunk *chunk,
+		  uint64_t len)
+{
 	chunk->offset = staging->end;
-	chunk->len = min_u64(min_u64(limit - staging->end, CHUNK_SIZE),
-			     buffer_at(&req->buf, staging->end).len);
-	++*share;
+	chunk->len = min_u64(len, chunk->size);
 	staging->end += chunk->len;
 	staging->chunks[staging->count++] = chunk;
 	return 1;
 }
 
+/*
+ * Adds a chunk for the bytes up to @limit, if one is due. Returns how many. A
+ * large one may reach past @limit, since no request ever waits for another's.
+ */
+static int add_chunk(struct request *req, struct staging *staging,
+		     uint64_t limit)
+{
+	unsigned int *share = &req->conn->chunks[req->type->source];
+	const bool large = wants_large(req);
+	struct hmem_chunk *chunk;
+
+	if (staging->end >= (large ? req->want : limit) ||
+	    staging->count >= (large ? LARGE_DEPTH : STAGING_DEPTH))
+		return 0;
+	chunk = large ? hmem_chunk_get_large(&req->proto->staging) : NULL;
+	if (chunk)
+		return append(staging, chunk,
+			      min_u64(req->want - staging->end,
+				      req->want / LIST_PARTS + 1));
+
+	if (staging->end >= limit || *share == CHUNKS_PER_CONN ||
+	    (staging->count && is_large(staging->chunks[0])))
+		return 0;
+	chunk = hmem_chunk_get(&req->proto->staging);
+	if (!chunk)
+		return fail_no_memory();
+	++*share;
+	return append(staging, chunk, limit - staging->end);
+}
+
 int chunk_copy(struct request *req, struct hmem_chunk *chunk)
 {
-	const struct extent user = buffer_at(&req->buf, chunk->offset);
-	struct shim_context *ctx = req->proto->memory.ctx;
-
 	/* A chunk that cannot be registered is only slower. */
-	if (!(user.mem->flags & SHIM_MEM_CPU_ACCESS))
+	for (uint32_t kinds = req->buf.device_kinds; kinds; kinds &= kinds - 1)
 		hmem_chunk_register(&req->proto->staging, chunk,
-				    user.mem->kind);
-
-	if (req->type->source)
-		return hmem_copy_start(ctx, chunk->bytes, NULL, user.addr,
-				       user.mem, chunk->len, &chunk->copy);
-	return hmem_copy_start(ctx, user.addr, user.mem, chunk->bytes, NULL,
-			       chunk->len, &chunk->copy);
+				    __builtin_ctz(kinds));
+	return buffer_copy_start(&req->buf, req->proto->memory.ctx,
+				 chunk->offset, chunk->len, chunk->bytes, NULL,
+				 req->type->source, &chunk->copy);
 }
 
 int copy_poll(struct hmem_copy **copy)
@@ -64,7 +95,7 @@ static void put_first(struct request *req, struct staging *staging)
 	staging->count--;
 	for (unsigned int i = 0; i < staging->count; i++)
 		staging->chunks[i] = staging->chunks[i + 1];
-	if (req->conn)
+	if (req->conn && !is_large(chunk))
 		req->conn->chunks[req->type->source]--;
 	hmem_chunk_put(&req->proto->staging, chunk);
 }
