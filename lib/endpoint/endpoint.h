@@ -42,6 +42,8 @@ struct shim_endpoint {
 	struct shim_feeder feeder;
 	/* Shut down, or fed to another library. */
 	bool refuses_receives;
+	/* The message that is about to be queued matched a SHIM_MSG_CLAIM. */
+	bool claim_due;
 
 	uint64_t last_trim;
 	uint64_t nap_ns;
@@ -210,6 +212,8 @@ static inline int posted(struct shim_endpoint *ep, const struct shim_msg *msg,
 void receives_init(struct shim_endpoint *ep);
 /* Ends the posted receives that name @peer, which may be SHIM_PEER_ANY. */
 void receives_fail(struct shim_endpoint *ep, shim_peer_t peer, int error);
+/* Gives a message that was just queued to the receive that claims it. */
+void receives_claim(struct shim_endpoint *ep, struct shim_claim *message);
 /* Returns whether it found a receive. */
 bool receives_cancel(struct shim_endpoint *ep, void *user_data);
 /* Gives the error that the receive calls give on this endpoint, if any. */
@@ -222,6 +226,8 @@ void message_withdraw(struct shim_feeder *feeder, void *queued, int error);
 /* The oldest message that a receive with these @flags would get, or NULL. */
 struct shim_claim *message_find(struct shim_endpoint *ep, uint32_t flags,
 				const struct filter *filter);
+/* Takes a message off the queue, for the user to hold. */
+void message_claim(struct shim_endpoint *ep, struct shim_claim *message);
 /* Takes a message out of the endpoint, and frees it. */
 struct shim_envelope message_take(struct shim_endpoint *ep,
 				  struct shim_claim *message);

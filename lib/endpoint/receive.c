@@ -222,6 +222,9 @@ static __noinline struct shim_target *search_for_match(
 	while ((posting = posted_find(queue, envelope->peer, envelope->tag))) {
 		struct receive *receive = receive_at(&posting->order);
 
+		ep->claim_due = receive->flags & SHIM_MSG_CLAIM;
+		if (unlikely(ep->claim_due))
+			return NULL;
 		if (likely(!(receive->flags & SHIM_MSG_MULTI)))
 			posted_remove(queue, posting);
 		else
@@ -243,11 +246,43 @@ static struct shim_target *on_match(struct shim_feeder *feeder,
 	if (unlikely(queue->indexed_count || list_empty(&queue->fresh) ||
 		     !filter_accepts(&oldest->posting.filter, envelope->peer,
 				     envelope->tag) ||
-		     oldest->flags & SHIM_MSG_MULTI))
+		     oldest->flags & (SHIM_MSG_MULTI | SHIM_MSG_CLAIM)))
 		return search_for_match(feeder, envelope);
 	list_del(&oldest->posting.order);
 	list_del(&oldest->posting.by_peer);
 	return &oldest->target;
+}
+
+static void complete_claim(struct shim_endpoint *ep, struct receive *receive,
+			   struct shim_claim *message)
+{
+	message_claim(ep, message);
+	cq_complete(&ep->cq, &(struct shim_completion){
+				     .user_data = receive->target.user_data,
+				     .op = SHIM_OP_RECV,
+				     .flags = receive->flags | message->flags,
+				     .msg_len = message->len,
+				     .tag = message->tag,
+				     .peer = message->peer,
+				     .data = message->data,
+				     .buf = message,
+			     });
+	ep->cq.counters[SHIM_OP_RECV][0]--;
+	receive_free(ep, receive);
+}
+
+void receives_claim(struct shim_endpoint *ep, struct shim_claim *message)
+{
+	struct posted_queue *queue = queue_of(ep, message->flags);
+	struct posting *posting = posted_find(queue, message->peer,
+					      message->tag);
+
+	ep->claim_due = false;
+	/* The flag is left over if there was no memory to queue a message. */
+	if (!posting)
+		return;
+	posted_remove(queue, posting);
+	complete_claim(ep, receive_at(&posting->order), message);
 }
 
 static void fail_posted(struct shim_endpoint *ep, struct receive *receive,
@@ -454,12 +489,18 @@ static int start_receive(struct shim_endpoint *ep, const struct shim_msg *msg)
 	struct receive *receive;
 	struct filter filter;
 	struct shim_msg copy;
-	int err = msg_read(&msg, &copy, RECV_FLAGS);
+	int err = msg_read(&msg, &copy, RECV_FLAGS | SHIM_MSG_CLAIM);
 
 	if (unlikely(err))
 		return err;
 	if (unlikely(ep->refuses_receives))
 		return receives_check(ep);
+	if (unlikely(msg->flags & SHIM_MSG_CLAIM) &&
+	    (msg->iov_count ||
+	     msg->flags & ~(SHIM_MSG_CLAIM | SHIM_MSG_TAGGED)))
+		return fail(
+			EINVAL,
+			"SHIM_MSG_CLAIM takes no buffer, and no other flag but SHIM_MSG_TAGGED");
 	filter = filter_of(msg);
 	message = message_find(ep, msg->flags, &filter);
 	err = message ? 0 : watch_peer(ep, msg->peer);
@@ -470,6 +511,8 @@ static int start_receive(struct shim_endpoint *ep, const struct shim_msg *msg)
 
 	if (unlikely(msg->flags & SHIM_MSG_MULTI))
 		post_multi(ep, receive, min_u64(msg->min_free, SIZE_MAX));
+	else if (message && unlikely(msg->flags & SHIM_MSG_CLAIM))
+		complete_claim(ep, receive, message);
 	else if (message)
 		start_message(ep, message, receive);
 	else

@@ -63,7 +63,16 @@ void *message_queue(struct shim_feeder *feeder,
 	unexpected_add(queue, message, of_peer);
 	if (unlikely(message->cookie_type == COOKIE_RETURNED))
 		put_back(queue, message, of_peer);
+	if (unlikely(ep->claim_due))
+		receives_claim(ep, message);
 	return message;
+}
+
+void message_claim(struct shim_endpoint *ep, struct shim_claim *message)
+{
+	unexpected_remove(queue_of(ep, message->flags), message);
+	list_add_tail(&message->order, &ep->claims);
+	message->claimed = true;
 }
 
 struct shim_claim *message_find(struct shim_endpoint *ep, uint32_t flags,
@@ -174,9 +183,7 @@ static int peek(struct shim_endpoint *ep, const struct shim_msg *msg,
 		envelope->cookie = 0;
 	}
 	if (claim) {
-		unexpected_remove(queue_of(ep, msg->flags), message);
-		list_add_tail(&message->order, &ep->claims);
-		message->claimed = true;
+		message_claim(ep, message);
 		*claim = message;
 	}
 	return 0;

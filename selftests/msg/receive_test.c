@@ -326,4 +326,54 @@ PAIR_TEST(a_flood_stays_within_the_budget_and_loses_nothing)
 	free(in);
 }
 
+PAIR_TEST(a_posted_claim_keeps_its_place_in_matching)
+{
+	struct shim_msg claim = { .struct_size = sizeof(claim),
+				  .flags = SHIM_MSG_TAGGED | SHIM_MSG_CLAIM,
+				  .tag = 5,
+				  .user_data = &claim };
+	uint64_t received = 0;
+
+	for_each_carriage(carriage) {
+		const size_t len = carriage_size(carriage);
+		uint8_t *out = node_buffer(self->a, carriage, 9),
+			*in = malloc(len);
+
+		for (int posted_first = 0; posted_first < 2; posted_first++) {
+			struct shim_completion done;
+
+			ASSERT_EQ(0, shim_tsend(self->a->ep, self->to_b, out,
+						len, 5, out));
+			if (!posted_first)
+				rig_settle(self->rig);
+			ASSERT_EQ(0, shim_recvmsg(self->b->ep, &claim));
+			ASSERT_EQ(0, shim_trecv(self->b->ep, self->to_a, in,
+						len, 5, 0, NULL));
+			done = rig_await(self->rig, self->b, &claim);
+			EXPECT_EQ(len, done.msg_len);
+			EXPECT_EQ(self->to_a, done.peer);
+			EXPECT_EQ(0, shim_cancel(self->b->ep, NULL));
+			EXPECT_EQ(ECANCELED,
+				  rig_await(self->rig, self->b, NULL).error);
+
+			memset(in, 0, len);
+			ASSERT_EQ(0, shim_claim_recv(self->b->ep, done.buf,
+						     MSG(in, len)));
+			EXPECT_EQ(len, rig_await(self->rig, self->b, NULL).len);
+			EXPECT_TRUE(pattern_holds(in, len, 9));
+			EXPECT_EQ(0, rig_await(self->rig, self->a, out).error);
+			EXPECT_EQ(++received,
+				  node_counter(self->b, SHIM_OP_RECV, false));
+		}
+		node_buffer_free(self->a, carriage, out);
+		free(in);
+	}
+	ASSERT_EQ(0, shim_recvmsg(self->b->ep, &claim));
+	EXPECT_EQ(0, shim_cancel(self->b->ep, &claim));
+	EXPECT_EQ(ECANCELED, rig_await(self->rig, self->b, &claim).error);
+	EXPECT_EQ(-EINVAL,
+		  shim_recvmsg(self->b->ep,
+			       MSG(&received, 8, .flags = SHIM_MSG_CLAIM)));
+}
+
 TEST_HARNESS_MAIN

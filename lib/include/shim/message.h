@@ -80,6 +80,12 @@ enum shim_op {
  * sends, receives, reads, writes and lists; an injection gives EINVAL.
  */
 #define SHIM_MSG_STREAM (1u << 7)
+/*
+ * Have a receive without a buffer claim its message, as shim_peek() would. Its
+ * completion has the envelope, and in buf the struct shim_claim. Only the
+ * shim_claim_recv() that follows is counted.
+ */
+#define SHIM_MSG_CLAIM (1u << 8)
 
 /**
  * struct shim_msg - an operation in full
@@ -149,7 +155,7 @@ struct shim_completion {
 /**
  * shim_sendmsg() - start a send
  * @ep: the endpoint
- * @msg: with any flag but SHIM_MSG_MULTI; free on return
+ * @msg: with any flag but SHIM_MSG_MULTI and SHIM_MSG_CLAIM; free on return
  *
  * The buffer must stay unchanged until the SHIM_OP_SEND completion. Success does
  * not mean that the message was received, but that a receiver that goes on
@@ -169,8 +175,8 @@ int shim_sendmsg(struct shim_endpoint *ep, const struct shim_msg *msg);
 /**
  * shim_recvmsg() - post a receive
  * @ep: the endpoint
- * @msg: may have SHIM_MSG_TAGGED, SHIM_MSG_QUIET and SHIM_MSG_MULTI; free on
- *	return
+ * @msg: may have SHIM_MSG_TAGGED, SHIM_MSG_QUIET, SHIM_MSG_STREAM,
+ *	SHIM_MSG_MULTI and SHIM_MSG_CLAIM; free on return
  *
  * The buffer is the library's until the SHIM_OP_RECV completion, or
  * SHIM_OP_MULTI_RECV. A receive that names a peer fails if that peer is lost,
@@ -255,7 +261,7 @@ int shim_peek(struct shim_endpoint *ep, const struct shim_msg *filter,
 /**
  * shim_claim_recv() - receive a claimed message
  * @ep: the endpoint
- * @claim: from shim_peek(); ends if the receive is accepted
+ * @claim: from shim_peek() or SHIM_MSG_CLAIM; ends if the receive is accepted
  * @msg: may have SHIM_MSG_QUIET. Its peer, its tag and SHIM_MSG_TAGGED are
  *	ignored.
  *
@@ -267,7 +273,7 @@ int shim_claim_recv(struct shim_endpoint *ep, struct shim_claim *claim,
 /**
  * shim_claim_discard() - drop a claimed message
  * @ep: the endpoint
- * @claim: from shim_peek(); ends here
+ * @claim: from shim_peek() or SHIM_MSG_CLAIM; ends here
  *
  * Its send completes as done.
  *
