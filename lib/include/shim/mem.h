@@ -26,8 +26,9 @@ enum shim_mem_kind {
 /* The flags start above the kinds, so that one in the other's place is refused. */
 
 /*
- * A peer that is sent part of this allocation may map and read all of it, so
- * that large messages take one copy.
+ * A peer that is sent part of this allocation, or may read a region in it, may
+ * map and read all of it. Large messages then take one copy, and reads need no
+ * help from the owner.
  */
 #define SHIM_MEM_PEER_VISIBLE (1u << 8)
 /*
