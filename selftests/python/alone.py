@@ -7,4 +7,5 @@ import hmem_shim as hs
 
 if __name__ == "__main__":
     assert not find_spec("numpy") and not find_spec("torch")
-    assert hs.array(b"abc").tobytes() == b"abc"
+    share = hs.share(hs.array(b"abc"))
+    assert hs.open(str(share)).tobytes() == b"abc"

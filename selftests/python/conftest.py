@@ -10,11 +10,13 @@ import pytest
 
 @pytest.fixture
 def run(tmp_path):
-    """Runs code as a program of its own, which must succeed and complain of nothing."""
+    """Runs code or a file as a program of its own, which must succeed and complain of nothing."""
 
     def run(code, *arguments, prefix=(), **environment):
-        script = tmp_path / "program.py"
-        script.write_text("import hmem_shim as hs\n" + textwrap.dedent(code))
+        script = code
+        if isinstance(code, str):
+            script = tmp_path / "program.py"
+            script.write_text(textwrap.dedent(code))
         result = subprocess.run(
             [*prefix, sys.executable, script, *arguments],
             capture_output=True,

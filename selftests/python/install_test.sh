@@ -23,6 +23,7 @@ install() {
 
 expect_it_works_alone() {
 	"$python" -I selftests/python/alone.py
+	"$python" -E selftests/python/scenarios.py the_sender_exits_first spawn
 	expect_equal '' "$(readelf -d "${python%/*}"/../lib/*/*/hmem_shim/*.so |
 		grep NEEDED | grep -vE 'lib(c|dl|pthread)\.so|ld-linux')"
 }

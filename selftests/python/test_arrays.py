@@ -123,6 +123,7 @@ def test_jax(run):
     # Its threads would be a hazard for the tests that fork.
     run("""
         import jax.numpy as jnp
+        import hmem_shim as hs
         for dtype in jnp.float32, jnp.bfloat16:
             a = hs.array(jnp.arange(6, dtype=dtype).reshape(2, 3))
             x = jnp.from_dlpack(a)

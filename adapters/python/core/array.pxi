@@ -229,6 +229,11 @@ def span(Array array not None):
                  array.kind, array.index, array.readonly)
 
 
+def foreign(uintptr_t address, size, owner):
+    """Host bytes that @owner keeps alive, and describes by no protocol."""
+    return place(describe((size,), UINT8), owner, <void *>address, SHIM_MEM_HOST, 0, False)
+
+
 def view(Array memory not None, shape, dtype, strides=None, Py_ssize_t offset=0, *,
          bint readonly=False, owner=None):
     """Another Array within the span of @memory, which also keeps @owner alive."""

@@ -84,6 +84,7 @@ cdef extern from "<shim/shim.h>" nogil:
     int shim_import_query(const shim_import *imp, shim_import_info *info)
     int shim_import_read(shim_import *imp, uint64_t offset, void *dst, size_t len)
     int shim_import_release(shim_import *imp)
+    int shim_import_abandon(shim_import *imp)
     int shim_handle_format(const shim_handle *handle, char *text, size_t size)
     int shim_handle_parse(const char *text, shim_handle *handle)
 

@@ -9,8 +9,10 @@ from os import strerror
 
 cdef extern from "<sys/mman.h>":
     enum:
+        MADV_REMOVE
         MREMAP_FIXED
         MREMAP_MAYMOVE
+    int madvise(void *start, size_t size, int advice)
     void *mremap(void *old, size_t old_size, size_t new_size, int flags, ...)
 
 cdef extern from *:
@@ -140,6 +142,11 @@ def move(Array memory not None, Array home not None):
     for i in range(size):
         if after[i] != before.data[i]:
             compare_and_swap(memory.data + i, before.data[i], after[i])
+
+
+def discard(Array memory not None):
+    """Frees whole shared pages, in every process."""
+    madvise(memory.data, memory.nbytes, MADV_REMOVE)
 
 
 def clear(Array memory not None):

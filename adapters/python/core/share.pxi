@@ -2,6 +2,13 @@
 #
 # Exports, imports and the text of handles.
 
+cdef extern from "<sys/socket.h>":
+    ctypedef unsigned int socklen_t
+    struct sockaddr:
+        unsigned short sa_family
+    int getsockname(int fd, sockaddr *address, socklen_t *size)
+    int getpeername(int fd, sockaddr *address, socklen_t *size)
+
 WIDEN_RANGE = SHIM_EXPORT_WIDEN_RANGE
 WIDEN_ACCESS = SHIM_EXPORT_WIDEN_ACCESS
 NOTIFY_IDLE = SHIM_EXPORT_NOTIFY_IDLE
@@ -18,6 +25,15 @@ cdef const shim_handle *as_handle(bytes handle) except NULL:
 
 cdef bytes handle_bytes(const shim_handle *handle):
     return (<const char *>handle)[:SHIM_HANDLE_SIZE]
+
+
+def is_socket_pair(int fd):
+    """Whether neither end has a name. socket.socket() could make the file non-blocking."""
+    cdef sockaddr address
+    cdef socklen_t ours = sizeof(address), theirs = sizeof(address)
+
+    return (not getsockname(fd, &address, &ours) and not getpeername(fd, &address, &theirs) and
+            ours == theirs == sizeof(address.sa_family))
 
 
 def format_handle(bytes handle not None):
@@ -63,6 +79,9 @@ cdef class Export:
     def __dealloc__(self):
         shim_export_release(self.exp)
 
+    def __bool__(self):
+        return self.exp != NULL
+
     def counts(self):
         """How many imports are held, how many were released, and how many died."""
         cdef shim_export_info info
@@ -90,6 +109,8 @@ cdef class Import:
     cdef unsigned int epoch
     # No other Import has the mapping, so a forked child may unmap it.
     cdef public bint exclusive
+    # Others may still use the memory, so the exporter must not reuse it.
+    cdef public bint abandon
 
     def __cinit__(self, bytes handle not None, uint32_t flags=0, bint readonly=False,
                   uint32_t timeout_ms=0):
@@ -121,7 +142,10 @@ cdef class Import:
             return
         if self.accessing:
             shim_mem_end_access(opened, self.data, self.info.access)
-        shim_import_release(self.imp)
+        if self.abandon:
+            shim_import_abandon(self.imp)
+        else:
+            shim_import_release(self.imp)
 
     @property
     def fd(self):

@@ -1,16 +1,21 @@
 # SPDX-License-Identifier: MIT
 """Arrays and tensors between processes, with no copy."""
 
-from hmem_shim import _core
+from hmem_shim import _core, _reduction  # noqa: F401
 from hmem_shim._core import Array, InvalidError, asarray, from_dlpack
 from hmem_shim._create import array, empty
+from hmem_shim._share import Handle, Share, open, share
 
 __all__ = [
     "Array",
+    "Handle",
     "InvalidError",
+    "Share",
     "array",
     "asarray",
     "empty",
     "from_dlpack",
+    "open",
+    "share",
 ]
 __version__ = _core.version()

@@ -1,11 +1,12 @@
 # SPDX-License-Identifier: MIT
 """Making Arrays that can be shared."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import SupportsIndex
 
 from hmem_shim import _core
 from hmem_shim._core import Array
+from hmem_shim._pool import pool
 
 
 def empty(
@@ -14,7 +15,8 @@ def empty(
     device: object = "cpu",
 ) -> Array:
     """An Array that other processes can map. Its contents are undefined."""
-    memory = _core.allocate(_core.size_of(shape, dtype), _core.canonical_device(device))
+    shape = tuple(shape) if isinstance(shape, Iterator) else shape
+    memory = pool.allocate(_core.size_of(shape, dtype), _core.canonical_device(device))
     return _core.view(memory, shape, dtype)
 
 
