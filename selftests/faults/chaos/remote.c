@@ -10,6 +10,7 @@
 
 #define COUNTER_SIZE sizeof(uint64_t)
 #define LANE_SIZE (160 * KIB)
+#define SEGMENTS_MAX 16
 
 void lane_open(struct peer *peer)
 {
@@ -53,6 +54,29 @@ static struct peer *outcome(struct op *op, const struct shim_completion *done)
 	return NULL;
 }
 
+/* Writes or reads the op's bytes, at once or as a list that starts at their end. */
+static int start_access(struct op *op, const struct peer *peer, bool write)
+{
+	struct shim_rma_segment segments[SEGMENTS_MAX];
+	struct iovec iov[2];
+	struct shim_msg msg = op_message(op, peer, iov);
+	size_t count = 0;
+
+	if (roll(2))
+		return (write ? shim_write : shim_read)(me.ep, &msg, me.life,
+							op->offset);
+	for (size_t end = op->len, start; end; end = start) {
+		start = count == SEGMENTS_MAX - 1 ? 0 : roll(end);
+		segments[count++] =
+			(struct shim_rma_segment){ op->buffer.ptr + start,
+						   me.life, op->offset + start,
+						   end - start };
+	}
+	msg.iov_count = 0;
+	return (write ? shim_write_list : shim_read_list)(me.ep, &msg, segments,
+							  count);
+}
+
 static void was_read(struct op *op, const struct shim_completion *done)
 {
 	outcome(op, done);
@@ -65,22 +89,16 @@ static void was_read(struct op *op, const struct shim_completion *done)
 static void was_written(struct op *op, const struct shim_completion *done)
 {
 	const struct peer *peer = outcome(op, done);
-	struct iovec iov[2];
-	struct shim_msg msg;
 
 	if (!peer || me.closing)
 		return;
 	buffer_take_back(&op->buffer, op->len);
 	buffer_prepare(&op->buffer, op->len);
-	msg = op_message(op, peer, iov);
-	op_posted(op, shim_read(me.ep, &msg, me.life, op->offset), was_read);
+	op_posted(op, start_access(op, peer, false), was_read);
 }
 
 static void start_write(struct op *op, const struct peer *peer)
 {
-	struct iovec iov[2];
-	struct shim_msg msg;
-
 	op->len = 1 + roll((LANE_SIZE - COUNTER_SIZE) >> roll(12));
 	op->offset = COUNTER_SIZE +
 		     roll(LANE_SIZE - COUNTER_SIZE - op->len + 1);
@@ -88,9 +106,7 @@ static void start_write(struct op *op, const struct peer *peer)
 	op->may_cancel = true;
 	buffer_prepare(&op->buffer, op->len);
 	buffer_fill(&op->buffer, op->len, op->seed);
-	msg = op_message(op, peer, iov);
-	op_posted(op, shim_write(me.ep, &msg, me.life, op->offset),
-		  was_written);
+	op_posted(op, start_access(op, peer, true), was_written);
 }
 
 /* An addition that failed, but for ECANCELED, may have taken effect once. */

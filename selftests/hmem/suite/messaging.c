@@ -289,7 +289,75 @@ static void an_endpoint_can_do_without_vendor_calls_peer(void)
 	OK(shim_mem_free(ctx, ptr));
 }
 
+#define BLOCK 5000
+#define BLOCKS ((size_t)128)
+
+/* Serves a region of the case's kind, and then one of ordinary memory. */
+static void lists_reach_a_region_directly(void)
+{
+	char *ptrs[] = { alloc(BLOCKS * BLOCK), malloc(BLOCKS * BLOCK) };
+	struct shim_mem_info info = { .struct_size = sizeof(info) };
+
+	OK(shim_mem_query(ctx, ptrs[0], &info));
+	talk_open(SHIM_ENDPOINT_PEERS_MAY_MAP);
+	for (size_t i = 0; i < ARRAY_SIZE(ptrs); i++) {
+		const bool direct = i ? !access("/dev/hmem_shim", R_OK | W_OK) :
+					!(info.flags & SHIM_MEM_LEGACY_IPC);
+		struct shim_region *region;
+		uint64_t key;
+
+		fill(ptrs[i], BLOCKS * BLOCK, 1);
+		OK(shim_region_open(ep, ptrs[i], BLOCKS * BLOCK, NULL,
+				    &region));
+		key = shim_region_key(region);
+		tell(&key, sizeof(key), -1);
+		tell(&direct, sizeof(direct), -1);
+		talk_meet();
+		CHECK(holds(ptrs[i], BLOCKS * BLOCK, 2));
+		OK(shim_region_close(region));
+	}
+	talk_close();
+	OK(shim_mem_free(ctx, ptrs[0]));
+	free(ptrs[1]);
+}
+
+static void lists_reach_a_region_directly_peer(void)
+{
+	struct shim_rma_segment segments[BLOCKS];
+	char *ptr = alloc(BLOCKS * BLOCK);
+	struct shim_msg msg = { .struct_size = sizeof(msg) };
+
+	talk_open(0);
+	msg.peer = partner;
+	for (int region = 0; region < 2; region++) {
+		const uint64_t before = received_directly();
+		uint64_t key;
+		bool direct;
+
+		hear(&key, sizeof(key));
+		hear(&direct, sizeof(direct));
+		for (size_t i = 0; i < BLOCKS; i++) {
+			const size_t at = i * 37 % BLOCKS * BLOCK;
+
+			segments[i] = (struct shim_rma_segment){ ptr + at, key,
+								 at, BLOCK };
+		}
+		OK(shim_read_list(ep, &msg, segments, BLOCKS));
+		OK(await().error);
+		CHECK(holds(ptr, BLOCKS * BLOCK, 1));
+		if (direct)
+			EQUAL(BLOCKS * BLOCK, received_directly() - before);
+		fill(ptr, BLOCKS * BLOCK, 2);
+		OK(shim_write_list(ep, &msg, segments, BLOCKS));
+		OK(await().error);
+		talk_meet();
+	}
+	talk_close();
+	OK(shim_mem_free(ctx, ptr));
+}
+
 const struct test_case messaging_cases[] = {
+	PAIR(lists_reach_a_region_directly, 0),
 	PAIR(staged_messages_reach_every_kind, ALL_KINDS),
 	PAIR(mapped_messages_reach_every_kind, ALL_KINDS),
 	PAIR(a_message_changes_only_its_range, 0),
