@@ -39,7 +39,10 @@ static int open_region(struct mr *mr)
 	const bool fixed = !has_mode(mr->domain, FI_MR_PROV_KEY);
 	const struct shim_region_opts opts = {
 		.struct_size = sizeof(opts),
-		.flags = fixed ? SHIM_REGION_FIXED_KEY : 0,
+		.flags = (fixed ? SHIM_REGION_FIXED_KEY : 0) |
+			 (has_mode(mr->domain, FI_MR_ALLOCATED) ?
+				  0 :
+				  SHIM_REGION_MAY_REMAP),
 		.access = (mr->access & FI_REMOTE_READ ? SHIM_ACCESS_READ : 0) |
 			  (mr->access & FI_REMOTE_WRITE ? SHIM_ACCESS_WRITE :
 							  0),

@@ -17,7 +17,7 @@
 #include <shim/rma.h>
 #include <shim/share.h>
 
-#include "path/path.h"
+#include "path/rdma.h"
 
 enum frame_type {
 	/* arg: tag, data. The payload is the message. */
@@ -120,9 +120,12 @@ struct wire_range {
 /* The ways to a region that need nothing from its owner. */
 #define WAY_MAPPING (1u << 0)
 #define WAY_GRANT (1u << 1)
+#define WAY_RDMA (1u << 2)
 
 static inline uint32_t link_ways(const struct link *link)
 {
+	if (link->rdma)
+		return WAY_RDMA;
 	return link->their_regions ? WAY_MAPPING | WAY_GRANT : 0;
 }
 
@@ -145,6 +148,9 @@ struct wire_region {
 	uint64_t handle_offset;
 	/* WAY_GRANT: the module's token. */
 	uint8_t token[16];
+	/* WAY_RDMA: its key, and unless zeros, one to read the key epoch with. */
+	struct rdma_key rdma_key;
+	struct rdma_key epoch_key;
 	/* Why there are no more ways. */
 	char why[320];
 };

@@ -12,6 +12,8 @@ struct offer {
 	struct list by_region;
 	uint64_t serial;
 	uint32_t slot;
+	/* NULL unless the NIC serves it. */
+	struct rdma_region *served;
 };
 
 /* A connection has one from the peer's first lookup on. */
@@ -21,6 +23,10 @@ struct offer_table {
 	/* In ctx->key_watchers, from an answer until @key_epoch next changes. */
 	struct list watcher;
 	_Atomic uint64_t *key_epoch;
+	/* Without shared memory it is this word, which the NIC serves. */
+	_Atomic uint64_t own_epoch;
+	struct rdma_region *served_epoch;
+	struct rdma_key epoch_key;
 };
 
 void offers_note_key_reuse(struct shim_context *ctx)
@@ -38,7 +44,9 @@ static uint64_t watch_keys(struct connection *conn)
 	uint64_t epoch;
 
 	pthread_mutex_lock(&ctx->regions_lock);
-	table->key_epoch = &conn->link->our_regions->key_epoch;
+	table->key_epoch = conn->link->our_regions ?
+				   &conn->link->our_regions->key_epoch :
+				   &table->own_epoch;
 	list_move_tail(&table->watcher, &ctx->key_watchers);
 	epoch = *table->key_epoch;
 	pthread_mutex_unlock(&ctx->regions_lock);
@@ -60,6 +68,8 @@ static void offer_free(struct offer *offer)
 
 	offer->conn->offers->by_slot[offer->slot] = NULL;
 	list_del(&offer->by_region);
+	if (offer->served)
+		offer->conn->link->rdma->regions->revoke(offer->served);
 	if (list_empty(&region->offers))
 		live_grant_close(region->ctx, &region->grant);
 	free(offer);
@@ -80,6 +90,9 @@ void offers_withdraw(struct connection *conn)
 
 	if (!table)
 		return;
+	/* This goes first, or the peer would take its regions for closed. */
+	if (table->served_epoch)
+		conn->link->rdma->regions->revoke(table->served_epoch);
 	for (uint32_t slot = 0; slot < table->size; slot++)
 		withdraw(table->by_slot[slot]);
 	pthread_mutex_lock(&ctx->regions_lock);
@@ -141,6 +154,37 @@ static int offer_grant(struct shim_region *region,
 	return err;
 }
 
+static int offer_rdma(struct offer *offer, const struct shim_mem_info *mem,
+		      struct wire_region *answer)
+{
+	const struct shim_region *region = offer->region;
+	struct offer_table *table = offer->conn->offers;
+	struct link *link = offer->conn->link;
+	const struct shim_mem_info host = { .kind = SHIM_MEM_HOST };
+	const struct rdma_range range = { region->addr, region->len, mem,
+					  NULL };
+	const struct rdma_range epoch = { (char *)&table->own_epoch,
+					  sizeof(table->own_epoch), &host,
+					  NULL };
+	int err;
+
+	if (mem->flags & SHIM_MEM_NEEDS_SYNC)
+		return fail(EMEDIUMTYPE,
+			    "the NIC would not wait for its fences");
+	err = link->rdma->regions->serve(link, &range, region->access,
+					 region->may_remap, &answer->rdma_key,
+					 &offer->served);
+	if (err)
+		return err;
+	/* If this fails, only refusals need the owner. */
+	if (!table->served_epoch)
+		link->rdma->regions->serve(link, &epoch, SHIM_ACCESS_READ,
+					   false, &table->epoch_key,
+					   &table->served_epoch);
+	answer->epoch_key = table->epoch_key;
+	return 0;
+}
+
 /* Records how the attempt to offer @way ended. */
 static void note_way(struct wire_region *answer, uint32_t way, int err)
 {
@@ -182,6 +226,8 @@ static void describe(struct offer *offer, struct wire_region *answer)
 		note_way(answer, 0, err);
 		return;
 	}
+	if (ways & WAY_RDMA)
+		note_way(answer, WAY_RDMA, offer_rdma(offer, &mem, answer));
 	if (ways & WAY_MAPPING)
 		note_way(answer, WAY_MAPPING,
 			 offer_mapping(region, &mem, answer));
@@ -241,8 +287,7 @@ int offer_answer(struct connection *conn, const struct frame *frame,
 	conn->offers->by_slot[slot] = offer;
 
 	describe(offer, &answer);
-	if (conn->link->our_regions)
-		answer.key_epoch = watch_keys(conn);
+	answer.key_epoch = watch_keys(conn);
 	mark(offer, SLOT_OPEN);
 	reply.len = sizeof(answer);
 	conn_control_with(conn, &reply, &answer);

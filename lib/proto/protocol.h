@@ -74,6 +74,7 @@ extern const struct protocol rma_sw_protocol;
 extern const struct protocol rma_list_protocol;
 extern const struct protocol rma_lookup_protocol;
 extern const struct protocol rma_ipc_protocol;
+extern const struct protocol rma_rdma_protocol;
 
 /* Enough to keep the device and the link busy at the same time. */
 #define STAGING_DEPTH 4
@@ -138,6 +139,7 @@ union protocol_state {
 		uint32_t done;
 	} list;
 	struct rma_ipc_state rma;
+	struct nic_state *nic;
 };
 
 /* select.c. The last two give what the protocol's start() does. */

@@ -92,7 +92,9 @@ static int read_opts(struct shim_region_opts *opts,
 	int err = sized_read(opts, sizeof(*opts), given);
 
 	if (!err)
-		err = flags_check(opts->flags, SHIM_REGION_FIXED_KEY, "flags");
+		err = flags_check(opts->flags,
+				  SHIM_REGION_FIXED_KEY | SHIM_REGION_MAY_REMAP,
+				  "flags");
 	if (!err)
 		err = flags_check(opts->access, ALL_ACCESS, "access");
 	if (!err && opts->key && !(opts->flags & SHIM_REGION_FIXED_KEY))
@@ -133,6 +135,7 @@ int region_open(struct shim_context *ctx, struct proto *proto, void *buf,
 		.first_offset = opts.first_offset,
 		.access = opts.access ?: ALL_ACCESS,
 		.kind = opts.kind,
+		.may_remap = opts.flags & SHIM_REGION_MAY_REMAP,
 		.user_data = opts.user_data,
 	};
 	list_init(&region->requests);

@@ -24,6 +24,7 @@ struct shim_region {
 	uint64_t first_offset;
 	uint32_t access;
 	uint32_t kind;
+	bool may_remap;
 	void *user_data;
 	/* The peers' requests that reach into it, oldest first. */
 	struct list requests;

@@ -25,6 +25,7 @@ int remote_cache_open(struct connection *conn)
 	}
 	list_init(&cache->open);
 	list_init(&cache->closed);
+	list_init(&cache->batch_queue);
 	conn->remote = cache;
 	return 0;
 }
@@ -205,8 +206,9 @@ bool remote_is_stale(const struct connection *conn,
 	const enum remote_state state = remote_check(conn, region);
 
 	if (state == REMOTE_CLOSED)
-		return !theirs || !region->answer.ways ||
-		       theirs->key_epoch != region->answer.key_epoch;
+		return !region->answer.ways ||
+		       (theirs &&
+			theirs->key_epoch != region->answer.key_epoch);
 	return state == REMOTE_DROPPED ||
 	       (region->retry_at && !region->answer.ways &&
 		clock_coarse_ns() >= region->retry_at);

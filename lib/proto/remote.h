@@ -64,6 +64,9 @@ struct remote_cache {
 	unsigned int chunks;
 	uint64_t last_serial;
 	uint64_t last_pass;
+	/* For rma_rdma.c: its batches, and the requests that wait to have one. */
+	unsigned int batches;
+	struct list batch_queue;
 	uint64_t slots_used[LINK_REGIONS / 64];
 };
 
@@ -146,6 +149,8 @@ static inline struct remote_region *rma_region(const struct request *req,
 int rma_start_over(struct request *req);
 /* The same, straight through the owner. shim_last_error() says why. */
 int rma_leave_to_owner(struct request *req);
+/* Gives @err as the owner would for range @index. */
+int rma_refuse(struct request *req, uint32_t index, int err);
 /* Call at the end of each of the user's operations, before its completion. */
 void rma_lookup_end(struct request *req);
 

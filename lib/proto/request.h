@@ -26,6 +26,9 @@ struct held_regions {
 	struct held_region *more;
 	/* No lookup of theirs has a higher serial number. */
 	uint64_t last_serial;
+	/* An error for range @refused that has yet to be confirmed, or 0. */
+	uint32_t refused;
+	int16_t refusal;
 	uint16_t count;
 	/* Those that are not waited for. */
 	uint16_t settled;

@@ -12,6 +12,8 @@
 
 enum verdict {
 	GO_DIRECT,
+	/* The protocol is to confirm req->held.refusal. */
+	GO_CONFIRM,
 	GO_TO_OWNER,
 	AWAIT_ANSWERS,
 };
@@ -85,13 +87,24 @@ static int check_range(const struct wire_region *region, uint32_t access,
 	return 0;
 }
 
-static int refuse(struct request *req, uint32_t index, int err)
+int rma_refuse(struct request *req, uint32_t index, int err)
 {
 	rma_count_at_owner(req, err);
 	return request_blame_segment(req, index, rma_refusal(err));
 }
 
-/* Fails the request if a held region that its first @end ranges name is closed. */
+static int refuse(struct request *req, uint32_t index, int err)
+{
+	/* Only shared words show at once that an answer still holds. */
+	if (req->conn->link->their_regions)
+		return rma_refuse(req, index, err);
+	req->held.last_serial = req->conn->remote->last_serial;
+	req->held.refusal = err;
+	req->held.refused = index;
+	return GO_CONFIRM;
+}
+
+/* Refuses the request if a held region that its first @end ranges name is closed. */
 static int check_open(struct request *req, uint32_t end)
 {
 	for (uint32_t i = 0; i < req->held.count; i++) {
@@ -154,8 +167,7 @@ static int survey(struct request *req)
 				0;
 		if (likely(!fault))
 			continue;
-		/* Only a slot's word shows that the answer still holds. */
-		if (!region->answer.ways || !conn->link->their_regions)
+		if (!region->answer.ways)
 			return GO_TO_OWNER;
 		return check_open(req, i + 1) ?: refuse(req, i, fault);
 	}
@@ -200,7 +212,7 @@ static int lookup_progress(struct request *req)
 		}
 		verdict = survey(req);
 	}
-	if (verdict == GO_DIRECT) {
+	if (verdict == GO_DIRECT || verdict == GO_CONFIRM) {
 		held->checked = true;
 		return protocol_switch(req);
 	}

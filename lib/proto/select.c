@@ -49,6 +49,9 @@ static struct choice choose(struct request *req, bool may_offer)
 	if (rma_may_skip_owner(req) && !req->held.checked)
 		return (struct choice){ &rma_lookup_protocol,
 					"the regions may not need their owner" };
+	if (rma_may_skip_owner(req) && req->conn->link->rdma)
+		return (struct choice){ &rma_rdma_protocol,
+					"the owner's NIC serves the regions" };
 	if (rma_may_skip_owner(req))
 		return (struct choice){ &rma_ipc_protocol,
 					"the regions are mapped or granted" };

@@ -83,6 +83,15 @@ static int spy_post_send(struct ibv_qp *qp, struct ibv_send_wr *work,
 			raise(SIGSTOP);
 		}
 	}
+	if (work->opcode == IBV_WR_RDMA_READ) {
+		spy.read_chains++;
+		for (; work; work = work->next)
+			spy.reads++;
+		if (spy.guessed_key) {
+			changed.wr.rdma.rkey = spy.guessed_key;
+			changed.wr.rdma.remote_addr = spy.guessed_addr;
+		}
+	}
 	return real.ops.post_send(qp, &changed, refused);
 }
 
@@ -161,10 +170,18 @@ static struct ibv_mr *spy_reg_mr_iova2(struct ibv_pd *pd, void *addr,
 				       size_t len, uint64_t iova,
 				       unsigned int access)
 {
+	struct ibv_mr *mr;
+
 	if (must_fail())
 		return NULL;
-	return registered(real.reg_mr_iova2(pd, addr, len, iova, access),
-			  &spy.registrations);
+	spy.on_demand += !!(access & IBV_ACCESS_ON_DEMAND);
+	mr = real.reg_mr_iova2(pd, addr, len, iova, access);
+	/* The one word is the key epoch. */
+	if (mr && access & IBV_ACCESS_REMOTE_READ && len != sizeof(uint64_t)) {
+		spy.readable_key = mr->rkey;
+		spy.readable_addr = iova;
+	}
+	return registered(mr, &spy.registrations);
 }
 
 /* Looks at one word in each page of every memfd that is mapped here. */

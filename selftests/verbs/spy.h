@@ -19,6 +19,11 @@ struct spy {
 	long queue_pairs;
 	long binds;
 	long writes;
+	/* Calls that post RDMA reads, and the reads in them. */
+	long read_chains;
+	long reads;
+	/* Registrations that asked for on-demand paging. */
+	long on_demand;
 
 	/* The Nth call from now that makes or connects something fails. */
 	long fail_call;
@@ -28,6 +33,12 @@ struct spy {
 	unsigned int spoil_immediate;
 	/* The process stops itself just before it posts the next data write. */
 	bool stop_before_write;
+	/* Unless 0, RDMA reads go to this remote key and address instead. */
+	unsigned int guessed_key;
+	unsigned long long guessed_addr;
+	/* Those of the last registration that peers may read. */
+	unsigned int readable_key;
+	unsigned long long readable_addr;
 	/* Queue pairs are connected to ones that do not exist. */
 	bool misroute;
 	bool hide_windows;

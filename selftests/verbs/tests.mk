@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 
 VERBS_PROGRAMS := $(addprefix $(O)/selftests/verbs/,link_test registration_test rdma_test \
-	delivery_test unplug_test)
+	delivery_test unplug_test region_test)
 # The messaging suite, built again for this path.
 VERBS_SUITE := $(MSG_SUITE:%=$(O)/selftests/verbs/msg_%_test)
 

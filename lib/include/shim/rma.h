@@ -27,6 +27,12 @@ struct shim_region;
 
 /* Use the key in the options, not a random one; -EEXIST if it is taken. */
 #define SHIM_REGION_FIXED_KEY (1u << 0)
+/*
+ * The program may replace pages of the memory while the region is open, as by
+ * mmap() or madvise(). An RDMA NIC without on-demand paging would keep using the
+ * old ones, so the owner's progress serves the region in its place.
+ */
+#define SHIM_REGION_MAY_REMAP (1u << 1)
 
 /**
  * struct shim_region_opts - options of a region
