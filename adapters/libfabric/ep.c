@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* Opening, binding, enabling, aliasing and closing endpoints. */
 #include <arpa/inet.h>
+#include <stdio.h>
 #include <rdma/fi_cm.h>
 #include <rdma/fi_collective.h>
 
@@ -321,9 +322,13 @@ static void set_listen_address(struct ep *ep, const union ip_sockaddr *sockaddr)
 				 &sockaddr->in6.sin6_addr;
 
 	ep->opts.port = sockaddr_port(sockaddr);
-	if (!sockaddr_is_wildcard(sockaddr))
-		ep->opts.iface = inet_ntop(sockaddr->any.sa_family, ip, ep->ip,
-					   sizeof(ep->ip));
+	if (sockaddr_is_wildcard(sockaddr))
+		return;
+	ep->opts.iface = inet_ntop(sockaddr->any.sa_family, ip, ep->ip,
+				   INET6_ADDRSTRLEN);
+	if (sockaddr->any.sa_family == AF_INET6 && sockaddr->in6.sin6_scope_id)
+		snprintf(ep->ip + strlen(ep->ip), sizeof(ep->ip) - strlen(ep->ip),
+			 "%%%u", sockaddr->in6.sin6_scope_id);
 }
 
 static int ep_setname(fid_t fid, void *addr, size_t len)

@@ -55,7 +55,8 @@ struct ep {
 	size_t min_multi_recv;
 	int hmem_p2p;
 	struct shim_endpoint_opts opts;
-	char ip[INET6_ADDRSTRLEN];
+	/* With "%" and an interface's index, if it is link-local. */
+	char ip[INET6_ADDRSTRLEN + 11];
 };
 
 extern struct fi_ops_ep ep_ops;

@@ -73,7 +73,7 @@ struct fabric {
 	atomic_uint users;
 };
 
-#define SETTING_SIZE 64
+#define SETTING_SIZE 1024
 
 /* The FI_SHIM_* settings. */
 struct tunables {

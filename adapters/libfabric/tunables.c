@@ -9,8 +9,6 @@
 
 #define PREFIX "FI_SHIM_"
 
-/* A rank may compute for hours before it answers its first connection. */
-#define CONNECT_TIMEOUT_MS 86400000
 #define CONNECT_TIMEOUT_MIN_MS 1000
 #define CONNECT_TIMEOUT_MAX_MS (UINT32_MAX / 1000 * 1000)
 
@@ -26,9 +24,9 @@ static const struct {
 	const char *param, *variable, *help;
 } settings[SETTINGS] = {
 	[TCP_IFACE] = { "tcp_iface", PREFIX "TCP_IFACE",
-			"The network interface to use, by name or IP address (default: SHIM_TCP_IFACE, or else the best one)" },
+			"The network interfaces to choose from: names, patterns, addresses and subnets, where ^ leaves one out (default: SHIM_TCP_IFACE, or else the best one)" },
 	[CONNECT_TIMEOUT] = { "connect_timeout", PREFIX "CONNECT_TIMEOUT",
-			      "How long a peer may take to answer a first connection, such as 30s or 5m (default: 24h)" },
+			      "How long a peer's process may take to accept a first connection, such as 30s or 5m (default: no limit)" },
 	[UNEXPECTED_BYTES] = { "unexpected_bytes", PREFIX "UNEXPECTED_BYTES",
 			       "How much an endpoint keeps of messages that arrive before their receive (default: 32M)" },
 	[PEERS_MAY_MAP] = { "peers_may_map", PREFIX "PEERS_MAY_MAP",
@@ -78,7 +76,7 @@ static int get_iface(char iface[SETTING_SIZE])
 
 int tunables_read(struct tunables *tunables)
 {
-	uint64_t timeout = CONNECT_TIMEOUT_MS, unexpected = 0, may_map = 0;
+	uint64_t timeout = 0, unexpected = 0, may_map = 0;
 
 	if (get_iface(tunables->iface) ||
 	    get_value(CONNECT_TIMEOUT, SHIM_VALUE_TIME, CONNECT_TIMEOUT_MIN_MS,

@@ -13,6 +13,8 @@
 #include "base/error.h"
 #include "base/text.h"
 
+#define DEFAULT_PEER_TIMEOUT_MS 60000
+
 /* A name's index is its bit in a mask. */
 static const char *const route_names[] = { "module", "pidfd", "socket", NULL };
 static const char *const path_names[] = { "shm", "tcp", "verbs", NULL };
@@ -97,6 +99,11 @@ static int parse_routes(struct settings *settings, struct span value)
 
 static int parse_paths(struct settings *settings, struct span value)
 {
+	if (memchr(value.start, '/', value.len))
+		return fail(
+			EINVAL,
+			"\"%.*s\" is a folder, as pyenv overwrites this variable; unset it, and choose paths in the endpoint's options (paths= in Python)",
+			(int)min_u64(value.len, 128), value.start);
 	return parse_mask(path_names, value, &settings->paths);
 }
 
@@ -133,6 +140,59 @@ static int parse_tcp_iface(struct settings *settings, struct span value)
 {
 	return copy_value(settings->tcp_iface, sizeof(settings->tcp_iface),
 			  value);
+}
+
+static int parse_port(const char *text, uint16_t *port)
+{
+	uint64_t value = 0;
+	const int err = shim_value_parse(SHIM_VALUE_COUNT, text, 1, UINT16_MAX,
+					 &value);
+
+	*port = value;
+	return err;
+}
+
+/* Firewalls write a range with a colon, and word processors with a long dash. */
+static int parse_tcp_ports(struct settings *settings, struct span value)
+{
+	static const char *const dashes[] = { "-",	":",	  "..",
+					      "\u2010", "\u2011", "\u2013",
+					      "\u2014", "\u2212" };
+	struct port_range *range = &settings->tcp_ports;
+	char text[NAMES_SIZE];
+	const char *last = text;
+	int err = copy_value(text, sizeof(text), value);
+
+	if (err)
+		return err;
+	for (size_t i = 0; i < ARRAY_SIZE(dashes) && last == text; i++) {
+		char *dash = strstr(text, dashes[i]);
+
+		if (dash) {
+			*dash = '\0';
+			last = dash + strlen(dashes[i]);
+		}
+	}
+	if (parse_port(text, &range->first) || parse_port(last, &range->last) ||
+	    range->first > range->last)
+		return fail(
+			EINVAL,
+			"\"%.*s\" is not a range of ports; write FIRST-LAST from 1 to 65535, the lower first, such as 50000-50099",
+			(int)value.len, value.start);
+	return 0;
+}
+
+static int parse_peer_timeout(struct settings *settings, struct span value)
+{
+	char text[NAMES_SIZE];
+	uint64_t ms = 0;
+	const int err = copy_value(text, sizeof(text), value) ?:
+				shim_value_parse(SHIM_VALUE_TIME, text,
+						 PEER_TIMEOUT_MIN_MS,
+						 PEER_TIMEOUT_MAX_MS, &ms);
+
+	settings->peer_timeout_ms = ms;
+	return err;
 }
 
 static int parse_runtime_dir(struct settings *settings, struct span value)
@@ -172,6 +232,8 @@ static const struct variable variables[] = {
 	{ "SHIM_PATH", parse_paths, true },
 	{ "SHIM_LOG", parse_log_level, false },
 	{ "SHIM_TCP_IFACE", parse_tcp_iface, false },
+	{ "SHIM_TCP_PORTS", parse_tcp_ports, false },
+	{ "SHIM_PEER_TIMEOUT", parse_peer_timeout, false },
 	{ "SHIM_RUNTIME_DIR", parse_runtime_dir, false },
 };
 
@@ -216,6 +278,7 @@ int settings_read(struct settings *settings)
 		.routes = SHIM_ROUTE_MODULE | SHIM_ROUTE_PIDFD |
 			  SHIM_ROUTE_SOCKET,
 		.paths = SHIM_PATH_SHM | SHIM_PATH_TCP | SHIM_PATH_VERBS,
+		.peer_timeout_ms = DEFAULT_PEER_TIMEOUT_MS,
 	};
 	for (size_t i = 0; i < ARRAY_SIZE(variables) && !err; i++)
 		err = read_variable(settings, &variables[i]);

@@ -54,14 +54,15 @@ int sized_read_grown(void *ours, size_t size, size_t first_size,
 	return 0;
 }
 
-int sized_write(void *theirs, const void *ours, size_t size)
+int sized_write_grown(void *theirs, const void *ours, size_t size,
+		      size_t first_size)
 {
 	size_t their_size;
 	int err;
 
 	if (!theirs)
 		return fail(EINVAL, "the struct for the result is NULL");
-	err = size_of(theirs, size, &their_size);
+	err = size_of(theirs, first_size, &their_size);
 	if (!err)
 		copy_and_zero(theirs, their_size, ours, size);
 	return err;

@@ -17,7 +17,13 @@ static inline int sized_read(void *ours, size_t size, const void *theirs)
 }
 
 /* Writes what fits of ours into the caller's, and zeroes any rest. */
-int sized_write(void *theirs, const void *ours, size_t size);
+int sized_write_grown(void *theirs, const void *ours, size_t size,
+		      size_t first_size);
+
+static inline int sized_write(void *theirs, const void *ours, size_t size)
+{
+	return sized_write_grown(theirs, ours, size, size);
+}
 
 /* Gives -EOPNOTSUPP for a bit outside @known. @what names the field. */
 int flags_check(uint32_t flags, uint32_t known, const char *what);

@@ -30,6 +30,30 @@ static void pass_over(struct connection *conn)
 	conn_explain(conn, "");
 }
 
+/* Whether both ends have a path after the one that is being tried. */
+static bool has_later_path(const struct connection *conn)
+{
+	const struct path_choice *choice = &conn->set->choices[conn->path_index];
+
+	while ((++choice)->ops)
+		if (choice->path && address_of(conn)->paths & choice->ops->id)
+			return true;
+	return false;
+}
+
+/*
+ * A firewall may drop only one of the peer's two ports. So each of those paths
+ * gets half of the time, and a host that is silent on both still fails within it.
+ */
+static uint64_t time_to_dial(const struct connection *conn)
+{
+	const struct path_host *host = &conn->set->host;
+	const uint64_t all = min_u64(host->peer_timeout_ns,
+				     host->connect_timeout_ns ?: UINT64_MAX);
+
+	return conn->went_unanswered || has_later_path(conn) ? all / 2 : all;
+}
+
 /* Starts on the next path that the peer has. @err is why the last one failed. */
 static void try_next_path(struct connection *conn, int err)
 {
@@ -42,6 +66,9 @@ static void try_next_path(struct connection *conn, int err)
 
 		if (!choice->path) {
 			error_set("%s", choice->why_not ?: "not open");
+		} else if (address->out_of_ports & choice->ops->id) {
+			error_set(
+				"the peer found no free port to listen on; widen its SHIM_TCP_PORTS");
 		} else if (!(address->paths & choice->ops->id)) {
 			error_set("the peer does not listen on it");
 		} else {
@@ -50,8 +77,10 @@ static void try_next_path(struct connection *conn, int err)
 				 conn->id, shim_path_name(choice->ops->id));
 			err = choice->ops->connect(choice->path, address,
 						   &conn->link);
-			if (!err)
+			if (!err) {
 				conn->link->user = conn;
+				conn->link->dial_ns = time_to_dial(conn);
+			}
 			if (!err || err == -EAGAIN)
 				return;
 		}
@@ -65,8 +94,11 @@ static void start_connecting(struct connection *conn)
 	struct conn_set *set = conn->set;
 
 	conn->state = SHIM_PEER_CONNECTING;
-	conn->deadline = clock_ns() + set->host.connect_timeout_ns;
+	conn->deadline = set->host.connect_timeout_ns ?
+				 clock_ns() + set->host.connect_timeout_ns :
+				 NO_DEADLINE;
 	conn->deadline_extended = false;
+	conn->went_unanswered = false;
 	list_move_tail(&conn->connecting, &set->connecting);
 }
 
@@ -103,7 +135,8 @@ void conns_tick(struct conn_set *set, uint64_t now, uint64_t since_last)
 		struct connection *conn = container_of(pos, struct connection,
 						       connecting);
 
-		if (conn->error)
+		/* The path ends its own dialing in time, and can name the address. */
+		if (conn->error || (conn->link && conn->link->dialing))
 			continue;
 		if (now >= conn->deadline && since_last > GRACE_NS &&
 		    !conn->deadline_extended) {
@@ -122,12 +155,15 @@ void conns_tick(struct conn_set *set, uint64_t now, uint64_t since_last)
 	}
 }
 
-/* When both ends connect at once, the link from the lower id wins. */
+/*
+ * When both ends connect at once, the link from the lower id wins. But one that
+ * has yet to reach the peer's host may never: a firewall can be one-way.
+ */
 static bool has_better_link(const struct connection *conn, uint64_t their_id)
 {
 	if (conn->state == SHIM_PEER_CONNECTED)
 		return true;
-	return conn->link && address_id(&conn->set->host.address) < their_id;
+	return conn->link && !conn->link->dialing && address_id(&conn->set->host.address) < their_id;
 }
 
 int conn_on_admit(struct link *link, uint64_t id)
@@ -203,6 +239,23 @@ void conn_lose(struct connection *conn, int err)
 	peer_departed(conn);
 }
 
+/* A process that is stopped resets nothing, so this is not waited out for ever. */
+static int limit_resets(struct connection *conn)
+{
+	const uint64_t now = clock_ns();
+
+	if (now - conn->last_reset > GRACE_NS)
+		conn->first_reset = now;
+	conn->last_reset = now;
+	if (now - conn->first_reset < conn->set->host.peer_timeout_ns)
+		return -EAGAIN;
+	conn->last_reset = 0;
+	return fail(
+		ECONNRESET,
+		"every try to connect was cut off, as by a firewall or a proxy; the last: %s",
+		shim_last_error());
+}
+
 void conn_on_link_lost(struct link *link, int err)
 {
 	struct connection *conn = link->user;
@@ -213,6 +266,9 @@ void conn_on_link_lost(struct link *link, int err)
 		conn_lose(conn, err == -EAGAIN ? -ECONNRESET : err);
 		return;
 	}
+	if (err == -EAGAIN)
+		err = limit_resets(conn);
+	conn->went_unanswered |= link->dialing && err == -ETIMEDOUT;
 	if (err != -EAGAIN)
 		pass_over(conn);
 	drop_link(conn);

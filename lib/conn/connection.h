@@ -116,6 +116,11 @@ struct connection {
 	struct list connecting;
 	uint64_t deadline;
 	bool deadline_extended;
+	/* The peer's host did not answer on an earlier path. */
+	bool went_unanswered;
+	/* The ends of an unbroken run of tries that were cut off. */
+	uint64_t first_reset;
+	uint64_t last_reset;
 	/* Index in set->choices of the one being tried. */
 	unsigned int path_index;
 	uint32_t path;

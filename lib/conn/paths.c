@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "conn/connection.h"
 #include "path/handshake.h"
 
@@ -17,15 +18,28 @@ static const struct path_ops *const all_paths[] = {
 
 _Static_assert(ARRAY_SIZE(all_paths) <= PATHS_MAX, "room for every path");
 
-static int set_iface(struct path_host *host, const char *iface)
+/* An option goes before its setting. */
+static int configure(struct path_host *host,
+		     const struct shim_endpoint_opts *opts)
 {
-	if (!iface || !*iface)
-		iface = host->ctx->settings.tcp_iface;
+	const struct settings *settings = &host->ctx->settings;
+	const char *iface = opts->iface && *opts->iface ? opts->iface :
+							  settings->tcp_iface;
+
 	if (strlen(iface) >= sizeof(host->iface))
 		return fail(EINVAL,
-			    "the interface's name is over %zu bytes long",
+			    "the list of interfaces is over %zu bytes long",
 			    sizeof(host->iface) - 1);
 	memcpy(host->iface, iface, strlen(iface) + 1);
+
+	host->ports = settings->tcp_ports;
+	if (opts->last_port)
+		host->ports = (struct port_range){ opts->port, opts->last_port };
+	else
+		host->port = opts->port;
+	host->connect_timeout_ns = opts->connect_timeout_ms * NS_PER_MS;
+	host->peer_timeout_ns =
+		(opts->peer_timeout_ms ?: settings->peer_timeout_ms) * NS_PER_MS;
 	return 0;
 }
 
@@ -48,6 +62,9 @@ static int open_choice(struct conn_set *set, struct path_choice *choice,
 	if (!(wanted & id))
 		return fail(ENODEV, "the endpoint's options leave it out");
 	err = choice->ops->open(host, &choice->path);
+	if (host->address.out_of_ports & id)
+		log_line(&host->ctx->settings, LOG_WARN, "%s: %s",
+			 shim_path_name(id), shim_last_error());
 	if (err)
 		return err;
 	host->address.paths |= id;
@@ -63,16 +80,15 @@ static int refuse_for_lack_of_paths(const struct conn_set *set)
 		error_set("%s; %s: %s", shim_last_error(),
 			  shim_path_name(choice->ops->id),
 			  choice->why_not ?: "");
-	return -ENETUNREACH;
+	return set->host.address.out_of_ports ? -EADDRINUSE : -ENETUNREACH;
 }
 
 int paths_open(struct conn_set *set, const struct shim_endpoint_opts *opts)
 {
-	int err = set_iface(&set->host, opts->iface);
+	int err = configure(&set->host, opts);
 
 	if (err)
 		return err;
-	set->host.port = opts->port;
 	for (size_t i = 0; i < ARRAY_SIZE(all_paths); i++) {
 		struct path_choice *choice = &set->choices[i];
 
@@ -118,7 +134,7 @@ static int try_path(struct shim_context *ctx, const struct path_ops *ops)
 {
 	struct path_host host = { .ctx = ctx };
 	struct path *path;
-	int err = set_iface(&host, NULL) ?: loop_open(&host.loop);
+	int err = configure(&host, &(struct shim_endpoint_opts){}) ?: loop_open(&host.loop);
 
 	if (err)
 		return err;

@@ -202,5 +202,10 @@ int peer_query(struct conn_set *set, shim_peer_t id, struct shim_peer_info *out)
 			 waiting ?: "", waiting && conn->reason ? "; " : "",
 			 conn->reason ?: "");
 	}
-	return sized_write(out, &info, sizeof(info));
+	if (conn && conn->link) {
+		info.arrived = conn->link->arrived;
+		info.unanswered = conn->link->dialing || conn->link->stalled;
+	}
+	return sized_write_grown(out, &info, sizeof(info),
+				 offsetof(struct shim_peer_info, arrived));
 }

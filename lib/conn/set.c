@@ -15,7 +15,6 @@ int conns_open(struct conn_set *set, struct shim_context *ctx,
 		.last_tick = clock_coarse_ns(),
 		.host.ctx = ctx,
 		.host.up = upcalls,
-		.host.connect_timeout_ns = opts->connect_timeout_ms * NS_PER_MS,
 	};
 	list_init(&set->host.unauthenticated);
 	list_init(&set->backlog);

@@ -6,7 +6,6 @@
 
 #include "base/sized.h"
 
-#define DEFAULT_CONNECT_TIMEOUT_MS 60000
 #define READERS_WAIT_MS 1000
 #define DEFAULT_UNEXPECTED_BYTES (32 * MIB)
 #define ALL_PATHS (SHIM_PATH_SHM | SHIM_PATH_TCP | SHIM_PATH_VERBS)
@@ -86,7 +85,7 @@ int msg_read_slow(const struct shim_msg **msg, struct shim_msg *copy,
 static int read_opts(struct shim_endpoint_opts *opts,
 		     const struct shim_endpoint_opts *given)
 {
-	int err = sized_read(opts, sizeof(*opts), given);
+	int err = sized_read_grown(opts, sizeof(*opts), offsetof(struct shim_endpoint_opts, last_port), given);
 
 	if (!err)
 		err = flags_check(opts->flags, ALL_FLAGS, "flags") ?:
@@ -98,12 +97,20 @@ static int read_opts(struct shim_endpoint_opts *opts,
 
 	if (opts->port > UINT16_MAX)
 		return fail(EINVAL, "%u is not a TCP port", opts->port);
+	if (opts->last_port && (!opts->port || opts->last_port < opts->port ||
+				opts->last_port > UINT16_MAX))
+		return fail(EINVAL, "%u to %u is not a range of TCP ports",
+			    opts->port, opts->last_port);
+	if (opts->peer_timeout_ms &&
+	    (opts->peer_timeout_ms < PEER_TIMEOUT_MIN_MS ||
+	     opts->peer_timeout_ms > PEER_TIMEOUT_MAX_MS))
+		return fail(EINVAL, "peer_timeout_ms is %u, and not from %u to %u",
+			    opts->peer_timeout_ms, PEER_TIMEOUT_MIN_MS,
+			    PEER_TIMEOUT_MAX_MS);
 	if (opts->reserved)
 		return fail(E2BIG, "a reserved option is set");
 
 	opts->paths = opts->paths ?: ALL_PATHS;
-	opts->connect_timeout_ms = opts->connect_timeout_ms ?:
-					   DEFAULT_CONNECT_TIMEOUT_MS;
 	opts->unexpected_bytes = min_u64(opts->unexpected_bytes ?:
 						 DEFAULT_UNEXPECTED_BYTES,
 					 SHIM_MSG_LEN_MAX);

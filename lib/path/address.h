@@ -19,8 +19,10 @@ struct address {
 	uint8_t verbs_port[2];
 	/* Tells the network namespaces of a host apart; zeros if unknown. */
 	uint8_t network[4];
+	/* Mask of the paths that found no free port. */
+	uint8_t out_of_ports;
 	/* Written as zeros and ignored, like the bits of paths to come. */
-	uint8_t reserved[6];
+	uint8_t reserved[5];
 	/* Random and public: names the endpoint and its sockets. */
 	uint8_t id[8];
 	/* Part of the boot id; zeros if that is unknown. */

@@ -11,6 +11,7 @@
 #define UNAUTHENTICATED_MAX 256
 /* Unauthenticated connections get at most one descriptor in this many. */
 #define UNAUTHENTICATED_SHARE 4
+#define UNAUTHENTICATED_NS (60 * NS_PER_S)
 /* With no descriptor to spare, one this old is dropped for a new client. */
 #define UNAUTHENTICATED_GRACE_NS NS_PER_S
 
@@ -124,6 +125,12 @@ static unsigned int unauthenticated_max(void)
 		       1;
 }
 
+/* A client that was only stopped connects again. */
+static uint64_t time_to_prove(const struct path_host *host)
+{
+	return host->connect_timeout_ns ?: UNAUTHENTICATED_NS;
+}
+
 void handshake_start_server(struct handshake *hs, struct link *link)
 {
 	const unsigned int most = unauthenticated_max();
@@ -132,7 +139,7 @@ void handshake_start_server(struct handshake *hs, struct link *link)
 	while (host->unauthenticated_count >= most)
 		drop(first_to_drop(host));
 	start(hs, link, &host->address, HANDSHAKE_HELLO);
-	hs->deadline = clock_ns() + host->connect_timeout_ns;
+	hs->deadline = clock_ns() + time_to_prove(host);
 	list_add_tail(&hs->unauthenticated, &host->unauthenticated);
 	host->unauthenticated_count++;
 }
@@ -156,7 +163,7 @@ bool handshake_drop_slow_clients(struct path_host *host)
 {
 	const unsigned int before = host->unauthenticated_count;
 
-	handshake_expire(host, clock_ns() + host->connect_timeout_ns -
+	handshake_expire(host, clock_ns() + time_to_prove(host) -
 				       UNAUTHENTICATED_GRACE_NS);
 	return host->unauthenticated_count < before;
 }

@@ -85,6 +85,13 @@ struct link {
 	struct link_regions *their_regions;
 	/* See rdma.h. NULL if the link has no RDMA. */
 	const struct rdma_ops *rdma;
+	/* As in struct shim_peer_info. */
+	uint64_t arrived;
+	/* The peer's host has yet to answer our first packet, or the latest ones. */
+	bool dialing;
+	bool stalled;
+	/* Set by the layer above after connect(): how long dialing may take. */
+	uint64_t dial_ns;
 };
 
 struct path_upcalls {
@@ -125,11 +132,9 @@ struct path_host {
 	struct shim_context *ctx;
 	const struct path_upcalls *up;
 	struct address address;
-	/* The network interface to listen on; empty for loopback. */
-	char iface[64];
-	/* The TCP port to listen on, or 0 for any. */
-	uint16_t port;
+	/* For a peer's process to accept, or 0 for no limit; for its host to answer. */
 	uint64_t connect_timeout_ns;
+	uint64_t peer_timeout_ns;
 	/* Incoming links that have yet to prove the secret, oldest first. */
 	struct list unauthenticated;
 	unsigned int unauthenticated_count;
@@ -138,6 +143,11 @@ struct path_host {
 	/* A path sets it when it holds frames back for flush(). */
 	bool unflushed;
 	struct loop loop;
+	/* The port of the tcp path, or 0. Any other listener takes one of @ports. */
+	uint16_t port;
+	struct port_range ports;
+	/* The list that inet_ifaces_choose() takes; empty for loopback. */
+	char iface[IFACE_LIST_SIZE];
 };
 
 /* One path's state in one endpoint. A path embeds it in its own. */

@@ -79,7 +79,7 @@ TEST(a_wrong_interface_is_refused_with_the_usable_ones)
 {
 	static const char *const wrong[] = {
 		"eth9",	     "192.0.2.2", "0.0.0.0", "::", "224.0.0.1",
-		"localhost", "wire,lo",	  "[]",	     "%",  "192.0.2.1%lo",
+		"localhost", "wire:1",	  "[]",	     "%",  "192.0.2.1%lo",
 	};
 	struct node node;
 
@@ -90,8 +90,8 @@ TEST(a_wrong_interface_is_refused_with_the_usable_ones)
 
 		ASSERT_EQ(-EINVAL, node_try_open(&node, opts));
 		EXPECT_SAYS(wrong[i], shim_last_error());
-		EXPECT_SAYS("lo (127.0.0.1), wire (192.0.2.1)",
-			    shim_last_error());
+		EXPECT_SAYS("lo (127.0.0.1)", shim_last_error());
+		EXPECT_SAYS("wire (192.0.2.1)", shim_last_error());
 	}
 }
 
@@ -148,9 +148,8 @@ TEST(the_listing_has_the_usable_addresses_best_first)
 	EXPECT_STREQ("wire=192.0.2.1+ wire=2001:db8::1+ lo=127.0.0.1 lo=::1 ",
 		     listing(NULL));
 	EXPECT_STREQ("wire=2001:db8::1+ ", listing("[2001:DB8::1]"));
-	EXPECT_STREQ("EINVAL", listing("unplugged"));
-	EXPECT_SAYS("one of wire (192.0.2.1), wire (2001:db8::1), lo",
-		    shim_last_error());
+	EXPECT_STREQ("EINVAL", listing("down"));
+	EXPECT_SAYS("wire (192.0.2.1), wire (2001:db8::1)", shim_last_error());
 
 	setenv("SHIM_TCP_IFACE", "lo", 1);
 	EXPECT_STREQ("lo=127.0.0.1 lo=::1 ", listing(NULL));

@@ -81,10 +81,37 @@ a_wrong_interface_is_explained() {
 	expect_match 'no-such' "$out"
 }
 
+info_shows_the_choice_and_why() {
+	make_hosts 192.0.2.
+	"${here[@]}" ip address add 169.254.7.7/16 dev wire
+	run 0 "${here[@]}" shimctl info
+	expect_match 'chosen +lo 127.0.0.1: SHIM_TCP_IFACE is not set' "$out"
+	export SHIM_TCP_IFACE='ib*,w*'
+	run 0 "${here[@]}" shimctl info
+	expect_match 'chosen +wire 192.0.2.1: a route to its subnet.*entry 2' "$out"
+	run 0 "${here[@]}" shimctl info --json
+	jq -e '.network | .chosen.address == "192.0.2.1" and
+		(.candidates[1].reason | test("link-local"))' <<<"$out"
+}
+
+# The one chunk takes twice the timeout.
+a_slow_link_meets_no_deadline() {
+	make_hosts 192.0.2.
+	"${here[@]}" tc qdisc add dev wire root tbf rate 4mbit burst 8k limit 2m ||
+		skip 'needs tc and its tbf'
+	random_file file "$MIB"
+	serve recv "${there[@]}" env SHIM_TCP_IFACE=wire shimctl recv --timeout 1 -o "$PWD/received"
+	run 0 "${here[@]}" shimctl send --timeout 1 "@$PWD/recv.out" "$PWD/file"
+	finish recv 0
+	cmp file received
+}
+
 check names_the_path_and_why
 check a_required_path_is_not_swapped
 check crosses_between_hosts 192.0.2.
 check crosses_between_hosts 2001:db8::
 check a_receiver_on_loopback_is_explained
 check a_wrong_interface_is_explained
+check info_shows_the_choice_and_why
+check a_slow_link_meets_no_deadline
 tap_end

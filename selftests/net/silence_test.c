@@ -7,10 +7,10 @@
 #include "path/inet/inet.h"
 
 #define LARGE (32 * MIB)
-/* The documented bound, and a second for a busy machine. */
-#define LOST_WITHIN_MS 9000
+/* The documented bound for a timeout of 1 s, and a second for a busy machine. */
+#define LOST_WITHIN_MS 5000
 /* By then the kernel's window probes are further apart than the limit. */
-#define STOPPED_MS 13500
+#define STOPPED_MS 7000
 
 enum role {
 	IDLES,
@@ -61,6 +61,7 @@ FIXTURE_SETUP(peers)
 
 	if (!hosts_make("192.0.2."))
 		SKIP(return, NO_NAMESPACES);
+	setenv("SHIM_PEER_TIMEOUT", "1", 1);
 	for (enum role role = 0; role < ROLES; role++)
 		self->children[role] = test_child_start(play, &role);
 	host_enter(1);
@@ -100,14 +101,22 @@ static void expect_last_words(struct node *node, const shim_peer_t *ids,
 
 TEST_F_TIMEOUT(peers, that_are_stopped_with_a_full_window_are_not_lost, 120)
 {
+	struct node unmet = node_open_tcp(WIRE);
 	struct shim_completion done;
 	char words[ROLES];
 
+	/* This one has yet to accept, and makes no call either. */
+	node_add(&self->node, node_address(&unmet));
+	ASSERT_EQ(0, shim_send(self->node.ep, self->node.peer, "", 1, NULL));
 	expect_last_words(&self->node, self->ids, words);
 	for (enum role role = 0; role < ROLES; role++)
 		test_child_stop(&self->children[role]);
 	ASSERT_EQ(0, shim_wait(self->node.ep, &done, 1, STOPPED_MS));
 	host_run("ss -Hton | grep -q persist");
+	self->node.partner = &unmet;
+	EXPECT_EQ(0, node_await(&self->node).error);
+	self->node.partner = NULL;
+	node_close(&unmet);
 
 	for (enum role role = 0; role < ROLES; role++) {
 		test_child_resume(&self->children[role]);
@@ -142,6 +151,7 @@ TEST_F_TIMEOUT(peers, behind_a_cut_link_are_lost_in_time, 120)
 		const struct shim_peer_info info = node_query(node,
 							      self->ids[role]);
 
+		EXPECT_SAYS("192.0.2.1 port", info.reason);
 		EXPECT_SAYS("the link is cut", info.reason);
 	}
 	EXPECT_EQ(fds - 2 * ROLES, test_fd_count(0));
@@ -185,12 +195,14 @@ TEST(silence_behind_our_own_shut_window_does_not_count)
 	struct address address = {};
 	const int listener = raw_listen(&address);
 	const int ours = raw_connect_address(&address);
+	struct path_host host = { .peer_timeout_ns = NS_PER_S };
+	struct link link = { .host = &host };
 	struct inet_liveness liveness = {};
 
 	fill(accept(listener, NULL, NULL));
 	fill(ours);
 	for (uint64_t minute = 1; minute < 100; minute++)
-		ASSERT_EQ(1, inet_check_liveness(ours, &liveness,
+		ASSERT_EQ(1, inet_check_liveness(&link, ours, &liveness,
 						 minute * 60 * NS_PER_S));
 }
 

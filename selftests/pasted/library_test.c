@@ -188,6 +188,8 @@ TEST(a_wrong_value_is_refused_with_the_cause)
 		{ "SHIM_PATH", "^tcp",
 		  "\"^tcp\" is not one of shm, tcp, verbs" },
 		{ "SHIM_PATH", "tcp # for now", "\"#\" is not one of" },
+		{ "SHIM_PATH", "/home/x/.pyenv/shims", "pyenv overwrites" },
+		{ "SHIM_PEER_TIMEOUT", "1,5", "is ambiguous" },
 		{ "SHIM_PATH", " , ", "is not one of" },
 		{ "SHIM_LOG", "1",
 		  "is not one of off, error, warn, info, debug" },

@@ -115,12 +115,11 @@ TEST(a_wrong_value_is_refused_with_the_cause)
 		{ "FI_SHIM_UNEXPECTED_BYTES", "1 000", "is ambiguous" },
 		{ "FI_SHIM_UNEXPECTED_BYTES", "18446744073709551617",
 		  "is not from 1 to" },
-		{ "FI_SHIM_TCP_IFACE", "\033[1mlo", "address \"\\x1b[1mlo\"" },
-		{ "FI_SHIM_TCP_IFACE", "lo eth0", "address \"lo eth0\"" },
-		{ "FI_SHIM_TCP_IFACE", "127.1", "address \"127.1\"" },
-		{ "FI_SHIM_TCP_IFACE",
-		  "lo                                                                 x",
-		  "over 63 bytes" },
+		{ "FI_SHIM_TCP_IFACE", "\033[1mlo", "entry \"\\x1b[1mlo\"" },
+		{ "FI_SHIM_TCP_IFACE", "lo, ^lo", "fits \"lo, ^lo\"" },
+		{ "FI_SHIM_TCP_IFACE", "lo 127.1", "entry \"127.1\"" },
+		{ "SHIM_PEER_TIMEOUT", "0", "from 1 to 86400 s" },
+		{ "SHIM_TCP_PORTS", "9-8", "\"9-8\" is not a range" },
 		{ "SHIM_PATH", "smh", "SHIM_PATH: \"smh\" is not one of" },
 	};
 

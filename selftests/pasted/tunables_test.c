@@ -13,7 +13,7 @@ TEST(values_reach_the_endpoint_in_its_units)
 
 	tunables_define();
 	ASSERT_EQ(0, tunables_read(&got));
-	EXPECT_EQ(86400000, got.endpoint.connect_timeout_ms);
+	EXPECT_EQ(0, got.endpoint.connect_timeout_ms);
 	EXPECT_EQ(0, got.endpoint.unexpected_bytes);
 	EXPECT_EQ(SHIM_ENDPOINT_KEEP_MATCHED, got.endpoint.flags);
 

@@ -61,6 +61,9 @@ a_setting_a_node_or_a_domain_chooses() {
 	on_host true
 	expect_equal side "$(domains 'SHIM_TCP_IFACE=side fi_info')"
 	expect_equal side "$(domains 'FI_SHIM_TCP_IFACE=10.1.0.1 fi_info')"
+	expect_equal side "$(domains 'SHIM_TCP_IFACE=10.0.0.0/8,^out fi_info')"
+	expect_equal side "$(domains 'ip address add fe80::7/64 dev side nodad
+		SHIM_TCP_IFACE=fe80::7%side fi_info')"
 	expect_equal side "$(domains 'fi_info -n 10.1.0.77')"
 	expect_equal side "$(domains "fi_info -d side -c 'FI_MSG|FI_REMOTE_COMM'")"
 }

@@ -11,6 +11,8 @@
 
 #define LOSS_PERCENT 5
 
+static const struct shim_endpoint_opts hasty = { .peer_timeout_ms = 1000 };
+
 enum ending {
 	BY_CLOSE,
 	BY_EXIT,
@@ -171,7 +173,7 @@ TEST_F(fabric, a_send_fails_on_a_silent_fabric_and_polls_go_on)
 	struct shim_completion done;
 	unsigned int polls = 0;
 
-	far_pair_open(&self->near, &self->far, NULL);
+	far_pair_open(&self->near, &self->far, &hasty);
 	set_loss(100, 0);
 	ASSERT_EQ(0, shim_send(self->near.ep, self->near.peer, "", 1, NULL));
 	TURN_UNTIL(&self->near, ++polls && shim_poll(self->near.ep, &done, 1));
@@ -182,11 +184,38 @@ TEST_F(fabric, a_send_fails_on_a_silent_fabric_and_polls_go_on)
 
 TEST_F(fabric, an_injection_fails_on_a_silent_fabric)
 {
-	far_pair_open(&self->near, &self->far, NULL);
+	far_pair_open(&self->near, &self->far, &hasty);
 	set_loss(100, 0);
 	EXPECT_EQ(-ETIMEDOUT, inject(&self->near, "", 1));
 	EXPECT_NE(NULL, strstr(shim_last_error(), "RDMA port was silent"));
 	pair_close(&self->near, &self->far);
+}
+
+/* It lasts longer than the retries of a data QP, whose pieces then go as frames. */
+TEST_F(fabric, an_outage_within_the_peer_timeout_loses_nothing)
+{
+	static char source[128 * KIB], sink[sizeof(source)];
+	struct side *near = &self->near, *far = &self->far;
+	struct shim_completion done;
+
+	far_pair_open(near, far, NULL);
+	must_exchange(near, sizeof(source));
+	side_fill(near, source, sizeof(source), 7);
+	ASSERT_EQ(0, shim_send(near->ep, near->peer, source, sizeof(source), NULL));
+	EXPECT_EQ(0, shim_wait(far->ep, &done, 1, 100));
+	ASSERT_EQ(0, shim_recv(far->ep, far->peer, sink, sizeof(sink), NULL));
+	EXPECT_EQ(0, shim_wait(far->ep, &done, 1, 100));
+	set_loss(100, 100);
+	ASSERT_EQ(0, shim_send(near->ep, near->peer, "", 1, NULL));
+	EXPECT_EQ(0, shim_wait(near->ep, &done, 1, 3000));
+	EXPECT_EQ(1, side_info(near).unanswered);
+	set_loss(0, 0);
+
+	EXPECT_EQ(0, side_next(near).error);
+	EXPECT_EQ(0, side_next(near).error);
+	EXPECT_EQ(0, side_next(far).error);
+	EXPECT_TRUE(side_holds(far, sink, sizeof(sink), 7));
+	pair_close(near, far);
 }
 
 TEST_F(fabric, a_receiver_that_closes_makes_up_for_lost_acknowledgements)
@@ -221,7 +250,7 @@ TEST_F(fabric, a_receiver_that_has_given_up_acknowledges_nothing)
 {
 	struct side *near = &self->near, *far = &self->far;
 
-	far_pair_open(near, far, NULL);
+	far_pair_open(near, far, &hasty);
 	near->other = NULL;
 	far->other = NULL;
 	latecomer = near;

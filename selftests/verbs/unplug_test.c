@@ -99,7 +99,8 @@ FIXTURE_VARIANT_ADD(cut_off, calls_fail_first){ 0 };
 
 FIXTURE_SETUP(cut_off)
 {
-	const struct shim_endpoint_opts opts = { .paths = SHIM_PATH_TCP };
+	const struct shim_endpoint_opts opts = { .paths = SHIM_PATH_TCP,
+						 .peer_timeout_ms = 2000 };
 
 	self->descriptors = test_fd_count(0);
 	side_open(&self->a, &opts);

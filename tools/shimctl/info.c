@@ -117,6 +117,48 @@ static void print_group(struct shim_context *ctx, const struct group *group)
 	}
 }
 
+static int keep_first(const struct shim_iface *iface, void *first)
+{
+	*(struct shim_iface *)first = *iface;
+	return 1;
+}
+
+/* Where an endpoint listens. If nowhere, the address is empty. */
+static struct shim_iface chosen_iface(struct shim_context *ctx)
+{
+	const bool is_set = setting_value(&(struct setting){ .name = "SHIM_TCP_IFACE" });
+	struct shim_iface iface = {};
+
+	if (shim_list_ifaces(ctx, is_set ? NULL : "127.0.0.1,::1", keep_first,
+			     &iface) <= 0)
+		snprintf(iface.reason, sizeof(iface.reason), "%s",
+			 is_set ? "SHIM_TCP_IFACE gives no address; see tcp" :
+				  "loopback cannot be used; see tcp");
+	else if (!is_set)
+		snprintf(iface.reason, sizeof(iface.reason),
+			 "SHIM_TCP_IFACE is not set; the libfabric provider takes the first candidate");
+	return iface;
+}
+
+static int print_iface(const struct shim_iface *iface, void *label)
+{
+	printf("  %-13s ", (const char *)label);
+	put_escaped(stdout, *iface->address ? iface->name : "none");
+	putchar(' ');
+	put_escaped(stdout, iface->address);
+	printf(": %s\n", iface->reason);
+	return 0;
+}
+
+static void print_network(struct shim_context *ctx)
+{
+	const struct shim_iface chosen = chosen_iface(ctx);
+
+	puts("\nNetwork addresses, the best first");
+	print_iface(&chosen, "chosen");
+	shim_list_ifaces(ctx, NULL, print_iface, "candidate");
+}
+
 static void print_text(struct shim_context *ctx)
 {
 	const char *title = "\nSettings\n";
@@ -135,6 +177,7 @@ static void print_text(struct shim_context *ctx)
 	}
 	for (size_t i = 0; i < ARRAY_SIZE(groups); i++)
 		print_group(ctx, &groups[i]);
+	print_network(ctx);
 }
 
 static void print_json_member(const char *separator, const char *key,
@@ -165,6 +208,31 @@ static void print_json_group(struct shim_context *ctx,
 	printf("\n  }");
 }
 
+static int print_json_iface(const struct shim_iface *iface, void *arg)
+{
+	const char **separator = arg;
+
+	printf("%s{", *separator);
+	print_json_member("", "name", iface->name);
+	print_json_member(", ", "address", iface->address);
+	print_json_member(", ", "reason", iface->reason);
+	putchar('}');
+	*separator = ",\n      ";
+	return 0;
+}
+
+static void print_json_network(struct shim_context *ctx)
+{
+	const struct shim_iface chosen = chosen_iface(ctx);
+	const char *separator = ",\n  \"network\": {\n    \"chosen\": ";
+
+	print_json_iface(&chosen, &separator);
+	printf(",\n    \"candidates\": [");
+	separator = "\n      ";
+	shim_list_ifaces(ctx, NULL, print_json_iface, &separator);
+	printf("\n    ]\n  }");
+}
+
 static void begin_json(void)
 {
 	const char *separator = "";
@@ -192,6 +260,7 @@ static int run_info(struct shim_context *ctx, const struct args *args)
 	begin_json();
 	for (size_t i = 0; i < ARRAY_SIZE(groups); i++)
 		print_json_group(ctx, &groups[i]);
+	print_json_network(ctx);
 	puts("\n}");
 	return 0;
 }
@@ -210,8 +279,9 @@ const struct command info_command = {
 	.usage = "[--json]",
 	.summary = "show which routes, paths and memory kinds work here",
 	.help = "Shows which routes, paths and memory kinds work for this user, here. For each\n"
-		"of the others it says why not, what is lost and the remedy. It fails only if a\n"
-		"SHIM_* setting is wrong.\n",
+		"of the others it says why not, what is lost and the remedy. Then it shows\n"
+		"which network address is chosen, and why. It fails only if a SHIM_* setting is\n"
+		"wrong.\n",
 	.options = OPTION_JSON,
 	.run = run_info,
 	.refused = info_refused,

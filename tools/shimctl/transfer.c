@@ -41,10 +41,10 @@ int transfer_open(struct transfer *transfer, struct shim_context *ctx,
 		  const struct args *args, const char *peer_role)
 {
 	uint32_t timeout_ms = args->timeout_ms ?: DEFAULT_TIMEOUT_MS;
-	/* The library's own deadline comes second, so that ours explains. */
+	/* The library times a silent host, and we a stopped process. */
 	struct shim_endpoint_opts opts = {
 		.struct_size = sizeof(opts),
-		.connect_timeout_ms = 2 * timeout_ms,
+		.peer_timeout_ms = args->timeout_ms,
 	};
 
 	*transfer = (struct transfer){ .peer_role = peer_role,
@@ -196,8 +196,13 @@ static int collect(struct transfer *transfer, int wait_ms)
 
 static int keep_time(struct transfer *transfer)
 {
+	const struct shim_peer_info info = query_peer(transfer);
 	uint64_t now = now_ms();
 
+	/* On a slow link, one chunk may take longer than the timeout. */
+	if (info.arrived != transfer->arrived || info.unanswered)
+		transfer->silent_ms = 0;
+	transfer->arrived = info.arrived;
 	/* Time for which this process was stopped is not the peer's silence. */
 	transfer->silent_ms += MIN(now - transfer->checked_ms, 5 * TICK_MS);
 	transfer->checked_ms = now;

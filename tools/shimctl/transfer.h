@@ -80,6 +80,7 @@ struct operation {
  * @peer_gone: there is nobody left to tell of a failure
  * @reason: why a faster way was passed over
  * @bytes: payload moved so far
+ * @arrived: as in struct shim_peer_info, at @checked_ms
  * @timeout_ms: how much silence ends the transfer
  * @silent_ms: how long the peer has been silent
  * @start_ms: when the offer was accepted
@@ -105,6 +106,7 @@ struct transfer {
 	bool peer_gone;
 	char reason[SHIM_ERROR_TEXT_MAX];
 	uint64_t bytes;
+	uint64_t arrived;
 	uint64_t timeout_ms;
 	uint64_t silent_ms;
 	uint64_t start_ms;

@@ -63,11 +63,11 @@ int shim_path_support(struct shim_context *ctx, enum shim_path path,
  * struct shim_iface - one address of a network interface
  * @struct_size: set by the library
  * @reserved: zero
- * @score: higher is better for reaching other hosts, and loopback has 0. An
- *	interface with hardware or the default route beats any without, and then
- *	the faster wins.
+ * @score: higher is better for reaching other hosts, and loopback has 0. All
+ *	addresses of an interface have the score of its best.
  * @name: such as "eth0"; empty if a sandbox hides it
  * @address: IPv4 or IPv6, as text that the iface option of an endpoint takes
+ * @reason: what decided its rank, for people to read
  */
 struct shim_iface {
 	uint32_t struct_size;
@@ -75,24 +75,29 @@ struct shim_iface {
 	uint64_t score;
 	char name[16];
 	char address[48];
+	char reason[128];
 };
 
 /**
  * shim_list_ifaces() - walk the addresses at which an endpoint can be reached
  * @ctx: the context
- * @filter: keeps only the interface with this name, or only this IP address.
- *	NULL or empty stands for SHIM_TCP_IFACE, or else for all.
+ * @filter: a list of names, patterns, addresses and subnets, in which ^ leaves
+ *	one out: "ib*,10.2.0.0/24,^ib3". NULL or empty stands for SHIM_TCP_IFACE,
+ *	or else for all.
  * @visit: called for each. Its iface is valid during the call, and a result
  *	other than 0 ends the walk.
  * @arg: passed to @visit
  *
- * The best interface comes first. An interface's addresses come together, IPv4
- * before IPv6. Interfaces that are down or have no carrier are left out, and so
- * are link-local IPv6 addresses. Where a sandbox forbids the listing, a filter
- * that is an IP address is taken on trust.
+ * The first is where an endpoint with that list listens. The order is by carrier,
+ * scope, route and state, then by the list, and then by hardware and speed. An
+ * interface's addresses come together. Tentative addresses are left out.
+ * Link-local IPv6 addresses and interfaces without a carrier are kept only if a
+ * list spells the address out, or matches nothing better. Where a sandbox forbids
+ * the listing, the list's first IP address is taken on trust.
  *
  * Return: 0, the result that ended the walk, or a negative errno:
- * - EINVAL: there is a filter, and it matches nothing
+ * - EINVAL: the filter is malformed or matches nothing, or is over 1,023 bytes or
+ *   64 entries
  * - EPERM: there is no filter, and a sandbox forbids the listing
  */
 int shim_list_ifaces(struct shim_context *ctx, const char *filter,
@@ -123,13 +128,17 @@ int shim_list_ifaces(struct shim_context *ctx, const char *filter,
  * @flags: SHIM_ENDPOINT_*
  * @paths: mask of SHIM_PATH_* that may be used; 0 for all. The SHIM_PATH
  *	setting narrows it further.
- * @connect_timeout_ms: how long a peer may take to answer; default 60,000
+ * @connect_timeout_ms: how long a peer's process may take to accept a
+ *	connection; by default without limit
  * @unexpected_bytes: budget for the payload of messages that arrive before
  *	their receive, beyond a little for each peer; default 32 MiB
- * @iface: the network interface to listen on, by name or by IP address;
- *	default SHIM_TCP_IFACE, or else loopback
- * @port: the TCP port to listen on; default any
+ * @iface: where to listen, as a list that shim_list_ifaces() takes; default
+ *	SHIM_TCP_IFACE, or else loopback
+ * @port: the TCP port to listen on; default one of SHIM_TCP_PORTS, or else any
  * @reserved: zero
+ * @last_port: makes @port the first of a range, in the place of SHIM_TCP_PORTS
+ * @peer_timeout_ms: how long a peer's host may be silent before it counts as
+ *	gone, from 1,000 to 86,400,000; default SHIM_PEER_TIMEOUT, or else 60,000
  */
 struct shim_endpoint_opts {
 	uint32_t struct_size;
@@ -140,6 +149,8 @@ struct shim_endpoint_opts {
 	const char *iface;
 	uint32_t port;
 	uint32_t reserved;
+	uint32_t last_port;
+	uint32_t peer_timeout_ms;
 };
 
 /**
@@ -148,13 +159,14 @@ struct shim_endpoint_opts {
  * @opts: or NULL
  * @ep: gets the endpoint
  *
- * A path that this machine lacks is left out.
+ * A path that this machine lacks is left out, and so is one that finds no free
+ * port in a range.
  *
  * Return: 0, or a negative errno:
  * - ENETUNREACH: no path is left
  * - EINVAL: there is no such interface or port, or SHIM_ENDPOINT_LOAD_VENDORS
  *   found no device
- * - EADDRINUSE: the port is taken
+ * - EADDRINUSE: the port is taken, or the whole range is and no path is left
  * - EAGAIN: the process may start no further thread
  */
 int shim_endpoint_open(struct shim_context *ctx,
@@ -351,6 +363,11 @@ enum shim_peer_state {
  * @received: likewise
  * @reason: why sends to the peer wait, if they do. Then why it was lost, a transfer
  *	failed, or a faster way was passed over, whichever was last.
+ * @arrived: bytes read from the peer on tcp so far, with headers and the parts of
+ *	unfinished messages; 0 on other paths
+ * @unanswered: 1 while the peer's host does not answer what was sent to it. If
+ *	that lasts for the peer timeout, the peer is lost.
+ * @reserved: zero
  */
 struct shim_peer_info {
 	uint32_t struct_size;
@@ -360,6 +377,9 @@ struct shim_peer_info {
 	uint64_t sent[SHIM_PROTOCOLS_MAX];
 	uint64_t received[SHIM_PROTOCOLS_MAX];
 	char reason[SHIM_ERROR_TEXT_MAX];
+	uint64_t arrived;
+	uint32_t unanswered;
+	uint32_t reserved;
 };
 
 /**

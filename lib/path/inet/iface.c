@@ -1,269 +1,127 @@
 // SPDX-License-Identifier: MIT
-/* This host's IP addresses: listing them, and choosing one to listen on. */
+/* Ranking this host's IP addresses by how well a peer can reach them. */
+#include "path/inet/iface.h"
+
 #include <arpa/inet.h>
-#include <ifaddrs.h>
-#include <net/if.h>
+#include <fnmatch.h>
+#include <linux/rtnetlink.h>
+#include <shim/endpoint.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/context.h"
-#include "base/sysfile.h"
-#include "path/inet/inet.h"
+#include "base/error.h"
+#include "base/fork.h"
 
-#define IPV4_OFFSET 12
+#define LOOPBACK_LIST "127.0.0.1,::1"
+#define MBITS_BITS 24
 
-/* The parts of an interface's score, the weightiest first. */
-#define SCORE_EXTERNAL (UINT64_C(1) << 40)
-#define SCORE_PER_MBIT 4
-#define SCORE_DEFAULT_ROUTE 2
-#define SCORE_NOT_LOOPBACK 1
-
-/* What the user asked for: a name, an address, both, or neither. */
-struct iface_filter {
-	const char *name;
-	bool has_ip;
-	struct in6_addr ip;
-	char text[sizeof(((struct path_host *)NULL)->iface)];
+enum reach {
+	REACH_HOST,
+	REACH_LINK,
+	REACH_UNROUTED,
+	REACH_ROUTED,
 };
-
-/* One address of an interface that is up. */
-struct iface_addr {
-	char name[IF_NAMESIZE];
-	struct in6_addr ip;
-	unsigned int flags;
-	/* Where the kernel first lists the interface, and this address. */
-	int iface_order;
-	int order;
-	uint64_t score;
-};
-
-static struct in6_addr map_ipv4(struct in_addr ipv4)
-{
-	struct in6_addr ip = { .s6_addr = { [10] = 0xff, [11] = 0xff } };
-
-	memcpy(ip.s6_addr + IPV4_OFFSET, &ipv4, sizeof(ipv4));
-	return ip;
-}
 
 bool inet_is_loopback(const struct in6_addr *ip)
 {
 	return IN6_IS_ADDR_LOOPBACK(ip) ||
-	       (IN6_IS_ADDR_V4MAPPED(ip) &&
-		ip->s6_addr[IPV4_OFFSET] == IN_LOOPBACKNET);
+	       (IN6_IS_ADDR_V4MAPPED(ip) && ip->s6_addr[12] == IN_LOOPBACKNET);
 }
 
 const char *inet_ip_text(const struct in6_addr *ip, char text[INET6_ADDRSTRLEN])
 {
 	if (IN6_IS_ADDR_V4MAPPED(ip))
-		return inet_ntop(AF_INET, ip->s6_addr + IPV4_OFFSET, text,
+		return inet_ntop(AF_INET, &ip->s6_addr32[3], text,
 				 INET6_ADDRSTRLEN);
 	return inet_ntop(AF_INET6, ip, text, INET6_ADDRSTRLEN);
 }
 
-/* An address may stand in brackets, and have "%name" after it. */
-static void parse_filter(struct iface_filter *filter, const char *wanted)
+static bool is_ipv4(const struct iface_addr *addr)
 {
-	const size_t len = strlen(wanted);
-	const int bracket = len > 2 && *wanted == '[' && wanted[len - 1] == ']';
-	struct in_addr ipv4;
-	char *zone;
-
-	snprintf(filter->text, sizeof(filter->text), "%.*s",
-		 (int)len - 2 * bracket, wanted + bracket);
-	zone = strchr(filter->text, '%');
-	if (zone)
-		*zone++ = '\0';
-
-	filter->has_ip = true;
-	filter->name = zone;
-	if (inet_pton(AF_INET, filter->text, &ipv4) == 1) {
-		filter->ip = map_ipv4(ipv4);
-	} else if (inet_pton(AF_INET6, filter->text, &filter->ip) != 1) {
-		filter->has_ip = false;
-		filter->name = len ? wanted : NULL;
-	}
+	return IN6_IS_ADDR_V4MAPPED(&addr->iface.ip);
 }
 
-static bool filter_matches(const struct iface_filter *filter,
-			   const struct iface_addr *addr)
+static enum reach reach_of(const struct iface_addr *addr)
 {
-	return (!filter->name || !strcmp(filter->name, addr->name)) &&
-	       (!filter->has_ip || IN6_ARE_ADDR_EQUAL(&filter->ip, &addr->ip));
+	const uint8_t *bytes = addr->iface.ip.s6_addr;
+
+	if (addr->loopback || addr->scope >= RT_SCOPE_HOST)
+		return REACH_HOST;
+	/* 169.254.0.0/16 has global scope unless it was added with another. */
+	if (addr->scope == RT_SCOPE_LINK ||
+	    (is_ipv4(addr) && bytes[12] == 169 && bytes[13] == 254))
+		return REACH_LINK;
+	return addr->route ? REACH_ROUTED : REACH_UNROUTED;
 }
 
-/* Gives the entry's IP address, if it has one and is up. */
-static bool read_ip(const struct ifaddrs *entry, struct in6_addr *ip)
+/* Nothing can listen on it while it is checked for a duplicate, or has one. */
+static bool is_tentative(const struct iface_addr *addr)
 {
-	const void *address = entry->ifa_addr;
-
-	if (!address || !(entry->ifa_flags & IFF_UP))
-		return false;
-	if (entry->ifa_addr->sa_family == AF_INET)
-		*ip = map_ipv4(((const struct sockaddr_in *)address)->sin_addr);
-	else if (entry->ifa_addr->sa_family == AF_INET6)
-		*ip = ((const struct sockaddr_in6 *)address)->sin6_addr;
-	else
-		return false;
-	return true;
+	return addr->flags & IFA_F_DADFAILED ||
+	       (addr->flags & (IFA_F_TENTATIVE | IFA_F_OPTIMISTIC)) ==
+		       IFA_F_TENTATIVE;
 }
 
-/* Returns their number, or -EPERM if a sandbox forbids it. Free *@addrs. */
-static int read_addrs(struct iface_addr **addrs)
+static bool is_external(const struct iface_addr *addr)
 {
-	struct ifaddrs *all;
-	int count = 0;
-
-	*addrs = NULL;
-	if (getifaddrs(&all)) {
-		if (errno == EMFILE || errno == ENFILE || errno == ENOMEM)
-			return fail_errno("cannot list the network interfaces");
-		return fail(
-			EPERM,
-			"cannot list the network interfaces: %s; set SHIM_TCP_IFACE to an IP address",
-			error_name(errno));
-	}
-	for (struct ifaddrs *entry = all; entry; entry = entry->ifa_next)
-		count++;
-	*addrs = calloc(count + 1, sizeof(**addrs));
-	count = 0;
-	for (struct ifaddrs *entry = all; entry && *addrs;
-	     entry = entry->ifa_next) {
-		struct iface_addr *addr = *addrs + count;
-
-		if (!read_ip(entry, &addr->ip))
-			continue;
-		snprintf(addr->name, sizeof(addr->name), "%s", entry->ifa_name);
-		addr->flags = entry->ifa_flags;
-		count++;
-	}
-	freeifaddrs(all);
-	return *addrs ? count : fail_no_memory();
+	return addr->hardware || addr->route >= ROUTE_BACKUP;
 }
 
-/* The more peers can reach such an address, the higher. */
-static int ip_score(const struct in6_addr *ip)
+/* It claims a high speed, but leads only to this host's containers or guests. */
+static bool is_for_containers(const struct iface_addr *addr)
 {
-	if (IN6_IS_ADDR_V4MAPPED(ip))
-		return 3;
-	return IN6_IS_ADDR_LINKLOCAL(ip) ? 1 : 2;
+	static const char *const names[] = {
+		"docker*", "podman*", "cni*",  "virbr*", "lx[cd]br*",
+		"flannel*", "cali*",  "cilium*", "kube-*",
+	};
+	bool found = addr->bridge && addr->route < ROUTE_GATEWAY;
+
+	for (size_t i = 0; i < ARRAY_SIZE(names); i++)
+		found |= !fnmatch(names[i], addr->name, 0);
+	return found && !is_external(addr);
 }
 
-static int fail_no_match(const char *wanted, const struct iface_addr *addrs,
-			 int count)
+static uint64_t score_of(const struct iface_addr *addr)
 {
-	char list[SHIM_ERROR_TEXT_MAX] = "", text[INET6_ADDRSTRLEN];
-	size_t used = 0;
+	/* The weightiest comes first. */
+	const struct {
+		uint32_t value, bits;
+	} parts[] = {
+		{ !addr->no_carrier, 1 },
+		{ reach_of(addr), 2 },
+		{ !(addr->flags & IFA_F_DEPRECATED), 1 },
+		{ IFACE_ENTRIES_MAX - addr->position, 7 },
+		{ !is_for_containers(addr), 1 },
+		{ is_external(addr), 1 },
+		{ min_u64(addr->mbits, (1 << MBITS_BITS) - 1), MBITS_BITS },
+		{ addr->route, 3 },
+	};
+	uint64_t score = 0;
 
-	for (int i = 0; i < count && used < sizeof(list); i++)
-		used += snprintf(list + used, sizeof(list) - used, "%s%s (%s)",
-				 used ? ", " : "", addrs[i].name,
-				 inet_ip_text(&addrs[i].ip, text));
-	if (!used)
-		return fail(
-			*wanted ? EINVAL : ENODEV,
-			"no network interface is up; bring one up (ip link set lo up)%s",
-			*wanted ? ", or unset SHIM_TCP_IFACE" : "");
-	if (!*wanted)
-		return fail(
-			ENODEV,
-			"loopback is down; bring it up, or set SHIM_TCP_IFACE to one of %s",
-			list);
-	return fail(
-		EINVAL,
-		"no interface that is up has the name or address \"%s\"; set SHIM_TCP_IFACE to one of %s",
-		wanted, list);
+	for (size_t i = 0; i < ARRAY_SIZE(parts); i++)
+		score = score << parts[i].bits | parts[i].value;
+	return reach_of(addr) == REACH_HOST ? 0 : score;
 }
 
-/*
- * A sandbox may forbid the listing and still allow sockets, so an IP address is
- * then taken on trust. A name cannot be.
- */
-static int assume_ip(const struct iface_filter *filter, struct in6_addr *ip)
+/* Within an interface. IFA_F_TEMPORARY marks a secondary address in IPv4. */
+static int compare_siblings(const struct iface_addr *a,
+			    const struct iface_addr *b)
 {
-	const struct in_addr loopback = { htonl(INADDR_LOOPBACK) };
+	const int differences[] = {
+		(int)reach_of(b) - (int)reach_of(a),
+		(a->flags & IFA_F_DEPRECATED) - (b->flags & IFA_F_DEPRECATED),
+		a->position - b->position,
+		is_ipv4(b) - is_ipv4(a),
+		(a->flags & IFA_F_TEMPORARY) - (b->flags & IFA_F_TEMPORARY),
+		b->has_gateway - a->has_gateway,
+		inet_is_loopback(&b->iface.ip) - inet_is_loopback(&a->iface.ip),
+	};
 
-	*ip = filter->has_ip ? filter->ip : map_ipv4(loopback);
-	return filter->name && !filter->has_ip ? -EINVAL : 0;
-}
-
-static int find(const char *wanted, struct inet_iface *iface)
-{
-	struct iface_addr *addrs, *best = NULL;
-	const int count = read_addrs(&addrs);
-	struct iface_filter filter;
-	int err = 0;
-
-	parse_filter(&filter, wanted);
-	*iface = (struct inet_iface){};
-	if (count < 0)
-		return count == -EPERM ? assume_ip(&filter, &iface->ip) : count;
-
-	for (struct iface_addr *addr = addrs; addr < addrs + count; addr++)
-		if (filter_matches(&filter, addr) &&
-		    (*wanted || inet_is_loopback(&addr->ip)) &&
-		    (!best || ip_score(&addr->ip) > ip_score(&best->ip)))
-			best = addr;
-	if (best)
-		*iface = (struct inet_iface){ best->ip,
-					      if_nametoindex(best->name) };
-	else
-		err = fail_no_match(wanted, addrs, count);
-	free(addrs);
-	return err;
-}
-
-int inet_iface_find(const char *wanted, struct inet_iface *iface)
-{
-	int err;
-
-	/* libc asks the kernel through sockets of its own. */
-	stdio_reserve();
-	err = find(wanted, iface);
-	stdio_release();
-	return err;
-}
-
-static bool has_default_route(const char *name)
-{
-	FILE *routes = fopen("/proc/net/route", "re");
-	char line[256], iface[IF_NAMESIZE], mask[9];
-	bool found = false;
-
-	if (!routes)
-		return false;
-	while (!found && fgets(line, sizeof(line), routes))
-		found = sscanf(line, "%15s %*s %*s %*s %*s %*s %*s %8s", iface,
-			       mask) == 2 &&
-			!strcmp(iface, name) && !strcmp(mask, "00000000");
-	fclose(routes);
-	return found;
-}
-
-static bool sysfs_has(const char *name, const char *file)
-{
-	char path[64];
-
-	snprintf(path, sizeof(path), "/sys/class/net/%s/%s", name, file);
-	return !access(path, F_OK);
-}
-
-/* A container bridge claims a high speed, but leads to no other host. */
-static uint64_t iface_score(const struct iface_addr *addr)
-{
-	uint64_t score = SCORE_NOT_LOOPBACK;
-	char path[64], text[16];
-	long mbits;
-
-	if (addr->flags & IFF_LOOPBACK)
-		return 0;
-	if (has_default_route(addr->name))
-		score |= SCORE_EXTERNAL | SCORE_DEFAULT_ROUTE;
-	if (sysfs_has(addr->name, "device") || sysfs_has(addr->name, "bonding"))
-		score |= SCORE_EXTERNAL;
-	snprintf(path, sizeof(path), "/sys/class/net/%s/speed", addr->name);
-	mbits = strtol(sysfile_read(path, text, sizeof(text)), NULL, 10);
-	return score + (mbits > 0 ? (uint64_t)mbits * SCORE_PER_MBIT : 0);
+	for (size_t i = 0; i < ARRAY_SIZE(differences); i++)
+		if (differences[i])
+			return differences[i];
+	return a->order - b->order;
 }
 
 static int compare_addrs(const void *left, const void *right)
@@ -272,83 +130,219 @@ static int compare_addrs(const void *left, const void *right)
 
 	if (a->score != b->score)
 		return a->score < b->score ? 1 : -1;
-	if (a->iface_order != b->iface_order)
-		return a->iface_order - b->iface_order;
-	return ip_score(&b->ip) - ip_score(&a->ip) ?: a->order - b->order;
+	if (a->iface.index != b->iface.index)
+		return a->iface.index < b->iface.index ? -1 : 1;
+	return compare_siblings(a, b);
 }
 
 static void sort_addrs(struct iface_addr *addrs, int count)
 {
 	for (int i = 0; i < count; i++) {
-		int first = 0;
+		const uint64_t score = addrs[i].chosen ? score_of(&addrs[i]) : 0;
 
-		while (strcmp(addrs[first].name, addrs[i].name) != 0)
-			first++;
-		addrs[i].order = i;
-		addrs[i].iface_order = first;
-		addrs[i].score = first < i ? addrs[first].score :
-					     iface_score(&addrs[i]);
+		for (int j = 0; j < count; j++)
+			if (addrs[j].iface.index == addrs[i].iface.index)
+				addrs[j].score = max_u64(addrs[j].score, score);
 	}
-	qsort(addrs, count, sizeof(*addrs), compare_addrs);
+	if (count)
+		qsort(addrs, count, sizeof(*addrs), compare_addrs);
 }
 
-/* Drops the addresses that have no carrier, or that need a zone. */
-static int keep_usable(struct iface_addr *addrs, int count)
+/* Every interface has an fe80:: address, also one that nobody has set up. */
+static bool is_last_resort(const struct iface_addr *addr)
 {
+	return !addr->named &&
+	       (addr->no_carrier || IN6_IS_ADDR_LINKLOCAL(&addr->iface.ip));
+}
+
+/* Sorts @addrs, and moves the chosen ones to the front if there are any. */
+static int keep_chosen(const struct iface_filter *filter,
+		       struct iface_addr *addrs, int count)
+{
+	bool has_better = !filter->count;
 	int kept = 0;
 
+	for (struct iface_addr *addr = addrs; addr < addrs + count; addr++) {
+		addr->chosen = iface_filter_apply(filter, addr) &&
+			       !is_tentative(addr);
+		has_better |= addr->chosen && !is_last_resort(addr) &&
+			      reach_of(addr) != REACH_HOST;
+	}
+	for (struct iface_addr *addr = addrs; addr < addrs + count; addr++)
+		addr->chosen &= !has_better || !is_last_resort(addr);
+	sort_addrs(addrs, count);
 	for (int i = 0; i < count; i++)
-		if (addrs[i].flags & IFF_RUNNING &&
-		    !IN6_IS_ADDR_LINKLOCAL(&addrs[i].ip))
+		if (addrs[i].chosen)
 			addrs[kept++] = addrs[i];
 	return kept;
+}
+
+/* Adds the choices to the cause in shim_last_error(). */
+static int fail_with_choices(int error, const struct iface_addr *addrs,
+			     int count)
+{
+	char list[SHIM_ERROR_TEXT_MAX] = "", text[INET6_ADDRSTRLEN];
+	size_t used = 0;
+
+	for (int i = 0; i < count && used < sizeof(list); i++)
+		if (is_tentative(&addrs[i]) || !is_last_resort(&addrs[i]))
+			used += snprintf(
+				list + used, sizeof(list) - used, "%s%s (%s%s)",
+				used ? ", " : "", addrs[i].name,
+				inet_ip_text(&addrs[i].iface.ip, text),
+				is_tentative(&addrs[i]) ? ", still tentative" :
+							  "");
+	if (!used)
+		return fail(error, "%s; no network interface is up, so bring one up (ip link set lo up)",
+			    shim_last_error());
+	return fail(error, "%s; set SHIM_TCP_IFACE to one of %s",
+		    shim_last_error(), list);
+}
+
+static int fail_no_match(const char *wanted, const struct iface_addr *addrs,
+			 int count)
+{
+	if (*wanted) {
+		error_set("no interface that is up fits \"%.200s\"", wanted);
+		return fail_with_choices(EINVAL, addrs, count);
+	}
+	if (!count)
+		return fail(
+			ENODEV,
+			"no network interface is up; bring one up (ip link set lo up)");
+	error_set("loopback is down");
+	return fail_with_choices(ENODEV, addrs, count);
+}
+
+/*
+ * A sandbox may forbid the listing and still allow sockets, so the list's first
+ * IP address is then taken on trust. A name or a subnet cannot be.
+ */
+static int assume_ip(const struct iface_filter *filter,
+		     struct iface_addr **addrs)
+{
+	for (int i = 0; i < filter->count; i++) {
+		struct iface_addr addr = { .iface.ip = filter->entries[i].ip };
+
+		if (filter->entries[i].bits != 128 ||
+		    !iface_filter_apply(filter, &addr))
+			continue;
+		*addrs = malloc(sizeof(addr));
+		if (!*addrs)
+			return fail_no_memory();
+		**addrs = addr;
+		return 1;
+	}
+	return filter->count ? -EINVAL : -EPERM;
+}
+
+/* An empty @wanted stands for loopback, or with @or_all for every address. */
+static int choose(const char *wanted, bool or_all, struct iface_addr **addrs)
+{
+	const bool loopback = !*wanted && !or_all;
+	const int count = iface_addrs_read(addrs, loopback);
+	struct iface_filter filter;
+	int kept;
+
+	if (count < 0 && count != -EPERM)
+		return count;
+	kept = iface_filter_parse(&filter, loopback ? LOOPBACK_LIST : wanted);
+	if (count < 0)
+		return kept ?: assume_ip(&filter, addrs);
+
+	kept = kept ? fail_with_choices(EINVAL, *addrs, count) :
+		      keep_chosen(&filter, *addrs, count);
+	if (!kept && filter.count)
+		kept = fail_no_match(wanted, *addrs, count);
+	if (kept < 0) {
+		free(*addrs);
+		*addrs = NULL;
+	}
+	return kept;
+}
+
+int inet_ifaces_choose(const char *wanted, struct iface_addr **addrs)
+{
+	return choose(wanted, false, addrs);
+}
+
+int inet_iface_find(const char *wanted, struct inet_iface *iface)
+{
+	struct iface_addr *addrs;
+	const int count = inet_ifaces_choose(wanted, &addrs);
+
+	if (count > 0)
+		*iface = addrs->iface;
+	free(addrs);
+	return count > 0 ? 0 : count;
+}
+
+static void explain(const struct iface_addr *addr, char *text, size_t size)
+{
+	static const char *const routes[] = {
+		[ROUTE_NONE] = "no route",
+		[ROUTE_SUBNET] = "a route to its subnet",
+		[ROUTE_GATEWAY] = "a route through a gateway",
+		[ROUTE_BACKUP] = "a backup default route",
+		[ROUTE_DEFAULT] = "the default route",
+	};
+	char speed[32] = "", entry[32] = "";
+
+	if (addr->mbits)
+		snprintf(speed, sizeof(speed), ", %u Mbit/s", addr->mbits);
+	if (addr->position >= 0)
+		snprintf(entry, sizeof(entry), ", entry %d of the list",
+			 addr->position + 1);
+	if (!*addr->name)
+		snprintf(text, size, "taken on trust: a sandbox hides it");
+	else if (reach_of(addr) == REACH_HOST)
+		snprintf(text, size, "reaches only this host%s", entry);
+	else
+		snprintf(text, size, "%s%s%s%s%s%s%s%s",
+			 addr->no_carrier ? "no carrier, " : "",
+			 reach_of(addr) == REACH_LINK ? "link-local" :
+							routes[addr->route],
+			 addr->flags & IFA_F_DEPRECATED ? ", deprecated" : "",
+			 !(addr->flags & IFA_F_TEMPORARY) ? "" :
+			 is_ipv4(addr)			  ? ", secondary" :
+							    ", temporary",
+			 is_for_containers(addr) ? ", for containers" : "",
+			 addr->hardware ? ", hardware" : "", speed, entry);
+}
+
+static struct shim_iface describe(const struct iface_addr *addr)
+{
+	struct shim_iface iface = { .struct_size = sizeof(iface),
+				    .score = addr->score };
+	const size_t len = strlen(inet_ip_text(&addr->iface.ip, iface.address));
+
+	memcpy(iface.name, addr->name, sizeof(iface.name));
+	if (IN6_IS_ADDR_LINKLOCAL(&addr->iface.ip) && *addr->name &&
+	    len + 1 + strlen(addr->name) < sizeof(iface.address))
+		snprintf(iface.address + len, sizeof(iface.address) - len,
+			 "%%%s", addr->name);
+	explain(addr, iface.reason, sizeof(iface.reason));
+	return iface;
 }
 
 int shim_list_ifaces(struct shim_context *ctx, const char *wanted,
 		     int (*visit)(const struct shim_iface *iface, void *arg),
 		     void *arg)
 {
-	struct shim_iface iface = { .struct_size = sizeof(iface) };
-	struct iface_filter filter;
 	struct iface_addr *addrs;
-	bool matched = false;
 	int count, result = 0;
 
 	if (!ctx || !visit)
 		return fail(EINVAL, "the context or the callback is NULL");
 	if (fork_check(ctx->epoch))
 		return -ECHILD;
-	wanted = wanted && *wanted ? wanted : ctx->settings.tcp_iface;
-	parse_filter(&filter, wanted);
-
-	stdio_reserve();
-	count = read_addrs(&addrs);
-	if (count > 0) {
-		count = keep_usable(addrs, count);
-		sort_addrs(addrs, count);
-	}
-	stdio_release();
-	if (count == -EPERM && *wanted) {
-		struct in6_addr ip;
-
-		result = assume_ip(&filter, &ip);
-		inet_ip_text(&ip, iface.address);
-		return result ?: visit(&iface, arg);
-	}
-	if (count < 0)
-		return count;
-
+	count = choose(wanted && *wanted ? wanted : ctx->settings.tcp_iface,
+		       true, &addrs);
 	for (int i = 0; i < count && !result; i++) {
-		if (!filter_matches(&filter, &addrs[i]))
-			continue;
-		matched = true;
-		iface.score = addrs[i].score;
-		memcpy(iface.name, addrs[i].name, sizeof(iface.name));
-		inet_ip_text(&addrs[i].ip, iface.address);
+		const struct shim_iface iface = describe(&addrs[i]);
+
 		result = visit(&iface, arg);
 	}
-	if (!matched && *wanted)
-		result = fail_no_match(wanted, addrs, count);
 	free(addrs);
-	return result;
+	return count < 0 ? count : result;
 }

@@ -6,48 +6,36 @@
 #ifndef SHIM_PATH_INET_INET_H
 #define SHIM_PATH_INET_INET_H
 
-#include <netinet/in.h>
-
 #include "path/handshake.h"
+#include "path/inet/iface.h"
 #include "path/listener.h"
-
-/* A host that sends no TCP segment for this long counts as gone. */
-#define INET_SILENCE_S 6
-
-/* iface.c */
-struct inet_iface {
-	/* IPv6, or IPv4 mapped into it. */
-	struct in6_addr ip;
-	/* The interface's index, or 0 if that is unknown. */
-	unsigned int index;
-};
-
-/*
- * @wanted is a name, an IP address, or empty for loopback. Gives -EINVAL if it
- * is none of this host's, and -ENODEV if there is no network to choose from.
- */
-int inet_iface_find(const char *wanted, struct inet_iface *iface);
-bool inet_is_loopback(const struct in6_addr *ip);
-const char *inet_ip_text(const struct in6_addr *ip,
-			 char text[INET6_ADDRSTRLEN]);
 
 /* socket.c */
 /*
- * Returns a socket that listens on @host->iface, and fills in @iface and
- * @host->address. @port is the path's own field in that address, and already
+ * Returns a socket that listens on @path->host->iface, and fills in @iface and
+ * the host's address. @port is the path's own field in that address, and already
  * set if a certain port is wanted.
  */
-int inet_socket_listen(struct path_host *host, struct inet_iface *iface,
+int inet_socket_listen(const struct path *path, struct inet_iface *iface,
 		       uint8_t port[2]);
 
-/* Returns a socket that becomes writable once it has connected or failed. */
-int inet_connect(const struct address *ours, const struct inet_iface *iface,
-		 const struct address *theirs, const uint8_t port[2]);
+/*
+ * Returns a socket that becomes writable once it has connected or failed. If it
+ * has failed already, *@error is the errno.
+ */
+int inet_connect(const struct path_host *host, const struct inet_iface *iface,
+		 const struct address *theirs, const uint8_t port[2], int *error);
 /* Likewise, but the socket receives what it sends. */
-int inet_connect_self(const struct inet_iface *iface);
-/* The result of either call. -EAGAIN asks for another try. */
+int inet_connect_self(const struct path_host *host,
+		      const struct inet_iface *iface);
+/* The result of either call. */
 int inet_connect_result(int sock, const struct address *address,
 			const uint8_t port[2]);
+/* Explains why connecting failed. @error is errno. */
+int inet_connect_failure(int error, const struct address *address,
+			 const uint8_t port[2]);
+/* Gives the other end of a socket that was accepted. */
+void inet_client_of(int sock, struct address *address, uint8_t port[2]);
 
 /* Explains a connection's end. @error is errno, or 0 for the end of the file. */
 int inet_lost(int error);
@@ -60,18 +48,27 @@ int inet_send(int sock, const void *record, size_t size);
  */
 int inet_receive(int sock, void *record, size_t size, size_t *have);
 
-/*
- * Keepalive fails a socket whose peer's host is gone, but only while all that
- * was sent is acknowledged. After sending, call inet_check_liveness() about twice
- * a second until it returns 0. It returns 1 while bytes are in flight.
- */
+/* liveness.c */
+/* Accepted sockets inherit it. */
+int inet_set_keepalive(int sock, const struct path_host *host);
+
 struct inet_liveness {
 	/* When @segments last rose; 0 at the start. */
 	uint64_t last_segment_at;
 	uint32_t segments;
+	/* The kernel's pauses between retransmissions are shortened. */
+	bool hurried;
 };
 
-int inet_check_liveness(int sock, struct inet_liveness *liveness, uint64_t now);
+/*
+ * Keepalive fails a socket whose peer's host is gone, but only while all that
+ * was sent is acknowledged. After sending, call this about twice a second until
+ * it returns 0. It returns 1 while bytes are in flight, and sets @link->stalled.
+ */
+int inet_check_liveness(struct link *link, int sock,
+			struct inet_liveness *liveness, uint64_t now);
+/* Call before closing the socket, so that the kernel goes on for as long as it can. */
+void inet_stop_hurrying(int sock, struct inet_liveness *liveness);
 
 /* conn.c: a link's socket in the endpoint's loop, and the handshake on it. */
 struct inet_conn {
@@ -81,10 +78,20 @@ struct inet_conn {
 	bool incoming;
 	/* The path calls handshake_admit() itself, after checks of its own. */
 	bool admits_later;
-	/* The socket has yet to connect to @port of @server. */
-	bool connecting;
+	/* The other end. Of an incoming link, only the IP address is set. */
+	struct address remote;
 	uint8_t port[2];
-	struct address server;
+
+	/* In the listener's @opening, during a client's handshake. */
+	struct list opening;
+	/* The socket has yet to connect. Between two tries there is none. */
+	bool connecting;
+	/* When the first try began, and the last, and how one last failed. */
+	uint64_t first_dial;
+	uint64_t last_dial;
+	int dial_error;
+	/* Of the socket that we write. */
+	struct inet_liveness liveness;
 	/* Our first message while connecting, and then the one being read. */
 	struct handshake_msg msg;
 	size_t have;
@@ -102,6 +109,8 @@ struct inet_listener {
 	struct listener base;
 	const struct inet_ops *ops;
 	struct inet_iface iface;
+	struct list opening;
+	uint64_t review_at;
 };
 
 /* @port is as for inet_socket_listen(). */
@@ -110,8 +119,11 @@ int inet_listen(struct inet_listener *listener, struct path *path,
 /* Also accepts a listener that is all zeros. */
 void inet_unlisten(struct inet_listener *listener);
 
+/* Call from tick(). Dials again, and reports the hosts that stay silent. */
+void inet_tick(struct inet_listener *listener, uint64_t now);
+
 /* Does the work of connect() in struct path_ops. */
-int inet_link_connect(const struct inet_listener *ours,
+int inet_link_connect(struct inet_listener *ours,
 		      const struct address *address, const uint8_t port[2],
 		      struct link **link);
 
@@ -127,7 +139,9 @@ int inet_conn_handshake(struct inet_conn *conn);
  * @first, and starts to connect the second.
  */
 int inet_conn_connect_pair(struct inet_conn *conn,
-			   const struct inet_listener *ours, int *first);
+			   struct inet_listener *ours, int *first);
+/* Returns @err. If that is a timeout of the socket, names the other end in it. */
+int inet_conn_explain(const struct inet_conn *conn, int err);
 void inet_conn_close(struct inet_conn *conn);
 
 #endif

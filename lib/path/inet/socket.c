@@ -1,18 +1,15 @@
 // SPDX-License-Identifier: MIT
-/* Making TCP sockets, and noticing that a host is gone. */
+/* Making TCP sockets, and explaining their failures. */
 #include "path/inet/inet.h"
 
 #include <endian.h>
-#include <linux/tcp.h>
+#include <netinet/tcp.h>
 #include <string.h>
-#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 
-#include "base/clock.h"
-
 #define SOCKET_FLAGS (SOCK_NONBLOCK | SOCK_CLOEXEC)
-#define KEEPALIVE_IDLE_S 2
+#define PORT_ROUNDS 8
 
 union socket_name {
 	struct sockaddr any;
@@ -49,25 +46,17 @@ static union socket_name socket_name(struct in6_addr ip, unsigned int index,
 }
 
 /*
- * Accepted sockets inherit these. TCP_USER_TIMEOUT is not among them, since it
- * also ends a connection to a healthy peer that is just not reading.
+ * Accepted sockets inherit these. With SO_REUSEADDR, a port to listen on is not
+ * held by connections that are closing, nor by one that the kernel gave it to.
  */
-static int set_options(int sock)
+static int set_options(int sock, bool reuse)
 {
-	static const struct {
-		int level, name, value;
-	} options[] = {
-		{ IPPROTO_TCP, TCP_NODELAY, 1 },
-		{ IPPROTO_TCP, TCP_KEEPIDLE, KEEPALIVE_IDLE_S },
-		{ IPPROTO_TCP, TCP_KEEPINTVL, 1 },
-		{ IPPROTO_TCP, TCP_KEEPCNT, INET_SILENCE_S - KEEPALIVE_IDLE_S },
-		{ SOL_SOCKET, SO_KEEPALIVE, 1 },
-	};
+	const int on = 1;
 
-	for (size_t i = 0; i < ARRAY_SIZE(options); i++)
-		if (setsockopt(sock, options[i].level, options[i].name,
-			       &options[i].value, sizeof(int)))
-			return fail_errno("cannot set a TCP socket's options");
+	if (setsockopt(sock, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on)) ||
+	    (reuse &&
+	     setsockopt(sock, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on))))
+		return fail_errno("cannot set a TCP socket's options");
 	return 0;
 }
 
@@ -78,33 +67,30 @@ static int close_on_error(int sock, int err)
 	return err ?: sock;
 }
 
-static int socket_new(const union socket_name *name)
+static int socket_new(const struct path_host *host, const union socket_name *name, bool reuse)
 {
 	int sock = fd_new(
 		socket(name->any.sa_family, SOCK_STREAM | SOCKET_FLAGS, 0));
 
 	if (sock < 0)
 		return fail_errno("cannot make a TCP socket");
-	return close_on_error(sock, set_options(sock));
+	return close_on_error(sock, set_options(sock, reuse) ?: inet_set_keepalive(sock, host));
 }
 
 /* Returns a socket on @port, or on a free one if that is 0, and its @name. */
-static int socket_bound(const struct inet_iface *iface, const uint8_t port[2],
+static int socket_bound(const struct path_host *host, const struct inet_iface *iface, const uint8_t port[2],
 			union socket_name *name)
 {
-	/* A restarted job finds its port held by connections that are closing. */
-	const int reuse = !all_zero(port, 2);
 	char text[INET6_ADDRSTRLEN];
 	socklen_t len = sizeof(*name);
 	int sock, err = 0;
 
 	*name = socket_name(iface->ip, iface->index, port);
 	inet_ip_text(&iface->ip, text);
-	sock = socket_new(name);
+	sock = socket_new(host, name, !all_zero(port, 2));
 	if (sock < 0)
 		return sock;
-	if (setsockopt(sock, SOL_SOCKET, SO_REUSEADDR, &reuse, sizeof(reuse)) ||
-	    bind(sock, &name->any, len) || getsockname(sock, &name->any, &len))
+	if (bind(sock, &name->any, len) || getsockname(sock, &name->any, &len))
 		err = fail_errno("cannot bind to %s port %u", text,
 				 port[0] << 8 | port[1]);
 	return close_on_error(sock, err);
@@ -129,22 +115,79 @@ static bool forbidden(const struct path_host *host, int err)
 	       err == -ENOSYS || (err == -EADDRNOTAVAIL && !*host->iface);
 }
 
-int inet_socket_listen(struct path_host *host, struct inet_iface *iface,
-		       uint8_t port[2])
+/* Sets *@raced if another process bound the port at the same moment. */
+static int listen_on(const struct path_host *host,
+		     const struct inet_iface *iface, uint8_t port[2], bool *raced)
 {
 	union socket_name name;
+	const int sock = socket_bound(host, iface, port, &name);
+
+	if (sock < 0)
+		return sock;
+	if (listen(sock, INT_MAX)) {
+		*raced = true;
+		return close_on_error(sock, fail_errno("cannot listen on port %u",
+						       ntohs(name.ipv4.sin_port)));
+	}
+	memcpy(port, &name.ipv4.sin_port, sizeof(name.ipv4.sin_port));
+	return sock;
+}
+
+/*
+ * Each endpoint starts at a random port, so that ranks seldom meet. Two that do
+ * may both be refused, which leaves the port free for another round.
+ */
+static int listen_in_range(const struct path *path,
+			   const struct inet_iface *iface, uint8_t port[2])
+{
+	struct path_host *host = path->host;
+	const struct port_range range = host->ports;
+	const unsigned int count = range.last - range.first + 1;
+	const uint64_t start = address_id(&host->address) >> 8;
+	char text[INET6_ADDRSTRLEN];
+	int sock = -EADDRINUSE;
+	bool raced = true;
+
+	for (int round = 0; round < PORT_ROUNDS && raced; round++) {
+		raced = false;
+		for (unsigned int i = 0; i < count; i++) {
+			const uint16_t number = range.first + (start + i) % count;
+
+			/* That one is for tcp, which opens last. */
+			if (number == host->port)
+				continue;
+			port[0] = number >> 8;
+			port[1] = number & 0xff;
+			sock = listen_on(host, iface, port, &raced);
+			if (sock != -EADDRINUSE && sock != -EACCES)
+				return sock;
+		}
+	}
+	memset(port, 0, 2);
+	host->address.out_of_ports |= path->ops->id;
+	return fail(
+		ENODEV,
+		"no port from %u to %u is free on %s: %s; widen SHIM_TCP_PORTS, since each endpoint takes one, or two with RDMA",
+		range.first, range.last, inet_ip_text(&iface->ip, text),
+		error_name(-sock));
+}
+
+int inet_socket_listen(const struct path *path, struct inet_iface *iface,
+		       uint8_t port[2])
+{
+	struct path_host *host = path->host;
+	const bool any_port = all_zero(port, 2);
 	int sock, err = inet_iface_find(host->iface, iface);
+	bool raced;
 
 	if (err)
 		return err;
-	sock = socket_bound(iface, port, &name);
-	if (sock >= 0 && listen(sock, INT_MAX))
-		sock = close_on_error(sock, fail_errno("cannot listen"));
+	sock = any_port && host->ports.first ?
+		       listen_in_range(path, iface, port) :
+		       listen_on(host, iface, port, &raced);
 	if (sock < 0)
-		return all_zero(port, 2) && forbidden(host, sock) ? -ENODEV :
-								    sock;
+		return any_port && forbidden(host, sock) ? -ENODEV : sock;
 
-	memcpy(port, &name.ipv4.sin_port, sizeof(name.ipv4.sin_port));
 	memcpy(host->address.ip, &iface->ip, sizeof(host->address.ip));
 	note_network_namespace(&host->address);
 	return sock;
@@ -152,6 +195,10 @@ int inet_socket_listen(struct path_host *host, struct inet_iface *iface,
 
 static const char *connect_remedy(int error, const struct in6_addr *ip)
 {
+	if (error == ETIMEDOUT)
+		return "a firewall drops the port, or the host is down; open the peer's SHIM_TCP_PORTS, and check its SHIM_TCP_IFACE";
+	if (error == EHOSTUNREACH)
+		return "the host is down, or a firewall rejects the port; check the route, and the peer's SHIM_TCP_IFACE";
 	if (error != ECONNREFUSED)
 		return "check the route, and the peer's SHIM_TCP_IFACE";
 	/* Without /proc, another container's loopback looks like ours. */
@@ -160,19 +207,14 @@ static const char *connect_remedy(int error, const struct in6_addr *ip)
 	return "the peer has exited, or a firewall is in the way";
 }
 
-static int explain_connect(int error, const struct address *address,
-			   const uint8_t port[2])
+int inet_connect_failure(int error, const struct address *address,
+			 const uint8_t port[2])
 {
 	const struct in6_addr ip = ip_of(address);
 	char text[INET6_ADDRSTRLEN];
 
-	/*
-	 * Retry until the endpoint's own connect timeout, whatever the kernel's
-	 * is.
-	 */
-	if (error == ETIMEDOUT || error == ECONNRESET || error == EINTR)
-		error = EAGAIN;
-	return fail(error, "cannot connect to %s port %u: %s; %s",
+	return fail(error == ECONNRESET || error == EINTR ? EAGAIN : error,
+		    "cannot connect to %s port %u: %s; %s",
 		    inet_ip_text(&ip, text), port[0] << 8 | port[1],
 		    error_name(error), connect_remedy(error, &ip));
 }
@@ -196,35 +238,37 @@ static int start_connecting(int sock, const union socket_name *name)
 	return 0;
 }
 
-int inet_connect(const struct address *ours, const struct inet_iface *iface,
-		 const struct address *theirs, const uint8_t port[2])
+int inet_connect(const struct path_host *host, const struct inet_iface *iface,
+		 const struct address *theirs, const uint8_t port[2], int *error)
 {
 	const struct in6_addr ip = ip_of(theirs);
 	const union socket_name name = socket_name(ip, iface->index, port);
-	int sock, error;
+	int sock;
 
 	if (IN6_IS_ADDR_UNSPECIFIED(&ip) || all_zero(port, 2) ||
 	    (IN6_IS_ADDR_V4MAPPED(&ip) && !name.ipv4.sin_addr.s_addr))
 		return fail(EINVAL, "the address has no IP address or no port");
-	if (inet_is_loopback(&ip) && !may_share_loopback(ours, theirs))
+	if (inet_is_loopback(&ip) && !may_share_loopback(&host->address, theirs))
 		return fail(
 			EHOSTUNREACH,
 			"the peer listens only on the loopback of another host or container; set SHIM_TCP_IFACE there");
 
-	sock = socket_new(&name);
+	sock = socket_new(host, &name, true);
 	if (sock < 0)
 		return sock;
-	error = start_connecting(sock, &name);
-	return close_on_error(sock,
-			      error ? explain_connect(error, theirs, port) : 0);
+	*error = start_connecting(sock, &name);
+	/* So says a blackhole route. */
+	if (*error == EINVAL && !IN6_IS_ADDR_LINKLOCAL(&ip))
+		*error = ENETUNREACH;
+	return sock;
 }
 
 /* By TCP's simultaneous open, a socket can connect to its own address. */
-int inet_connect_self(const struct inet_iface *iface)
+int inet_connect_self(const struct path_host *host, const struct inet_iface *iface)
 {
 	const uint8_t any_port[2] = {};
 	union socket_name name;
-	int sock = socket_bound(iface, any_port, &name);
+	int sock = socket_bound(host, iface, any_port, &name);
 	int err = 0;
 
 	if (sock < 0)
@@ -242,7 +286,19 @@ int inet_connect_result(int sock, const struct address *address,
 
 	if (getsockopt(sock, SOL_SOCKET, SO_ERROR, &error, &len))
 		error = errno;
-	return error ? explain_connect(error, address, port) : 0;
+	return error ? inet_connect_failure(error, address, port) : 0;
+}
+
+void inet_client_of(int sock, struct address *address, uint8_t port[2])
+{
+	union socket_name name = {};
+	socklen_t len = sizeof(name);
+
+	getpeername(sock, &name.any, &len);
+	memcpy(port, &name.ipv4.sin_port, sizeof(name.ipv4.sin_port));
+	if (name.any.sa_family == AF_INET)
+		name.ipv6.sin6_addr = inet_map_ipv4(&name.ipv4.sin_addr);
+	memcpy(address->ip, &name.ipv6.sin6_addr, sizeof(address->ip));
 }
 
 int inet_lost(int error)
@@ -257,10 +313,12 @@ int inet_lost(int error)
 	case ETIMEDOUT:
 	case EHOSTUNREACH:
 	case ENETUNREACH:
+	case EHOSTDOWN:
+	case ENETDOWN:
+	case EACCES:
 		return fail(
 			ETIMEDOUT,
-			"the peer's host was silent for %d s: it is down, or the link is cut",
-			INET_SILENCE_S);
+			"the peer's host is down, the link is cut, or a firewall drops the connection");
 	default:
 		return fail(error, "the connection failed: %s",
 			    error_name(error));
@@ -291,42 +349,4 @@ int inet_receive(int sock, void *record, size_t size, size_t *have)
 		return inet_lost(len ? errno : 0);
 	*have = (*have + len) % size;
 	return !*have;
-}
-
-static bool has_unread_bytes(int sock)
-{
-	int count = 0;
-
-	return !ioctl(sock, FIONREAD, &count) && count;
-}
-
-/*
- * A live host is never silent for long, whatever its process does: it
- * acknowledges our bytes or, if its window is shut, sends its own keepalives.
- * Only our own shut window can hold those up, behind bytes that it has for us.
- */
-int inet_check_liveness(int sock, struct inet_liveness *liveness, uint64_t now)
-{
-	struct tcp_info info = {};
-	socklen_t len = sizeof(info);
-
-	/* Without the count, only the kernel's own timeouts are left. */
-	if (getsockopt(sock, IPPROTO_TCP, TCP_INFO, &info, &len) ||
-	    !info.tcpi_segs_in ||
-	    (!info.tcpi_unacked && !info.tcpi_notsent_bytes)) {
-		liveness->last_segment_at = 0;
-		return 0;
-	}
-	if (has_unread_bytes(sock)) {
-		liveness->last_segment_at = 0;
-		return 1;
-	}
-	if (!liveness->last_segment_at ||
-	    liveness->segments != info.tcpi_segs_in) {
-		liveness->segments = info.tcpi_segs_in;
-		liveness->last_segment_at = now;
-	}
-	if (now - liveness->last_segment_at >= INET_SILENCE_S * NS_PER_S)
-		return inet_lost(ETIMEDOUT);
-	return 1;
 }

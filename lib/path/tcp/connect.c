@@ -95,7 +95,7 @@ int tcp_connect_self(struct link *base)
 
 	link->state = TCP_LINK_CONNECTING_SELF;
 	link->to_self = true;
-	watch->fd = inet_connect_self(&link->path->listener.iface);
+	watch->fd = inet_connect_self(base->host, &link->path->listener.iface);
 	if (watch->fd < 0)
 		return watch->fd;
 	return loop_add(&base->host->loop, watch, EPOLLOUT);

@@ -4,17 +4,18 @@
  *
  * The kernel delivers what a closed socket still holds, but only while its
  * network lasts, and a container's goes with its last process. So a link stays
- * until the peer's host has acknowledged everything, unless that takes too long.
+ * until the peer's host has acknowledged everything. It gives up on a host that is
+ * silent for the peer timeout, and soon on a process that does not read.
  */
+#include <linux/sockios.h>
 #include <poll.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 
 #include "base/clock.h"
 #include "path/tcp/tcp.h"
 
-/* How long to wait for the peer to take any byte, and to take them all. */
-#define STALL_NS NS_PER_S
-#define LINGER_NS (10 * NS_PER_S)
+#define SHUT_WINDOW_NS NS_PER_S
 
 static uint64_t bytes_owed(const struct tcp_link *link)
 {
@@ -33,6 +34,25 @@ static bool was_reset(const struct tcp_link *link)
 	return poll(&event, 1, 0) == 1 && event.revents & (POLLERR | POLLHUP);
 }
 
+/* Nothing is on its way, and not because the network refuses it. */
+static bool window_is_shut(const struct tcp_link *link)
+{
+	int unsent = 0;
+
+	ioctl(tcp_tx_socket(link), SIOCOUTQNSD, &unsent);
+	return !link->link.stalled && (uint64_t)unsent == tcp_unacknowledged(link);
+}
+
+static bool gives_up(struct tcp_link *link, uint64_t now)
+{
+	return inet_check_liveness(&link->link, tcp_tx_socket(link),
+				   &link->conn.liveness, now) < 0 ||
+	       now - link->advanced_at >=
+		       (window_is_shut(link) ?
+				SHUT_WINDOW_NS :
+				2 * link->link.host->peer_timeout_ns);
+}
+
 void tcp_linger_step(struct tcp_link *link)
 {
 	const uint64_t now = clock_ns();
@@ -46,9 +66,9 @@ void tcp_linger_step(struct tcp_link *link)
 		owed = bytes_owed(link);
 	if (owed < link->owed) {
 		link->owed = owed;
-		link->stall_deadline = now + STALL_NS;
+		link->advanced_at = now;
 	}
-	if (!owed || now >= min_u64(link->stall_deadline, link->close_deadline))
+	if (!owed || gives_up(link, now))
 		tcp_link_free(link);
 }
 
@@ -59,7 +79,6 @@ void tcp_linger_start(struct tcp_link *link)
 	list_del_init(&link->rx.owing_ack);
 	inet_conn_close(&link->conn);
 	link->owed = UINT64_MAX;
-	link->close_deadline = clock_ns() + LINGER_NS;
 	list_move_tail(&link->node, &link->path->closing);
 	tcp_linger_step(link);
 }

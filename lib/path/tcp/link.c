@@ -103,6 +103,7 @@ void tcp_link_free(struct tcp_link *link)
 	list_del(&link->rx.owing_ack);
 	inet_conn_close(&link->conn);
 	loop_remove(&link->link.host->loop, &link->tx.watch);
+	inet_stop_hurrying(tcp_tx_socket(link), &link->conn.liveness);
 	fd_close(tcp_tx_socket(link));
 	free(link->tx.queue);
 	free(link->rx.partial);
@@ -131,5 +132,5 @@ void tcp_link_fail(struct tcp_link *link, int err)
 {
 	/* Do not linger for a peer that is gone or has broken the protocol. */
 	link->tx.error = -err;
-	link_fail(&link->link, err);
+	link_fail(&link->link, inet_conn_explain(&link->conn, err));
 }

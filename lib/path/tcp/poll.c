@@ -38,6 +38,7 @@ void tcp_note_arrival(struct tcp_link *link)
 	struct tcp_path *path = link->path;
 
 	tcp_owe_ack(link);
+	link->link.arrived = link->rx.position;
 	path->used_since_tick = true;
 	path->skip_mask = 0;
 	if (path->recent == link) {

@@ -28,6 +28,7 @@
 #define QUEUE_FULL (QUEUE_SIZE - TCP_HEADER_MAX - HOLD_MAX)
 /* How soon a sleeper tries again to inject, while the peer's window is full. */
 #define WINDOW_RETRY_NS (5 * NS_PER_MS)
+#define MEMORY_WAIT_NS (6 * NS_PER_S)
 
 /* The most that a write takes of the send buffer, with the kernel's overhead. */
 static inline uint64_t write_cost(size_t len)
@@ -51,8 +52,7 @@ static int set_blocked(struct tcp_link *link, bool blocked)
 	return 0;
 }
 
-/* The reading side reports it, after delivering what has arrived. */
-static __cold void stop_sending(struct tcp_link *link, int error)
+__cold void tcp_stop_sending(struct tcp_link *link, int error)
 {
 	link->tx.error = link->tx.error ?: error;
 	link->tx.start = 0;
@@ -70,7 +70,7 @@ static void block(struct tcp_link *link)
 
 	link->link.safe = min_u64(link->link.safe, link->tx.written);
 	if (err)
-		stop_sending(link, -err);
+		tcp_stop_sending(link, -err);
 }
 
 static bool may_pass(int error)
@@ -87,16 +87,16 @@ static __cold bool on_refusal(struct tcp_link *link, uint64_t *deadline)
 	struct pollfd event = { .fd = tcp_tx_socket(link), .events = POLLOUT };
 
 	if (!may_pass(errno)) {
-		stop_sending(link, errno);
+		tcp_stop_sending(link, errno);
 		return false;
 	}
 	if (link->tx.written >= link->tx.promised) {
 		block(link);
 		return false;
 	}
-	*deadline = *deadline ?: clock_ns() + INET_SILENCE_S * NS_PER_S;
+	*deadline = *deadline ?: clock_ns() + MEMORY_WAIT_NS;
 	if (clock_ns() > *deadline) {
-		stop_sending(link, ENOBUFS);
+		tcp_stop_sending(link, ENOBUFS);
 		return false;
 	}
 	poll(&event, 1, 1);
@@ -172,7 +172,7 @@ static void stop_coalescing(struct tcp_link *link)
 		return;
 	list_del_init(&link->tx.coalescing);
 	if (set_no_delay(link, true))
-		stop_sending(link, errno);
+		tcp_stop_sending(link, errno);
 }
 
 /* Writes as much of the link's queue as the socket takes. */
@@ -239,7 +239,7 @@ static bool grow_queue(struct tcp_link *link, size_t size)
 	char *queue = realloc(link->tx.queue, size);
 
 	if (!queue) {
-		stop_sending(link, ENOMEM);
+		tcp_stop_sending(link, ENOMEM);
 		return false;
 	}
 	link->tx.queue = queue;

@@ -62,21 +62,28 @@ static void give_back_buffers(struct tcp_link *link)
 	}
 }
 
-static void review_link(struct tcp_link *link)
+static void review_link(struct tcp_link *link, uint64_t now)
 {
+	const int in_flight = inet_check_liveness(&link->link,
+						  tcp_tx_socket(link),
+						  &link->conn.liveness, now);
+
+	if (in_flight < 0)
+		tcp_stop_sending(link, -in_flight);
 	if (link->used_since_review) {
 		link->used_since_review = false;
 		return;
 	}
 	give_back_buffers(link);
-	list_del_init(&link->node);
+	if (in_flight <= 0)
+		list_del_init(&link->node);
 }
 
 static void tcp_tick(struct path *base, uint64_t now)
 {
 	struct tcp_path *path = tcp_path_of(base);
 
-	listener_tick(&path->listener.base);
+	inet_tick(&path->listener, now);
 	tcp_review_polling(path);
 	if (now < path->review_at)
 		return;
@@ -84,7 +91,7 @@ static void tcp_tick(struct path *base, uint64_t now)
 	path->review_at = now + REVIEW_NS;
 	tcp_linger_step_all(path);
 	list_for_each_safe(pos, &path->in_use)
-		review_link(container_of(pos, struct tcp_link, node));
+		review_link(container_of(pos, struct tcp_link, node), now);
 }
 
 const struct path_ops tcp_path_ops = {

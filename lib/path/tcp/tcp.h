@@ -84,14 +84,13 @@ struct tcp_link {
 
 	/*
 	 * In path->unpaired while it awaits its second socket, in path->in_use
-	 * while it holds buffers, and in path->closing at its end.
+	 * while it holds buffers or has bytes in flight, and in path->closing at its end.
 	 */
 	struct list node;
 	bool used_since_review;
-	/* While closing: bytes that are not acknowledged, and when to give up. */
+	/* While closing: bytes that are not acknowledged, and when they last fell. */
 	uint64_t owed;
-	uint64_t stall_deadline;
-	uint64_t close_deadline;
+	uint64_t advanced_at;
 
 	/* Once the link is open, this has the socket that we read. */
 	struct inet_conn conn;
@@ -178,6 +177,8 @@ int tcp_sendv(struct link *link, const struct frame *frame,
 void tcp_flush(struct path *path);
 void tcp_hand_over(struct path *path);
 void tcp_on_writable(struct tcp_link *link);
+/* The reading side reports the positive @error, after all that has arrived. */
+void tcp_stop_sending(struct tcp_link *link, int error);
 
 /* window.c */
 /* Returns whether the kernel counts the socket as writable. */

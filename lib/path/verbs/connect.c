@@ -248,7 +248,7 @@ void verbs_ctrl_receive(struct verbs_link *link)
 	err = link->conn.handshake.expect ? continue_handshake(link) :
 					    read_ctrl(link);
 	if (err)
-		verbs_link_fail(link, err);
+		verbs_link_fail(link, inet_conn_explain(&link->conn, err));
 }
 
 static void socket_ready(struct watch *watch, uint32_t events)

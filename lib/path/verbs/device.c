@@ -13,6 +13,7 @@
 
 #define GID_TABLE_MAX 1024
 #define READ_DEPTH_MAX 16
+#define VENDOR_SOFT_ROCE 0xffffff
 #define VENDOR_MELLANOX 0x02c9
 
 /* How well a port suits the interface. */
@@ -227,6 +228,7 @@ int verbs_device_open(struct verbs_device *device,
 		return fail(ENODEV, "cannot use the RDMA device: %s",
 			    error_name(errno));
 	device->cq_size_max = attr.max_cqe;
+	device->retries_for_ever = attr.vendor_id == VENDOR_SOFT_ROCE;
 	device->has_windows = windows_work(device->pd, &attr);
 	device->has_odp = pages_on_demand(device->context);
 	/* Soft-RoCE looks such a region's pages up by their device address. */

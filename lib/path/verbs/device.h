@@ -65,6 +65,9 @@ struct verbs_device {
 	bool odp_takes_iova;
 	/* RDMA reads that a queue pair may have under way. */
 	uint8_t read_depth;
+	/* It can retry a send without end. */
+	bool retries_for_ever;
+	uint64_t review_at;
 	int cq_size_max;
 
 	struct path_host *host;
@@ -96,6 +99,13 @@ struct verbs_queue {
 	struct ibv_pd *pd;
 	/* 0 unless it is for access to regions. */
 	uint8_t read_depth;
+	/* It waits out an outage. Any other fails after 2 s of silence. */
+	bool patient;
+	/* It is not patient until a send has completed. */
+	bool on_trial;
+	/* Since when no send has completed, or 0; and whether that ended it. */
+	uint64_t waiting_since;
+	bool timed_out;
 	unsigned int send_depth;
 	unsigned int receive_depth;
 	unsigned int in_flight;
@@ -142,6 +152,11 @@ int verbs_queue_connect(struct verbs_queue *queue,
 void verbs_queue_stop(struct verbs_queue *queue);
 /* The hardware has let go of all its work on return. */
 void verbs_queue_close(struct verbs_queue *queue);
+/*
+ * Call often while sends are in flight. Fails the queues that have waited for too
+ * long, and returns whether it was time to look.
+ */
+bool verbs_queues_review(struct verbs_device *device, uint64_t now);
 struct verbs_queue *verbs_queue_find(struct verbs_device *device, uint64_t id);
 /* Posts a chain of up to 256, of which only the last is signalled. */
 int verbs_queue_post(struct verbs_queue *queue, struct ibv_send_wr *work);

@@ -3,14 +3,20 @@
 #include <fcntl.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "path/verbs/device.h"
 
 /*
- * Seven tries of 4.096 us << 16: a peer that is silent for 2 s is gone. To
- * Soft-RoCE, one more retry would mean for ever.
+ * Seven tries of 4.096 us << 16: 2 s, unless the queue is patient. To Soft-RoCE,
+ * one more retry means for ever.
  */
 #define ACK_TIMEOUT 16
 #define RETRIES 6
+#define RETRIES_MAX 7
+#define ACK_TIMEOUT_MAX 31
+#define ACK_UNIT_NS UINT64_C(4096)
+#define TRIAL_NS (2 * NS_PER_S)
+#define REVIEW_NS (250 * NS_PER_MS)
 #define HOP_LIMIT 64
 #define PACKET_NUMBER_MASK 0xffffff
 #define INLINE_WANTED 128
@@ -192,6 +198,8 @@ bool verbs_reap_sends(struct verbs_device *device)
 				continue;
 			any = true;
 			queue->in_flight--;
+			queue->waiting_since = 0;
+			queue->on_trial &= queue->timed_out;
 			device->sends_in_flight--;
 			queue->failed_at = done[i].wr_id >> PLACE_SHIFT;
 			queue->completed(queue, done[i].status);
@@ -255,6 +263,8 @@ int verbs_queue_open(struct verbs_queue *queue, struct verbs_device *device)
 	if (err)
 		return err;
 	queue->device = device;
+	queue->waiting_since = 0;
+	queue->timed_out = false;
 	queue->qp = create_qp(queue, INLINE_WANTED) ?: create_qp(queue, 0);
 	if (!queue->qp)
 		return fail(
@@ -289,6 +299,59 @@ static struct ibv_ah_attr route_to(const struct verbs_device *device,
 	return route;
 }
 
+/*
+ * A queue pair that gives up cannot be mended while either process computes. So a
+ * NIC's few retries are spread over the peer timeout, although the loss of a
+ * burst's last packet then takes that much longer to repair.
+ */
+static uint8_t patient_ack_timeout(const struct verbs_device *device)
+{
+	uint8_t timeout = ACK_TIMEOUT;
+
+	while (!device->retries_for_ever && timeout < ACK_TIMEOUT_MAX &&
+	       RETRIES_MAX * (ACK_UNIT_NS << timeout) <
+		       device->host->peer_timeout_ns)
+		timeout++;
+	return timeout;
+}
+
+/* A queue pair for regions is patient too: a one-sided write is not repeated. */
+static bool is_patient(const struct verbs_queue *queue)
+{
+	return queue->patient || queue->read_depth;
+}
+
+static void review_queue(struct verbs_queue *queue, uint64_t now)
+{
+	const struct verbs_device *device = queue->device;
+	/* One retry must follow the end of an outage. */
+	const uint64_t limit = device->host->peer_timeout_ns +
+			       2 * (ACK_UNIT_NS << patient_ack_timeout(device));
+
+	if (!queue->in_flight || !is_patient(queue) || queue->timed_out)
+		return;
+	queue->waiting_since = queue->waiting_since ?: now;
+	if (now < queue->waiting_since + (queue->on_trial ? TRIAL_NS : limit))
+		return;
+	/* Its sends now complete with an error. */
+	queue->timed_out = true;
+	verbs_queue_stop(queue);
+}
+
+bool verbs_queues_review(struct verbs_device *device, uint64_t now)
+{
+	if (!device->sends_in_flight || now < device->review_at)
+		return false;
+	device->review_at = now + REVIEW_NS;
+	if (verbs_reap_sends(device))
+		device->host->armed = false;
+	for (size_t i = 0; i <= device->queues.mask; i++)
+		hash_for_each_possible(pos, &device->queues, i)
+			review_queue(container_of(pos, struct verbs_queue, by_id),
+				     now);
+	return true;
+}
+
 int verbs_queue_connect(struct verbs_queue *queue,
 			const struct verbs_port *port,
 			const struct verbs_queue_name *name)
@@ -310,8 +373,8 @@ int verbs_queue_connect(struct verbs_queue *queue,
 	struct ibv_qp_attr sending = {
 		.qp_state = IBV_QPS_RTS,
 		.sq_psn = queue->name.first_packet,
-		.timeout = ACK_TIMEOUT,
-		.retry_cnt = RETRIES,
+		.timeout = is_patient(queue) ? patient_ack_timeout(device) : ACK_TIMEOUT,
+		.retry_cnt = is_patient(queue) ? RETRIES_MAX : RETRIES,
 		.rnr_retry = queue->read_depth ? RNR_RETRY_FOR_EVER : 0,
 		.max_rd_atomic = queue->read_depth,
 	};
@@ -394,10 +457,15 @@ int verbs_queue_post_recv(struct verbs_queue *queue)
 int verbs_queue_error(const struct verbs_queue *queue,
 		      enum ibv_wc_status status)
 {
-	if (status == IBV_WC_RETRY_EXC_ERR)
+	const uint64_t waited = is_patient(queue) && !queue->on_trial ?
+					queue->device->host->peer_timeout_ns :
+					TRIAL_NS;
+
+	if (status == IBV_WC_RETRY_EXC_ERR || queue->timed_out)
 		return fail(
 			ETIMEDOUT,
-			"the peer's RDMA port was silent for 2 s: it is down, or the fabric does not reach it");
+			"the peer's RDMA port was silent for %g s: it is down, or the fabric does not reach it",
+			(double)waited / NS_PER_S);
 	return fail(ECONNRESET, "the RDMA connection failed: %s",
 		    queue->device->ibv.wc_status_str(status));
 }

@@ -27,9 +27,6 @@
 #define SPIN_NS (30 * NS_PER_US)
 #define YIELD_NS NS_PER_MS
 #define SLEEP_NS (200 * NS_PER_US)
-#define CLOSE_LIMIT_NS (500 * NS_PER_MS)
-/* Our NIC gives up on a write well before this, unless it is broken itself. */
-#define INJECT_LIMIT_S INET_SILENCE_S
 
 _Static_assert(VERBS_RING_MAX / UNIT <= IMM_UNITS_MASK, "a run fits its field");
 
@@ -116,6 +113,7 @@ static void write_completed(struct verbs_queue *queue,
 		return;
 	}
 	link->link.safe = max_u64(link->link.safe, end);
+	link->link.stalled = false;
 	return_credits_if_due(link);
 }
 
@@ -162,11 +160,8 @@ static void sleep_briefly(struct verbs_link *link)
 		device->events.ready(&device->events, EPOLLIN);
 }
 
-/*
- * Returns whether all frames are safe. Gives up if the link fails, or if no
- * write is acknowledged for @limit_ns.
- */
-static bool await_acks(struct verbs_link *link, uint64_t limit_ns)
+/* Returns whether all frames are safe, or else the link has failed. */
+static bool await_acks(struct verbs_link *link)
 {
 	struct link *base = &link->link;
 	uint64_t safe = base->safe, since = 0;
@@ -181,7 +176,12 @@ static bool await_acks(struct verbs_link *link, uint64_t limit_ns)
 			since = now;
 		safe = base->safe;
 
-		if (link->error || now - since > limit_ns)
+		verbs_queues_review(&link->path->device, now);
+		if (link->queue.timed_out)
+			verbs_link_fail(link,
+					verbs_queue_error(&link->queue,
+							  IBV_WC_RETRY_EXC_ERR));
+		if (link->error)
 			break;
 		if (now - since > YIELD_NS)
 			sleep_briefly(link);
@@ -195,13 +195,7 @@ static bool await_acks(struct verbs_link *link, uint64_t limit_ns)
 static __noinline int finish_injection(struct verbs_link *link)
 {
 	link->link.host->armed = false;
-	if (await_acks(link, INJECT_LIMIT_S * NS_PER_S))
-		return 0;
-	verbs_link_fail(link,
-			fail(ETIMEDOUT,
-			     "the RDMA device completed no write for %d s",
-			     INJECT_LIMIT_S));
-	return verbs_link_error(link);
+	return await_acks(link) ? 0 : verbs_link_error(link);
 }
 
 int verbs_send(struct link *base, const struct frame *frame,
@@ -366,6 +360,9 @@ int verbs_rings_open(struct verbs_link *link, size_t ring_size)
 	link->queue.send_depth = VERBS_SENDS;
 	link->queue.receive_depth = RECEIVES;
 	link->queue.completed = write_completed;
+	link->queue.patient = true;
+	/* If the fabric does not reach the peer, the client soon tries tcp. */
+	link->queue.on_trial = !link->conn.incoming;
 	err = verbs_queue_open(&link->queue, &link->path->device);
 	for (int i = 0; i < RECEIVES && !err; i++)
 		err = verbs_queue_post_recv(&link->queue);
@@ -406,7 +403,7 @@ int verbs_rings_connect(struct verbs_link *link, const struct verbs_ctrl *ctrl)
 
 void verbs_rings_drain(struct verbs_link *link)
 {
-	await_acks(link, CLOSE_LIMIT_NS);
+	await_acks(link);
 }
 
 void verbs_rings_close(struct verbs_link *link)

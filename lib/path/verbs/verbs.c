@@ -153,25 +153,33 @@ static bool verbs_arm(struct path *base)
 	if (!base->idle)
 		verbs_cqs_arm(&path->device);
 	return path->listener.base.paused || path->memory.cache.count ||
-	       !list_empty(&path->unacked);
+	       !list_empty(&path->unacked) || path->device.sends_in_flight;
 }
 
 static void verbs_tick(struct path *base, uint64_t now)
 {
 	struct verbs_path *path = verbs_path_of(base);
 
-	listener_tick(&path->listener.base);
+	inet_tick(&path->listener, now);
 	verbs_memory_sweep(&path->memory, now);
 	list_for_each_safe(pos, &path->unacked) {
 		struct verbs_link *link = container_of(pos, struct verbs_link,
 						       unacked);
-		const int result = inet_check_liveness(link->conn.watch.fd,
-						       &link->liveness, now);
+		const int result = inet_check_liveness(&link->link, link->conn.watch.fd, &link->conn.liveness, now);
 
 		if (result < 0)
-			verbs_link_fail(link, result);
+			verbs_link_fail(link, inet_conn_explain(&link->conn, result));
 		if (result <= 0)
 			list_del_init(pos);
+	}
+	if (!verbs_queues_review(&path->device, now))
+		return;
+	list_for_each(pos, &path->links) {
+		struct verbs_link *link = container_of(pos, struct verbs_link,
+						       by_path);
+
+		link->link.stalled |= link->queue.waiting_since &&
+				      link->queue.waiting_since < now;
 	}
 }
 

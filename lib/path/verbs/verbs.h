@@ -82,7 +82,6 @@ struct verbs_link {
 	size_t ctrl_have;
 	/* In path->unacked, while a control message may be unacknowledged. */
 	struct list unacked;
-	struct inet_liveness liveness;
 
 	struct verbs_queue queue;
 	struct verbs_port their_port;

@@ -8,7 +8,6 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <hmem_shim.h>
-#include <ifaddrs.h>
 #include <net/if.h>
 #include <netdb.h>
 #include <poll.h>
@@ -100,8 +99,7 @@ WRAP(int, getsockname, (int sock, struct sockaddr *name, socklen_t *len), (sock,
 WRAP(int, setsockopt, (int sock, int level, int name, const void *value, socklen_t len), (sock, level, name, value, len), -1, ENOBUFS)
 WRAP(int, getsockopt, (int sock, int level, int name, void *value, socklen_t *len), (sock, level, name, value, len), -1, ENOBUFS)
 WRAP(int, shutdown, (int sock, int how), (sock, how), -1, ENOBUFS)
-WRAP(int, getifaddrs, (struct ifaddrs **all), (all), -1, EMFILE)
-WRAP(unsigned int, if_nametoindex, (const char *name), (name), 0, EMFILE)
+WRAP(int, getpeername, (int sock, struct sockaddr *name, socklen_t *len), (sock, name, len), -1, ENOBUFS)
 WRAP(char *, if_indextoname, (unsigned int index, char name[IF_NAMESIZE]), (index, name), NULL, EMFILE)
 WRAP(int, getaddrinfo, (const char *node, const char *service, const struct addrinfo *hints, struct addrinfo **out), (node, service, hints, out), EAI_MEMORY, ENOMEM)
 
