@@ -215,8 +215,11 @@ static bool run(void (*part)(void))
 int main(void)
 {
 	void (*const parts[])(void) = {
-		kinds_of_memory,    identities,	  registrations, reset,
-		probe_stream_order, probe_memops, probe_capture, probe_sharing,
+		kinds_of_memory,    identities,
+		registrations,	    reset,
+		probe_stream_order, probe_memops,
+		probe_capture,	    probe_sharing,
+		probe_batches,	    probe_busy_stream,
 	};
 	bool whole = true;
 

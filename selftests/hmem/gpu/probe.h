@@ -12,6 +12,8 @@ void describe(const char *memory, CUdeviceptr address);
 int byte_at(CUdeviceptr address);
 
 void probe_stream_order(void);
+void probe_batches(void);
+void probe_busy_stream(void);
 void probe_memops(void);
 void probe_capture(void);
 void probe_sharing(void);

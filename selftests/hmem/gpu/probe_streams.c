@@ -1,9 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 /* The probe's questions about what waits for what. */
+#include <dlfcn.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "hmem/backend/cuda/driver.h"
 #include "hmem/gpu/probe.h"
 
 static CUstream stream_new(unsigned int flags)
@@ -177,4 +180,88 @@ void probe_capture(void)
 	SUCCEED(CU(cuThreadExchangeStreamCaptureMode)(&mode));
 	answer("cuEventQuery in relaxed mode", CU(cuEventQuery)(event));
 	answer("the capture after the relaxed one", end_capture(apart));
+}
+
+static CUresult copy_two(CUdeviceptr dst, CUdeviceptr src, size_t len,
+			 CUstream stream)
+{
+	__typeof__(((struct cuda *)NULL)->copy_batch) copy_batch =
+		dlsym(dlopen("libcuda.so.1", RTLD_LAZY), "cuMemcpyBatchAsync");
+	struct cuda_copy_attributes attributes = {
+		.src_access_order = CUDA_ACCESS_IN_STREAM_ORDER,
+	};
+	void *dsts[] = { ptr_of(dst), ptr_of(dst + len) };
+	void *srcs[] = { ptr_of(src), ptr_of(src + len) };
+	size_t lens[] = { len, len }, first = 0, failed;
+
+	if (!copy_batch)
+		return CUDA_ERROR_NOT_FOUND;
+	return copy_batch(dsts, srcs, lens, 2, &attributes, &first, 1, &failed, stream) ?:
+		       CU(cuStreamSynchronize)(stream);
+}
+
+void probe_batches(void)
+{
+	char *host = aligned_alloc(getpagesize(), 2 * MIB);
+	CUdeviceptr plain, mapped;
+	CUstream stream;
+
+	probe_start();
+	stream = stream_new(CU_STREAM_NON_BLOCKING);
+	plain = plain_new(PIECE);
+	mapped = segment_new(1, BY_FD);
+	host[64] = 7;
+	answer("a batch of CUDA 12.8's form, from pageable memory",
+	       copy_two(plain, (uintptr_t)host, 64, stream));
+	answer("one into VMM memory", copy_two(mapped, plain, 64, stream));
+	answer("the byte of its second piece", byte_at(mapped + 64));
+	SUCCEED(CU(cuMemHostRegister)(host, MIB, CU_MEMHOSTREGISTER_PORTABLE));
+	answer("one whose second piece runs out of a registration",
+	       copy_two(plain, (uintptr_t)host + MIB - 96, 64, stream));
+	answer("the stream after that", CU(cuStreamSynchronize)(stream));
+}
+
+/* Whether @call returns while the default stream is busy. */
+#define ASK_WAITS(question, call)                \
+	do {                                     \
+		stall();                         \
+		call;                            \
+		answer(question, !is_stalled()); \
+		stall_end();                     \
+	} while (0)
+
+static void zero(CUdeviceptr address, CUstream stream)
+{
+	SUCCEED(CU(cuMemsetD8Async)(address, 0, PIECE, stream));
+	SUCCEED(CU(cuStreamSynchronize)(stream));
+}
+
+/* What a ring, a point and a gate do must not wait for the program's work. */
+void probe_busy_stream(void)
+{
+	void *page = aligned_alloc(getpagesize(), getpagesize());
+	CUdeviceptr ring;
+	CUstream stream;
+	CUevent event;
+
+	probe_start();
+	ASK_WAITS("making a stream waits for a busy one",
+		  stream = stream_new(CU_STREAM_NON_BLOCKING));
+	ASK_WAITS("making an event does", event = event_new());
+	ASK_WAITS("making VMM memory does", ring = segment_new(1, BY_FD));
+	ASK_WAITS("zeroing it on another stream does", zero(ring, stream));
+	ASK_WAITS("freeing it does", segment_free(ring, 1));
+	ASK_WAITS("pinning a page does",
+		  SUCCEED(CU(cuMemHostRegister)(page, getpagesize(),
+						CU_MEMHOSTREGISTER_PORTABLE)));
+	answer("a page that was not pinned as mapped has a device pointer",
+	       CU(cuMemHostGetDevicePointer)(&ring, page, 0));
+
+	stall();
+	SUCCEED(CU(cuEventRecord)(event, NULL));
+	SUCCEED(CU(cuEventRecord)(event, stream));
+	query(stream);
+	answer("a pending event that is recorded anew on an idle stream",
+	       CU(cuEventQuery)(event));
+	stall_end();
 }
