@@ -44,7 +44,7 @@ $(HARNESS):
 	$(Q)tools/vm/fetch source >/dev/null
 
 $(O)/obj/selftests/%.o: private OBJ_FLAGS += $(TEST_CPPFLAGS)
-ifneq ($(MAKECMDGOALS),gpu-tests)
+ifeq ($(filter gpu-tests bench-gpu,$(MAKECMDGOALS)),)
 $(call objects,$(wildcard selftests/*/*.c)): | $(HARNESS)
 endif
 

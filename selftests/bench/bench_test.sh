@@ -40,6 +40,20 @@ lists_are_measured_on_both_paths() {
 	expect_match 'shm: 160 .*peer-visible +[0-9.]+ GB/s .*tcp: 160 .* times UCX' "$table"
 }
 
+gpu_messages_are_measured_on_a_fake() {
+	local table
+
+	# shellcheck source=selftests/fake/env.sh
+	. selftests/fake/env.sh
+	table=$("$BUILD_DIR/selftests/bench/bench-gpu" "$1" 1)
+	expect_match "^$1: .* 8 B .* 1 MiB .* 128 x 8 KiB " "$table"
+	expect_match 'private memory.* target 0.45.*peer-visible memory.* target 0.9' "$table"
+}
+
+gpu_messages_are_compared_with_ucx() {
+	expect_match ' 128 x 8 KiB( +[0-9.]+){8} ' "$("$BUILD_DIR/selftests/bench/bench-gpu" host 1)"
+}
+
 wrong_usage_is_refused() {
 	local status=0 error
 
@@ -55,6 +69,10 @@ a_bad_setting_is_reported_once() {
 tap_case json_has_each_figure_beside_its_bare_loop
 tap_case the_table_names_the_path_that_was_forced
 tap_case lists_are_measured_on_both_paths
+tap_case gpu_messages_are_measured_on_a_fake cuda
+tap_case gpu_messages_are_measured_on_a_fake ze
+tap_case gpu_messages_are_measured_on_a_fake rocr
+tap_case gpu_messages_are_compared_with_ucx
 tap_case the_comparison_computes_its_leads
 tap_case wrong_usage_is_refused --rounds 0
 tap_case wrong_usage_is_refused --rounds 100

@@ -22,10 +22,9 @@ static const struct variant known[] = {
 };
 
 static const struct test_case *const lists[] = {
-	cuda_driver_cases, cuda_allocator_cases, memory_cases,	   copy_cases,
-	sharing_cases,	   vendor_cases,	 messaging_cases,  speed_cases,
-	ze_cases,	   rocr_cases,		 dmabuf_gpu_cases, batch_cases,
-	point_cases,
+	cuda_driver_cases, cuda_allocator_cases, memory_cases,	  copy_cases,
+	sharing_cases,	   vendor_cases,	 messaging_cases, ze_cases,
+	rocr_cases,	   dmabuf_gpu_cases,	 batch_cases,	  point_cases,
 };
 
 const struct variant *variants[ARRAY_SIZE(known) + 1];
@@ -206,7 +205,7 @@ static bool wanted(const struct test_case *test, int argc, char **argv)
 	char name[128];
 
 	if ((test->needs & (DEVICE | FAKE) && !is_device(variant)) ||
-	    (test->needs & (use_fakes ? BENCHMARK : FAKE)) ||
+	    (test->needs & FAKE && !use_fakes) ||
 	    (test->needs & PER_DRIVER && variant->flags) ||
 	    (test->needs & VMM && variant->version == FAKE_ROCM_5) ||
 	    (test->needs & CUDA && variant->kind != SHIM_MEM_CUDA) ||

@@ -34,8 +34,6 @@ enum case_needs {
 	/* Not again for a second form of one vendor's memory. */
 	PER_DRIVER = 1 << 4,
 	CUDA = 1 << 5,
-	/* Only for the machine's own drivers. */
-	BENCHMARK = 1 << 6,
 	/* For host memory, only where the kernel can make it a dma-buf. */
 	DMABUF = 1 << 7,
 	/* Not for a fake that has no virtual memory. */
@@ -64,7 +62,7 @@ struct test_case {
 /* Each list ends with a NULL name. */
 extern const struct test_case memory_cases[], copy_cases[], sharing_cases[],
 	vendor_cases[], ze_cases[], rocr_cases[], dmabuf_gpu_cases[],
-	messaging_cases[], speed_cases[];
+	messaging_cases[];
 
 extern const struct test_case cuda_driver_cases[], cuda_allocator_cases[];
 extern const struct test_case batch_cases[], point_cases[];
