@@ -131,6 +131,16 @@ int hmem_list_identify(struct hmem_list *list, const void *ptr, size_t len,
 	return 0;
 }
 
+int hmem_list_set_plain(struct hmem_list *list, void *ptr, size_t len,
+			bool written)
+{
+	struct shim_mem_info info = plain;
+
+	info.base = ptr;
+	info.size = len;
+	return remember(list, &info, written);
+}
+
 int hmem_list_add(struct hmem_list *list, void *dst, const void *src,
 		  size_t len)
 {

@@ -31,6 +31,10 @@ struct hmem_list {
 int hmem_list_identify(struct hmem_list *list, const void *ptr, size_t len,
 		       bool written, const struct shim_mem_info **info);
 
+/* Spares the drivers the question about the library's own host memory. */
+int hmem_list_set_plain(struct hmem_list *list, void *ptr, size_t len,
+			bool written);
+
 /* A piece between kinds of host memory lands at once, and others by the wait. */
 int hmem_list_add(struct hmem_list *list, void *dst, const void *src,
 		  size_t len);

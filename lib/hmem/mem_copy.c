@@ -66,24 +66,34 @@ static int launch(struct shim_copy *copy, uint64_t deadline)
 	return err;
 }
 
-/* Drivers' events have no descriptor to sleep on. */
-int hmem_copy_wait(struct hmem_copy *copy, uint64_t deadline)
+/*
+ * Drivers' events have no descriptor to sleep on. *@start begins as 0. Returns
+ * false at the deadline.
+ */
+static bool pause_between_polls(uint64_t *start, uint64_t deadline)
 {
 	const struct timespec nap = { .tv_nsec = NAP_NS };
+	const uint64_t now = clock_ns();
+
+	*start = *start ?: now;
+	if (now >= deadline)
+		return false;
+	if (now - *start > YIELD_NS)
+		nanosleep(&nap, NULL);
+	else if (now - *start > SPIN_NS)
+		sched_yield();
+	return true;
+}
+
+int hmem_copy_wait(struct hmem_copy *copy, uint64_t deadline)
+{
 	uint64_t start = 0;
 	int err;
 
-	while ((err = hmem_copy_poll(copy)) == -EAGAIN && deadline) {
-		uint64_t now = clock_ns();
-
-		start = start ?: now;
-		if (now >= deadline)
-			break;
-		if (now - start > YIELD_NS)
-			nanosleep(&nap, NULL);
-		else if (now - start > SPIN_NS)
-			sched_yield();
-	}
+	do {
+		err = hmem_copy_poll(copy);
+	} while (err == -EAGAIN && deadline &&
+		 pause_between_polls(&start, deadline));
 	return err;
 }
 
@@ -141,5 +151,33 @@ int shim_copy_wait(struct shim_copy *copy, int timeout_ms)
 		copy->ctx->hmem->held--;
 		free(copy);
 	}
+	return err;
+}
+
+int shim_mem_wait_stream(struct shim_context *ctx, const void *ptr,
+			 void *stream, int timeout_ms)
+{
+	const uint64_t deadline = deadline_in(timeout_ms);
+	struct shim_mem_info mem;
+	const struct hmem_stream named = { .handle = stream,
+					   .ptr = ptr,
+					   .mem = &mem };
+	struct hmem_point *point;
+	uint64_t start = 0;
+	int err = hmem_enter(ctx);
+
+	if (!err)
+		err = hmem_identify_nowait(ctx, ptr, 0, SHIM_MEM_AUTO, true,
+					   &mem);
+	err = err ?: hmem_point_record(ctx, &named, &point);
+	if (err)
+		return err;
+	do {
+		err = hmem_point_poll(point);
+	} while (err == -EAGAIN && pause_between_polls(&start, deadline));
+	hmem_point_put(point);
+	if (err == -EAGAIN)
+		return fail(ETIMEDOUT, "the stream is still busy after %d ms",
+			    timeout_ms);
 	return err;
 }

@@ -13,7 +13,7 @@
 #define HANDLE_MAGIC "SHIM"
 #define HANDLE_VERSION 1
 
-_Static_assert(sizeof(struct handle_key) == 48 && sizeof(struct handle) == 168,
+_Static_assert(sizeof(struct handle_key) == 48 && sizeof(struct handle) == 176,
 	       "the layout of a handle is fixed");
 
 /* Converts in either direction. */
@@ -34,6 +34,7 @@ static void swap_to_little_endian(struct handle *handle)
 	handle->net_ns = htole64(handle->net_ns);
 	handle->runtime_dir = htole64(handle->runtime_dir);
 	handle->hints = htole64(handle->hints);
+	handle->point = htole64(handle->point);
 }
 
 void handle_encode(const struct handle *handle, struct shim_handle *bytes)
@@ -55,7 +56,7 @@ static bool well_formed(const struct handle *handle)
 			   handle->form == FORM_COPY;
 
 	if (handle->form < FORM_FILE || handle->form > FORM_FENCE ||
-	    (handle->flags & ~GUARANTEES) || !handle->routes ||
+	    (handle->flags & ~HANDLE_FLAGS) || !handle->routes ||
 	    (module_only &&
 	     handle->routes & (SHIM_ROUTE_PIDFD | SHIM_ROUTE_SOCKET)))
 		return false;

@@ -14,6 +14,8 @@
 	(SHIM_EXPORT_ENFORCED | SHIM_EXPORT_SINGLE_USE | SHIM_EXPORT_ONE_UID | \
 	 SHIM_EXPORT_NOTIFY_IDLE | SHIM_EXPORT_AUTO_REVOKE)
 #define MODULE_GUARANTEES (GUARANTEES & ~SHIM_EXPORT_NOTIFY_IDLE)
+/* The export's flags that its importers must know. */
+#define HANDLE_FLAGS (GUARANTEES | SHIM_EXPORT_STREAM)
 
 /* What an importer is given. */
 enum form {
@@ -58,7 +60,7 @@ struct handle_key {
  * @offset: where the range starts in the file or window
  * @len: bytes in the range
  * @routes: mask of the SHIM_ROUTE_* offered
- * @flags: the export's GUARANTEES
+ * @flags: the export's HANDLE_FLAGS
  * @form: enum form
  * @pid: the exporter, in @pid_ns
  * @uid: its effective uid, to explain a refusal
@@ -71,6 +73,7 @@ struct handle_key {
  * @uuid: of the device
  * @table_token: imports its table by the module route
  * @hints: HANDLE_*
+ * @point: with SHIM_EXPORT_STREAM, its place among the table's points
  *
  * Zeros follow, which readers ignore, like the bits of routes to come. In this
  * struct the numbers are in the host's order.
@@ -93,6 +96,7 @@ struct handle {
 	uint8_t uuid[16];
 	uint8_t table_token[SECRET_SIZE];
 	uint64_t hints;
+	uint64_t point;
 };
 
 /* Sets the magic and the version. */

@@ -19,7 +19,8 @@ static bool is_table(const struct hmem_shim_entry *entry)
 {
 	return entry->kind == HMEM_SHIM_KIND_MEMFD &&
 	       entry->rights == HMEM_SHIM_READ &&
-	       entry->buffer_size == sizeof(struct table_page);
+	       (entry->buffer_size == sizeof(struct table_page) ||
+		entry->buffer_size == offsetof(struct table_page, points));
 }
 
 static struct shim_process process_of(const struct hmem_shim_process *from)

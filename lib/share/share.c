@@ -83,6 +83,9 @@ int share_open(struct shim_context *ctx, const struct shim_context_opts *opts)
 	list_init(&share->joined);
 	list_init(&share->cached_exports);
 	list_init(&share->events);
+	list_init(&share->spare_points);
+	poller_init(&share->point_poller, "shim-points");
+	poller_init(&share->gate_poller, "shim-gates");
 	table_init(&share->table);
 	host_boot_id(share->boot_id);
 
@@ -120,6 +123,9 @@ void share_close(struct shim_context *ctx)
 	struct share *share = ctx->share;
 
 	hmem_watch_frees(ctx, NULL);
+	/* Importers must see the points that have passed before they see the end. */
+	points_close(share);
+	poller_stop(&share->gate_poller);
 	server_stop(share);
 	import_thread_stop(share);
 	share_lock(share);

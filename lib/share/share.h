@@ -15,6 +15,7 @@
 #include "base/list.h"
 #include "base/lock.h"
 #include "base/pool.h"
+#include "share/poller.h"
 #include "share/table.h"
 
 /*
@@ -106,6 +107,13 @@ struct share {
 	struct list cached_exports;
 	size_t cached_export_count;
 	size_t cached_exports_max;
+
+	/* Stream points. The first poller's lock guards the three after it. */
+	struct poller point_poller;
+	struct list spare_points;
+	uint32_t points_used;
+	uint64_t point_serial;
+	struct poller gate_poller;
 
 	/* This epoll watches the module, the exporters and the importers. */
 	int progress_fd;

@@ -27,6 +27,22 @@
 #define SLOTS_MAX (1u << SLOT_BITS)
 #define GENERATION_REVOKED (UINT64_C(1) << 63)
 #define ENDED_LOG_SIZE 1024
+/* Most exports with SHIM_EXPORT_STREAM, and most points that are pending. */
+#define POINTS_MAX 65536
+
+/**
+ * struct point_state - how far an export's stream points have come
+ * @generation: the export's
+ * @set: the serial number of its latest point. A context's numbers only rise.
+ * @passed: its points up to this one have passed
+ * @failed: the work before one of them has failed
+ */
+struct point_state {
+	_Atomic uint64_t generation;
+	_Atomic uint64_t set;
+	_Atomic uint64_t passed;
+	_Atomic uint64_t failed;
+};
 
 /**
  * struct table_page - the table's contents
@@ -44,6 +60,7 @@
  * @ended: the last of them, marked as in @slots
  * @slots: the generation of each live export; with GENERATION_REVOKED from its
  *	revocation to its release
+ * @points: indexed by a handle's @point. An older table ends before them.
  */
 struct table_page {
 	uint8_t exporter[EXPORTER_ID_SIZE];
@@ -58,6 +75,7 @@ struct table_page {
 	_Atomic uint64_t ended_count;
 	_Atomic uint64_t ended[ENDED_LOG_SIZE];
 	_Atomic uint64_t slots[SLOTS_MAX];
+	struct point_state points[POINTS_MAX];
 };
 
 /**
@@ -65,7 +83,7 @@ struct table_page {
  * @generation: as in the handle, like the fields up to @access
  * @offset: where the range starts in the file or window
  * @len: bytes in the range
- * @flags: GUARANTEES
+ * @flags: HANDLE_FLAGS
  * @form: enum form
  * @access: SHIM_ACCESS_*
  * @metadata_len: bytes of the user's metadata, which follow

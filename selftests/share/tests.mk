@@ -6,11 +6,12 @@ SHARE_GUEST_ONLY := share/frames_test share/grants_test share/pages_test \
 	share/permissions_test
 
 NATIVE_TESTS += $(filter-out $(SHARE_GUEST_ONLY),$(SHARE_PROGRAMS))
-GUEST_TESTS += $(SHARE_PROGRAMS)
+GUEST_TESTS += $(filter-out share/stream_test,$(SHARE_PROGRAMS))
 
 $(SHARE_PROGRAMS:%=$(O)/selftests/%): $(call objects,selftests/share/helpers.c)
 
 $(O)/selftests/share/direct_test: $(call objects,selftests/msg/rig.c)
+$(O)/selftests/share/stream_test: $(call objects,selftests/hmem/bare.c selftests/hmem/bare_cuda.c)
 
 VM_TESTS += share/yama_test.sh
 vm-tests: $(O)/selftests/share/permissions_test

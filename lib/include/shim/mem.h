@@ -192,6 +192,25 @@ int shim_mem_query(struct shim_context *ctx, const void *ptr,
 int shim_mem_copy(struct shim_context *ctx, void *dst, const void *src,
 		  size_t len);
 
+/**
+ * shim_mem_wait_stream() - wait for the work that is now queued on a GPU stream
+ * @ctx: the context
+ * @ptr: memory of the stream's vendor; NULL if the program uses only one
+ * @stream: a CUstream or cudaStream_t, a Level Zero immediate command list, or a
+ *	hipStream_t
+ * @timeout_ms: -1 for ever
+ *
+ * It is for code that is handed a stream, and links no vendor's library.
+ *
+ * Return: 0, or a negative errno:
+ * - ETIMEDOUT: the work has not ended
+ * - EINVAL: the stream's vendor is unknown
+ * - EOPNOTSUPP: the stream is being captured into a graph
+ * - EIO: the work failed
+ */
+int shim_mem_wait_stream(struct shim_context *ctx, const void *ptr,
+			 void *stream, int timeout_ms);
+
 /* A copy that is running. */
 struct shim_copy;
 

@@ -75,6 +75,9 @@ int shim_route_support(struct shim_context *ctx, enum shim_route route,
 /* Revoke the export if this process ends without having released it. */
 #define SHIM_EXPORT_AUTO_REVOKE (1u << 6)
 
+/* Importers wait for the work that is now queued on the options' stream. */
+#define SHIM_EXPORT_STREAM (1u << 7)
+
 /**
  * struct shim_export_opts - options of shim_export_mem() and shim_export_fd()
  * @struct_size: see common.h
@@ -87,6 +90,7 @@ int shim_route_support(struct shim_context *ctx, enum shim_route route,
  * @user_data: comes back in events
  * @uid: with SHIM_EXPORT_ONE_UID
  * @reserved: must be 0
+ * @stream: with SHIM_EXPORT_STREAM, as for shim_export_set_stream()
  */
 struct shim_export_opts {
 	uint32_t struct_size;
@@ -98,6 +102,7 @@ struct shim_export_opts {
 	void *user_data;
 	uint32_t uid;
 	uint32_t reserved;
+	void *stream;
 };
 
 /**
@@ -158,6 +163,23 @@ int shim_export_fd(struct shim_context *ctx, int fd, uint64_t offset,
  * Return: the handle, valid until @exp is released. Copies of it work alike.
  */
 const struct shim_handle *shim_export_handle(const struct shim_export *exp);
+
+/**
+ * shim_export_set_stream() - order later imports after a stream's work
+ * @exp: made with SHIM_EXPORT_STREAM, which 65,536 exports of a context can be
+ * @stream: a CUstream or cudaStream_t, a Level Zero immediate command list, or a
+ *	hipStream_t. Its vendor is that of the memory, or else the only one in use.
+ *
+ * It marks a point in @stream, and does not block. Call it each time that the
+ * buffer is filled again, before telling the importers. The export may be
+ * released before the point has passed, but its context must stay open.
+ *
+ * Return: 0, or a negative errno:
+ * - EINVAL: @exp lacks that flag, or the stream's vendor is unknown
+ * - EOPNOTSUPP: the stream is being captured into a graph
+ * - EAGAIN: 65,536 points of this context have yet to pass
+ */
+int shim_export_set_stream(struct shim_export *exp, void *stream);
 
 /**
  * struct shim_export_info - what an export really gives, and to how many
@@ -232,13 +254,16 @@ int shim_export_release(struct shim_export *exp);
 #define SHIM_IMPORT_FD (1u << 0)
 /* Do not map the buffer. */
 #define SHIM_IMPORT_NO_MAP (1u << 1)
+/* Leave a stream point to shim_import_wait_stream() or shim_import_wait(). */
+#define SHIM_IMPORT_NO_WAIT (1u << 2)
 
 /**
  * struct shim_import_opts - options of shim_import_open()
  * @struct_size: see common.h
  * @flags: SHIM_IMPORT_*
  * @access: SHIM_ACCESS_* wanted; 0 for all that the handle grants
- * @timeout_ms: how long the socket route waits for the exporter; 0 for 800
+ * @timeout_ms: how long the socket route waits for the exporter; 0 for 800.
+ *	Also how long to wait for a stream point; 0 for as long as it takes.
  * @user_data: comes back in events
  */
 struct shim_import_opts {
@@ -261,7 +286,7 @@ struct shim_import_opts {
  *	does not inherit; otherwise -1
  * @metadata_len: bytes at @metadata
  * @metadata: the exporter's, valid as long as the import
- * @export_flags: the guarantees among the exporter's SHIM_EXPORT_*
+ * @export_flags: the guarantees among its SHIM_EXPORT_*, and SHIM_EXPORT_STREAM
  * @reserved: set to 0
  */
 struct shim_import_info {
@@ -289,6 +314,9 @@ struct shim_import_info {
  * unless the export is enforced and revoked, or the memory is
  * SHIM_MEM_LEGACY_IPC.
  *
+ * If the export has a stream point, this ends with shim_import_wait(), whose
+ * errors it may give, unless SHIM_IMPORT_NO_WAIT is set.
+ *
  * Return: 0, or a negative errno, which may be any of shim_mem_kind_support():
  * - ESTALE: the export was released, revoked or used up, or its exporter is
  *   gone or on another kernel
@@ -310,6 +338,29 @@ struct shim_import_info {
 int shim_import_open(struct shim_context *ctx, const struct shim_handle *handle,
 		     const struct shim_import_opts *opts,
 		     struct shim_import **imp);
+
+/**
+ * shim_import_wait_stream(), shim_import_wait() - wait for the exporter's stream
+ * @imp: the import
+ * @stream: as for shim_export_set_stream(), but the importer's own
+ * @timeout_ms: -1 for ever
+ *
+ * Both wait for all the points that the export has by now, and return at once if
+ * it has none. The first makes later work on @stream wait, and does not block.
+ * The second blocks the caller.
+ *
+ * If the exporter ends or its work fails, the stream goes on all the same, with
+ * a buffer that may be incomplete. shim_import_wait() then tells so.
+ *
+ * Return: 0, or a negative errno:
+ * - ETIMEDOUT: the point has not passed
+ * - EOWNERDEAD: the exporter ended, or closed its context, before it passed
+ * - EIO: the work on the exporter's stream failed
+ * - EINVAL, EOPNOTSUPP: as from shim_export_set_stream()
+ * - EAGAIN: 65,536 waits in this context's streams are pending
+ */
+int shim_import_wait_stream(struct shim_import *imp, void *stream);
+int shim_import_wait(struct shim_import *imp, int timeout_ms);
 
 /**
  * shim_import_ptr() - get an import's memory
@@ -352,7 +403,8 @@ struct shim_segment {
  * @imp: an import of any kind, mapped or not
  * @segments: the pieces
  * @count: up to SHIM_SEGMENTS_MAX
- * @timeout_ms: how long to wait for a dma-buf's fences; -1 for ever
+ * @timeout_ms: how long to wait for a dma-buf's fences or a stream point; -1 for
+ *	ever
  *
  * They check every range and the rights first, and raise no signal. A
  * revocation or a failed copy can stop them midway. The error's text names a bad
@@ -363,7 +415,8 @@ struct shim_segment {
  * - ERANGE: a segment is not inside the import
  * - EACCES: the import was not made for this access
  * - EMSGSIZE: there are too many segments
- * - ETIMEDOUT: a fence has not signalled
+ * - ETIMEDOUT: a fence has not signalled, or a stream point not passed
+ * - EOWNERDEAD: as from shim_import_wait()
  * - EKEYREVOKED: the export is enforced, and was revoked
  * - EIO: the device failed
  */

@@ -13,7 +13,7 @@
 #include "share/socket.h"
 
 #define EXPORT_FLAGS \
-	(SHIM_EXPORT_WIDEN_RANGE | SHIM_EXPORT_WIDEN_ACCESS | GUARANTEES)
+	(SHIM_EXPORT_WIDEN_RANGE | SHIM_EXPORT_WIDEN_ACCESS | HANDLE_FLAGS)
 
 _Static_assert(offsetof(struct shim_export, metadata) ==
 		       offsetof(struct shim_export, description) +
@@ -23,7 +23,9 @@ _Static_assert(offsetof(struct shim_export, metadata) ==
 static int read_opts(struct shim_export_opts *opts,
 		     const struct shim_export_opts *user_opts)
 {
-	int err = sized_read(opts, sizeof(*opts), user_opts);
+	int err = sized_read_grown(opts, sizeof(*opts),
+				   offsetof(struct shim_export_opts, stream),
+				   user_opts);
 
 	if (!err)
 		err = flags_check(opts->flags, EXPORT_FLAGS,
@@ -41,6 +43,9 @@ static int read_opts(struct shim_export_opts *opts,
 	if (opts->uid && !(opts->flags & SHIM_EXPORT_ONE_UID))
 		return fail(EINVAL,
 			    "a uid is set, but SHIM_EXPORT_ONE_UID is not");
+	if (opts->stream && !(opts->flags & SHIM_EXPORT_STREAM))
+		return fail(EINVAL,
+			    "a stream is set, but SHIM_EXPORT_STREAM is not");
 	if (opts->metadata_len > SHIM_METADATA_MAX)
 		return fail(
 			EMSGSIZE,
@@ -245,6 +250,7 @@ static void write_handle(struct shim_export *exp)
 		.file_fd = file_number(exp),
 		.table_fd = share->table.fd,
 		.pid_ns = share->pid_ns,
+		.point = exp->point_index,
 	};
 
 	memcpy(handle.key.exporter, share->id, EXPORTER_ID_SIZE);
@@ -305,7 +311,7 @@ static struct shim_export *export_new(struct share *share,
 	exp->routes = share->ctx->settings.routes &
 		      (opts->routes ?: ALL_ROUTES);
 	exp->user_data = opts->user_data;
-	exp->description.flags = opts->flags & GUARANTEES;
+	exp->description.flags = opts->flags & HANDLE_FLAGS;
 	exp->description.metadata_len = opts->metadata_len;
 	if (opts->metadata_len)
 		memcpy(exp->metadata, opts->metadata, opts->metadata_len);
@@ -346,6 +352,8 @@ static int export_create(struct share *share, const struct source *source,
 	exp->cached = source->cached_handle;
 
 	err = prepare(exp, source, &opts);
+	if (!err && opts.flags & SHIM_EXPORT_STREAM)
+		err = points_open(exp, source, opts.stream);
 	err = err ?: offer_routes(exp, &opts, &shared_pin);
 	if (!err && exp->seals_due)
 		err = seal(exp, &opts);
@@ -393,6 +401,7 @@ int shim_export_mem(struct shim_context *ctx, const void *ptr, size_t len,
 		    struct shim_export **exp)
 {
 	struct source source = { .ptr = ptr, .len = len, .fd = -1 };
+	struct shim_export_opts known;
 	int err = check_call(ctx, exp);
 
 	if (err)
@@ -402,7 +411,16 @@ int shim_export_mem(struct shim_context *ctx, const void *ptr, size_t len,
 	if (!ptr)
 		return fail(EINVAL, "the memory to export is NULL");
 
-	err = hmem_identify(ctx, ptr, len, SHIM_MEM_AUTO, true, &source.info);
+	err = read_opts(&known, opts);
+	if (err)
+		return err;
+	/* The point orders importers instead of a wait for the default stream. */
+	if (known.flags & SHIM_EXPORT_STREAM)
+		err = hmem_identify_nowait(ctx, ptr, len, SHIM_MEM_AUTO, true,
+					   &source.info);
+	else
+		err = hmem_identify(ctx, ptr, len, SHIM_MEM_AUTO, true,
+				    &source.info);
 	return err ?: export_create(ctx->share, &source, opts, exp);
 }
 

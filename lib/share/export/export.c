@@ -68,6 +68,7 @@ void export_destroy(struct shim_export *exp)
 	module_release(share->ctx, exp->grant);
 	put_memory(exp);
 
+	points_release(exp);
 	event_discard(share, &exp->event);
 	if (exp->description.generation)
 		table_free(&share->table, exp->description.generation);

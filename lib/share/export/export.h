@@ -100,6 +100,9 @@ struct shim_export {
 	/* These never change once it is published. */
 	/* Marks its counts in hold tables; 0 if it has none. */
 	uint64_t hold_tag;
+	/* Only with SHIM_EXPORT_STREAM. */
+	struct export_points *points;
+	uint32_t point_index;
 	uint32_t exposed_access;
 	uint64_t exposed_len;
 	uint8_t token[SECRET_SIZE];
@@ -181,6 +184,13 @@ struct importer *importer_add(struct share *share, int sock,
 void importer_remove(struct share *share, struct importer *importer);
 /* Acts on its doorbell or its hang-up. */
 void importer_wake_up(struct share *share, struct importer *importer);
+
+/* Gives @exp its first stream point. Call without the lock. */
+int points_open(struct shim_export *exp, const struct source *source,
+		void *stream);
+void points_release(struct shim_export *exp);
+/* Call without the lock, once every export is released. */
+void points_close(struct share *share);
 
 /* These two take the lock themselves. */
 int file_get_allocation(struct share *share, const struct shim_mem_info *info,

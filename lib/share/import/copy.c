@@ -195,27 +195,31 @@ static int flush(struct transfer *transfer, struct staged *staged)
 	return err;
 }
 
-static struct staged *staged_new(struct shim_context *ctx)
+static int staged_new(struct transfer *transfer, struct staged **out)
 {
 	struct staged *staged = malloc(sizeof(*staged));
 
 	if (!staged)
-		return NULL;
+		return fail_no_memory();
 	staged->used = 0;
 	staged->count = 0;
-	staged->chunk = hmem_chunk_get(hmem_staging_of(ctx));
-	if (staged->chunk)
-		return staged;
-	free(staged);
-	return NULL;
+	staged->chunk = hmem_chunk_get(hmem_staging_of(transfer->ctx));
+	if (!staged->chunk) {
+		free(staged);
+		return fail_no_memory();
+	}
+	*out = staged;
+	return hmem_list_set_plain(&transfer->list, staged->chunk->bytes,
+				   staged->chunk->size,
+				   transfer->access == SHIM_ACCESS_WRITE);
 }
 
-/* Makes *@stage at the first call. */
-static int stage(struct transfer *transfer, struct staged **stage,
+/* Makes *@made at the first call. */
+static int stage(struct transfer *transfer, struct staged **made,
 		 const struct shim_segment *segment)
 {
-	struct staged *staged = *stage = *stage ?: staged_new(transfer->ctx);
-	int err = staged ? 0 : fail_no_memory();
+	int err = *made ? 0 : staged_new(transfer, made);
+	struct staged *staged = *made;
 
 	for (size_t done = 0, len; done < segment->len && !err; done += len) {
 		len = min_u64(segment->len - done,
@@ -334,6 +338,8 @@ static int copy(struct shim_import *imp, const struct shim_segment *segments,
 	int err = import_check(imp) ?: check_segments(&transfer);
 	const struct description *description;
 
+	if (!err && transfer.end)
+		err = import_wait(imp, transfer.deadline);
 	if (err || !transfer.end)
 		return err;
 	transfer.ctx = imp->entry->share->ctx;

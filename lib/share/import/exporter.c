@@ -67,7 +67,7 @@ static void exporter_free(struct share *share, struct exporter *exporter)
 	if (exporter->holds)
 		munmap(exporter->holds, sizeof(*exporter->holds));
 	if (exporter->table)
-		munmap((void *)exporter->table, sizeof(*exporter->table));
+		munmap((void *)exporter->table, exporter->table_size);
 	hash_remove(&share->exporters, &exporter->node);
 	free(exporter->groups);
 	free(exporter->pidfd_cause);
@@ -121,21 +121,26 @@ void exporter_set_idle(struct share *share, struct exporter *exporter)
 int exporter_set_table(struct exporter *exporter, int fd)
 {
 	const struct table_page *table;
+	size_t size = sizeof(*table);
 	void *mapping = NULL;
+	struct stat status;
 	int err = 0;
 
+	if (!fstat(fd, &status) && (uint64_t)status.st_size < size)
+		size = offsetof(struct table_page, points);
 	if (!exporter->table)
-		err = memfd_map(fd, sizeof(*table), PROT_READ, &mapping);
+		err = memfd_map(fd, size, PROT_READ, &mapping);
 	fd_close(fd);
 	if (!mapping)
 		return err == -EPROTO ? fail_gone() : err;
 
 	table = mapping;
 	if (memcmp(table->exporter, exporter->id, EXPORTER_ID_SIZE)) {
-		munmap(mapping, sizeof(*table));
+		munmap(mapping, size);
 		return fail_gone();
 	}
 	exporter->table = table;
+	exporter->table_size = size;
 	return 0;
 }
 

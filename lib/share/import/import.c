@@ -10,11 +10,13 @@
 #include "share/internal.h"
 #include "share/route/route.h"
 
-#define IMPORT_FLAGS (SHIM_IMPORT_FD | SHIM_IMPORT_NO_MAP)
+/* The flags in which entries differ, and all of them. */
+#define ENTRY_FLAGS (SHIM_IMPORT_FD | SHIM_IMPORT_NO_MAP)
+#define IMPORT_FLAGS (ENTRY_FLAGS | SHIM_IMPORT_NO_WAIT)
 #define DEFAULT_TIMEOUT_MS 800
 #define SPARE_IMPORTS_MAX 4096
 
-_Static_assert(IMPORT_FLAGS < 4 && ALL_ACCESS < 4,
+_Static_assert(ENTRY_FLAGS < 4 && ALL_ACCESS < 4,
 	       "an import has two bits each");
 
 #define KEY_FIELD(handle, field) \
@@ -57,7 +59,7 @@ static inline struct shim_import *find(const struct share *share,
 		    first->kind == *KEY_FIELD(handle, kind) &&
 		    first->offered_access == offered && first->reusable &&
 		    first->fixed.access == (opts->access ?: offered) &&
-		    first->fixed.flags == opts->flags)
+		    first->fixed.flags == (opts->flags & ~SHIM_IMPORT_NO_WAIT))
 			break;
 	return first;
 }
@@ -284,7 +286,7 @@ static struct entry *entry_new(struct share *share,
 	*entry = (struct entry){
 		.share = share,
 		.access = opts->access ?: handle->key.access,
-		.flags = opts->flags,
+		.flags = opts->flags & ENTRY_FLAGS,
 		.counted = (handle->flags & SHIM_EXPORT_NOTIFY_IDLE) &&
 			   !single_use,
 		.fd = -1,
@@ -312,7 +314,8 @@ static int add_first(struct entry *entry)
 		.offered_access = entry->key.access,
 		.fixed = { entry->access, entry->flags, entry->counted, false,
 			   entry->handle.form == FORM_BLOB ||
-				   entry->handle.hints & HANDLE_WATCHED },
+				   entry->handle.hints & HANDLE_WATCHED,
+			   entry->handle.flags & SHIM_EXPORT_STREAM },
 	};
 	memcpy(first->token, entry->key.token, SECRET_SIZE);
 	entry->first = first;
@@ -350,8 +353,9 @@ static int publish(struct entry *entry, void *user_data, bool silent,
 	if (entry->ended)
 		return entry->ended == SHIM_EVENT_EXPORTER_GONE ? fail_gone() :
 								  fail_stale();
-	err = exporter_check(entry->exporter, handle->key.generation) ?:
-		      count_entry(entry);
+	err = first->fixed.ordered ? entry_check_point(entry) : 0;
+	err = err ?: exporter_check(entry->exporter, handle->key.generation);
+	err = err ?: count_entry(entry);
 	if (err)
 		return err;
 
@@ -464,10 +468,19 @@ static inline struct shim_import *hit(struct share *share,
 	return imp;
 }
 
-static inline int finish_open(struct shim_import *imp, struct shim_import **out)
+static inline int finish_open(struct shim_import *imp,
+			      const struct shim_import_opts *opts,
+			      struct shim_import **out)
 {
-	int err = unlikely(imp->fixed.counted) ? count_use(imp) : 0;
+	int err = 0;
 
+	if (unlikely(imp->fixed.ordered) &&
+	    !(opts->flags & SHIM_IMPORT_NO_WAIT))
+		err = import_wait(imp, opts->timeout_ms ?
+					       deadline_in(opts->timeout_ms) :
+					       NO_DEADLINE);
+	if (unlikely(imp->fixed.counted) && !err)
+		err = count_use(imp);
 	if (unlikely(err))
 		shim_import_release(imp);
 	else
@@ -500,8 +513,10 @@ int shim_import_open(struct shim_context *ctx, const struct shim_handle *handle,
 	found = hit(ctx->share, handle, opts, false);
 	if (unlikely(!found))
 		err = import_miss(ctx->share, handle, opts, &found);
-	return err ?: finish_open(found, imp);
+	return err ?: finish_open(found, opts, imp);
 }
+
+static const struct shim_import_opts no_wait = { .flags = SHIM_IMPORT_NO_WAIT };
 
 /* Internal imports take turns, so a stopped exporter costs one descriptor. */
 static bool must_queue(struct share *share, const struct shim_handle *handle)
@@ -533,7 +548,8 @@ static int resume_internal(struct entry **pending, struct shim_import **imp)
 		return err;
 	}
 	*pending = NULL;
-	return end_miss(entry, err, NULL, &loaded) ?: finish_open(loaded, imp);
+	return end_miss(entry, err, NULL, &loaded) ?:
+		       finish_open(loaded, &no_wait, imp);
 }
 
 int share_import_internal(struct shim_context *ctx,
@@ -554,7 +570,7 @@ int share_import_internal(struct shim_context *ctx,
 			"importing device memory needs vendor API calls, which are not permitted");
 	found = hit(ctx->share, handle, &opts, true);
 	if (found)
-		return finish_open(found, imp);
+		return finish_open(found, &no_wait, imp);
 	if (must_queue(ctx->share, handle))
 		return -EINPROGRESS;
 	err = begin_miss(ctx->share, handle, &opts, pending);

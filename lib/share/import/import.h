@@ -41,6 +41,7 @@ struct exporter {
 	struct list entries;
 	/* Set once, by the first route that reaches it. */
 	const struct table_page *table;
+	size_t table_size;
 	/* -1 until a route needs them, and again once it is @gone. */
 	int liveness_pipe;
 	int pidfd;
@@ -84,6 +85,8 @@ struct shim_import {
 		bool extra : 1;
 		/* A driver may end it unannounced, so each hit checks. */
 		bool checked : 1;
+		/* Its export has SHIM_EXPORT_STREAM. */
+		bool ordered : 1;
 	} fixed;
 
 	bool in_use : 1;
@@ -408,6 +411,11 @@ bool import_thread_start(struct share *share);
 void import_thread_sync(struct share *share);
 /* Joins the thread, if it runs. Call without the lock. */
 void import_thread_stop(struct share *share);
+
+/* Checks the handle's stream point against the table. Needs the lock. */
+int entry_check_point(const struct entry *entry);
+/* Waits for the latest stream point, if any. Call without the lock. */
+int import_wait(const struct shim_import *imp, uint64_t deadline);
 
 /* Entries. These take the lock themselves. */
 
