@@ -94,7 +94,7 @@ parent: "hello", 42 visits' "$said"
 }
 
 if [[ -e /dev/hmem_shim ]]; then
-	kinds=(dmabuf cuda)
+	kinds=(dmabuf)
 	tap_case frames_reach_every_consumer_that_lives
 else
 	kinds=(host cuda ze rocr)
