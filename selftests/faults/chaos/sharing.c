@@ -124,6 +124,12 @@ void sharing_import_one(void)
 	bool was_dead;
 	int err;
 
+	/*
+	 * The first seat checks that dead peers leave nothing. What it cached of
+	 * its own exporter, which lives, would look the same.
+	 */
+	if (!seat && !seat_of(me.life))
+		return;
 	if (!roll(4))
 		read_events();
 	release(entry);
