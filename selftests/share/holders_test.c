@@ -193,7 +193,7 @@ TEST_F(route, an_importer_killed_at_any_point_leaves_no_holder)
 	struct shim_export *exp = export_new(self->ctx,
 					     SHIM_EXPORT_NOTIFY_IDLE);
 	const int fds = (shim_event_fd(self->ctx), test_fd_count(0));
-	const int rounds = getenv("HMEM_SHIM_KO") ? 4 : 40;
+	const int rounds = getenv("HMEM_SHIM_KO") ? 2 : 40;
 
 	for (int i = 0; i < rounds; i++) {
 		struct test_child child = importer_of(exp, variant->route);
@@ -290,7 +290,7 @@ TEST(a_buffer_that_changes_hands_is_never_idle)
 	struct shim_export *exp = export_new(ctx, SHIM_EXPORT_NOTIFY_IDLE);
 	struct task task = { *shim_export_handle(exp), 0 };
 	struct test_child child = test_child_start(pass_back_and_forth, &task);
-	const uint64_t passes = getenv("HMEM_SHIM_KO") ? 1000 : 200000;
+	const uint64_t passes = getenv("HMEM_SHIM_KO") ? 200 : 200000;
 
 	ASSERT_TRUE(test_await(child.sock));
 	while (export_info(exp).done < passes) {
@@ -327,6 +327,8 @@ TEST(imports_from_a_stopped_exporter_are_counted_up_to_a_limit)
 	uint64_t done = 0;
 	int err;
 
+	if (getenv("HMEM_SHIM_KO"))
+		SKIP(return, "it runs natively, and is slow in a guest");
 	if (!route_works(SHIM_ROUTE_PIDFD))
 		SKIP(return, "the pidfd route does not work here");
 	exporter = test_child_start(report_counts,

@@ -143,14 +143,16 @@ static int send_export(struct share *share, int *sock,
 		fds[fd_count++] = share->table.fd;
 		fds[fd_count++] = share->table.liveness_pipe[0];
 	}
-	if (!(request->body.flags & REQUEST_HOLDS) || !exp->hold_tag)
-		return unix_send(*sock, &reply,
-				 SECRET_SIZE + reply_body_size(&reply), fds,
-				 fd_count);
-	err = send_with_holds(share, *sock, &reply, fds, fd_count);
-	if (!err)
-		*sock = -1;
-	return err;
+	if (request->body.flags & REQUEST_HOLDS && exp->hold_tag) {
+		err = send_with_holds(share, *sock, &reply, fds, fd_count);
+		if (!err)
+			*sock = -1;
+		/* A plain export is served all the same under a low ulimit -f. */
+		if (err != -EFBIG || export_notifies(exp))
+			return err;
+	}
+	return unix_send(*sock, &reply, SECRET_SIZE + reply_body_size(&reply),
+			 fds, fd_count);
 }
 
 /* Returns false if the client has not sent its request yet. */
