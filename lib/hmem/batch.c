@@ -193,7 +193,7 @@ int hmem_batch_poll(struct hmem_copy *batch)
 		return err;
 	batch->event = NULL;
 	/* An event that saw a failure may keep reporting it. */
-	if (err)
+	if (err && err != -EXDEV)
 		event_free(event);
 	else
 		event_put(event);

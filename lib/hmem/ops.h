@@ -152,7 +152,7 @@ struct hmem_stream_ops {
  * @copy: starts a batch on @device. At least one side is the vendor's, and the
  *	other may be host memory or HMEM_ZEROS. -EXDEV, with no message, asks for
  *	the batch to be staged. Sets *@running, even on failure, if any piece is.
- * @poll: gives -EAGAIN until those pieces have ended
+ * @poll: gives -EAGAIN until those have ended. It may start further pieces.
  * @streams: the program's streams
  * @host_register: optional; pins host memory
  * @host_unregister: undoes it

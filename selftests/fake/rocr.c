@@ -6,8 +6,6 @@
 
 struct signal {
 	hsa_signal_value_t value;
-	/* Each copy in @fence takes one off @value. */
-	hsa_signal_value_t copies;
 	struct fence fence;
 };
 
@@ -217,25 +215,9 @@ hsa_signal_value_t hsa_signal_load_scacquire(hsa_signal_t handle)
 	signal = signal_of(handle, false);
 	if (!signal)
 		return -1;
-	if (signal->copies && fence_poll(&signal->fence)) {
-		signal->value = signal->fence.failed ?
-					-1 :
-					signal->value - signal->copies;
-		signal->copies = 0;
-		fence_init(&signal->fence);
-	}
+	if (!list_empty(&signal->fence.copies) && fence_poll(&signal->fence))
+		signal->value = signal->fence.failed ? -1 : signal->value - 1;
 	return signal->value;
-}
-
-void hsa_signal_subtract_screlease(hsa_signal_t handle,
-				   hsa_signal_value_t value)
-{
-	struct signal *signal;
-
-	ENTER();
-	signal = signal_of(handle, false);
-	if (signal)
-		signal->value -= value;
 }
 
 /* The GPU that holds the memory fills it, and the call waits [Runtime::FillMemory]. */
@@ -292,10 +274,11 @@ hsa_status_t hsa_amd_memory_async_copy(void *dst, hsa_agent_t dst_agent,
 
 	STARTED();
 	(void)waits;
-	signal = signal_of(handle, false);
+	/* Copies may miss each other's decrements [BlitSdma::SubmitCommand]. */
+	signal = signal_of(handle, true);
 	if (!signal)
 		return HSA_STATUS_ERROR_INVALID_SIGNAL;
-	if (!size || wait_count || signal->value <= signal->copies)
+	if (!size || wait_count || signal->value < 1)
 		return BAD_ARGUMENT("the signal would never show the end");
 	to = copy_end(dst, size);
 	from = copy_end(src, size);
@@ -309,7 +292,7 @@ hsa_status_t hsa_amd_memory_async_copy(void *dst, hsa_agent_t dst_agent,
 		return HSA_STATUS_ERROR_OUT_OF_RESOURCES;
 	/* [GpuAgent::GetBlitObject] */
 	fake_gpu.kernel_copies += dst_agent.handle == src_agent.handle;
-	signal->copies++;
+	fence_init(&signal->fence);
 	return copy_submit(&engines[device_of(is_gpu(src_agent) ? src_agent :
 								  dst_agent)],
 			   &signal->fence, dst, src, size) ?

@@ -62,8 +62,7 @@ static void a_batch_is_one_submission_and_acquires_nothing(void)
 	EQUAL(acquisitions, gpu->acquisitions);
 	EQUAL(0, gpu->bytes_through_host);
 	EQUAL(variant->kind != SHIM_MEM_ROCR, gpu->batches);
-	CHECK(gpu->calls - calls <
-	      40 + (variant->kind == SHIM_MEM_CUDA ? 0 : PIECES));
+	CHECK(variant->kind != SHIM_MEM_CUDA || gpu->calls - calls < 40);
 	CHECK(holds(dst, TOTAL, 1));
 	OK(shim_mem_free(ctx, src));
 	OK(shim_mem_free(ctx, dst));

@@ -14,14 +14,15 @@ struct pin {
 	size_t users;
 };
 
-void rocr_event_free(struct hmem_backend *backend, uint32_t device, void *event)
+void rocr_event_free(struct hmem_backend *backend, uint32_t device, void *data)
 {
-	const hsa_signal_t *signal = event;
+	const struct rocr_event *event = data;
 	struct rocr *rocr = backend->state;
 
 	(void)device;
-	if (signal->handle)
-		rocr->hsa_signal_destroy(*signal);
+	for (int i = 0; i < ROCR_WINDOW; i++)
+		if (event->signals[i].handle)
+			rocr->hsa_signal_destroy(event->signals[i]);
 }
 
 static struct pin *pin_at(const struct rocr *rocr, const void *ptr, size_t len)
@@ -184,58 +185,80 @@ static hsa_agent_t agent_of(struct rocr *rocr, uint32_t device,
 
 static int copy_one(struct rocr *rocr, uint32_t device,
 		    const struct hmem_pieces *pieces, size_t i,
-		    hsa_signal_t signal)
+		    hsa_signal_t *signal)
 {
 	void *to, *from;
-	const int err = device_address(rocr, device, pieces, i, true, &to) ?:
-				device_address(rocr, device, pieces, i, false,
-					       &from);
+	int err = device_address(rocr, device, pieces, i, true, &to) ?:
+			  device_address(rocr, device, pieces, i, false, &from);
 
+	if (!err && !signal->handle)
+		err = rocr_call(rocr, hsa_signal_create, 0, 0, NULL, signal);
 	if (err)
 		return err;
+	rocr->hsa_signal_store_screlease(*signal, 1);
 	return rocr_call(rocr, hsa_amd_memory_async_copy, to,
 			 agent_of(rocr, device, pieces, i, true), from,
 			 agent_of(rocr, device, pieces, i, false),
-			 pieces->lens[i], 0, NULL, signal);
+			 pieces->lens[i], 0, NULL, *signal);
 }
 
-/* ROCr has no batch call, but its copies can count one signal down. */
+/*
+ * Pieces go one by one, and cannot count one signal down together: without PCIe
+ * atomics, a DMA engine writes the value that the signal had at the start, less 1.
+ */
+static void start_more(struct rocr *rocr, uint32_t device,
+		       struct rocr_event *event)
+{
+	while (!event->error && ~event->running &&
+	       event->started < event->pieces->count) {
+		const int slot = __builtin_ctzll(~event->running);
+
+		event->error = copy_one(rocr, device, event->pieces,
+					event->started++,
+					&event->signals[slot]);
+		if (!event->error)
+			event->running |= UINT64_C(1) << slot;
+	}
+}
+
 int rocr_copy(struct hmem_backend *backend, uint32_t device,
-	      const struct hmem_pieces *pieces, void *event, bool *running)
+	      const struct hmem_pieces *pieces, void *data, bool *running)
 {
 	struct rocr *rocr = backend->state;
-	hsa_signal_t *signal = event;
-	hsa_signal_value_t left = (hsa_signal_value_t)pieces->count;
-	int err = 0;
+	struct rocr_event *event = data;
 
 	/* Its only fill waits, but for nothing else than its own kernel. */
 	if (pieces->src.kind == HMEM_ZEROS)
 		return rocr_call(rocr, hsa_amd_memory_fill, pieces->dsts[0], 0,
 				 pieces->lens[0] / sizeof(uint32_t));
-	if (!signal->handle)
-		err = rocr_call(rocr, hsa_signal_create, 0, 0, NULL, signal);
-	if (err)
-		return err;
-
-	rocr->hsa_signal_store_screlease(*signal, left);
-	for (size_t i = 0; left; i++, left--) {
-		err = copy_one(rocr, device, pieces, i, *signal);
-		if (err)
-			break;
-		*running = true;
-	}
-	if (left)
-		rocr->hsa_signal_subtract_screlease(*signal, left);
-	return err;
+	event->pieces = pieces;
+	event->started = 0;
+	event->error = 0;
+	start_more(rocr, device, event);
+	*running = event->running;
+	return event->error;
 }
 
-int rocr_poll(struct hmem_backend *backend, uint32_t device, void *event)
+int rocr_poll(struct hmem_backend *backend, uint32_t device, void *data)
 {
 	struct rocr *rocr = backend->state;
-	hsa_signal_value_t value =
-		rocr->hsa_signal_load_scacquire(*(hsa_signal_t *)event);
+	struct rocr_event *event = data;
 
-	if (value < 0)
-		return fail(EIO, "a copy on ROCr device %u failed", device);
-	return value ? -EAGAIN : 0;
+	for (uint64_t left = event->running; left; left &= left - 1) {
+		const int slot = __builtin_ctzll(left);
+		const hsa_signal_value_t value =
+			rocr->hsa_signal_load_scacquire(event->signals[slot]);
+
+		if (value < 0)
+			event->error = -EIO;
+		if (value <= 0)
+			event->running &= ~(UINT64_C(1) << slot);
+	}
+	start_more(rocr, device, event);
+	if (event->running)
+		return -EAGAIN;
+	if (!event->error || event->error == -EXDEV)
+		return event->error;
+	return fail(-event->error, "a copy on ROCr device %u failed: %s",
+		    device, error_name(-event->error));
 }

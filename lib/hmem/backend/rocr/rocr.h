@@ -19,7 +19,6 @@
 	each(hsa_signal_destroy) \
 	each(hsa_signal_load_scacquire) \
 	each(hsa_signal_store_screlease) \
-	each(hsa_signal_subtract_screlease) \
 	each(hsa_amd_agent_iterate_memory_pools) \
 	each(hsa_amd_agent_memory_pool_get_info) \
 	each(hsa_amd_agents_allow_access) \
@@ -112,7 +111,19 @@ uint32_t rocr_peers(const struct rocr *rocr, uint32_t device,
  */
 int rocr_address_for(const struct rocr *rocr, uint32_t device, const void *ptr,
 		     size_t len, void **address);
-/* An event is an hsa_signal_t, which the first copy makes. */
+
+#define ROCR_WINDOW 64
+
+/* A batch, of which each running piece has a signal that is made on first use. */
+struct rocr_event {
+	const struct hmem_pieces *pieces;
+	size_t started;
+	int error;
+	/* A mask of the signals in use. */
+	uint64_t running;
+	hsa_signal_t signals[ROCR_WINDOW];
+};
+
 void rocr_event_free(struct hmem_backend *backend, uint32_t device,
 		     void *event);
 int rocr_copy(struct hmem_backend *backend, uint32_t device,
