@@ -4,7 +4,7 @@
 
 ROUNDS ?= 15
 
-.PHONY: bench bench-lists bench-plot
+.PHONY: bench bench-lists bench-plot bench-python
 bench: all
 	$(Q)tools/bench/mpi/compare.py --rounds '$(ROUNDS)' $(O)
 	$(Q)$(O)/bin/shimctl bench --rounds '$(ROUNDS)'
@@ -22,3 +22,8 @@ bench-lists: $(O)/bin/bench-lists
 bench-plot: all
 	@command -v gnuplot >/dev/null || { echo 'this needs gnuplot (gnuplot-nox)'; exit 1; }
 	$(Q)tools/bench/mpi/compare.py --rounds '$(ROUNDS)' --plot docs/speed.svg $(O)
+
+# PLOT=FILE draws the result, with gnuplot.
+bench-python: python
+	$(Q)PYTHONPATH=$(PYTHON_SITE):tools/bench/mpi $(PYTHON_BIN)/python -B \
+		tools/bench/python/compare_python.py --rounds '$(ROUNDS)' $(PLOT:%=--plot '%')

@@ -3,6 +3,7 @@
 # The parts of libshim's public API that the package uses.
 
 from libc.stdint cimport *
+from posix.uio cimport iovec
 
 cdef extern from "<shim/shim.h>" nogil:
     struct shim_context
@@ -92,3 +93,96 @@ cdef extern from "<shim/shim.h>" nogil:
         pass
     int shim_ipc_get(shim_context *ctx, const void *ptr, size_t len, shim_ipc_handle *handle,
                      int *fd)
+
+    enum:
+        SHIM_ADDRESS_TEXT_MAX
+        SHIM_ENDPOINT_THREAD_SAFE
+        SHIM_ENDPOINT_AUTO_PROGRESS
+        SHIM_PEER_ANY
+        SHIM_PROTOCOLS_MAX
+        SHIM_OPS_MAX
+        SHIM_LIST_MAX
+        SHIM_OP_REMOTE_READ
+        SHIM_OP_REMOTE_WRITE
+        SHIM_MSG_TAGGED
+        SHIM_MSG_DATA
+        SHIM_MSG_CANCELABLE
+        SHIM_MSG_STREAM
+        SHIM_MSG_CLAIM
+
+    enum shim_path:
+        SHIM_PATH_SHM
+        SHIM_PATH_TCP
+        SHIM_PATH_VERBS
+    enum shim_protocol:
+        pass
+
+    ctypedef uint64_t shim_peer_t
+    struct shim_address:
+        pass
+    struct shim_endpoint
+    struct shim_claim
+    struct shim_region
+
+    struct shim_endpoint_opts:
+        uint32_t struct_size, flags, paths, port, last_port, peer_timeout_ms
+        const char *iface
+
+    struct shim_peer_info:
+        uint32_t struct_size, path
+        int32_t error
+        uint64_t sent[SHIM_PROTOCOLS_MAX]
+        uint64_t received[SHIM_PROTOCOLS_MAX]
+        char reason[1]
+
+    struct shim_msg:
+        uint32_t struct_size, flags, iov_count, kind
+        const iovec *iov
+        shim_peer_t peer
+        uint64_t tag, ignore, data
+        void *user_data
+        void *stream
+
+    struct shim_completion:
+        void *user_data
+        uint16_t op, error
+        uint64_t len, msg_len, tag, data
+        shim_peer_t peer
+        void *buf
+
+    struct shim_region_opts:
+        uint32_t struct_size, access
+
+    struct shim_rma_segment:
+        void *buf
+        uint64_t key, offset, len
+
+    const char *shim_path_name(shim_path path)
+    const char *shim_protocol_name(shim_protocol protocol)
+    int shim_address_format(const shim_address *address, char *text, size_t size)
+    int shim_address_parse(const char *text, shim_address *address)
+    int shim_endpoint_open(shim_context *ctx, const shim_endpoint_opts *opts, shim_endpoint **ep)
+    int shim_endpoint_shutdown(shim_endpoint *ep)
+    int shim_endpoint_close(shim_endpoint *ep)
+    const shim_address *shim_endpoint_address(const shim_endpoint *ep)
+    int shim_endpoint_fd(const shim_endpoint *ep)
+    int shim_endpoint_arm(shim_endpoint *ep)
+    int shim_endpoint_wake(shim_endpoint *ep)
+    int shim_peer_add(shim_endpoint *ep, const shim_address *address, shim_peer_t *peer)
+    int shim_peer_remove(shim_endpoint *ep, shim_peer_t peer)
+    int shim_peer_query(shim_endpoint *ep, shim_peer_t peer, shim_peer_info *info)
+    int shim_sendmsg(shim_endpoint *ep, const shim_msg *msg)
+    int shim_recvmsg(shim_endpoint *ep, const shim_msg *msg)
+    int shim_claim_recv(shim_endpoint *ep, shim_claim *claim, const shim_msg *msg)
+    int shim_cancel(shim_endpoint *ep, void *user_data)
+    int shim_poll(shim_endpoint *ep, shim_completion *completions, unsigned int max)
+    int shim_wait(shim_endpoint *ep, shim_completion *completions, unsigned int max,
+                  int timeout_ms)
+    int shim_region_open(shim_endpoint *ep, void *buf, size_t len, const shim_region_opts *opts,
+                         shim_region **region)
+    uint64_t shim_region_key(const shim_region *region)
+    int shim_region_close(shim_region *region)
+    int shim_read_list(shim_endpoint *ep, const shim_msg *msg, const shim_rma_segment *segments,
+                       size_t count)
+    int shim_write_list(shim_endpoint *ep, const shim_msg *msg, const shim_rma_segment *segments,
+                        size_t count)

@@ -1,8 +1,9 @@
 # SPDX-License-Identifier: MIT
 
-from collections.abc import Iterable, Sequence
-from typing import Any, SupportsIndex, TypeAlias, final
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, SupportsIndex, TypeAlias, TypeVar, final
 
+_Self = TypeVar("_Self")
 _Shape: TypeAlias = SupportsIndex | Iterable[SupportsIndex]
 
 # context.pxi
@@ -119,3 +120,139 @@ class Import:
     @property
     def metadata(self) -> bytes: ...
     def memory(self) -> Array: ...
+
+# operation.pxi, receive.pxi, rma.pxi and endpoint.pxi
+
+class Operation:
+    waker: Callable[[], None] | None
+    @property
+    def pending(self) -> bool: ...
+    @property
+    def result(self) -> Any: ...
+    def advance(self) -> bool: ...
+    def abandon(self) -> None: ...
+
+@final
+class Address:
+    def __init__(self, text: str | bytes) -> None: ...
+
+@final
+class Region:
+    @property
+    def key(self) -> int: ...
+    def close(self) -> None: ...
+    def __enter__(self) -> Region: ...
+    def __exit__(self, *exception: object) -> None: ...
+
+class Endpoint:
+    def __init__(
+        self,
+        *,
+        paths: str | Iterable[str] | None = None,
+        iface: str | Sequence[str] | None = None,
+        port: int | tuple[int, int] = 0,
+        peer_timeout: float | None = None,
+        progress_thread: bool = True,
+    ) -> None: ...
+    @property
+    def address(self) -> Address: ...
+    def close(self) -> None: ...
+    def __enter__(self: _Self) -> _Self: ...
+    def __exit__(self, *exception: object) -> None: ...
+    def connect(self, address: Address | str | bytes) -> int: ...
+    def disconnect(self, peer: int) -> None: ...
+    def peer_info(self, peer: int) -> dict[str, Any]: ...
+    def send(
+        self,
+        peer: int,
+        obj: object,
+        tag: int = 0,
+        *,
+        timeout: float | None = None,
+        stream: int | None = None,
+    ) -> None: ...
+    def recv(
+        self,
+        peer: int | None = None,
+        tag: int | None = None,
+        *,
+        device: object = "cpu",
+        timeout: float | None = None,
+        stream: int | None = None,
+    ) -> Array: ...
+    def recv_into(
+        self,
+        obj: object,
+        peer: int | None = None,
+        tag: int | None = None,
+        *,
+        timeout: float | None = None,
+        stream: int | None = None,
+    ) -> int: ...
+    def recvfrom(
+        self,
+        peer: int | None = None,
+        tag: int | None = None,
+        *,
+        into: object = None,
+        device: object = "cpu",
+        timeout: float | None = None,
+        stream: int | None = None,
+    ) -> tuple[Any, int, int]: ...
+    def region(self, obj: object, *, readonly: bool = False) -> Region: ...
+    def read(
+        self,
+        peer: int,
+        obj: object,
+        key: int,
+        offset: int = 0,
+        *,
+        notify: int | None = None,
+        timeout: float | None = None,
+        stream: int | None = None,
+    ) -> None: ...
+    def write(
+        self,
+        peer: int,
+        obj: object,
+        key: int,
+        offset: int = 0,
+        *,
+        notify: int | None = None,
+        timeout: float | None = None,
+        stream: int | None = None,
+    ) -> None: ...
+    def read_list(
+        self,
+        peer: int,
+        local: object,
+        local_blocks: object,
+        key: int | Iterable[int],
+        remote_blocks: object,
+        *,
+        notify: int | None = None,
+        timeout: float | None = None,
+        stream: int | None = None,
+    ) -> None: ...
+    def write_list(
+        self,
+        peer: int,
+        local: object,
+        local_blocks: object,
+        key: int | Iterable[int],
+        remote_blocks: object,
+        *,
+        notify: int | None = None,
+        timeout: float | None = None,
+        stream: int | None = None,
+    ) -> None: ...
+    def notification(self, *, timeout: float | None = None) -> tuple[int, int]: ...
+    def _send(self, *arguments: object) -> Operation: ...
+    def _receive(self, *arguments: object) -> Operation: ...
+    def _access(self, *arguments: object) -> Operation: ...
+    def _list(self, *arguments: object) -> Operation: ...
+    def _notification(self) -> Operation: ...
+    def _fileno(self) -> int: ...
+    def _poll(self) -> None: ...
+    def _arm(self) -> bool: ...
+    def _wake(self) -> None: ...

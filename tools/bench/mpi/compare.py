@@ -8,11 +8,10 @@ import sys
 from pathlib import Path
 from statistics import median
 
-from contenders import HERE, OURS, Samples, measure
+from contenders import HERE, OURS, ROUNDS_MAX, Samples, measure
 
 KIB = 1 << 10
 MIB = 1 << 20
-ROUNDS_MAX = 999
 
 FIGURES = {
     "Latency, 8 B": "latency:8:1",
@@ -39,7 +38,7 @@ def lead(samples: Samples, workload: str) -> float:
     """Over the best peer. Ratios within a round cancel much of the machine's noise."""
     ours = samples[OURS][workload]
     return min(
-        median(their / our for our, their in zip(ours, times[workload]))
+        median(their / our for our, their in zip(ours, times[workload], strict=True))
         for name, times in samples.items()
         if name != OURS
     )

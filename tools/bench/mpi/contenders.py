@@ -9,6 +9,7 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 FETCH_MPI = HERE.parents[1] / "fetch-mpi"
 OURS = "shim"
+ROUNDS_MAX = 999
 TIME_LIMIT_SECONDS = 300
 
 # Nanoseconds per message: by contender, then by workload, one for each round.
@@ -126,13 +127,18 @@ def run_once(name: str, command: list[str], workloads: list[str]) -> dict[str, f
     return times
 
 
-def measure(path: str, build_dir: Path, workloads: list[str], rounds: int) -> Samples:
-    contenders = commands(path, build_dir)
+def in_turn(
+    title: str, contenders: dict[str, list[str]], workloads: list[str], rounds: int
+) -> Samples:
     samples: Samples = {name: {workload: [] for workload in workloads} for name in contenders}
     for number in range(1, rounds + 1):
         if sys.stderr.isatty():
-            print(f"{path}: round {number} of {rounds}", end="\r", file=sys.stderr)
+            print(f"{title}: round {number} of {rounds}", end="\r", file=sys.stderr)
         for name, command in contenders.items():
             for workload, ns in run_once(name, command, workloads).items():
                 samples[name][workload].append(ns)
     return samples
+
+
+def measure(path: str, build_dir: Path, workloads: list[str], rounds: int) -> Samples:
+    return in_turn(path, commands(path, build_dir), workloads, rounds)
