@@ -44,6 +44,7 @@ void conn_reset(struct connection *conn)
 	conn->last_number = 0;
 	conn->their_last_number = 0;
 	conn->import_after = 0;
+	conn->ring_after = 0;
 	conn->path_index = 0;
 	free(conn->reason);
 	conn->reason = NULL;

@@ -14,7 +14,7 @@
 
 #define PATHS_MAX 3
 #define PEERS_MAX (1u << 20)
-#define PROTOCOLS (SHIM_PROTOCOL_DIRECT + 1)
+#define PROTOCOLS (SHIM_PROTOCOL_DEVICE + 1)
 
 struct peer {
 	shim_peer_t id;
@@ -104,8 +104,11 @@ struct connection {
 	uint64_t leases_used[LINK_LEASES / 64];
 	/* Staging chunks in use by its sinks and by its sources. */
 	unsigned int chunks[2];
-	/* After a failed import, offers are declined until then. */
+	/* After a failed import, offers, or rings, are declined until then. */
 	uint64_t import_after;
+	uint64_t ring_after;
+	/* Something is ready to go behind an operation that awaits its stream. */
+	bool pressed;
 	/* What we know of its regions, and it of ours. NULL until needed. */
 	struct remote_cache *remote;
 	struct offer_table *offers;

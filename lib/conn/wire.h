@@ -41,8 +41,17 @@ enum frame_type {
 	FRAME_KEY,
 	/* From the source. Then: offset, length. */
 	FRAME_WRITTEN,
-	/* Voids the grants not yet filled; the sink echoes it. */
+	/*
+	 * Voids the grants not yet filled. With RDMA, the sink echoes it. With a
+	 * ring, then: enum ring_refusal.
+	 */
 	FRAME_REWIND,
+	/* The rest are for a ring. The source's has a struct wire_ring. */
+	FRAME_RING,
+	/* From the source. Then: the ring << 32 | the slot's offset, its length. */
+	FRAME_FILLED,
+	/* Answers each of those with its slot, even if the request has ended. */
+	FRAME_DRAINED,
 
 	/* The next four are for proto/remote.h. arg: key, serial number, slot. */
 	FRAME_LOOKUP,
@@ -75,6 +84,8 @@ enum frame_type {
 #define WIRE_PINNING (1u << 5)
 /* FRAME_CTS: the receive cannot be cancelled, so no FRAME_FIN will follow. */
 #define WIRE_NO_FIN (1u << 4)
+/* FRAME_RTS: the source is on a device. FRAME_CTS: the sink asks for its ring. */
+#define WIRE_DEVICE (1u << 6)
 /* FRAME_KEY: the sink takes no FRAME_DATA in the place of a write. */
 #define WIRE_KEY_ONLY (1u << 6)
 /* Any later frame of a request: it comes from the initiator. */
@@ -170,6 +181,23 @@ static inline uint32_t slot_word(uint64_t serial, enum slot_state state)
 
 /* Most segments in the lists that one end has begun and not ended. */
 #define OPEN_SEGMENTS_MAX (2 * SHIM_LIST_MAX)
+
+/* Offers a ring. One that is yet to be made ends before @handle. */
+struct wire_ring {
+	uint64_t kind;
+	uint8_t uuid[16];
+	struct shim_handle handle;
+};
+
+enum ring_refusal {
+	RING_NOT_ON_DEVICE,
+	RING_BUDGET_SPENT,
+	RING_NO_MEMORY,
+	RING_FAILED,
+	RING_NOT_VISIBLE,
+	RING_NO_PEER_ACCESS,
+	RING_NOT_IMPORTED,
+};
 
 #define WIRE_RTS_MAX (sizeof(struct wire_rts) + 2 * SHIM_ATOMIC_LEN_MAX)
 

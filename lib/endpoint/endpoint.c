@@ -61,6 +61,7 @@ static void on_unlock(struct proto *proto)
 static const struct proto_upcalls upcalls = {
 	.complete = on_complete,
 	.notify = on_notify,
+	.stream_point = receive_stream_point,
 	.count = on_count,
 	.lock = on_lock,
 	.unlock = on_unlock,
@@ -85,7 +86,10 @@ int msg_read_slow(const struct shim_msg **msg, struct shim_msg *copy,
 static int read_opts(struct shim_endpoint_opts *opts,
 		     const struct shim_endpoint_opts *given)
 {
-	int err = sized_read_grown(opts, sizeof(*opts), offsetof(struct shim_endpoint_opts, last_port), given);
+	int err =
+		sized_read_grown(opts, sizeof(*opts),
+				 offsetof(struct shim_endpoint_opts, last_port),
+				 given);
 
 	if (!err)
 		err = flags_check(opts->flags, ALL_FLAGS, "flags") ?:
@@ -104,7 +108,8 @@ static int read_opts(struct shim_endpoint_opts *opts,
 	if (opts->peer_timeout_ms &&
 	    (opts->peer_timeout_ms < PEER_TIMEOUT_MIN_MS ||
 	     opts->peer_timeout_ms > PEER_TIMEOUT_MAX_MS))
-		return fail(EINVAL, "peer_timeout_ms is %u, and not from %u to %u",
+		return fail(EINVAL,
+			    "peer_timeout_ms is %u, and not from %u to %u",
 			    opts->peer_timeout_ms, PEER_TIMEOUT_MIN_MS,
 			    PEER_TIMEOUT_MAX_MS);
 	if (opts->reserved)
@@ -375,7 +380,7 @@ int shim_peer_query(struct shim_endpoint *ep, shim_peer_t peer,
 const char *shim_protocol_name(enum shim_protocol protocol)
 {
 	static const char *const names[PROTOCOLS] = { "eager", "pipeline",
-						      "direct" };
+						      "direct", "device" };
 
 	return (size_t)protocol < ARRAY_SIZE(names) ? names[protocol] : NULL;
 }

@@ -214,6 +214,8 @@ void receives_init(struct shim_endpoint *ep);
 void receives_fail(struct shim_endpoint *ep, shim_peer_t peer, int error);
 /* Gives a message that was just queued to the receive that claims it. */
 void receives_claim(struct shim_endpoint *ep, struct shim_claim *message);
+struct hmem_point *receive_stream_point(struct proto *proto,
+					struct shim_target *target);
 /* Returns whether it found a receive. */
 bool receives_cancel(struct shim_endpoint *ep, void *user_data);
 /* Gives the error that the receive calls give on this endpoint, if any. */

@@ -72,6 +72,7 @@ static __noinline bool tick(struct shim_endpoint *ep, uint64_t coarse_now)
 		(*path)->ops->tick(*path, now);
 	headers_review(conns_of(ep));
 	trim(ep, now);
+	proto_trim_rings(&ep->proto, coarse_now);
 
 	conns_of(ep)->last_tick = coarse_now;
 	ep->worked_since_tick = false;
@@ -156,7 +157,8 @@ int progress_arm(struct shim_endpoint *ep)
 		return -EAGAIN;
 
 	progress_expect_events(ep);
-	limit = sleep_limit(ep, housekeeping || has_spare(ep));
+	limit = sleep_limit(ep, housekeeping || has_spare(ep) ||
+					proto_has_idle_rings(&ep->proto));
 	return limit ? loop_wake_by(&conns_of(ep)->host.loop,
 				    clock_ns() + limit) :
 		       0;

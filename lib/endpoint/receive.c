@@ -2,7 +2,8 @@
 /* Receives, from their posting to their completion. */
 #include "endpoint/endpoint.h"
 
-#define RECV_FLAGS (SHIM_MSG_TAGGED | SHIM_MSG_QUIET | SHIM_MSG_MULTI)
+#define RECV_FLAGS \
+	(SHIM_MSG_TAGGED | SHIM_MSG_QUIET | SHIM_MSG_MULTI | SHIM_MSG_STREAM)
 #define MULTI_ALIGN 8
 
 struct receive {
@@ -21,6 +22,10 @@ struct receive {
 		bool closed;
 		int error;
 	} multi;
+	/* With SHIM_MSG_STREAM. The messages of a multi-receive borrow the point. */
+	struct hmem_point *after;
+	/* Stands in for @only, so that one test finds all that needs freeing. */
+	struct iovec only_ordered;
 };
 
 static struct receive *receive_at(struct list *order)
@@ -39,12 +44,49 @@ static struct posted_queue *queue_of(struct shim_endpoint *ep, uint32_t flags)
 	return &ep->posted[flags & SHIM_MSG_TAGGED];
 }
 
+static __noinline void free_extras(struct receive *receive)
+{
+	if (receive->flags & SHIM_MSG_STREAM)
+		hmem_point_put(receive->after);
+	if (receive->target.iov != &receive->only_ordered)
+		free((void *)receive->target.iov);
+}
+
 static inline void receive_free(struct shim_endpoint *ep,
 				struct receive *receive)
 {
 	if (unlikely(receive->target.iov != &receive->only))
-		free((void *)receive->target.iov);
+		free_extras(receive);
 	pool_put(&ep->receive_pool, receive);
+}
+
+struct hmem_point *receive_stream_point(struct proto *proto,
+					struct shim_target *target)
+{
+	struct shim_endpoint *ep = container_of(proto, struct shim_endpoint,
+						proto);
+	struct receive *receive;
+
+	if (proto->feeder != &ep->feeder)
+		return NULL;
+	receive = container_of(target, struct receive, target);
+	return receive->flags & SHIM_MSG_STREAM ? receive->after : NULL;
+}
+
+static int follow_stream(struct shim_endpoint *ep, struct receive *receive,
+			 const struct shim_msg *msg, const struct buffer *buf)
+{
+	const int err = buffer_record_point(buf, &ep->proto.memory, msg,
+					    &receive->after);
+
+	if (err)
+		return err;
+	receive->only_ordered = receive->only;
+	receive->target.iov = &receive->only_ordered;
+	/* With a vendor in use, only memory that is called the host's is filled at once. */
+	receive->target.kind = msg->kind == SHIM_MEM_HOST ? SHIM_MEM_AUTO :
+							    msg->kind;
+	return 0;
 }
 
 /* Takes any vector of any kind, and refuses what could never be written. */
@@ -53,20 +95,24 @@ static __noinline int describe_buffer(struct shim_endpoint *ep,
 				      const struct shim_msg *msg)
 {
 	const size_t vector_size = msg->iov_count * sizeof(*msg->iov);
+	const struct memory_policy policy =
+		policy_for(&ep->proto.memory, msg->flags & SHIM_MSG_STREAM);
 	struct buffer buf;
 	struct iovec *vector;
-	int err = buffer_init(&buf, &ep->proto.memory, msg->iov, msg->iov_count,
+	int err = buffer_init(&buf, &policy, msg->iov, msg->iov_count,
 			      msg->kind, SHIM_ACCESS_WRITE);
 
 	if (err)
 		return err;
 	if (buf.staged || buf.needs_sync)
 		receive->target.kind = msg->kind;
+	receive->only = msg->iov_count ? *msg->iov : (struct iovec){};
+	if (msg->flags & SHIM_MSG_STREAM)
+		err = follow_stream(ep, receive, msg, &buf);
 	buffer_release(&buf, ep->proto.memory.ctx);
 
-	receive->only = msg->iov_count ? *msg->iov : (struct iovec){};
-	if (msg->iov_count <= 1)
-		return 0;
+	if (err || msg->iov_count <= 1)
+		return err;
 	if (msg->flags & SHIM_MSG_MULTI)
 		return fail(EINVAL, "a multi-receive takes one segment");
 	vector = malloc(vector_size);
@@ -106,6 +152,7 @@ static __always_inline int receive_new(struct shim_endpoint *ep,
 
 	if (likely(msg->iov_count == 1 && msg->iov && msg->iov->iov_base &&
 		   msg->iov->iov_len < IDENTIFY_MIN &&
+		   !(msg->flags & SHIM_MSG_STREAM) &&
 		   memory_is_plain_target(&ep->proto.memory, msg->kind)))
 		receive->only = *msg->iov;
 	else
@@ -597,8 +644,7 @@ static int receive_claim(struct shim_endpoint *ep, struct shim_claim *claim,
 	struct receive *receive;
 	struct shim_msg copy;
 	int err = claim_check(claim) ?:
-				       msg_read(&msg, &copy,
-						SHIM_MSG_TAGGED | SHIM_MSG_QUIET);
+			  msg_read(&msg, &copy, RECV_FLAGS & ~SHIM_MSG_MULTI);
 
 	if (!err)
 		err = receives_check(ep) ?: receive_new(ep, msg, &receive);

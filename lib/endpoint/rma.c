@@ -3,9 +3,11 @@
 #include "endpoint/endpoint.h"
 #include "proto/region.h"
 
-#define WRITE_FLAGS \
-	(SHIM_MSG_DATA | SHIM_MSG_QUIET | SHIM_MSG_INJECT | SHIM_MSG_CANCELABLE)
-#define LIST_FLAGS (SHIM_MSG_DATA | SHIM_MSG_QUIET | SHIM_MSG_CANCELABLE)
+#define WRITE_FLAGS                                         \
+	(SHIM_MSG_DATA | SHIM_MSG_QUIET | SHIM_MSG_INJECT | \
+	 SHIM_MSG_CANCELABLE | SHIM_MSG_STREAM)
+#define LIST_FLAGS \
+	(SHIM_MSG_DATA | SHIM_MSG_QUIET | SHIM_MSG_CANCELABLE | SHIM_MSG_STREAM)
 
 static int start_rma(struct shim_endpoint *ep, enum shim_op op,
 		     const struct shim_msg *msg, uint32_t known_flags,
@@ -37,7 +39,8 @@ int shim_read(struct shim_endpoint *ep, const struct shim_msg *msg,
 	      uint64_t key, uint64_t offset)
 {
 	return endpoint_call(ep, start_rma(ep, SHIM_OP_READ, msg,
-					   SHIM_MSG_QUIET, key, offset, NULL));
+					   SHIM_MSG_QUIET | SHIM_MSG_STREAM,
+					   key, offset, NULL));
 }
 
 int shim_atomic(struct shim_endpoint *ep, const struct shim_msg *msg,

@@ -4,7 +4,7 @@
 
 #define SEND_FLAGS                                                            \
 	(SHIM_MSG_TAGGED | SHIM_MSG_DATA | SHIM_MSG_QUIET | SHIM_MSG_INJECT | \
-	 SHIM_MSG_CONFIRM | SHIM_MSG_CANCELABLE)
+	 SHIM_MSG_CONFIRM | SHIM_MSG_CANCELABLE | SHIM_MSG_STREAM)
 
 static __always_inline void complete_send(struct shim_endpoint *ep,
 					  const struct shim_msg *msg, void *buf,

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* Ending requests early: for a cancel, or because their peer is lost. */
 #include "proto/offer.h"
+#include "proto/device_ring.h"
 #include "proto/receive.h"
 #include "proto/remote.h"
 
@@ -91,6 +92,7 @@ void proto_on_lost(struct connection *conn)
 		request_end_silently(req, err);
 	}
 	memset(conn->chunks, 0, sizeof(conn->chunks));
+	rings_on_lost(conn);
 	announcements_withdraw(conn);
 	remote_cache_close(conn);
 	if (conn->offers)

@@ -165,8 +165,10 @@ static __noinline int identify(struct buffer *buf,
 	*mem = find_allocation(buf, addr, len);
 	if (*mem)
 		return 0;
-	err = hmem_identify(policy->ctx, addr, len, kind, policy->vendor_calls,
-			    &buf->only_mem);
+	err = (policy->nowait ? hmem_identify_nowait :
+				hmem_identify)(policy->ctx, addr, len, kind,
+					       policy->vendor_calls,
+					       &buf->only_mem);
 	if (err)
 		return err;
 	flags = buf->only_mem.flags;
@@ -282,6 +284,39 @@ int buffer_begin_access(struct buffer *buf, struct shim_context *ctx)
 	     pos = pos->next)
 		err = acquire(ctx, &pos->mem, buf->access, &pos->acquired);
 	return err;
+}
+
+bool buffer_on_one_device(const struct buffer *buf)
+{
+	const struct shim_mem_info *first = buf->segments->mem;
+
+	if (!buf->staged)
+		return false;
+	for (uint32_t i = 1; i < buf->count; i++) {
+		const struct shim_mem_info *mem = buf->segments[i].mem;
+
+		if (mem->kind != first->kind || mem->device != first->device)
+			return false;
+	}
+	return true;
+}
+
+int buffer_record_point(const struct buffer *buf,
+			const struct memory_policy *policy,
+			const struct shim_msg *msg, struct hmem_point **point)
+{
+	const struct extent *segment = buf->segments;
+	struct hmem_stream stream = { .handle = msg->stream,
+				      .kind = msg->kind };
+
+	if (!policy->vendor_calls)
+		return fail(EPERM,
+			    "a stream needs vendor calls, which are off");
+	while (buf->staged && segment->mem->flags & SHIM_MEM_CPU_ACCESS)
+		segment++;
+	stream.ptr = segment->addr;
+	stream.mem = buf->staged ? segment->mem : NULL;
+	return hmem_point_record(policy->ctx, &stream, point);
 }
 
 struct extent vector_at(struct vector *vector, size_t offset)

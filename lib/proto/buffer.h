@@ -16,7 +16,18 @@ struct memory_policy {
 	struct shim_context *ctx;
 	bool vendor_calls;
 	bool peers_may_map;
+	/* A stream orders the operation, so nothing else may be waited for. */
+	bool nowait;
 };
+
+static inline struct memory_policy policy_for(const struct memory_policy *usual,
+					      bool names_stream)
+{
+	struct memory_policy policy = *usual;
+
+	policy.nowait = names_stream;
+	return policy;
+}
 
 /* Bytes that lie together in one allocation. */
 struct extent {
@@ -97,6 +108,13 @@ void buffer_release(struct buffer *buf, struct shim_context *ctx);
 
 /* With @buf->needs_sync, call first. -EAGAIN while a fence is pending. */
 int buffer_begin_access(struct buffer *buf, struct shim_context *ctx);
+
+/* Whether all of it is on the device of its first segment. */
+bool buffer_on_one_device(const struct buffer *buf);
+/* Records where the stream of @msg is now. */
+int buffer_record_point(const struct buffer *buf,
+			const struct memory_policy *policy,
+			const struct shim_msg *msg, struct hmem_point **point);
 
 struct extent vector_at(struct vector *vector, size_t offset);
 

@@ -160,6 +160,8 @@ static int on_request_frame(struct connection *conn, const struct frame *frame,
 	struct request *req = request_find(conn, frame);
 
 	/* A request that has ended leaves frames on their way. */
+	if (!req && frame->type == FRAME_FILLED)
+		return rndv_device_on_slot(conn, frame);
 	if (!req)
 		return 0;
 	if (!req->protocol ||
@@ -184,6 +186,8 @@ static __noinline int on_other_frame(struct connection *conn,
 		return on_rts(conn, frame, payload);
 	if (frame->type == FRAME_FIN)
 		return on_fin(conn, frame);
+	if (frame->type == FRAME_DRAINED)
+		return rndv_device_on_slot(conn, frame);
 	if (frame->type >= FRAME_CTS && frame->type < FRAME_LOOKUP)
 		return on_request_frame(conn, frame, payload);
 	if (frame->type == FRAME_LOOKUP)

@@ -3,6 +3,7 @@
  * The bytes go with the header, on credit: in one MESSAGE frame, or as DATA right
  * behind the RTS. A sink whose buffer cannot take them as they come holds them.
  */
+#include "proto/bounce.h"
 #include "proto/staging.h"
 
 /* Gives -EMSGSIZE if it does not fit one frame. */
@@ -25,6 +26,8 @@ static int send_whole(struct request *req)
 		return err;
 	/* Its bytes are counted already. */
 	req->want = 0;
+	if (req->bounce)
+		bounce_release(req);
 	source_end_when_safe(req);
 	return 0;
 }
@@ -32,8 +35,11 @@ static int send_whole(struct request *req)
 static int start_source(struct request *req)
 {
 	struct connection *conn = req->conn;
-	const int err = req->awaits_fin ? -EMSGSIZE : send_whole(req);
+	int err = req->buf.staged ? bounce_load(req) : 0;
 
+	if (err)
+		return err;
+	err = req->awaits_fin ? -EMSGSIZE : send_whole(req);
 	if (err != -EMSGSIZE)
 		return err ? STEP_FULL : 0;
 	if (request_send_rts(req, WIRE_EAGER, NULL, 0))
@@ -140,11 +146,16 @@ static int eager_progress(struct request *req)
 	int result;
 
 	if (req->type->source)
-		return source_send(req, NULL, req->granted);
+		return source_send(req, NULL, req->granted) ?:
+							      bounce_release(req);
 	unload->from = req->state.eager.held;
 	unload->from_mem.kind = SHIM_MEM_HOST;
 	unload->from_mem.flags = SHIM_MEM_CPU_ACCESS;
-	result = request_acquire(req) ?: sink_copy_local(req, unload);
+	result = request_acquire(req);
+	if (!result)
+		result = req->buf.staged && req->want ?
+				 bounce_store(req, unload->from) :
+				 sink_copy_local(req, unload);
 	if (!result)
 		request_end(req, 0);
 	return result;

@@ -4,15 +4,19 @@
 
 void *payload_alloc(struct proto *proto, size_t len)
 {
-	return len <= TINY_MAX ? pool_get(&proto->tiny_pool) : malloc(len);
+	return len <= TINY_MAX ? pool_get(&proto->tiny_pool) :
+				 spare_get(&proto->spares, len);
 }
 
+/* Every short message for a device is held, even one that was expected. */
 void payload_free(struct proto *proto, void *bytes, size_t len)
 {
 	if (len <= TINY_MAX)
 		pool_put(&proto->tiny_pool, bytes);
-	else
+	else if (hmem_all_plain(proto->memory.ctx))
 		free(bytes);
+	else
+		spare_put(&proto->spares, bytes, len);
 }
 
 void held_charge(struct proto *proto, shim_peer_t peer, size_t len)

@@ -28,6 +28,8 @@ int proto_open(struct proto *proto, struct shim_context *ctx,
 	list_init(&proto->busy);
 	list_init(&proto->lists);
 	hmem_staging_init(&proto->staging, ctx, CHUNK_SIZE);
+	hmem_staging_init(&proto->bounce, ctx, EAGER_MAX);
+	list_init(&proto->rings.all);
 	multimap_init(&proto->cancelable, request_user_data);
 	pool_init(&proto->announcement_pool, sizeof(struct announcement));
 	pool_init(&proto->request_pool, sizeof(struct request));
@@ -60,6 +62,8 @@ void proto_close(struct proto *proto)
 {
 	conns_close(&proto->conns);
 	hmem_staging_destroy(&proto->staging);
+	hmem_staging_destroy(&proto->bounce);
+	spares_clear(&proto->spares);
 	hash_destroy(&proto->requests);
 	regions_destroy(proto);
 	multimap_destroy(&proto->cancelable);

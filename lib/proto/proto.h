@@ -11,6 +11,7 @@
 
 #include "base/copier.h"
 #include "base/multimap.h"
+#include "base/spares.h"
 #include "conn/credit.h"
 #include "hmem/staging.h"
 #include "proto/buffer.h"
@@ -21,9 +22,11 @@ enum cookie_type {
 	COOKIE_BYTES,
 	/* A pointer from held_alloc(). */
 	COOKIE_HELD,
-	/* The number of a struct announcement, whose RTS had WIRE_CONFIRM or not. */
+	/* The number of a struct announcement. The next three add RTS flags. */
 	COOKIE_NUMBER,
 	COOKIE_NUMBER_CONFIRM,
+	COOKIE_NUMBER_DEVICE,
+	COOKIE_NUMBER_CONFIRM_DEVICE,
 	COOKIE_REQUEST,
 	/* A request whose receive was cancelled, and that may not be the newest. */
 	COOKIE_RETURNED,
@@ -44,6 +47,20 @@ struct proto_upcalls {
 	/* The endpoint's lock, if it has one. Only region_close() takes it here. */
 	void (*lock)(struct proto *proto);
 	void (*unlock)(struct proto *proto);
+	/* What a receive must wait for, or NULL. It lasts until received(). */
+	struct hmem_point *(*stream_point)(struct proto *proto,
+					   struct shim_target *target);
+};
+
+/* An endpoint's rings in device memory; see device_ring.c. */
+struct device_rings {
+	struct list all;
+	size_t bytes;
+	uint32_t last_id;
+	/* Why the last could not be made, and until when that stands. */
+	int error;
+	uint64_t retry_at;
+	char cause[192];
 };
 
 struct proto {
@@ -66,7 +83,12 @@ struct proto {
 	struct pool request_pool;
 	struct pool announcement_pool;
 	struct pool tiny_pool;
+	struct spares spares;
 	struct hmem_staging staging;
+	/* See bounce.h. Sinks hold @bounce_stores of its chunks. */
+	struct hmem_staging bounce;
+	unsigned int bounce_stores;
+	struct device_rings rings;
 	/* The endpoint's own, and its views of the context's; see region.h. */
 	struct hash_table regions;
 	uint32_t own_regions;
@@ -93,6 +115,10 @@ int proto_open(struct proto *proto, struct shim_context *ctx,
 void proto_shutdown(struct proto *proto);
 /* Call after a shutdown, with no message queued and no region open. */
 void proto_close(struct proto *proto);
+
+/* device_ring.c. The second frees the rings that have been idle for long. */
+bool proto_has_idle_rings(struct proto *proto);
+void proto_trim_rings(struct proto *proto, uint64_t coarse_now);
 
 /* dispatch.c */
 extern const struct path_upcalls proto_path_upcalls;

@@ -9,6 +9,7 @@
 #include "conn/wire.h"
 #include "proto/buffer.h"
 
+struct connection;
 struct request;
 
 /* What a step gives besides 0, for "no more to do", and a negative errno. */
@@ -70,6 +71,7 @@ extern const struct protocol eager_protocol;
 extern const struct protocol rndv_copy_protocol;
 extern const struct protocol rndv_ipc_protocol;
 extern const struct protocol rndv_rdma_protocol;
+extern const struct protocol rndv_device_protocol;
 extern const struct protocol rma_sw_protocol;
 extern const struct protocol rma_list_protocol;
 extern const struct protocol rma_lookup_protocol;
@@ -114,6 +116,37 @@ struct rma_ipc_state {
 	bool devices;
 };
 
+/* The largest slots that a ring in device memory holds; see device_ring.h. */
+#define RING_DEPTH 4
+
+struct ring_slot {
+	uint32_t ring;
+	uint32_t offset;
+	uint32_t len;
+};
+
+struct ring_transfer {
+	/* Slots that are being filled or drained, oldest first. */
+	struct ring_piece {
+		struct ring_slot slot;
+		struct hmem_copy *copy;
+	} pieces[RING_DEPTH];
+	uint8_t count;
+	/* The sink can reach the source's device. */
+	bool reachable;
+	/* The source awaits an answer; the sink has the handle. */
+	bool offered;
+	/* The sink has imported the ring. */
+	bool accepted;
+	/* Where the last piece ends in the request's bytes. */
+	uint64_t started;
+	/* A source's ring, and its place among those that wait for a slot. */
+	struct device_ring *ring;
+	struct list waiting;
+	/* From payload_alloc(), once a sink has been offered the ring. */
+	struct ring_import *import;
+};
+
 /* It is zeroed when a protocol is chosen. */
 union protocol_state {
 	struct {
@@ -134,6 +167,7 @@ union protocol_state {
 		struct staging staging;
 		struct rdma_state *more;
 	} rdma;
+	struct ring_transfer device;
 	struct {
 		/* Ranges that were sent, or that have arrived. */
 		uint32_t done;
@@ -151,5 +185,8 @@ int protocol_switch(struct request *req);
 
 /* eager.c: gives a new eager request its whole message, from held_alloc(). */
 void eager_adopt(struct request *req, void *held);
+
+/* rndv_device.c: takes a FRAME_DRAINED, or a FRAME_FILLED that has no request. */
+int rndv_device_on_slot(struct connection *conn, const struct frame *frame);
 
 #endif

@@ -37,13 +37,17 @@ const struct request_type incoming_message = { .finish = finish_receive };
 
 static void start_request(struct request *req, struct shim_target *target)
 {
-	int err = buffer_init(&req->buf, &req->proto->memory, target->iov,
+	struct proto *proto = req->proto;
+	struct hmem_point *after = proto->up->stream_point(proto, target);
+	const struct memory_policy policy = policy_for(&proto->memory, after);
+	int err = buffer_init(&req->buf, &policy, target->iov,
 			      target->iov_count, target->kind,
 			      SHIM_ACCESS_WRITE);
 
+	request_order_after(req, after);
 	req->queued = NULL;
 	req->target = target;
-	req->matched_as = req->matched_as ?: ++req->proto->match_count;
+	req->matched_as = req->matched_as ?: ++proto->match_count;
 	request_name(req, target->user_data);
 	req->want = min_u64(req->envelope.len, req->buf.len);
 	err = err ?: protocol_start(req);
@@ -168,6 +172,19 @@ int receive_whole(struct connection *conn, const struct frame *frame,
 	return err;
 }
 
+/* An announcement keeps two flags of its RTS, in its cookie's type. */
+static enum cookie_type announced_type(uint8_t rts_flags)
+{
+	return COOKIE_NUMBER + (rts_flags & WIRE_CONFIRM ? 1 : 0) +
+	       (rts_flags & WIRE_DEVICE ? 2 : 0);
+}
+
+static uint8_t announced_flags(enum cookie_type type)
+{
+	return ((type - COOKIE_NUMBER) & 1 ? WIRE_CONFIRM : 0) |
+	       ((type - COOKIE_NUMBER) & 2 ? WIRE_DEVICE : 0);
+}
+
 /* @req may be detached from @conn. */
 static int accept_message(struct request *req, struct connection *conn,
 			  enum cookie_type type)
@@ -182,9 +199,7 @@ static int accept_message(struct request *req, struct connection *conn,
 		return 0;
 	}
 	if (!(req->rts_flags & (WIRE_EAGER | WIRE_OFFER))) {
-		req->envelope.cookie_type = req->rts_flags & WIRE_CONFIRM ?
-						    COOKIE_NUMBER_CONFIRM :
-						    COOKIE_NUMBER;
+		req->envelope.cookie_type = announced_type(req->rts_flags);
 		req->envelope.cookie = req->number;
 		err = announcement_add(conn, &req->envelope);
 		request_free(req);
@@ -225,6 +240,8 @@ void receive_requeue(struct request *req)
 	buffer_release(&req->buf, proto->memory.ctx);
 	hand_back(proto, req->target, &none, 0, -ECANCELED);
 	req->target = NULL;
+	req->after = NULL;
+	req->buf.needs_sync = false;
 	req->want = 0;
 	err = accept_message(req, conn,
 			     req->conn ? COOKIE_REQUEST : COOKIE_RETURNED);
@@ -262,8 +279,7 @@ static __noinline void start_announced(struct proto *proto,
 	req->envelope = *envelope;
 	req->rts.op = SHIM_OP_SEND;
 	req->owes_fin = true;
-	if (envelope->cookie_type == COOKIE_NUMBER_CONFIRM)
-		req->rts_flags = WIRE_CONFIRM;
+	req->rts_flags = announced_flags(envelope->cookie_type);
 	request_publish(req, envelope->cookie);
 	start_request(req, target);
 }
@@ -302,8 +318,8 @@ static void discard_queued(struct shim_feeder *feeder,
 	queue_left(proto, envelope->peer);
 	if (envelope->cookie_type == COOKIE_HELD) {
 		held_free(proto, envelope, cookie_pointer(envelope));
-	} else if (envelope->cookie_type == COOKIE_NUMBER ||
-		   envelope->cookie_type == COOKIE_NUMBER_CONFIRM) {
+	} else if (envelope->cookie_type >= COOKIE_NUMBER &&
+		   envelope->cookie_type < COOKIE_REQUEST) {
 		struct connection *conn = conn_find(&proto->conns,
 						    envelope->peer);
 

@@ -2,7 +2,7 @@
 /* A request's life. */
 #include <stdio.h>
 
-#include "proto/request.h"
+#include "proto/bounce.h"
 
 struct request *request_new(struct proto *proto, struct connection *conn,
 			    const struct request_type *type)
@@ -121,6 +121,8 @@ void request_free(struct request *req)
 	if (req->late_write)
 		proto->late_writes--;
 	buffer_release(&req->buf, proto->memory.ctx);
+	if (req->after && req->initiator)
+		hmem_point_put(req->after);
 	if (req->extra)
 		payload_free(proto, req->extra, req->extra_len);
 	pool_put(&proto->request_pool, req);
@@ -133,7 +135,8 @@ int request_begin_access(struct request *req)
 	/* A write that was given up must not land on top of this access. */
 	if (req->region && req->proto->late_writes)
 		return STEP_WAIT;
-	err = buffer_begin_access(&req->buf, req->proto->memory.ctx);
+	err = req->after ? hmem_point_poll(req->after) : 0;
+	err = err ?: buffer_begin_access(&req->buf, req->proto->memory.ctx);
 	return err == -EAGAIN ? STEP_WAIT : err;
 }
 
@@ -145,7 +148,9 @@ int request_send_rts(struct request *req, uint8_t flags, const void *extra,
 	const struct frame frame = {
 		.type = FRAME_RTS,
 		.flags = flags | (req->envelope.flags & WIRE_ENVELOPE_FLAGS) |
-			 (req->awaits_fin ? WIRE_CONFIRM : 0),
+			 (req->awaits_fin ? WIRE_CONFIRM : 0) |
+			 (req->buf.staged && req->type->source ? WIRE_DEVICE :
+								 0),
 		.more = flags & WIRE_EAGER && req->want,
 		.len = sizeof(req->rts) + extra_len,
 		.arg = { conn->last_number + 1, req->envelope.len,
@@ -204,14 +209,21 @@ void request_count(struct request *req, int err)
 	counts[req->counted_as] += err ? req->moved : req->want;
 }
 
+static int release(struct request *req)
+{
+	const int result = req->bounce ? bounce_release(req) : 0;
+
+	if (result || !req->protocol || !req->protocol->release)
+		return result;
+	return req->protocol->release(req);
+}
+
 /* A step that gives 0 once it has handed the buffer back and freed @req. */
 static int finish(struct request *req)
 {
-	const struct protocol *protocol = req->protocol;
 	int result;
 
-	while (protocol && protocol->release &&
-	       (result = protocol->release(req))) {
+	while ((result = release(req))) {
 		if (result == STEP_WAIT)
 			return result;
 		explain(req, result);

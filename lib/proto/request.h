@@ -61,6 +61,9 @@ struct request {
 	bool late_write;
 	/* It is a read or a write that has no way but the owner's progress. */
 	bool through_owner;
+	/* The sink has asked for a ring in device memory; there is to be none. */
+	bool wants_ring;
+	bool ring_refused;
 	/* Those of its RTS, less an offer that has failed. */
 	uint8_t rts_flags;
 	/* enum shim_protocol */
@@ -80,6 +83,10 @@ struct request {
 	uint64_t granted;
 	uint64_t moved;
 	struct buffer buf;
+	/* With SHIM_MSG_STREAM. An initiator owns it, and a receive lends it. */
+	struct hmem_point *after;
+	/* See bounce.h. */
+	struct hmem_chunk *bounce;
 
 	struct shim_envelope envelope;
 	struct wire_rts rts;
@@ -119,6 +126,14 @@ static inline uint8_t request_frame_flags(const struct request *req)
 }
 
 int request_begin_access(struct request *req);
+
+/* Call once the buffer is set up. @point may be NULL. */
+static inline void request_order_after(struct request *req,
+				       struct hmem_point *point)
+{
+	req->after = point;
+	req->buf.needs_sync |= !!point;
+}
 
 /* A step that gives 0 once the buffer may be touched. */
 static inline int request_acquire(struct request *req)

@@ -34,7 +34,7 @@ static int copy_on_frame(struct request *req, const struct frame *frame,
 	if (source_take_cts(req, frame))
 		return -EPROTO;
 	source_grant(req, frame->arg[1]);
-	return 0;
+	return req->wants_ring ? protocol_switch(req) : 0;
 }
 
 static int copy_progress(struct request *req)

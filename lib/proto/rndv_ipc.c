@@ -8,6 +8,9 @@
  * neither end ever waits for the other. Memory that must not be freed under a
  * reader is the exception: there the sink swaps it to READING first.
  *
+ * A source that awaits its stream offers at once, to keep its place in matching,
+ * with the lease PENDING until then.
+ *
  * A sink that cannot map the memory sends a CTS, and both ends switch protocol.
  */
 #include <sched.h>
@@ -21,15 +24,17 @@
 #define IMPORT_RETRY_NS (5 * NS_PER_S)
 
 enum lease_state {
-	LEASE_NONE,
+	LEASE_PENDING,
 	LEASE_OFFERED,
 	LEASE_READING,
-	LEASE_READ
+	LEASE_READ,
+	/* The word is 0, or another request's. */
+	LEASE_NONE
 };
 
 static uint64_t lease_value(uint64_t number, enum lease_state state)
 {
-	return state ? number << 2 | state : 0;
+	return state == LEASE_NONE ? 0 : number << 2 | state;
 }
 
 /* Returns what the word held, which is @from if it was swapped. */
@@ -70,6 +75,7 @@ static int start_source(struct request *req)
 	const uint8_t pinning = only->mem->flags & SHIM_MEM_LEGACY_IPC ?
 					WIRE_PINNING :
 					0;
+	const bool pending = req->after && request_acquire(req);
 	struct shim_handle handle;
 
 	if (*lease_bits(conn, number) & lease_bit(number))
@@ -80,14 +86,26 @@ static int start_source(struct request *req)
 	}
 	req->rts.offer_offset = only->addr - (char *)only->mem->base;
 	atomic_store_explicit(&conn->link->leases_out[number % LINK_LEASES],
-			      lease_value(number, LEASE_OFFERED),
+			      lease_value(number, pending ? LEASE_PENDING :
+							    LEASE_OFFERED),
 			      memory_order_relaxed);
 	if (request_send_rts(req, WIRE_OFFER | pinning, &handle,
 			     sizeof(handle)))
 		return STEP_FULL;
 	*lease_bits(conn, number) |= lease_bit(number);
 	req->state.ipc.leased = true;
+	if (pending)
+		request_schedule(req);
 	return 0;
+}
+
+static int open_lease(struct request *req)
+{
+	const int result = request_acquire(req);
+
+	if (!result)
+		lease_swap(req, LEASE_PENDING, LEASE_OFFERED);
+	return result;
 }
 
 static int ipc_start(struct request *req)
@@ -102,6 +120,10 @@ static enum abort_result close_lease(struct request *req, bool force)
 {
 	enum lease_state found = lease_swap(req, LEASE_OFFERED, LEASE_NONE);
 
+	if (found == LEASE_PENDING) {
+		lease_swap(req, LEASE_PENDING, LEASE_NONE);
+		list_del_init(&req->busy);
+	}
 	if (req->rts_flags & WIRE_PINNING && found == LEASE_READING) {
 		if (!force)
 			return ABORT_REFUSED;
@@ -189,12 +211,17 @@ static int ipc_progress(struct request *req)
 	struct connection *conn = req->conn;
 	int err;
 
+	if (req->type->source)
+		return open_lease(req);
 	if (req->state.ipc.import)
 		return read_offer(req);
 	if (!req->state.ipc.importing) {
 		err = request_acquire(req);
 		if (err)
 			return err;
+		if (lease_swap(req, LEASE_PENDING, LEASE_PENDING) ==
+		    LEASE_PENDING)
+			return STEP_WAIT;
 		if (req->rts_flags & WIRE_PINNING &&
 		    lease_swap(req, LEASE_OFFERED, LEASE_READING) == LEASE_NONE)
 			return -ECANCELED;

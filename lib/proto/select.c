@@ -2,6 +2,8 @@
 /* Choosing how a request's bytes move. */
 #include <inttypes.h>
 
+#include "base/clock.h"
+#include "proto/bounce.h"
 #include "proto/rma.h"
 
 /* Below this, two copies cost less than the round trip of an offer. */
@@ -38,6 +40,20 @@ static bool has_credit(const struct request *req)
 	       req->conn->tiny_max;
 }
 
+static bool may_use_ring(const struct request *req)
+{
+	const struct connection *conn = req->conn;
+
+	if (req->type->source)
+		return req->wants_ring;
+	/* A reader cannot know where the region is, so it asks. */
+	return (req->initiator || req->rts_flags & WIRE_DEVICE) &&
+	       req->buf.staged && conn->link->leases_in &&
+	       req->want > bounce_max(conn) && !req->ring_refused &&
+	       buffer_on_one_device(&req->buf) &&
+	       clock_coarse_ns() >= conn->ring_after;
+}
+
 static struct choice choose(struct request *req, bool may_offer)
 {
 	const bool is_first = req->initiator ? !req->number : !req->protocol;
@@ -66,11 +82,15 @@ static struct choice choose(struct request *req, bool may_offer)
 	if (req->initiator && !req->number) {
 		const bool ready = !request_acquire(req);
 
-		if (ready && may_offer && peer_may_map(req))
+		if (ready && req->buf.staged &&
+		    req->buf.len <= bounce_max(req->conn) && has_credit(req))
+			return (struct choice){ &eager_protocol,
+						"it is short" };
+		if ((ready || req->after) && may_offer && peer_may_map(req))
 			return (struct choice){ &rndv_ipc_protocol,
 						"the peer may map the memory" };
 		if (!ready)
-			why = "a fence is pending";
+			why = "a fence or a stream is pending";
 		else if (req->buf.staged)
 			why = "the memory is on a device";
 		else if (req->buf.len > EAGER_MAX)
@@ -86,6 +106,9 @@ static struct choice choose(struct request *req, bool may_offer)
 	} else if (req->rts_flags & WIRE_OFFER && req->want) {
 		return (struct choice){ &rndv_ipc_protocol,
 					"the source offers its memory" };
+	} else if (may_use_ring(req)) {
+		return (struct choice){ &rndv_device_protocol,
+					"the sink is on a device" };
 	}
 
 	if (req->conn->link->rdma && req->want > RDMA_MIN)

@@ -83,11 +83,22 @@ static int inject_check(const struct shim_msg *msg, size_t *len)
 {
 	int err = iov_check(msg->iov, msg->iov_count, len);
 
+	if (msg->flags & SHIM_MSG_STREAM)
+		return fail(
+			EINVAL,
+			"an injection reads its buffer during the call, so it cannot wait for a stream");
 	if (!err && *len > SHIM_INJECT_MAX)
 		return fail(EMSGSIZE,
 			    "cannot inject %zu bytes: the limit is %d", *len,
 			    SHIM_INJECT_MAX);
 	return err;
+}
+
+/* An injection cannot queue, so it asks those ahead of it to make way. */
+static int inject_may_start(struct connection *conn)
+{
+	conn->pressed = !list_empty(&conn->unstarted);
+	return conn->clear ? 0 : -EAGAIN;
 }
 
 /* An injected operation that outlives its call sends from a copy. */
@@ -97,8 +108,8 @@ static int copy_injected(struct request *req, const struct shim_msg *msg)
 	int err = inject_check(msg, &len);
 
 	if (!err)
-		err = req->conn->clear ? request_alloc_extra(req, len) :
-					 -EAGAIN;
+		err = inject_may_start(req->conn) ?:
+						    request_alloc_extra(req, len);
 	if (err)
 		return err;
 	buffer_init_host(&req->buf, req->extra, len);
@@ -137,10 +148,25 @@ static uint32_t local_access(const struct request *req)
 	return req->type->source ? SHIM_ACCESS_READ : SHIM_ACCESS_WRITE;
 }
 
+static int follow_stream(struct request *req, const struct shim_msg *msg)
+{
+	struct hmem_point *point = NULL;
+	int err = 0;
+
+	if (msg->flags & SHIM_MSG_STREAM)
+		err = buffer_record_point(&req->buf, &req->proto->memory, msg,
+					  &point);
+	if (!err)
+		request_order_after(req, point);
+	return err;
+}
+
 /* The same with the buffer of @msg. */
 static int operation_new(struct proto *proto, enum shim_op op,
 			 const struct shim_msg *msg, struct request **out)
 {
+	const struct memory_policy policy =
+		policy_for(&proto->memory, msg->flags & SHIM_MSG_STREAM);
 	struct request *req;
 	int err = initiator_new(proto, op, msg, &req);
 
@@ -149,8 +175,9 @@ static int operation_new(struct proto *proto, enum shim_op op,
 	if (msg->flags & SHIM_MSG_INJECT)
 		err = copy_injected(req, msg);
 	else
-		err = buffer_init(&req->buf, &proto->memory, msg->iov,
-				  msg->iov_count, msg->kind, local_access(req));
+		err = buffer_init(&req->buf, &policy, msg->iov, msg->iov_count,
+				  msg->kind, local_access(req));
+	err = err ?: follow_stream(req, msg);
 	if (err) {
 		request_free(req);
 		return err;
@@ -179,10 +206,9 @@ int proto_inject(struct proto *proto, const struct shim_msg *msg, size_t *len)
 	int err = inject_check(msg, len) ?:
 			  conn_contact(&proto->conns, msg->peer, &conn);
 
+	err = err ?: inject_may_start(conn);
 	if (err)
 		return err;
-	if (!conn->clear)
-		return -EAGAIN;
 	err = iov_load(&proto->memory, msg->iov, msg->iov_count, msg->kind, bytes) ?:
 		      conn_send_message(conn, msg->flags, msg->tag, msg->data,
 					bytes, *len, true);
@@ -213,8 +239,10 @@ int proto_rma(struct proto *proto, enum shim_op op, const struct shim_msg *msg,
 
 static int describe_list(struct request *req,
 			 const struct shim_rma_segment *segments, size_t count,
-			 uint32_t kind)
+			 const struct shim_msg *msg)
 {
+	const struct memory_policy policy =
+		policy_for(&req->proto->memory, msg->flags & SHIM_MSG_STREAM);
 	struct wire_range *ranges;
 	int err = buffer_reserve(&req->buf, count, local_access(req)) ?:
 			  request_alloc_extra(req, count * sizeof(*ranges));
@@ -229,16 +257,15 @@ static int describe_list(struct request *req,
 
 		ranges[i] = (struct wire_range){ segment->key, segment->offset,
 						 segment->len };
-		err = buffer_append(&req->buf, &req->proto->memory,
-				    segment->buf,
-				    min_u64(segment->len, SIZE_MAX), kind);
+		err = buffer_append(&req->buf, &policy, segment->buf,
+				    min_u64(segment->len, SIZE_MAX), msg->kind);
 		if (unlikely(err))
 			return request_blame_segment(req, i, err);
 	}
 	req->want = req->buf.len;
 	req->envelope.len = req->buf.len;
 	req->user_buf = count ? segments->buf : NULL;
-	return 0;
+	return follow_stream(req, msg);
 }
 
 int proto_rma_list(struct proto *proto, enum shim_op op,
@@ -263,7 +290,7 @@ int proto_rma_list(struct proto *proto, enum shim_op op,
 		return err;
 	return post_or_free(req, count ? segments->key : 0,
 			    count ? segments->offset : 0,
-			    describe_list(req, segments, count, msg->kind));
+			    describe_list(req, segments, count, msg));
 }
 
 static int describe_atomic(struct request *req,

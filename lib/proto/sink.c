@@ -14,7 +14,8 @@ void sink_grant(struct request *req, uint64_t limit)
 {
 	struct frame cts = {
 		.type = FRAME_CTS,
-		.flags = request_frame_flags(req),
+		.flags = request_frame_flags(req) |
+			 (req->wants_ring ? WIRE_DEVICE : 0),
 		.arg = { req->number, limit, req->want },
 	};
 

@@ -13,6 +13,8 @@ int source_take_cts(struct request *req, const struct frame *frame)
 	    limit <= req->granted || limit > want || want > req->want)
 		return out_of_turn(frame);
 	req->want = want;
+	req->wants_ring = frame->flags & WIRE_DEVICE && !req->granted &&
+			  req->conn->link->leases_out;
 	if (frame->flags & WIRE_NO_FIN && req->initiator)
 		req->awaits_fin = req->rts_flags & WIRE_CONFIRM;
 	return 0;

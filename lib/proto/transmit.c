@@ -1,15 +1,35 @@
 // SPDX-License-Identifier: MIT
 /* The order in which a connection's requests get to send. */
+#include "proto/bounce.h"
 #include "proto/rma.h"
 
 /* Most operations to start per progress. */
 #define START_BATCH 256
 /* After this many bytes a stream lets those behind it go first. */
 #define STREAM_TURN (4 * MIB)
+/* Short operations that may wait together for their device or their stream. */
+#define LOOK_AHEAD 32
 
 static struct request *first_in(const struct list *list)
 {
 	return list_first_entry(list, struct request, sending);
+}
+
+static bool is_short(const struct request *req)
+{
+	return req->type->source && !(req->rts.flags & RTS_LIST) &&
+	       req->want <= bounce_max(req->conn);
+}
+
+/*
+ * A short operation awaits its stream here, so as to be eager, unless that holds
+ * up another. An empty one has no later step that could wait.
+ */
+static bool awaits_stream(struct request *req)
+{
+	return req->after && !rma_may_skip_owner(req) &&
+	       (!req->want || (is_short(req) && !req->conn->pressed)) &&
+	       request_acquire(req) == STEP_WAIT;
 }
 
 /* Returns whether it has started, after which it may be freed. */
@@ -19,9 +39,11 @@ static bool start(struct request *req)
 
 	if (req->rts.op == SHIM_OP_SEND && !req->conn->headers)
 		return false;
-	result = protocol_start(req);
+	result = awaits_stream(req) ? STEP_WAIT : protocol_start(req);
 	if (result < 0)
 		request_end(req, result);
+	else if (result == STEP_WAIT)
+		req->proto->waits_on_memory = true;
 	return result <= 0;
 }
 
@@ -45,13 +67,46 @@ static bool may_start(const struct connection *conn)
 		!(first_in(&conn->streams)->rts_flags & WIRE_EAGER));
 }
 
+/* Overlaps the device copies of short operations, and notes any held up. */
+static void look_ahead(struct connection *conn)
+{
+	uint64_t credit = conn->credit;
+	unsigned int seen = 0;
+
+	list_for_each_safe(pos, &conn->unstarted) {
+		struct request *req = container_of(pos, struct request,
+						   sending);
+		int result;
+
+		if (++seen > LOOK_AHEAD) {
+			conn->pressed = true;
+			return;
+		}
+		result = request_acquire(req);
+		conn->pressed |= seen > 1 && result != STEP_WAIT;
+		if (result || !is_short(req) ||
+		    (req->want > TINY_MAX && req->want > credit))
+			continue;
+		credit -= req->want > TINY_MAX ? req->want : 0;
+		result = req->bounce ? 0 : bounce_load(req);
+		if (result < 0)
+			request_end(req, result);
+	}
+}
+
 static bool push_unstarted(struct connection *conn)
 {
 	unsigned int started = 0;
 
+	if (list_empty(&conn->unstarted))
+		return false;
+	if (first_in(&conn->unstarted)->buf.staged ||
+	    first_in(&conn->unstarted)->after)
+		look_ahead(conn);
 	while (!list_empty(&conn->unstarted) && started < START_BATCH &&
 	       may_start(conn) && start(first_in(&conn->unstarted)))
 		started++;
+	conn->pressed = false;
 	return started;
 }
 

@@ -182,9 +182,11 @@ static void send_between_devices(const void *path)
 	staged = allocate(&pair.a, SHIM_MEM_CUDA, 0);
 	visible = allocate(&pair.a, SHIM_MEM_CUDA, SHIM_MEM_PEER_VISIBLE);
 	to = allocate(&pair.b, SHIM_MEM_CUDA, 0);
+	EXCHANGE(&pair, .len = 3000, .from = staged, .to = to);
 	EXCHANGE(&pair, .len = 80 * KIB, .from = staged, .to = to);
 	if (*(const uint32_t *)path == SHIM_PATH_SHM) {
-		EXCHANGE(&pair, .len = 8 * KIB, .from = visible, .to = to);
+		require_protocol(&pair, SHIM_PROTOCOL_DEVICE);
+		EXCHANGE(&pair, .len = 20 * KIB, .from = visible, .to = to);
 		require_protocol(&pair, SHIM_PROTOCOL_DIRECT);
 	}
 	REQUIRE(!shim_mem_free(pair.a.ctx, staged));

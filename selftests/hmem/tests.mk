@@ -11,6 +11,8 @@ TEST_DEPS += $(addprefix $(HMEM_TESTS)/,gpu_test kinds empty.so stub/libcuda.so.
 $(HMEM_TESTS)/conformance_test $(HMEM_TESTS)/gpu_test: \
 	$(call objects,$(wildcard selftests/hmem/suite/*.c) selftests/hmem/bare.c \
 	selftests/hmem/bare_cuda.c)
+$(HMEM_TESTS)/conformance_test $(HMEM_TESTS)/gpu_test: \
+	private LINK_FLAGS += -Wl,--wrap=malloc,--wrap=calloc
 $(HMEM_TESTS)/loading_test: $(call objects,selftests/hmem/bare.c)
 
 $(HMEM_TESTS)/kinds: $(call objects,selftests/hmem/kinds.c) $(INTERNAL_LIB)

@@ -188,8 +188,10 @@ PAIR_TEST(a_failed_device_copy_fails_its_message_and_no_other)
 	struct fake_gpu *gpu = load_gpu();
 	void *out = device_buffer(self->a, LARGE, 1, 0),
 	     *in = device_buffer(self->b, LARGE, 0, 0);
+	/* The ring takes it in one copy in, and one out. */
+	const bool ring = variant->path == SHIM_PATH_SHM;
 
-	for (long nth = 1; nth < 26; nth += 4) {
+	for (long nth = 1; nth < (ring ? 3 : 26); nth += ring ? 1 : 4) {
 		gpu->fail_copy = nth;
 		ASSERT_EQ(0, shim_sendmsg(self->a->ep,
 					  MSG(out, LARGE, .peer = self->to_b,

@@ -106,24 +106,81 @@ static int permit_cuda(struct node *node, bool permitted)
 			 OPT_CUDA_API_PERMITTED, &permitted, sizeof(permitted));
 }
 
+/* Open MPI 5 registers each buffer like this, and passes its descriptor. */
+static void *describe_as_mpi(struct node *node, void *buf,
+			     enum fi_hmem_iface iface, struct fid_mr **mr)
+{
+	const struct fi_mr_attr attr = {
+		.mr_iov = &(struct iovec){ buf, LEN },
+		.iov_count = 1,
+		.access = FI_SEND | FI_RECV,
+		.iface = iface,
+	};
+	const int p2p = FI_HMEM_P2P_ENABLED;
+
+	MUST(!fi_setopt(&node->ep->fid, FI_OPT_ENDPOINT, FI_OPT_FI_HMEM_P2P,
+			&p2p, sizeof(p2p)));
+	MUST(iface != FI_HMEM_CUDA || !permit_cuda(node, true));
+	MUST(!fi_mr_regattr(node->domain, &attr, FI_HMEM_DEVICE_ONLY, mr));
+	return fi_mr_desc(*mr);
+}
+
+/* The second message has no descriptors, as where FI_MR_HMEM is not kept. */
+static void check_as_mpi(struct rig *rig, const char *path,
+			 enum shim_mem_kind kind, enum fi_hmem_iface iface)
+{
+	struct fake_gpu *gpu = fake_gpu_load(kind);
+	struct device_buffers buffers = device_open(kind);
+	struct node *a = &rig->a, *b = &rig->b;
+	struct fid_mr *from, *to;
+	void *descs[2][2] = {};
+
+	rig_open(rig, path,
+		 &(struct setup){ .caps = FI_MSG | FI_TAGGED | FI_HMEM,
+				  .mr_mode = FI_MR_HMEM | FI_MR_ALLOCATED });
+	descs[0][0] = describe_as_mpi(a, buffers.from, iface, &from);
+	descs[0][1] = describe_as_mpi(b, buffers.to, iface, &to);
+	for (unsigned int i = 0; i < 2; i++) {
+		long crossed;
+
+		device_fill(&buffers, i);
+		crossed = gpu->bytes_through_host;
+		MUST(!fi_trecv(b->ep, buffers.to, LEN, descs[i][1],
+			       FI_ADDR_UNSPEC, 1, 0, NULL));
+		MUST(!fi_tsenddata(a->ep, buffers.from, LEN, descs[i][0], 0,
+				   a->peer, 1, NULL));
+		rig_next(rig, b->rx);
+		rig_next(rig, a->tx);
+		MUST(gpu->bytes_through_host - crossed ==
+		     (strcmp(path, "shm") ? 2 * LEN : 0));
+		MUST(device_holds(&buffers, LEN, i));
+	}
+	MUST(!fi_close(&from->fid) && !fi_close(&to->fid));
+	rig_close(rig);
+	device_close(&buffers);
+}
+
 RIG_FIXTURE(memory);
 
 TEST_F(memory, moves_cuda_memory)
 {
 	ASSERT_NE(NULL, fake_gpu_load(SHIM_MEM_CUDA));
 	check_device(&self->rig, variant->path, SHIM_MEM_CUDA, FI_HMEM_CUDA);
+	check_as_mpi(&self->rig, variant->path, SHIM_MEM_CUDA, FI_HMEM_CUDA);
 }
 
 TEST_F(memory, moves_level_zero_memory)
 {
 	ASSERT_NE(NULL, fake_gpu_load(SHIM_MEM_ZE));
 	check_device(&self->rig, variant->path, SHIM_MEM_ZE, FI_HMEM_ZE);
+	check_as_mpi(&self->rig, variant->path, SHIM_MEM_ZE, FI_HMEM_ZE);
 }
 
 TEST_F(memory, moves_rocr_memory)
 {
 	ASSERT_NE(NULL, fake_gpu_load(SHIM_MEM_ROCR));
 	check_device(&self->rig, variant->path, SHIM_MEM_ROCR, FI_HMEM_ROCR);
+	check_as_mpi(&self->rig, variant->path, SHIM_MEM_ROCR, FI_HMEM_ROCR);
 }
 
 TEST_F(memory, cuda_memory_needs_the_cuda_api)

@@ -331,6 +331,8 @@ enum shim_protocol {
 	SHIM_PROTOCOL_PIPELINE,
 	/* In one copy, straight from the sender's memory. */
 	SHIM_PROTOCOL_DIRECT,
+	/* From device to device, through a ring in device memory. */
+	SHIM_PROTOCOL_DEVICE,
 };
 
 /* Room for the protocols, later ones included. */
@@ -340,7 +342,7 @@ enum shim_protocol {
  * shim_protocol_name() - name a protocol
  * @protocol: from 0 up; the protocols have no gaps
  *
- * Return: "eager", "pipeline" or "direct"; NULL for anything else.
+ * Return: "eager", "pipeline", "direct" or "device"; NULL for anything else.
  */
 const char *shim_protocol_name(enum shim_protocol protocol);
 

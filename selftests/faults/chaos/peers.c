@@ -52,7 +52,7 @@ void peer_tally(struct peer *peer)
 	struct shim_peer_info info = { .struct_size = sizeof(info) };
 
 	MUST(!shim_peer_query(me.ep, peer->id, &info));
-	for (int i = 0; i <= SHIM_PROTOCOL_DIRECT; i++) {
+	for (int i = 0; i <= SHIM_PROTOCOL_DEVICE; i++) {
 		const uint64_t fresh = info.received[i] - peer->tallied[i];
 
 		peer->tallied[i] = info.received[i];

@@ -88,11 +88,15 @@ static bool tried_everything(const struct fleet *fleet)
 {
 	const struct board *board = fleet->board;
 
-	for (int total = TOTAL_CANCELLED; total < TOTALS; total++)
+	for (int total = TOTAL_CANCELLED; total < TOTALS; total++) {
+		if (total == TOTAL_PROTOCOLS + SHIM_PROTOCOL_DEVICE &&
+		    !(board->kinds >> SHIM_MEM_CUDA))
+			continue;
 		if (!board->totals[total] &&
 		    (total < TOTAL_KINDS ||
 		     board->kinds & 1u << (total - TOTAL_KINDS)))
 			return false;
+	}
 	return true;
 }
 

@@ -56,7 +56,7 @@ struct peer {
 	/* The last strict message to it on this connection; see messages.c. */
 	uint64_t last_strict;
 	/* The bytes from it, by protocol, that are in the totals. */
-	uint64_t tallied[SHIM_PROTOCOL_DIRECT + 1];
+	uint64_t tallied[SHIM_PROTOCOL_DEVICE + 1];
 
 	/* Our memory that only this life of the peer may use. */
 	struct buffer lane;

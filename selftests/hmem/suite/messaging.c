@@ -41,8 +41,6 @@ static void receive_in_every_kind(uint32_t flags)
 			CHECK(received_directly() - direct >= LARGE);
 		OK(shim_mem_free(ctx, ptr));
 	}
-	if (gpu && !flags)
-		EQUAL(0, gpu->ipc_opens);
 	talk_close();
 }
 

@@ -25,6 +25,7 @@ static const struct test_case *const lists[] = {
 	cuda_driver_cases, cuda_allocator_cases, memory_cases,	  copy_cases,
 	sharing_cases,	   vendor_cases,	 messaging_cases, ze_cases,
 	rocr_cases,	   dmabuf_gpu_cases,	 batch_cases,	  point_cases,
+	ring_cases,	   ring_fault_cases,	 stream_cases,
 };
 
 const struct variant *variants[ARRAY_SIZE(known) + 1];
@@ -207,6 +208,7 @@ static bool wanted(const struct test_case *test, int argc, char **argv)
 	if ((test->needs & (DEVICE | FAKE) && !is_device(variant)) ||
 	    (test->needs & FAKE && !use_fakes) ||
 	    (test->needs & PER_DRIVER && variant->flags) ||
+	    (test->needs & LATEST && variant->version) ||
 	    (test->needs & VMM && variant->version == FAKE_ROCM_5) ||
 	    (test->needs & CUDA && variant->kind != SHIM_MEM_CUDA) ||
 	    (test->needs & (ZE | ROCR) &&

@@ -40,6 +40,10 @@ enum case_needs {
 	VMM = 1 << 13,
 	ZE = 1 << 14,
 	ROCR = 1 << 15,
+	/* Not again for the fakes of other versions. */
+	LATEST = 1 << 16,
+	/* It is the same for every vendor. */
+	ONCE = CUDA | PER_DRIVER,
 };
 
 /* @peer, if any, runs in a second process, at the other end of tell() and hear(). */
@@ -64,6 +68,7 @@ extern const struct test_case memory_cases[], copy_cases[], sharing_cases[],
 	vendor_cases[], ze_cases[], rocr_cases[], dmabuf_gpu_cases[],
 	messaging_cases[];
 
+extern const struct test_case ring_cases[], ring_fault_cases[], stream_cases[];
 extern const struct test_case cuda_driver_cases[], cuda_allocator_cases[];
 extern const struct test_case batch_cases[], point_cases[];
 
@@ -112,7 +117,8 @@ int peer_socket(void);
 extern struct shim_endpoint *ep;
 extern shim_peer_t partner;
 
-void talk_open(uint32_t flags);
+void talk_open_on(uint32_t path, uint32_t flags);
+#define talk_open(flags) talk_open_on(SHIM_PATH_SHM, flags)
 /* meet(), with the endpoint making progress. */
 void talk_meet(void);
 void talk_close(void);

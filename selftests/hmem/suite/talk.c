@@ -9,11 +9,11 @@
 struct shim_endpoint *ep;
 shim_peer_t partner;
 
-void talk_open(uint32_t flags)
+void talk_open_on(uint32_t path, uint32_t flags)
 {
 	const struct shim_endpoint_opts opts = { .struct_size = sizeof(opts),
 						 .flags = flags,
-						 .paths = SHIM_PATH_SHM };
+						 .paths = path };
 	struct shim_address address;
 
 	OK(shim_endpoint_open(ctx, &opts, &ep));
