@@ -327,8 +327,9 @@ static void set_listen_address(struct ep *ep, const union ip_sockaddr *sockaddr)
 	ep->opts.iface = inet_ntop(sockaddr->any.sa_family, ip, ep->ip,
 				   INET6_ADDRSTRLEN);
 	if (sockaddr->any.sa_family == AF_INET6 && sockaddr->in6.sin6_scope_id)
-		snprintf(ep->ip + strlen(ep->ip), sizeof(ep->ip) - strlen(ep->ip),
-			 "%%%u", sockaddr->in6.sin6_scope_id);
+		snprintf(ep->ip + strlen(ep->ip),
+			 sizeof(ep->ip) - strlen(ep->ip), "%%%u",
+			 sockaddr->in6.sin6_scope_id);
 }
 
 static int ep_setname(fid_t fid, void *addr, size_t len)

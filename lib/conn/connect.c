@@ -33,7 +33,8 @@ static void pass_over(struct connection *conn)
 /* Whether both ends have a path after the one that is being tried. */
 static bool has_later_path(const struct connection *conn)
 {
-	const struct path_choice *choice = &conn->set->choices[conn->path_index];
+	const struct path_choice *choice =
+		&conn->set->choices[conn->path_index];
 
 	while ((++choice)->ops)
 		if (choice->path && address_of(conn)->paths & choice->ops->id)
@@ -163,7 +164,8 @@ static bool has_better_link(const struct connection *conn, uint64_t their_id)
 {
 	if (conn->state == SHIM_PEER_CONNECTED)
 		return true;
-	return conn->link && !conn->link->dialing && address_id(&conn->set->host.address) < their_id;
+	return conn->link && !conn->link->dialing &&
+	       address_id(&conn->set->host.address) < their_id;
 }
 
 int conn_on_admit(struct link *link, uint64_t id)

@@ -34,12 +34,14 @@ static int configure(struct path_host *host,
 
 	host->ports = settings->tcp_ports;
 	if (opts->last_port)
-		host->ports = (struct port_range){ opts->port, opts->last_port };
+		host->ports = (struct port_range){ opts->port,
+						   opts->last_port };
 	else
 		host->port = opts->port;
 	host->connect_timeout_ns = opts->connect_timeout_ms * NS_PER_MS;
-	host->peer_timeout_ns =
-		(opts->peer_timeout_ms ?: settings->peer_timeout_ms) * NS_PER_MS;
+	host->peer_timeout_ns = (opts->peer_timeout_ms ?:
+					 settings->peer_timeout_ms) *
+				NS_PER_MS;
 	return 0;
 }
 
@@ -134,7 +136,8 @@ static int try_path(struct shim_context *ctx, const struct path_ops *ops)
 {
 	struct path_host host = { .ctx = ctx };
 	struct path *path;
-	int err = configure(&host, &(struct shim_endpoint_opts){}) ?: loop_open(&host.loop);
+	int err = configure(&host, &(struct shim_endpoint_opts){}) ?:
+			  loop_open(&host.loop);
 
 	if (err)
 		return err;

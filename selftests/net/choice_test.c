@@ -8,14 +8,15 @@
 #include "path/inet/iface.h"
 
 #define LISTING_SIZE 512
-#define LINK(name) \
-	"link add " name " type veth peer name " name "p\n" \
+#define LINK(name)                                                     \
+	"link add " name " type veth peer name " name "p\n"            \
 	"link set " name "p addrgenmode none\nlink set " name "p up\n" \
 	"link set " name " addrgenmode none\nlink set " name " up\n"
 
 static void ip_batch(const char *commands)
 {
-	FILE *ip = popen("PATH=$PATH:/usr/sbin:/sbin ip -batch -", "w"); /* NOLINT(cert-env33-c) */
+	FILE *ip = popen("PATH=$PATH:/usr/sbin:/sbin ip -batch -",
+			 "w"); /* NOLINT(cert-env33-c) */
 
 	MUST(ip && fputs(commands, ip) >= 0 && !pclose(ip));
 }
@@ -178,9 +179,11 @@ TEST_F(host, puts_a_temporary_address_last)
 {
 	const char *text;
 
-	host_run("cd /proc/sys/net/ipv6/conf/eth0 && echo 2 >use_tempaddr && echo 0 >accept_dad");
+	host_run(
+		"cd /proc/sys/net/ipv6/conf/eth0 && echo 2 >use_tempaddr && echo 0 >accept_dad");
 	ip_batch("address add 2001:db8::1/64 dev eth0 nodad mngtmpaddr\n");
-	host_run("while ip address show eth0 | grep -q tentative; do sleep 0.02; done");
+	host_run(
+		"while ip address show eth0 | grep -q tentative; do sleep 0.02; done");
 	text = chosen("eth0");
 	EXPECT_EQ(text, strstr(text, "2001:db8::1 2001:db8:"));
 }
@@ -193,7 +196,8 @@ TEST_F(host, ranks_interfaces_by_route_and_carrier)
 		 "address add 169.254.7.7/16 dev eth0\n"
 		 "address add 10.2.0.1/24 dev ib0\n"
 		 "address add fd00::1/64 dev ib1 nodad\n");
-	host_run("until ip link show a0 | grep -q LOWER_UP; do sleep 0.02; done");
+	host_run(
+		"until ip link show a0 | grep -q LOWER_UP; do sleep 0.02; done");
 	EXPECT_STREQ("10.2.0.1 fd00::1 172.17.0.1 169.254.7.7", chosen("^lo"));
 	EXPECT_STREQ("10.2.0.1 169.254.7.7", chosen("eth0,ib0"));
 	ip_batch("route add default via fd00::fe\n");

@@ -17,7 +17,8 @@ static const struct outage {
 	{ "ip neighbour replace 192.0.2.2 lladdr 2:0:0:0:0:9 dev " WIRE,
 	  "ip neighbour delete 192.0.2.2 dev " WIRE },
 	{ "ip link set " WIRE " down", "ip link set " WIRE " up" },
-	{ "ip route delete 192.0.2.0/24", "ip route add 192.0.2.0/24 dev " WIRE },
+	{ "ip route delete 192.0.2.0/24",
+	  "ip route add 192.0.2.0/24 dev " WIRE },
 	{ "ip route add blackhole 192.0.2.2", "ip route delete 192.0.2.2" },
 };
 
@@ -54,7 +55,13 @@ static int count_failures(void (*run)(int sock, void *outage))
 	return failures;
 }
 
-enum { IDLE, SENDING, RECEIVING, CONNECTING, PAIRS };
+enum {
+	IDLE,
+	SENDING,
+	RECEIVING,
+	CONNECTING,
+	PAIRS
+};
 
 static void ride_out(int sock, void *arg)
 {
@@ -76,14 +83,16 @@ static void ride_out(int sock, void *arg)
 			continue;
 		MUST(!shim_recv(to[i].ep, SHIM_PEER_ANY, in[i], LARGE, NULL));
 		MUST(!shim_send(from[i].ep, from[i].peer, out, LARGE, NULL));
-		NODE_RUN_UNTIL(&to[i], node_query(&to[i], to[i].peer).arrived > 64 * KIB)
+		NODE_RUN_UNTIL(&to[i], node_query(&to[i], to[i].peer).arrived >
+					       64 * KIB)
 			;
 	}
 
 	host_run("%s", outage->start);
 	MUST(!shim_send(from[CONNECTING].ep, from[CONNECTING].peer, out, LARGE,
 			NULL));
-	for (const uint64_t end = deadline_in(2000); clock_ns() < end; usleep(5000))
+	for (const uint64_t end = deadline_in(2000); clock_ns() < end;
+	     usleep(5000))
 		for (int i = 0; i < PAIRS; i++)
 			node_progress(&from[i]);
 	MUST(node_query(&from[CONNECTING], from[CONNECTING].peer).unanswered);
@@ -93,7 +102,8 @@ static void ride_out(int sock, void *arg)
 	/* The one whose deadline runs comes first. */
 	for (int i = PAIRS - 1; i >= 0; i--) {
 		if (i == IDLE || i == CONNECTING)
-			MUST(!shim_recv(to[i].ep, SHIM_PEER_ANY, in[i], LARGE, NULL));
+			MUST(!shim_recv(to[i].ep, SHIM_PEER_ANY, in[i], LARGE,
+					NULL));
 		MUST(!node_await(&from[i]).error && !node_await(&to[i]).error);
 		MUST(pattern_matches(in[i], LARGE, 0));
 		node_close(&from[i]);

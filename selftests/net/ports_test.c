@@ -83,7 +83,8 @@ TEST_F(ports, that_run_out_leave_shm_and_tell_the_peer)
 		.paths = SHIM_PATH_TCP, .port = FIRST, .last_port = FIRST + 1 });
 	EXPECT_EQ(FIRST + 1, port_of(&client));
 	node_add(&client, node_address(&late));
-	EXPECT_EQ(-EHOSTUNREACH, shim_send(client.ep, client.peer, "", 1, NULL));
+	EXPECT_EQ(-EHOSTUNREACH,
+		  shim_send(client.ep, client.peer, "", 1, NULL));
 	EXPECT_SAYS("widen its SHIM_TCP_PORTS", shim_last_error());
 	node_close(&client);
 	node_close(&late);

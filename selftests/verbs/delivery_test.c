@@ -201,7 +201,8 @@ TEST_F(fabric, an_outage_within_the_peer_timeout_loses_nothing)
 	far_pair_open(near, far, NULL);
 	must_exchange(near, sizeof(source));
 	side_fill(near, source, sizeof(source), 7);
-	ASSERT_EQ(0, shim_send(near->ep, near->peer, source, sizeof(source), NULL));
+	ASSERT_EQ(0, shim_send(near->ep, near->peer, source, sizeof(source),
+			       NULL));
 	EXPECT_EQ(0, shim_wait(far->ep, &done, 1, 100));
 	ASSERT_EQ(0, shim_recv(far->ep, far->peer, sink, sizeof(sink), NULL));
 	EXPECT_EQ(0, shim_wait(far->ep, &done, 1, 100));

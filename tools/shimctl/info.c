@@ -126,7 +126,8 @@ static int keep_first(const struct shim_iface *iface, void *first)
 /* Where an endpoint listens. If nowhere, the address is empty. */
 static struct shim_iface chosen_iface(struct shim_context *ctx)
 {
-	const bool is_set = setting_value(&(struct setting){ .name = "SHIM_TCP_IFACE" });
+	const bool is_set =
+		setting_value(&(struct setting){ .name = "SHIM_TCP_IFACE" });
 	struct shim_iface iface = {};
 
 	if (shim_list_ifaces(ctx, is_set ? NULL : "127.0.0.1,::1", keep_first,
@@ -135,8 +136,9 @@ static struct shim_iface chosen_iface(struct shim_context *ctx)
 			 is_set ? "SHIM_TCP_IFACE gives no address; see tcp" :
 				  "loopback cannot be used; see tcp");
 	else if (!is_set)
-		snprintf(iface.reason, sizeof(iface.reason),
-			 "SHIM_TCP_IFACE is not set; the libfabric provider takes the first candidate");
+		snprintf(
+			iface.reason, sizeof(iface.reason),
+			"SHIM_TCP_IFACE is not set; the libfabric provider takes the first candidate");
 	return iface;
 }
 

@@ -10,9 +10,11 @@ const struct setting settings[] = {
 	{ "SHIM_PATH", "paths that may be used: shm,tcp,verbs" },
 	{ "SHIM_RUNTIME_DIR",
 	  "a folder for sockets, which containers can share" },
-	{ "SHIM_TCP_IFACE", "interfaces or subnets to listen on: ib*,10.2.0.0/24,^ib3" },
+	{ "SHIM_TCP_IFACE",
+	  "interfaces or subnets to listen on: ib*,10.2.0.0/24,^ib3" },
 	{ "SHIM_TCP_PORTS", "the ports to listen on: FIRST-LAST" },
-	{ "SHIM_PEER_TIMEOUT", "how long another host may be silent; by default 60s" },
+	{ "SHIM_PEER_TIMEOUT",
+	  "how long another host may be silent; by default 60s" },
 	{ "SHIM_LOG", "off, error, warn, info or debug" },
 	{},
 };

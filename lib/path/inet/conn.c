@@ -103,8 +103,9 @@ static int dial(struct inet_conn *conn, const struct inet_listener *ours)
 	if (conn->watch.fd < 0)
 		return conn->watch.fd;
 	if (error)
-		return after_dial(conn, inet_connect_failure(error, &conn->remote,
-							     conn->port));
+		return after_dial(conn,
+				  inet_connect_failure(error, &conn->remote,
+						       conn->port));
 	return loop_add(&host->loop, &conn->watch, EPOLLOUT);
 }
 
@@ -144,13 +145,14 @@ static int review_dial(struct inet_conn *conn, const struct inet_listener *ours,
 					max_u64(limit / TRIES, TRY_MIN_NS);
 	const bool is_last = conn->last_dial >= last_try;
 	const uint64_t due = is_last ? conn->last_dial + REDIAL_NS :
-				       min_u64(conn->last_dial + length, last_try);
+				       min_u64(conn->last_dial + length,
+					       last_try);
 
 	if (now < due || has_result(conn))
 		return 0;
 	if (is_last) {
-		inet_connect_failure(-conn->dial_error ?: ETIMEDOUT, &conn->remote,
-				     conn->port);
+		inet_connect_failure(-conn->dial_error ?: ETIMEDOUT,
+				     &conn->remote, conn->port);
 		return fail(ETIMEDOUT, "no answer for %g s: %s",
 			    (double)limit / NS_PER_S, shim_last_error());
 	}
@@ -178,11 +180,12 @@ int inet_conn_explain(const struct inet_conn *conn, int err)
 
 	if (err != -ETIMEDOUT || conn->connecting)
 		return err;
-	return fail(ETIMEDOUT,
-		    "%s port %u was silent for %g s: %s; SHIM_PEER_TIMEOUT sets that time",
-		    remote_text(conn, text), port_of(conn),
-		    (double)conn->link->host->peer_timeout_ns / NS_PER_S,
-		    shim_last_error());
+	return fail(
+		ETIMEDOUT,
+		"%s port %u was silent for %g s: %s; SHIM_PEER_TIMEOUT sets that time",
+		remote_text(conn, text), port_of(conn),
+		(double)conn->link->host->peer_timeout_ns / NS_PER_S,
+		shim_last_error());
 }
 
 void inet_tick(struct inet_listener *listener, uint64_t now)
@@ -194,20 +197,19 @@ void inet_tick(struct inet_listener *listener, uint64_t now)
 	list_for_each_safe(pos, &listener->opening) {
 		struct inet_conn *conn = container_of(pos, struct inet_conn,
 						      opening);
-		const int err = conn->connecting ?
-					review_dial(conn, listener, now) :
-					inet_check_liveness(conn->link,
-							    conn->watch.fd,
-							    &conn->liveness, now);
+		const int err =
+			conn->connecting ?
+				review_dial(conn, listener, now) :
+				inet_check_liveness(conn->link, conn->watch.fd,
+						    &conn->liveness, now);
 
 		if (err < 0)
 			link_fail(conn->link, inet_conn_explain(conn, err));
 	}
 }
 
-int inet_link_connect(struct inet_listener *ours,
-		      const struct address *address, const uint8_t port[2],
-		      struct link **link)
+int inet_link_connect(struct inet_listener *ours, const struct address *address,
+		      const uint8_t port[2], struct link **link)
 {
 	struct inet_conn *conn = ours->ops->link_new(ours->base.path);
 	int err;

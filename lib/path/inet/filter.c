@@ -21,7 +21,8 @@ static size_t separator_at(const char *text)
 {
 	static const char *const wide[] = { "\\\n",   "\\\r\n", "\u00a0",
 					    "\u202f", "\u3000", "\uff0c",
-					    "\u3001", "\u2018", "\u2019", "\u201c", "\u201d" };
+					    "\u3001", "\u2018", "\u2019",
+					    "\u201c", "\u201d" };
 
 	for (size_t i = 0; i < ARRAY_SIZE(wide); i++)
 		if (!strncmp(text, wide[i], strlen(wide[i])))
@@ -37,7 +38,8 @@ static size_t entry_length(const char *text)
 
 	for (; text[len]; len++) {
 		bracketed = text[len] == '[' || (bracketed && text[len] != ']');
-		if (separator_at(text + len) && !(bracketed && text[len] == ','))
+		if (separator_at(text + len) &&
+		    !(bracketed && text[len] == ','))
 			break;
 	}
 	return len;
@@ -132,7 +134,8 @@ static int parse_entry(struct iface_entry *entry, struct span word)
 
 	snprintf(text, sizeof(text), "%.*s", (int)word.len, word.start);
 	if (word.len >= sizeof(text))
-		return fail(EINVAL, "the entry \"%.32s...\" is over %zu bytes long",
+		return fail(EINVAL,
+			    "the entry \"%.32s...\" is over %zu bytes long",
 			    text, sizeof(text) - 1);
 	if (has_stray_character(text))
 		fault = "has a stray character";
@@ -216,8 +219,8 @@ static bool entry_matches(const struct iface_entry *entry,
 		       !fnmatch(entry->name, addr->label, 0) ||
 		       (strpbrk(entry->name, ".:") &&
 			strchr(DIGITS "f", *entry->name) &&
-			!fnmatch(entry->name, inet_ip_text(&addr->iface.ip, text),
-				 0));
+			!fnmatch(entry->name,
+				 inet_ip_text(&addr->iface.ip, text), 0));
 
 	/* A zone is an interface's name or index. */
 	snprintf(text, sizeof(text), "%u", addr->iface.index);

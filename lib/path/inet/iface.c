@@ -72,8 +72,8 @@ static bool is_external(const struct iface_addr *addr)
 static bool is_for_containers(const struct iface_addr *addr)
 {
 	static const char *const names[] = {
-		"docker*", "podman*", "cni*",  "virbr*", "lx[cd]br*",
-		"flannel*", "cali*",  "cilium*", "kube-*",
+		"docker*",  "podman*", "cni*",	  "virbr*", "lx[cd]br*",
+		"flannel*", "cali*",   "cilium*", "kube-*",
 	};
 	bool found = addr->bridge && addr->route < ROUTE_GATEWAY;
 
@@ -138,7 +138,8 @@ static int compare_addrs(const void *left, const void *right)
 static void sort_addrs(struct iface_addr *addrs, int count)
 {
 	for (int i = 0; i < count; i++) {
-		const uint64_t score = addrs[i].chosen ? score_of(&addrs[i]) : 0;
+		const uint64_t score = addrs[i].chosen ? score_of(&addrs[i]) :
+							 0;
 
 		for (int j = 0; j < count; j++)
 			if (addrs[j].iface.index == addrs[i].iface.index)
@@ -186,15 +187,18 @@ static int fail_with_choices(int error, const struct iface_addr *addrs,
 
 	for (int i = 0; i < count && used < sizeof(list); i++)
 		if (is_tentative(&addrs[i]) || !is_last_resort(&addrs[i]))
-			used += snprintf(
-				list + used, sizeof(list) - used, "%s%s (%s%s)",
-				used ? ", " : "", addrs[i].name,
-				inet_ip_text(&addrs[i].iface.ip, text),
-				is_tentative(&addrs[i]) ? ", still tentative" :
-							  "");
+			used += snprintf(list + used, sizeof(list) - used,
+					 "%s%s (%s%s)", used ? ", " : "",
+					 addrs[i].name,
+					 inet_ip_text(&addrs[i].iface.ip, text),
+					 is_tentative(&addrs[i]) ?
+						 ", still tentative" :
+						 "");
 	if (!used)
-		return fail(error, "%s; no network interface is up, so bring one up (ip link set lo up)",
-			    shim_last_error());
+		return fail(
+			error,
+			"%s; no network interface is up, so bring one up (ip link set lo up)",
+			shim_last_error());
 	return fail(error, "%s; set SHIM_TCP_IFACE to one of %s",
 		    shim_last_error(), list);
 }

@@ -83,7 +83,8 @@ static inline bool inet_in_subnet(const struct in6_addr *ip,
 				  unsigned int bits)
 {
 	for (unsigned int i = 0; i < bits; i++)
-		if ((ip->s6_addr[i / 8] ^ subnet->s6_addr[i / 8]) & 0x80 >> i % 8)
+		if ((ip->s6_addr[i / 8] ^ subnet->s6_addr[i / 8]) &
+		    0x80 >> i % 8)
 			return false;
 	return IN6_IS_ADDR_V4MAPPED(ip) == IN6_IS_ADDR_V4MAPPED(subnet);
 }

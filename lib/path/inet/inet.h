@@ -24,7 +24,8 @@ int inet_socket_listen(const struct path *path, struct inet_iface *iface,
  * has failed already, *@error is the errno.
  */
 int inet_connect(const struct path_host *host, const struct inet_iface *iface,
-		 const struct address *theirs, const uint8_t port[2], int *error);
+		 const struct address *theirs, const uint8_t port[2],
+		 int *error);
 /* Likewise, but the socket receives what it sends. */
 int inet_connect_self(const struct path_host *host,
 		      const struct inet_iface *iface);
@@ -123,9 +124,8 @@ void inet_unlisten(struct inet_listener *listener);
 void inet_tick(struct inet_listener *listener, uint64_t now);
 
 /* Does the work of connect() in struct path_ops. */
-int inet_link_connect(struct inet_listener *ours,
-		      const struct address *address, const uint8_t port[2],
-		      struct link **link);
+int inet_link_connect(struct inet_listener *ours, const struct address *address,
+		      const uint8_t port[2], struct link **link);
 
 /*
  * Call on each event while @conn->handshake.expect is set. Once that is clear
@@ -138,8 +138,8 @@ int inet_conn_handshake(struct inet_conn *conn);
  * For a client whose handshake has passed. Moves its socket, unwatched, to
  * @first, and starts to connect the second.
  */
-int inet_conn_connect_pair(struct inet_conn *conn,
-			   struct inet_listener *ours, int *first);
+int inet_conn_connect_pair(struct inet_conn *conn, struct inet_listener *ours,
+			   int *first);
 /* Returns @err. If that is a timeout of the socket, names the other end in it. */
 int inet_conn_explain(const struct inet_conn *conn, int err);
 void inet_conn_close(struct inet_conn *conn);

@@ -47,7 +47,8 @@ int inet_set_keepalive(int sock, const struct path_host *host)
 	} options[] = {
 		{ IPPROTO_TCP, TCP_KEEPIDLE, keepalive_idle_s(host) },
 		{ IPPROTO_TCP, TCP_KEEPINTVL, interval },
-		{ IPPROTO_TCP, TCP_KEEPCNT, (timeout_s(host) - 1) / interval + 2 },
+		{ IPPROTO_TCP, TCP_KEEPCNT,
+		  (timeout_s(host) - 1) / interval + 2 },
 		{ SOL_SOCKET, SO_KEEPALIVE, 1 },
 	};
 
@@ -79,10 +80,11 @@ static void hurry(int sock, struct inet_liveness *liveness,
 	sysfile_read("/proc/sys/net/ipv4/tcp_retries2", text, sizeof(text));
 	tries = strtol(text, NULL, 10) - EARLY_RETRIES;
 	if (tries > 0)
-		set_rto_max(sock, (int)min_u64(max_u64(host->peer_timeout_ns /
-							       NS_PER_MS / tries,
-						       RTO_MAX_LEAST_MS),
-					       RTO_MAX_USUAL_MS));
+		set_rto_max(sock,
+			    (int)min_u64(max_u64(host->peer_timeout_ns /
+							 NS_PER_MS / tries,
+						 RTO_MAX_LEAST_MS),
+					 RTO_MAX_USUAL_MS));
 }
 
 void inet_stop_hurrying(int sock, struct inet_liveness *liveness)

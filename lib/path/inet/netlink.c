@@ -40,7 +40,8 @@ struct attrs {
 static struct attrs attrs_of(const struct nlmsghdr *msg, size_t header_size)
 {
 	return (struct attrs){ (const void *)msg + NLMSG_SPACE(header_size),
-			       (int)(msg->nlmsg_len - NLMSG_SPACE(header_size)) };
+			       (int)(msg->nlmsg_len -
+				     NLMSG_SPACE(header_size)) };
 }
 
 /* Gives the payload, which is NULL if there is no such attribute. */
@@ -83,8 +84,9 @@ static int append(struct table *table, const struct iface_addr *item)
 {
 	/* The room doubles whenever the count reaches a power of two. */
 	if (!(table->count & (table->count - 1))) {
-		struct iface_addr *items = reallocarray(
-			table->items, 2 * (size_t)table->count + 1, sizeof(*items));
+		struct iface_addr *items =
+			reallocarray(table->items, 2 * (size_t)table->count + 1,
+				     sizeof(*items));
 
 		if (!items)
 			return ENOMEM;
@@ -193,8 +195,8 @@ static void note_route(struct survey *survey, const struct nlmsghdr *msg,
 	const struct attrs attrs = attrs_of(msg, sizeof(*route));
 	const uint32_t metric = attr_number(attrs, RTA_PRIORITY);
 	const bool ipv4 = route->rtm_family == AF_INET;
-	const unsigned int bits =
-		route->rtm_dst_len + (ipv4 ? IPV4_PREFIX_BITS : 0);
+	const unsigned int bits = route->rtm_dst_len +
+				  (ipv4 ? IPV4_PREFIX_BITS : 0);
 	struct in6_addr subnet = {}, gateway;
 	const bool has_gateway = attr_ip(hop, RTA_GATEWAY, &gateway);
 

@@ -67,18 +67,21 @@ static int close_on_error(int sock, int err)
 	return err ?: sock;
 }
 
-static int socket_new(const struct path_host *host, const union socket_name *name, bool reuse)
+static int socket_new(const struct path_host *host,
+		      const union socket_name *name, bool reuse)
 {
 	int sock = fd_new(
 		socket(name->any.sa_family, SOCK_STREAM | SOCKET_FLAGS, 0));
 
 	if (sock < 0)
 		return fail_errno("cannot make a TCP socket");
-	return close_on_error(sock, set_options(sock, reuse) ?: inet_set_keepalive(sock, host));
+	return close_on_error(sock, set_options(sock, reuse) ?:
+					    inet_set_keepalive(sock, host));
 }
 
 /* Returns a socket on @port, or on a free one if that is 0, and its @name. */
-static int socket_bound(const struct path_host *host, const struct inet_iface *iface, const uint8_t port[2],
+static int socket_bound(const struct path_host *host,
+			const struct inet_iface *iface, const uint8_t port[2],
 			union socket_name *name)
 {
 	char text[INET6_ADDRSTRLEN];
@@ -117,7 +120,8 @@ static bool forbidden(const struct path_host *host, int err)
 
 /* Sets *@raced if another process bound the port at the same moment. */
 static int listen_on(const struct path_host *host,
-		     const struct inet_iface *iface, uint8_t port[2], bool *raced)
+		     const struct inet_iface *iface, uint8_t port[2],
+		     bool *raced)
 {
 	union socket_name name;
 	const int sock = socket_bound(host, iface, port, &name);
@@ -126,8 +130,9 @@ static int listen_on(const struct path_host *host,
 		return sock;
 	if (listen(sock, INT_MAX)) {
 		*raced = true;
-		return close_on_error(sock, fail_errno("cannot listen on port %u",
-						       ntohs(name.ipv4.sin_port)));
+		return close_on_error(sock,
+				      fail_errno("cannot listen on port %u",
+						 ntohs(name.ipv4.sin_port)));
 	}
 	memcpy(port, &name.ipv4.sin_port, sizeof(name.ipv4.sin_port));
 	return sock;
@@ -151,7 +156,8 @@ static int listen_in_range(const struct path *path,
 	for (int round = 0; round < PORT_ROUNDS && raced; round++) {
 		raced = false;
 		for (unsigned int i = 0; i < count; i++) {
-			const uint16_t number = range.first + (start + i) % count;
+			const uint16_t number = range.first +
+						(start + i) % count;
 
 			/* That one is for tcp, which opens last. */
 			if (number == host->port)
@@ -239,7 +245,8 @@ static int start_connecting(int sock, const union socket_name *name)
 }
 
 int inet_connect(const struct path_host *host, const struct inet_iface *iface,
-		 const struct address *theirs, const uint8_t port[2], int *error)
+		 const struct address *theirs, const uint8_t port[2],
+		 int *error)
 {
 	const struct in6_addr ip = ip_of(theirs);
 	const union socket_name name = socket_name(ip, iface->index, port);
@@ -248,7 +255,8 @@ int inet_connect(const struct path_host *host, const struct inet_iface *iface,
 	if (IN6_IS_ADDR_UNSPECIFIED(&ip) || all_zero(port, 2) ||
 	    (IN6_IS_ADDR_V4MAPPED(&ip) && !name.ipv4.sin_addr.s_addr))
 		return fail(EINVAL, "the address has no IP address or no port");
-	if (inet_is_loopback(&ip) && !may_share_loopback(&host->address, theirs))
+	if (inet_is_loopback(&ip) &&
+	    !may_share_loopback(&host->address, theirs))
 		return fail(
 			EHOSTUNREACH,
 			"the peer listens only on the loopback of another host or container; set SHIM_TCP_IFACE there");
@@ -264,7 +272,8 @@ int inet_connect(const struct path_host *host, const struct inet_iface *iface,
 }
 
 /* By TCP's simultaneous open, a socket can connect to its own address. */
-int inet_connect_self(const struct path_host *host, const struct inet_iface *iface)
+int inet_connect_self(const struct path_host *host,
+		      const struct inet_iface *iface)
 {
 	const uint8_t any_port[2] = {};
 	union socket_name name;

@@ -40,7 +40,8 @@ static bool window_is_shut(const struct tcp_link *link)
 	int unsent = 0;
 
 	ioctl(tcp_tx_socket(link), SIOCOUTQNSD, &unsent);
-	return !link->link.stalled && (uint64_t)unsent == tcp_unacknowledged(link);
+	return !link->link.stalled &&
+	       (uint64_t)unsent == tcp_unacknowledged(link);
 }
 
 static bool gives_up(struct tcp_link *link, uint64_t now)

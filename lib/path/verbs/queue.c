@@ -347,7 +347,8 @@ bool verbs_queues_review(struct verbs_device *device, uint64_t now)
 		device->host->armed = false;
 	for (size_t i = 0; i <= device->queues.mask; i++)
 		hash_for_each_possible(pos, &device->queues, i)
-			review_queue(container_of(pos, struct verbs_queue, by_id),
+			review_queue(container_of(pos, struct verbs_queue,
+						  by_id),
 				     now);
 	return true;
 }
@@ -373,7 +374,8 @@ int verbs_queue_connect(struct verbs_queue *queue,
 	struct ibv_qp_attr sending = {
 		.qp_state = IBV_QPS_RTS,
 		.sq_psn = queue->name.first_packet,
-		.timeout = is_patient(queue) ? patient_ack_timeout(device) : ACK_TIMEOUT,
+		.timeout = is_patient(queue) ? patient_ack_timeout(device) :
+					       ACK_TIMEOUT,
 		.retry_cnt = is_patient(queue) ? RETRIES_MAX : RETRIES,
 		.rnr_retry = queue->read_depth ? RNR_RETRY_FOR_EVER : 0,
 		.max_rd_atomic = queue->read_depth,

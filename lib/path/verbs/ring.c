@@ -178,9 +178,9 @@ static bool await_acks(struct verbs_link *link)
 
 		verbs_queues_review(&link->path->device, now);
 		if (link->queue.timed_out)
-			verbs_link_fail(link,
-					verbs_queue_error(&link->queue,
-							  IBV_WC_RETRY_EXC_ERR));
+			verbs_link_fail(
+				link, verbs_queue_error(&link->queue,
+							IBV_WC_RETRY_EXC_ERR));
 		if (link->error)
 			break;
 		if (now - since > YIELD_NS)

@@ -165,10 +165,13 @@ static void verbs_tick(struct path *base, uint64_t now)
 	list_for_each_safe(pos, &path->unacked) {
 		struct verbs_link *link = container_of(pos, struct verbs_link,
 						       unacked);
-		const int result = inet_check_liveness(&link->link, link->conn.watch.fd, &link->conn.liveness, now);
+		const int result =
+			inet_check_liveness(&link->link, link->conn.watch.fd,
+					    &link->conn.liveness, now);
 
 		if (result < 0)
-			verbs_link_fail(link, inet_conn_explain(&link->conn, result));
+			verbs_link_fail(link,
+					inet_conn_explain(&link->conn, result));
 		if (result <= 0)
 			list_del_init(pos);
 	}
