@@ -9,7 +9,7 @@
 #include "hmem/suite/device.h"
 
 /* Two slots of the first ring. */
-#define LEN (8 * MIB + 4 * KIB)
+#define TWO_SLOTS (8 * MIB + 4 * KIB)
 #define RUNNING (-1)
 
 enum fault {
@@ -23,6 +23,7 @@ struct trial {
 	enum fault fault;
 	bool victim_sends;
 	uint32_t flags;
+	size_t len;
 };
 
 enum command {
@@ -32,16 +33,17 @@ enum command {
 };
 
 static const struct trial trials[] = {
-	{ KILL, false, 0 },
-	{ KILL, true, 0 },
+	{ KILL, false, 0, RINGED },
+	{ KILL, true, 0, RINGED },
 	/* Here the send completes before its bytes are copied out. */
-	{ KILL, true, SHIM_ENDPOINT_KEEP_MATCHED },
-	{ CANCEL, false, 0 },
-	{ CANCEL, true, 0 },
-	{ DISCONNECT, false, 0 },
+	{ KILL, true, SHIM_ENDPOINT_KEEP_MATCHED, RINGED },
+	{ CANCEL, false, 0, TWO_SLOTS },
+	{ CANCEL, true, 0, RINGED },
+	{ DISCONNECT, false, 0, RINGED },
 };
 
 static char *buffer, *later;
+static size_t len;
 static int result;
 
 static void note(struct shim_completion done, bool sends)
@@ -49,9 +51,9 @@ static void note(struct shim_completion done, bool sends)
 	CHECK(done.user_data == buffer && result == RUNNING);
 	result = done.error;
 	if (sends)
-		stamp(buffer, LEN, 100);
+		stamp(buffer, len, 100);
 	else if (!result)
-		CHECK(is_stamped(buffer, LEN, 1));
+		CHECK(is_stamped(buffer, len, 1));
 }
 
 static void step(bool sends)
@@ -66,19 +68,20 @@ static void begin(const struct trial *trial, bool sends)
 {
 	char hello = 0;
 
-	buffer = alloc(LEN);
+	len = trial->len;
+	buffer = alloc(len);
 	later = alloc(RINGED);
 	result = RUNNING;
 	talk_open(trial->flags);
 	if (sends) {
-		stamp(buffer, LEN, 1);
+		stamp(buffer, len, 1);
 		fill(later, RINGED, 2);
 		send_all(&hello, 1);
 		meet();
-		OK(shim_tsend(ep, partner, buffer, LEN, 1, buffer));
+		OK(shim_tsend(ep, partner, buffer, len, 1, buffer));
 	} else {
 		recv_all(&hello, 1);
-		OK(shim_trecv(ep, partner, buffer, LEN, 1, 0, buffer));
+		OK(shim_trecv(ep, partner, buffer, len, 1, 0, buffer));
 		meet();
 	}
 }
@@ -228,7 +231,7 @@ static bool run_trial(size_t index, int steps)
 	CHECK(sent || !received || received == RUNNING);
 	CHECK(sent != ECANCELED || received);
 	if (!in_time && trial->fault != DISCONNECT)
-		CHECK(moved_by(SHIM_PROTOCOL_DEVICE) >= LEN);
+		CHECK(moved_by(SHIM_PROTOCOL_DEVICE) >= len);
 	end();
 	EQUAL(0, gpu->memory_in_use);
 	return in_time;
