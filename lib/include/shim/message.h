@@ -62,7 +62,7 @@ enum shim_op {
 #define SHIM_MSG_CONFIRM (1u << 4)
 /*
  * Keep shim_cancel() prompt for CUDA memory too. A peer that reads it by IPC
- * must be waited for, so such a send is staged instead.
+ * must be waited for, so such a send takes a second copy instead.
  */
 #define SHIM_MSG_CANCELABLE (1u << 5)
 /*
@@ -262,8 +262,8 @@ int shim_peek(struct shim_endpoint *ep, const struct shim_msg *filter,
  * shim_claim_recv() - receive a claimed message
  * @ep: the endpoint
  * @claim: from shim_peek() or SHIM_MSG_CLAIM; ends if the receive is accepted
- * @msg: may have SHIM_MSG_QUIET. Its peer, its tag and SHIM_MSG_TAGGED are
- *	ignored.
+ * @msg: may have SHIM_MSG_QUIET and SHIM_MSG_STREAM. Its peer, its tag and
+ *	SHIM_MSG_TAGGED are ignored.
  *
  * Return: 0 if it was accepted, or a negative errno as from shim_recvmsg().
  */

@@ -130,9 +130,9 @@ int shim_region_close(struct shim_region *region);
  * @key: the region's
  * @offset: of the first byte, counted as the region's first_offset says
  *
- * @msg may have SHIM_MSG_QUIET. A write may also have SHIM_MSG_INJECT, which
- * frees the buffer on return, SHIM_MSG_CANCELABLE, and SHIM_MSG_DATA, which
- * makes a SHIM_OP_REMOTE_WRITE completion at the peer.
+ * @msg may have SHIM_MSG_QUIET and SHIM_MSG_STREAM. A write may also have
+ * SHIM_MSG_INJECT, which frees the buffer on return, SHIM_MSG_CANCELABLE, and
+ * SHIM_MSG_DATA, which makes a SHIM_OP_REMOTE_WRITE completion at the peer.
  *
  * Return: 0 if it was accepted, or a negative errno as from shim_sendmsg(), or:
  * - EACCES: the buffer of a read is read-only
@@ -164,8 +164,8 @@ struct shim_rma_segment {
  *	of a peer's regions
  * @ep: the endpoint
  * @msg: the peer and the user data, and no buffer. Its kind is that of every
- *	local piece. It may have SHIM_MSG_QUIET, SHIM_MSG_CANCELABLE and
- *	SHIM_MSG_DATA.
+ *	local piece. It may have SHIM_MSG_QUIET, SHIM_MSG_CANCELABLE,
+ *	SHIM_MSG_STREAM and SHIM_MSG_DATA.
  * @segments: in any order, over any number of regions; free on return
  * @count: 0 to SHIM_LIST_MAX
  *
