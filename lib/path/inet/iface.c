@@ -290,7 +290,7 @@ static void explain(const struct iface_addr *addr, char *text, size_t size)
 		[ROUTE_BACKUP] = "a backup default route",
 		[ROUTE_DEFAULT] = "the default route",
 	};
-	char speed[32] = "", entry[32] = "";
+	char speed[20] = "", entry[32] = "";
 
 	if (addr->mbits)
 		snprintf(speed, sizeof(speed), ", %u Mbit/s", addr->mbits);
