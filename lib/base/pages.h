@@ -47,4 +47,7 @@ static inline bool pages_count_absent(const char *ptr, size_t len,
 	return true;
 }
 
+/* Pinning brings every page in, so this refuses a sparse reservation. */
+int pages_check_density(const void *addr, size_t len);
+
 #endif

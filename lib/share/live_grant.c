@@ -1,16 +1,11 @@
 // SPDX-License-Identifier: MIT
 #include "share/live_grant.h"
 
-#include <inttypes.h>
 #include <shim/share.h>
 #include <string.h>
-#include <sys/sysinfo.h>
 
 #include "base/cgroup.h"
 #include "base/pages.h"
-
-/* A range may be this much untouched, or half of it, and still be pinned. */
-#define ABSENT_MAX (512 * MIB)
 
 static int check_route(struct shim_context *ctx)
 {
@@ -21,27 +16,6 @@ static int check_route(struct shim_context *ctx)
 			    "SHIM_ROUTE or the context leaves the module out");
 	fd = module_fd(ctx);
 	return fd < 0 ? fd : 0;
-}
-
-/* Pinning brings every page in, which a sparse reservation is not meant for. */
-static int check_density(const void *addr, size_t len)
-{
-	uint64_t limit = max_u64(ABSENT_MAX, len / 2), absent;
-	struct sysinfo system;
-
-	if (!sysinfo(&system))
-		limit = min_u64(limit, (uint64_t)system.totalram *
-					       system.mem_unit / 4);
-	if (len <= limit)
-		return 0;
-	if (!pages_count_absent(addr, len, limit, &absent))
-		return fail(EFAULT, "parts of the range are not mapped");
-	if (absent > limit)
-		return fail(ENOMEM,
-			    "pinning would bring in over %" PRIu64
-			    " untouched bytes",
-			    limit);
-	return 0;
 }
 
 int live_grant_open(struct shim_context *ctx, struct live_grant *grant,
@@ -63,7 +37,7 @@ int live_grant_open(struct shim_context *ctx, struct live_grant *grant,
 	if (grant->id && !module_call(ctx, HMEM_SHIM_REVALIDATE, &check))
 		return 0;
 	live_grant_close(ctx, grant);
-	err = check_route(ctx) ?: check_density(addr, len);
+	err = check_route(ctx) ?: pages_check_density(addr, len);
 	err = err ?: cgroup_check_pin(addr, len);
 	if (err)
 		return err;

@@ -320,7 +320,7 @@ TEST(what_cannot_be_registered_is_left_to_the_owner)
 	ASSERT_NE(MAP_FAILED, sparse);
 	pair_open(&a, &b);
 	EXPECT_EQ(0, round_trip(&a, here, sparse, huge));
-	EXPECT_NE(NULL, strstr(side_info(&a).reason, "has no pages yet"));
+	EXPECT_NE(NULL, strstr(side_info(&a).reason, "untouched bytes"));
 	/* The rings, and none for the segments. */
 	EXPECT_EQ(2, spy.registrations);
 	pair_close(&a, &b);

@@ -14,11 +14,12 @@
 #include <linux/capability.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 
+#include "base/cgroup.h"
 #include "base/clock.h"
+#include "base/pages.h"
 #include "base/sysfile.h"
 #include "hmem/hmem.h"
 
@@ -32,10 +33,8 @@
 #define RECENT_NS NS_PER_S
 /* Below this, copying ordinary memory costs less than registering it. */
 #define REGISTER_MIN (128 * KIB)
-/* Most memory that registering a range may cause to be allocated. */
-#define POPULATE_MAX (256 * MIB)
-/* With on-demand paging, the kernel's tables take 16 bytes of a page's 4096. */
-#define ODP_BYTES_PER_TABLE_BYTE 256
+/* Even on demand, the kernel's tables take 16 bytes for each page. */
+#define ODP_SPARSE_MAX (UINT64_C(64) << 30)
 
 uint64_t verbs_memlock_limit(void)
 {
@@ -350,32 +349,9 @@ static int get_block(struct verbs_memory *memory,
 	return *out ? 0 : cache_add(memory, mem, base, len, out);
 }
 
-/* Pinning allocates every page, which a sparse reservation must be spared. */
-static int check_populated(char *addr, size_t len, bool on_demand)
+static int check_pin(const void *addr, size_t len)
 {
-	const size_t page = getpagesize();
-	const uint64_t limit = (uint64_t)POPULATE_MAX *
-			       (on_demand ? ODP_BYTES_PER_TABLE_BYTE : 1);
-	char *const end = addr + len;
-	unsigned char present[4096];
-	uint64_t absent = 0;
-
-	if (len <= limit)
-		return 0;
-	for (addr -= (uintptr_t)addr % page; addr < end; addr += len) {
-		len = min_u64(end - addr, sizeof(present) * page);
-		if (mincore(addr, len, present))
-			return fail_errno("the memory is not all mapped");
-		for (size_t i = 0; i * page < len; i++)
-			absent += present[i] & 1 ? 0 : page;
-		if (absent > limit)
-			return fail(
-				ENOMEM,
-				"over %" PRIu64
-				" MiB of the memory has no pages yet; touch it first",
-				limit / MIB);
-	}
-	return 0;
+	return pages_check_density(addr, len) ?: cgroup_check_pin(addr, len);
 }
 
 static bool oldest_is_stale(const struct list *idle)
@@ -404,7 +380,7 @@ static int get_allocation(struct verbs_memory *memory,
 				"the list's allocations do not all fit the cache of registrations");
 		drop_oldest(&memory->idle_blocks);
 	}
-	return check_populated(mem->base, pinned, false) ?:
+	return check_pin(mem->base, pinned) ?:
 		       cache_add(memory, mem, mem->base, mem->size, out);
 }
 
@@ -513,8 +489,9 @@ int verbs_memory_get_region(struct verbs_memory *memory, struct ibv_pd *pd,
 			return fail(
 				EOPNOTSUPP,
 				"the region may be remapped, and the NIC has no on-demand paging");
-		err = check_populated(range->addr, range->len,
-				      flags & IBV_ACCESS_ON_DEMAND);
+		if (!(flags & IBV_ACCESS_ON_DEMAND) ||
+		    range->len > ODP_SPARSE_MAX)
+			err = check_pin(range->addr, range->len);
 	}
 	if (!err)
 		err = register_new(memory, pd, &mem, range->addr, range->len,
