@@ -149,8 +149,6 @@ static inline struct remote_region *rma_region(const struct request *req,
 int rma_start_over(struct request *req);
 /* The same, straight through the owner. shim_last_error() says why. */
 int rma_leave_to_owner(struct request *req);
-/* Gives @err as the owner would for range @index. */
-int rma_refuse(struct request *req, uint32_t index, int err);
 /* Call at the end of each of the user's operations, before its completion. */
 void rma_lookup_end(struct request *req);
 

@@ -87,17 +87,13 @@ static int check_range(const struct wire_region *region, uint32_t access,
 	return 0;
 }
 
-int rma_refuse(struct request *req, uint32_t index, int err)
-{
-	rma_count_at_owner(req, err);
-	return request_blame_segment(req, index, rma_refusal(err));
-}
-
 static int refuse(struct request *req, uint32_t index, int err)
 {
 	/* Only shared words show at once that an answer still holds. */
-	if (req->conn->link->their_regions)
-		return rma_refuse(req, index, err);
+	if (req->conn->link->their_regions) {
+		rma_count_at_owner(req, err);
+		return request_blame_segment(req, index, rma_refusal(err));
+	}
 	req->held.last_serial = req->conn->remote->last_serial;
 	req->held.refusal = err;
 	req->held.refused = index;

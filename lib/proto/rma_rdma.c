@@ -39,6 +39,8 @@ struct nic_state {
 	bool staging;
 	/* What has ended a batch. */
 	int failure;
+	/* Unless 0, only the owner's count is left, and ends here in the link. */
+	uint64_t counted_at;
 };
 
 static struct nic_state *state_of(const struct request *req)
@@ -300,6 +302,32 @@ static int recover(struct request *req)
 	return rma_leave_to_owner(req);
 }
 
+/* An owner that learns of the completion finds its counter up to date. */
+static int await_count(struct request *req)
+{
+	struct link *link = req->conn->link;
+
+	link->ops->update_safe(link);
+	if (link->safe < state_of(req)->counted_at)
+		return STEP_WAIT;
+	if (req->held.refusal)
+		return request_blame_segment(req, req->held.refused,
+					     rma_refusal(req->held.refusal));
+	request_end(req, 0);
+	return 0;
+}
+
+static int conclude(struct request *req)
+{
+	const uint64_t before = req->conn->link->taken;
+
+	rma_count_at_owner(req, req->held.refusal);
+	/* A count that found the link full must wait for the owner; we must not. */
+	if (req->conn->link->taken != before)
+		state_of(req)->counted_at = req->conn->link->taken;
+	return await_count(req);
+}
+
 static int read_epoch(struct request *req, const struct remote_region *region)
 {
 	struct rdma_range range = { .len = sizeof(region->answer.key_epoch) };
@@ -353,7 +381,7 @@ static int confirm_refusal(struct request *req)
 		return rma_leave_to_owner(req);
 	}
 	if (epoch == region->answer.key_epoch)
-		return rma_refuse(req, req->held.refused, req->held.refusal);
+		return conclude(req);
 	remote_drop(req->conn, region);
 	for (uint32_t i = 0; i < req->held.count; i++)
 		if (held_at(req, i).region->state == REMOTE_CLOSED)
@@ -367,6 +395,8 @@ static int nic_progress(struct request *req)
 	const uint64_t moved = req->moved;
 	int result;
 
+	if (nic->counted_at)
+		return await_count(req);
 	if (req->held.refusal)
 		return confirm_refusal(req);
 	result = nic->failure ? 0 : request_acquire(req) ?: advance_all(req);
@@ -374,11 +404,8 @@ static int nic_progress(struct request *req)
 		return result;
 	if (nic->failure)
 		return recover(req);
-	if (req->moved == req->want) {
-		rma_count_at_owner(req, 0);
-		request_end(req, 0);
-		return 0;
-	}
+	if (req->moved == req->want)
+		return conclude(req);
 	result = add_batches(req);
 	/* That may have freed @req, unless it says to wait. */
 	return result == STEP_WAIT && req->moved != moved ? STEP_AGAIN : result;
