@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Requests to a real exporter's thread, which gives files only for a proof. */
+#include <sys/socket.h>
 #include <string.h>
 
 #include "common/process.h"

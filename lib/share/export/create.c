@@ -364,7 +364,7 @@ static int export_create(struct share *share, const struct source *source,
 		log_export(exp);
 	if (err) {
 		export_destroy(exp);
-	} else if (source->cached_handle) {
+	} else if (!out) {
 		export_cache_add(exp, source->cached_handle);
 	} else {
 		share->held++;
