@@ -11,3 +11,9 @@ endif
 python-for-tests: all
 	$(Q)if tools/fetch-python >/dev/null && tools/fetch-python oldest >/dev/null; then \
 		$(MAKE) python; fi
+
+TEST_DEPS += $(O)/selftests/python/libkernel.so
+$(call objects,selftests/python/kernel.c): private OBJ_FLAGS += -fPIC
+$(O)/selftests/python/libkernel.so: private LINK_FLAGS += -shared
+$(O)/selftests/python/libkernel.so: $(call objects,selftests/python/kernel.c)
+	$(link)

@@ -15,6 +15,7 @@ from libc.string cimport memcpy, memset
 from libshim cimport *
 
 include "context.pxi"
+include "guard.pxi"
 include "array.pxi"
 include "buffer.pxi"
 include "dlpack.pxi"

@@ -2,6 +2,29 @@
 #
 # Copies between Arrays, whatever their strides and devices.
 
+cdef int wait_default_stream(shim_context *ctx, uint32_t kind, void *data) noexcept nogil:
+    cdef int err
+
+    # Level Zero has no default stream, and nor has ROCr unless the program uses HIP.
+    if kind != SHIM_MEM_CUDA and kind != SHIM_MEM_ROCR:
+        return 0
+    err = shim_mem_wait_stream(ctx, data, NULL, -1)
+    return 0 if kind == SHIM_MEM_ROCR and err == -errno.EOPNOTSUPP else err
+
+
+cpdef int synchronize(Array array) except -1:
+    """Waits for the default stream, which is where a device Array has its pending work."""
+    cdef shim_context *ctx
+    cdef int err
+
+    if is_host(array.kind) or not array.nbytes:
+        return 0
+    ctx = context()
+    with nogil:
+        err = wait_default_stream(ctx, array.kind, array.data)
+    return check(err)
+
+
 cdef struct Walk:
     # NULL if both sides are host memory.
     shim_context *ctx
@@ -43,6 +66,8 @@ cpdef int copy(Array to, Array source) except -1:
         raise ValueError(f"cannot copy {source!r} to {to!r}")
     if not to.nbytes:
         return 0
+    synchronize(source)
+    synchronize(to)
     # One copy from the device beats one for each run.
     if not source.contiguous and not is_host(source.kind):
         source = view(contiguous_copy(span(source), SHIM_MEM_HOST, 0), source.shape, source.dtype,

@@ -175,6 +175,8 @@ cdef object to_dlpack(Array array, stream, max_version, dl_device, copy):
         raise BufferError(f"a copy is needed, as {reason}; allow it with copy=None")
     if reason or copy:
         array = contiguous_copy(array, kind, index)
+    elif stream not in (None, -1, 0, 1):
+        synchronize(array)
     return make_capsule(array, max_version is not None and max_version[0] >= 1,
                         DL_IS_COPIED if reason or copy else 0)
 
@@ -207,15 +209,18 @@ cdef Consumed consume(capsule):
 
 
 cdef object ask_producer(obj, stream):
-    options = {} if stream is None else {"stream": stream}
+    # None must be passed too: without it, torch orders no stream at all.
     try:
-        return obj.__dlpack__(max_version=(1, 1), **options)
+        return obj.__dlpack__(stream=stream, max_version=(1, 1))
     except TypeError:
-        return obj.__dlpack__(**options)
+        return obj.__dlpack__(stream=stream)
 
 
 cpdef Array from_dlpack(obj, stream=None):
-    """An Array over the memory of a DLPack object or capsule, which it keeps alive."""
+    """An Array over the memory of a DLPack object or capsule, which it keeps alive.
+
+    The producer makes @stream wait for its pending work. None is the default stream.
+    """
     cdef Array array = Array.__new__(Array)
     cdef Consumed consumed
     cdef DLTensor *tensor

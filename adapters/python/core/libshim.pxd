@@ -36,6 +36,7 @@ cdef extern from "<shim/shim.h>" nogil:
     int shim_mem_free(shim_context *ctx, void *ptr)
     int shim_mem_query(shim_context *ctx, const void *ptr, shim_mem_info *info)
     int shim_mem_copy(shim_context *ctx, void *dst, const void *src, size_t len)
+    int shim_mem_wait_stream(shim_context *ctx, const void *ptr, void *stream, int timeout_ms)
     int shim_mem_begin_access(shim_context *ctx, const void *ptr, uint32_t access, int timeout_ms)
     int shim_mem_end_access(shim_context *ctx, const void *ptr, uint32_t access)
 
@@ -45,6 +46,7 @@ cdef extern from "<shim/shim.h>" nogil:
         SHIM_EXPORT_WIDEN_RANGE
         SHIM_EXPORT_WIDEN_ACCESS
         SHIM_EXPORT_NOTIFY_IDLE
+        SHIM_EXPORT_STREAM
         SHIM_IMPORT_FD
         SHIM_IMPORT_NO_MAP
 
@@ -57,6 +59,7 @@ cdef extern from "<shim/shim.h>" nogil:
         uint32_t struct_size, flags, access
         const void *metadata
         size_t metadata_len
+        void *stream
 
     struct shim_export_info:
         uint32_t struct_size, holders

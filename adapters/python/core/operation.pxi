@@ -15,6 +15,10 @@ cdef int set_stream(shim_msg *msg, Array array, stream) except -1:
         msg.kind = array.kind
     if stream is None and array.kind not in (SHIM_MEM_CUDA, SHIM_MEM_ROCR) or stream == -1:
         return 0
+    # ROCr has a default stream only if the program uses HIP.
+    if (stream is None and array.kind == SHIM_MEM_ROCR and
+            shim_mem_wait_stream(context(), array.data, NULL, 0) == -errno.EOPNOTSUPP):
+        return 0
     msg.flags |= SHIM_MSG_STREAM
     msg.stream = <void *><uintptr_t>(stream or 0)
     return 0

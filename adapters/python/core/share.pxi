@@ -59,13 +59,17 @@ cdef class Export:
     cdef shim_export *exp
     cdef readonly bytes handle
 
-    def __cinit__(self, source, uint32_t flags=0, bint readonly=False, bytes metadata=None):
+    def __cinit__(self, source, uint32_t flags=0, bint readonly=False, bytes metadata=None,
+                  stream=None):
         cdef shim_export_opts opts
         cdef Array memory
 
         memset(&opts, 0, sizeof(opts))
         opts.struct_size, opts.flags = sizeof(opts), flags
         opts.access = SHIM_ACCESS_READ | (0 if readonly else SHIM_ACCESS_WRITE)
+        if stream is not None:
+            opts.flags |= SHIM_EXPORT_STREAM
+            opts.stream = <void *><uintptr_t>stream
         if metadata:
             opts.metadata, opts.metadata_len = <const char *>metadata, len(metadata)
         if type(source) is Array:
@@ -142,6 +146,10 @@ cdef class Import:
             return
         if self.accessing:
             shim_mem_end_access(opened, self.data, self.info.access)
+        # The exporter may write to the memory as soon as it is released.
+        if self.data and not is_host(self.info.kind):
+            with nogil:
+                wait_default_stream(opened, self.info.kind, self.data)
         if self.abandon:
             shim_import_abandon(self.imp)
         else:

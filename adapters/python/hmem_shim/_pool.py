@@ -7,7 +7,6 @@ import queue
 import threading
 import time
 import weakref
-from collections import deque
 from contextlib import suppress
 from itertools import islice
 from mmap import PAGESIZE
@@ -27,48 +26,23 @@ HELD_LIMIT = 10.0
 IDLE_BYTES_MAX = 1 << 30
 
 
-class Pool:
-    """Use it as a context manager, which takes its lock.
-
-    A lease can end at any point in any thread, so its callback only notes the buffer.
-    Whoever leaves the lock deals with the notes.
-    """
+class Pool(_core.Guard):
+    """Hold it, by "with", to use it or any buffer."""
 
     def __init__(self) -> None:
         self.by_id: dict[bytes, Buffer] = {}
         self._by_address: dict[int, Buffer] = {}
         self._addresses: list[int] = []
-        self._ended: deque[Buffer] = deque()
         self._reset()
 
     def _reset(self) -> None:
-        self._lock = threading.RLock()
-        self._depth = 0
+        self.reset_lock()
         # By device and capacity, oldest first. They have no lease, but others may hold them.
         self._reusable: dict[tuple[str, int], dict[Buffer, None]] = {}
         # Those that are in a queue, or have no lease.
         self.swept: set[Buffer] = set()
         self._wake: queue.SimpleQueue[None] | None = None
         self._asleep = False
-
-    def __enter__(self) -> None:
-        self._lock.acquire()
-        self._depth += 1
-
-    def __exit__(self, *_: object) -> None:
-        try:
-            while self._depth == 1 and self._ended:
-                self._drop(self._ended.popleft())
-        finally:
-            self._depth -= 1
-            self._lock.release()
-        if self._ended:
-            self._collect()
-
-    def _collect(self) -> None:
-        if not self._depth and self._lock.acquire(blocking=False):
-            self._depth += 1
-            self.__exit__()
 
     def add(self, buffer: Buffer) -> None:
         address = buffer.memory.address
@@ -110,7 +84,7 @@ class Pool:
         lease = buffer.lease and buffer.lease()
         if not lease:
             lease = Lease()
-            buffer.lease = weakref.ref(lease, lambda _: self._end(buffer))
+            buffer.lease = weakref.ref(lease, lambda _: self.defer(buffer))
             # A child unmaps the buffers that had no lease when it was forked.
             if buffer.dropped_at:
                 buffer.forks = _core.forks()
@@ -118,11 +92,8 @@ class Pool:
             self._unlist(buffer)
         return _core.view(buffer.memory, buffer.size, "uint8", owner=lease)
 
-    def _end(self, buffer: Buffer) -> None:
-        self._ended.append(buffer)
-        self._collect()
-
-    def _drop(self, buffer: Buffer) -> None:
+    def on_deferred(self, buffer: Buffer) -> None:
+        """Its lease has ended."""
         if self.by_id.get(buffer.id) is not buffer or buffer.is_leased() or buffer.dropped_at:
             return
         buffer.counted &= buffer.forks == _core.forks()

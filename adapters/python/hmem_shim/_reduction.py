@@ -11,6 +11,7 @@ from hmem_shim._pool import pool
 
 
 def reduce(array: Array) -> tuple[Any, ...]:
+    _core.synchronize(array)
     fd = _channel.writing_end()
     with pool:
         channel = _channel.find(fd) if array.nbytes and _family.may_send_handles() else None

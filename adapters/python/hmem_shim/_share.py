@@ -14,6 +14,8 @@ from hmem_shim._core import Array, Export, Import
 from hmem_shim._pool import pool
 
 _MAGIC = b"hmem_shim.Array "
+# DLPack's numbers for CUDA and ROCm, whose streams it passes as libshim takes them.
+_STREAMED = 2, 10
 
 
 class Handle:
@@ -75,13 +77,21 @@ def share(
     readonly: bool = False,
     widen_range: bool = False,
     widen_access: bool = False,
+    stream: Any = None,
 ) -> Share:
     """Offers the memory of an Array, a buffer or a DLPack object to whoever gets the handle.
 
     widen_range agrees that they can reach the neighbours of a slice, and widen_access that they
-    could write to a read-only share by bypassing libshim.
+    could write to a read-only share by bypassing libshim. With a GPU stream, open() waits for the
+    work that is now queued on it. Without one, this call waits for the default stream.
     """
-    array = _core.asarray(obj)
+    stream = getattr(stream, "cuda_stream", stream)
+    if stream and hasattr(obj, "__dlpack_device__") and obj.__dlpack_device__()[0] in _STREAMED:
+        array = _core.from_dlpack(obj, stream)
+    else:
+        array = _core.asarray(obj)
+    if stream is None:
+        _core.synchronize(array)
     span = _core.span(array)
     readonly = readonly or array.readonly
     if not widen_range and _has_gaps(array):
@@ -91,11 +101,17 @@ def share(
 
     with pool:
         buffer = pool.containing(span.address) if span.nbytes else None
+        source, id = _prepare(buffer, span, readonly, widen_range) if buffer else (span, None)
+        flags |= _core.WIDEN_RANGE if widen_range or buffer else 0
+        metadata = _MAGIC + json.dumps([id, *layout], separators=(",", ":")).encode()
+        try:
+            export = Export(source, flags, readonly, metadata, stream)
+        except OSError as error:
+            raise _in_our_words(error) from None
         if buffer:
-            export = _share_buffer(buffer, span, layout, flags, readonly, widen_range)
+            buffer.counted = buffer.movable = False
+            buffer.shares = [*filter(None, buffer.shares), export]
         else:
-            flags |= _core.WIDEN_RANGE if widen_range else 0
-            export = _export(span, flags, readonly, layout, None)
             _keep_while_alive(export, obj)
     return Share(export, (obj, array))
 
@@ -117,9 +133,10 @@ def _exposes() -> OSError:
     )
 
 
-def _share_buffer(
-    buffer: Buffer, span: Array, layout: list[Any], flags: int, readonly: bool, widen_range: bool
-) -> Export:
+def _prepare(
+    buffer: Buffer, span: Array, readonly: bool, widen_range: bool
+) -> tuple[Array | tuple[int, int, int], str | None]:
+    """What to export, and the buffer's id if an importer may treat it as one of its pool."""
     whole = span.nbytes == buffer.size
     if not whole and not widen_range:
         raise _exposes()
@@ -135,33 +152,19 @@ def _share_buffer(
     if readonly:
         buffer.withdraw_read(time.monotonic())
     source = buffer.range(span.address - buffer.memory.address, span.nbytes)
-    id = buffer.id.hex() if whole and alone and not readonly else None
-    export = _export(source, flags | _core.WIDEN_RANGE, readonly, layout, id)
-    buffer.counted = buffer.movable = False
-    buffer.shares = [*filter(None, buffer.shares), export]
-    return export
+    return source, buffer.id.hex() if whole and alone and not readonly else None
 
 
-def _export(
-    source: Array | tuple[int, int, int],
-    flags: int,
-    readonly: bool,
-    layout: list[Any],
-    id: str | None,
-) -> Export:
-    metadata = _MAGIC + json.dumps([id, *layout], separators=(",", ":")).encode()
-    try:
-        return Export(source, flags, readonly, metadata)
-    except OSError as error:
-        text = str(error.strerror)
-        for theirs, ours in (
-            ("SHIM_EXPORT_WIDEN_RANGE", "widen_range=True"),
-            ("SHIM_EXPORT_WIDEN_ACCESS", "widen_access=True"),
-            (", or ask for SHIM_EXPORT_ENFORCED", ""),
-            ("shim_mem_alloc()", "hmem_shim.empty()"),
-        ):
-            text = text.replace(theirs, ours)
-        raise type(error)(error.errno, text) from None
+def _in_our_words(error: OSError) -> OSError:
+    text = str(error.strerror)
+    for theirs, ours in (
+        ("SHIM_EXPORT_WIDEN_RANGE", "widen_range=True"),
+        ("SHIM_EXPORT_WIDEN_ACCESS", "widen_access=True"),
+        (", or ask for SHIM_EXPORT_ENFORCED", ""),
+        ("shim_mem_alloc()", "hmem_shim.empty()"),
+    ):
+        text = text.replace(theirs, ours)
+    return type(error)(error.errno, text)
 
 
 def _keep_while_alive(export: Export, obj: object) -> None:

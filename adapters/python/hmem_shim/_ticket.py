@@ -11,7 +11,8 @@ from hmem_shim._channel import Channel
 from hmem_shim._core import Array, Export, Import
 from hmem_shim._pool import pool
 
-# The buffer's id and size, and whether its file holds nothing else. The handle follows.
+# The buffer's id and size, and whether it is host memory that is alone in its file.
+# The handle follows.
 _HEADER = struct.Struct(f"={_buffer.ID_SIZE}sQ?")
 SIZE_MAX = _HEADER.size + _core.HANDLE_SIZE
 # Channels for which a buffer keeps its export although all was read.
@@ -21,8 +22,8 @@ TIMEOUT_MS = 60_000
 
 
 def encode(buffer: Buffer, offer: Offer) -> bytes:
-    header = _HEADER.pack(buffer.id, buffer.size, buffer.reaches(_channel.UNKNOWN))
-    return header + offer.export.handle.rstrip(b"\0")
+    alone = buffer.memory.device == "cpu" and buffer.reaches(_channel.UNKNOWN)
+    return _HEADER.pack(buffer.id, buffer.size, alone) + offer.export.handle.rstrip(b"\0")
 
 
 def issue(array: Array, channel: Channel, fd: int | None) -> bytes | None:
