@@ -166,6 +166,7 @@ int hmem_zero_start(struct shim_context *ctx, const struct shim_mem_info *info,
 {
 	static const struct shim_mem_info zeros = { .kind = HMEM_ZEROS };
 
-	return hmem_copy_start(ctx, info->base, info, NULL, &zeros, info->size,
-			       copy);
+	/* The source's address is ignored. */
+	return hmem_copy_start(ctx, info->base, info, info->base, &zeros,
+			       info->size, copy);
 }

@@ -85,33 +85,35 @@ static int poll_slot(struct hmem_slot *slot)
 	return err;
 }
 
+static int fill(struct hmem_copy *batch, struct hmem_slot *slot)
+{
+	slot->chunk = slot->chunk ?: hmem_chunk_get(&batch->hmem->staging);
+	if (!slot->chunk)
+		return fail_no_memory();
+	slot->filling = true;
+	slot->start = batch->staged.next;
+	return start_copy(batch, slot, &batch->staged.next);
+}
+
 /* Moves at most one chunk's worth of bytes, to keep each poll short. */
 static int advance(struct hmem_copy *batch, struct hmem_slot *slot)
 {
-	struct hmem_staged *staged = &batch->staged;
 	struct hmem_cursor end;
-	bool took = false;
+	bool filled = false;
 	int err = 0;
 
 	while (!err) {
 		if (in_flight(slot)) {
 			err = poll_slot(slot);
-		} else if (batch->error) {
-			break;
-		} else if (slot->filling) {
+		} else if (!batch->error && slot->filling) {
 			slot->filling = false;
 			err = start_copy(batch, slot, &end);
-		} else if (took || staged->next.piece == batch->pieces.count) {
-			break;
+		} else if (!batch->error && !filled &&
+			   batch->staged.next.piece < batch->pieces.count) {
+			filled = true;
+			err = fill(batch, slot);
 		} else {
-			slot->chunk =
-				slot->chunk ?:
-					hmem_chunk_get(&batch->hmem->staging);
-			if (!slot->chunk)
-				return fail_no_memory();
-			slot->filling = took = true;
-			slot->start = staged->next;
-			err = start_copy(batch, slot, &staged->next);
+			break;
 		}
 	}
 	return err == -EAGAIN ? 0 : err;

@@ -46,8 +46,8 @@ gpu_messages_are_measured_on_a_fake() {
 	# shellcheck source=selftests/fake/env.sh
 	. selftests/fake/env.sh
 	table=$("$BUILD_DIR/selftests/bench/bench-gpu" "$1" 1)
-	expect_match "^$1: .* 8 B .* 1 MiB .* 128 x 8 KiB " "$table"
-	expect_match 'private memory.* target 0.45.*peer-visible memory.* target 0.9' "$table"
+	expect_match "$1: lib.* 8 B .* 1 MiB .* 128 x 8 KiB " "$table"
+	expect_match 'private memory, by device.* target 0.45.*peer-visible memory, by direct.* target 0.9' "$table"
 }
 
 gpu_messages_are_compared_with_ucx() {

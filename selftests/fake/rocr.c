@@ -223,6 +223,7 @@ hsa_signal_value_t hsa_signal_load_scacquire(hsa_signal_t handle)
 /* The GPU that holds the memory fills it, and the call waits [Runtime::FillMemory]. */
 hsa_status_t hsa_amd_memory_fill(void *ptr, uint32_t value, size_t count)
 {
+	struct engine engine = { 0 };
 	const struct block *block;
 	struct fence fence;
 
@@ -233,8 +234,8 @@ hsa_status_t hsa_amd_memory_fill(void *ptr, uint32_t value, size_t count)
 	if (injected_failure())
 		return HSA_STATUS_ERROR_OUT_OF_RESOURCES;
 	fence_init(&fence);
-	if (!zero_submit(&(struct engine){ .device = block->device }, &fence,
-			 ptr, count * sizeof(value)))
+	engine.device = block->device;
+	if (!zero_submit(&engine, &fence, ptr, count * sizeof(value)))
 		return HSA_STATUS_ERROR_INVALID_ALLOCATION;
 	fence_wait(&fence);
 	return HSA_STATUS_SUCCESS;

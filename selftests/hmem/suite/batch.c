@@ -182,7 +182,7 @@ static enum hmem_reach reach(const struct shim_mem_info *mem, const void *uuid)
 
 static void devices_are_known_by_their_uuids(void)
 {
-	char *ptrs[] = { alloc_as(ctx, variant, 1, 0),
+	void *ptrs[] = { alloc_as(ctx, variant, 1, 0),
 			 alloc_as(ctx, variant, 1, 1) };
 	const struct shim_mem_info first = describe(ptrs[0]);
 	const struct shim_mem_info second = describe(ptrs[1]);
