@@ -146,7 +146,9 @@ static __always_inline int receive_new(struct shim_endpoint *ep,
 	receive = pool_get(&ep->receive_pool);
 	if (unlikely(!receive)) {
 		cq_unreserve(&ep->cq);
-		return fail_no_memory();
+		/* This deep, the static analyser loses track of fail(). */
+		error_set("out of memory");
+		return -ENOMEM;
 	}
 	receive_init(receive, msg);
 
