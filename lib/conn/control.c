@@ -19,11 +19,6 @@ static void drop_control(struct connection *conn, struct control *control)
 	pool_put(&conn->set->control_pool, control);
 }
 
-static struct control *first_control(const struct connection *conn)
-{
-	return list_first_entry(&conn->controls, struct control, node);
-}
-
 void conn_control_with(struct connection *conn, const struct frame *frame,
 		       const void *payload)
 {
@@ -57,15 +52,19 @@ bool conn_push_controls(struct connection *conn)
 {
 	const uint32_t count = conn->control_count;
 
-	while (conn->control_count &&
-	       !conn_send(conn, &first_control(conn)->frame,
-			  first_control(conn)->payload))
-		drop_control(conn, first_control(conn));
+	list_for_each_safe(pos, &conn->controls) {
+		struct control *control = container_of(pos, struct control,
+						       node);
+
+		if (conn_send(conn, &control->frame, control->payload))
+			break;
+		drop_control(conn, control);
+	}
 	return conn->control_count != count;
 }
 
 void conn_drop_controls(struct connection *conn)
 {
-	while (conn->control_count)
-		drop_control(conn, first_control(conn));
+	list_for_each_safe(pos, &conn->controls)
+		drop_control(conn, container_of(pos, struct control, node));
 }
