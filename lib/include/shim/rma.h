@@ -1,9 +1,13 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Reading, writing and updating a peer's memory. The peer's endpoint must make
- * progress. Each operation completes when it has taken effect there. Atomics
- * from one endpoint on one region take effect in order; nothing else is
- * ordered until it completes.
+ * Reading, writing and updating a peer's memory. Each operation completes when it
+ * has taken effect there. Atomics from one endpoint on one region take effect in
+ * order; nothing else is ordered until it completes.
+ *
+ * The peer's endpoint must make progress for atomics, and for the first use of a
+ * key. Later reads and writes need nothing from it if the memory is mapped,
+ * granted by the module or served by a NIC. shim_peer_query() counts those as
+ * SHIM_PROTOCOL_DIRECT, and otherwise says why the peer was needed.
  *
  * A write or an atomic that fails, but for ECANCELED, may have taken effect, in
  * part or in whole.
@@ -111,8 +115,8 @@ uint64_t shim_region_key(const struct shim_region *region);
  * shim_region_close() - take memory back from peers
  * @region: or NULL
  *
- * Once this returns, no remote access reaches the memory. It never waits for a
- * peer.
+ * Once this returns, no write lands in the memory and no read of it succeeds,
+ * wherever a peer is stopped. It never waits for a peer.
  *
  * It ends the accesses in progress, so for the thread rules it is a call on the
  * region's endpoint. For a region of a context, it is a call on each endpoint of
