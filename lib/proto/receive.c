@@ -94,6 +94,12 @@ static void fill_special(struct proto *proto, struct shim_target *target,
 		held ? request_new(proto, NULL, &incoming_message) : NULL;
 
 	if (!req) {
+		struct connection *conn = conn_find(&proto->conns,
+						    envelope->peer);
+
+		fail_no_memory();
+		if (conn)
+			conn_explain(conn, "request");
 		if (held)
 			held_free(proto, envelope, held);
 		hand_back(proto, target, envelope, 0, -ENOMEM);

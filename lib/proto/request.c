@@ -186,8 +186,14 @@ void request_control(struct request *req, enum frame_type type, uint64_t arg1,
 /* A completion has only an errno, so the peer's reason gets the text. */
 static void explain(struct request *req, int err)
 {
-	if (err < 0 && err != -ECANCELED && req->conn)
-		conn_explain(req->conn, "request");
+	struct connection *conn;
+
+	if (err >= 0 || err == -ECANCELED)
+		return;
+	/* A message that has arrived whole is detached from its connection. */
+	conn = req->conn ?: conn_find(&req->proto->conns, req->envelope.peer);
+	if (conn)
+		conn_explain(conn, "request");
 }
 
 int request_blame_segment(struct request *req, uint32_t index, int err)

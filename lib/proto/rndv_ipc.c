@@ -152,6 +152,7 @@ static enum abort_result ipc_abort(struct request *req, enum abort_cause cause)
 static int ipc_on_frame(struct request *req, const struct frame *frame,
 			const void *payload)
 {
+	(void)payload;
 	if (source_take_cts(req, frame))
 		return -EPROTO;
 	/* A cancel was refused while the peer tried to read. */
@@ -162,7 +163,8 @@ static int ipc_on_frame(struct request *req, const struct frame *frame,
 	close_lease(req, true);
 	error_set("the peer could not map our memory; it knows why");
 	conn_explain(req->conn, "direct");
-	return fall_back(req) ?: req->protocol->on_frame(req, frame, payload);
+	source_grant(req, frame->arg[1]);
+	return fall_back(req);
 }
 
 /* Gives 0 once the sender's memory is mapped, and -EINPROGRESS before. */
