@@ -6,6 +6,9 @@
 	(SHIM_MSG_TAGGED | SHIM_MSG_QUIET | SHIM_MSG_MULTI | SHIM_MSG_STREAM)
 #define MULTI_ALIGN 8
 
+_Static_assert(SHIM_IOV_MAX * sizeof(struct iovec) <= TINY_MAX,
+	       "a vector fits the pool of tiny payloads");
+
 struct receive {
 	struct posting posting;
 	struct shim_target target;
@@ -44,19 +47,20 @@ static struct posted_queue *queue_of(struct shim_endpoint *ep, uint32_t flags)
 	return &ep->posted[flags & SHIM_MSG_TAGGED];
 }
 
-static __noinline void free_extras(struct receive *receive)
+static __noinline void free_extras(struct shim_endpoint *ep,
+				   struct receive *receive)
 {
 	if (receive->flags & SHIM_MSG_STREAM)
 		hmem_point_put(receive->after);
 	if (receive->target.iov != &receive->only_ordered)
-		free((void *)receive->target.iov);
+		pool_put(&ep->proto.tiny_pool, (void *)receive->target.iov);
 }
 
 static inline void receive_free(struct shim_endpoint *ep,
 				struct receive *receive)
 {
 	if (unlikely(receive->target.iov != &receive->only))
-		free_extras(receive);
+		free_extras(ep, receive);
 	pool_put(&ep->receive_pool, receive);
 }
 
@@ -83,7 +87,7 @@ static int follow_stream(struct shim_endpoint *ep, struct receive *receive,
 		return err;
 	receive->only_ordered = receive->only;
 	receive->target.iov = &receive->only_ordered;
-	/* With a vendor in use, only memory that is called the host's is filled at once. */
+	/* SHIM_MEM_HOST would have it filled at once. */
 	receive->target.kind = msg->kind == SHIM_MEM_HOST ? SHIM_MEM_AUTO :
 							    msg->kind;
 	return 0;
@@ -115,7 +119,7 @@ static __noinline int describe_buffer(struct shim_endpoint *ep,
 		return err;
 	if (msg->flags & SHIM_MSG_MULTI)
 		return fail(EINVAL, "a multi-receive takes one segment");
-	vector = malloc(vector_size);
+	vector = pool_get(&ep->proto.tiny_pool);
 	if (!vector)
 		return fail_no_memory();
 	receive->target.iov = memcpy(vector, msg->iov, vector_size);

@@ -13,17 +13,22 @@
 /* An allocation, or a span of ordinary memory, that segments of a vector lie in. */
 struct allocation {
 	struct shim_mem_info mem;
-	/* Its length is 0 unless it is in the tree. */
 	struct range range;
 	struct allocation *next;
 	bool acquired;
+	bool in_tree;
 };
 
 struct vector {
+	struct spares *spares;
+	size_t size;
 	/* The segment that was last looked up, and where it starts. */
 	const struct extent *cursor;
 	size_t cursor_offset;
 	struct allocation *allocations;
+	/* The first few are searched in turn, since the tree allocates. */
+	struct range *few[SHIM_IOV_MAX];
+	unsigned int few_count;
 	struct range_tree by_address;
 	/* For hmem_ordinary_span(). */
 	uint32_t span_budget;
@@ -76,18 +81,23 @@ void buffer_init_host(struct buffer *buf, void *addr, size_t len)
 	};
 }
 
-int buffer_reserve(struct buffer *buf, uint32_t count, uint32_t access)
+int buffer_reserve(struct buffer *buf, const struct memory_policy *policy,
+		   uint32_t count, uint32_t access)
 {
+	const size_t size = sizeof(struct vector) +
+			    count * sizeof(struct extent);
 	struct vector *vector;
 
 	buffer_init_host(buf, NULL, 0);
 	buf->access = access;
 	if (count <= 1)
 		return 0;
-	vector = malloc(sizeof(*vector) + count * sizeof(*vector->segments));
+	vector = spare_get(policy->spares, size);
 	if (!vector)
 		return fail_no_memory();
-	*vector = (struct vector){ .cursor = vector->segments,
+	*vector = (struct vector){ .spares = policy->spares,
+				   .size = size,
+				   .cursor = vector->segments,
 				   .span_budget = count > SHIM_IOV_MAX ? count :
 									 0 };
 	vector->segments[0] = buf->only;
@@ -103,6 +113,14 @@ static bool covers(const struct shim_mem_info *mem, const void *addr,
 			  mem->size);
 }
 
+static struct range *find_range(const struct vector *vector, uintptr_t address)
+{
+	for (unsigned int i = 0; i < vector->few_count; i++)
+		if (address - vector->few[i]->start < vector->few[i]->len)
+			return vector->few[i];
+	return range_find(&vector->by_address, address, 1);
+}
+
 static const struct shim_mem_info *find_allocation(const struct buffer *buf,
 						   const void *addr, size_t len)
 {
@@ -114,7 +132,7 @@ static const struct shim_mem_info *find_allocation(const struct buffer *buf,
 	mem = buf->segments[buf->count - 1].mem;
 	if (covers(mem, addr, len))
 		return mem;
-	range = range_find(&buf->vector->by_address, (uintptr_t)addr, 1);
+	range = find_range(buf->vector, (uintptr_t)addr);
 	if (!range ||
 	    !range_fits((uintptr_t)addr - range->start, len, range->len))
 		return NULL;
@@ -138,7 +156,7 @@ static const struct shim_mem_info *keep_allocation(struct buffer *buf,
 		if (!span.iov_len)
 			return &plain_memory;
 	}
-	allocation = malloc(sizeof(*allocation));
+	allocation = spare_get(vector->spares, sizeof(*allocation));
 	if (!allocation)
 		return NULL;
 	*allocation = (struct allocation){
@@ -149,8 +167,11 @@ static const struct shim_mem_info *keep_allocation(struct buffer *buf,
 	vector->allocations = allocation;
 	range = &allocation->range;
 	/* One that overlaps another is only identified again. */
-	if (range->len && range_insert(&vector->by_address, range) != range)
-		range->len = 0;
+	if (vector->few_count < ARRAY_SIZE(vector->few))
+		vector->few[vector->few_count++] = range;
+	else if (range->len)
+		allocation->in_tree = range_insert(&vector->by_address,
+						   range) == range;
 	return &allocation->mem;
 }
 
@@ -222,7 +243,7 @@ int buffer_init(struct buffer *buf, const struct memory_policy *policy,
 		buffer_init_host(buf, NULL, 0);
 		return err;
 	}
-	err = buffer_reserve(buf, count, access);
+	err = buffer_reserve(buf, policy, count, access);
 	for (uint32_t i = 0; i < count && !err; i++)
 		err = buffer_append(buf, policy, iov[i].iov_base,
 				    iov[i].iov_len, kind);
@@ -231,20 +252,30 @@ int buffer_init(struct buffer *buf, const struct memory_policy *policy,
 	return err;
 }
 
-static void vector_free(struct vector *vector, struct shim_context *ctx,
-			uint32_t access)
+/* A process that moves only host memory keeps none. */
+static void give_back(const struct buffer *buf, void *block, size_t size)
 {
+	if (buf->staged)
+		spare_put(buf->vector->spares, block, size);
+	else
+		free(block);
+}
+
+static void vector_free(const struct buffer *buf, struct shim_context *ctx)
+{
+	struct vector *vector = buf->vector;
+
 	while (vector->allocations) {
 		struct allocation *allocation = vector->allocations;
 
 		vector->allocations = allocation->next;
 		if (allocation->acquired)
-			hmem_end_access(ctx, &allocation->mem, access);
-		if (allocation->range.len)
+			hmem_end_access(ctx, &allocation->mem, buf->access);
+		if (allocation->in_tree)
 			range_remove(&vector->by_address, &allocation->range);
-		free(allocation);
+		give_back(buf, allocation, sizeof(*allocation));
 	}
-	free(vector);
+	give_back(buf, vector, vector->size);
 }
 
 void buffer_release(struct buffer *buf, struct shim_context *ctx)
@@ -252,7 +283,7 @@ void buffer_release(struct buffer *buf, struct shim_context *ctx)
 	if (buf->acquired)
 		hmem_end_access(ctx, &buf->only_mem, buf->access);
 	if (buf->vector)
-		vector_free(buf->vector, ctx, buf->access);
+		vector_free(buf, ctx);
 	buf->vector = NULL;
 	buf->segments = NULL;
 	buf->len = 0;

@@ -6,6 +6,7 @@
 #include <shim/message.h>
 
 #include "base/error.h"
+#include "base/spares.h"
 #include "hmem/hmem.h"
 
 /* From this length on, even host memory is looked up, and its range checked. */
@@ -14,6 +15,8 @@
 /* How an endpoint may look at memory. */
 struct memory_policy {
 	struct shim_context *ctx;
+	/* The endpoint's, for the descriptions of vectors. */
+	struct spares *spares;
 	bool vendor_calls;
 	bool peers_may_map;
 	/* A stream orders the operation, so nothing else may be waited for. */
@@ -99,7 +102,8 @@ int buffer_init(struct buffer *buf, const struct memory_policy *policy,
 		const struct iovec *iov, uint32_t count, uint32_t kind,
 		uint32_t access);
 /* Sets up an empty buffer, to which up to @count segments may be appended. */
-int buffer_reserve(struct buffer *buf, uint32_t count, uint32_t access);
+int buffer_reserve(struct buffer *buf, const struct memory_policy *policy,
+		   uint32_t count, uint32_t access);
 /* Joins neighbours, and identifies each allocation once. */
 int buffer_append(struct buffer *buf, const struct memory_policy *policy,
 		  void *addr, size_t len, uint32_t kind);

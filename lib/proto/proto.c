@@ -16,6 +16,7 @@ int proto_open(struct proto *proto, struct shim_context *ctx,
 		.up = up,
 		.memory = {
 			.ctx = ctx,
+			.spares = &proto->spares,
 			.vendor_calls = !(opts->flags & SHIM_ENDPOINT_NO_VENDOR_CALLS),
 			.peers_may_map = opts->flags & SHIM_ENDPOINT_PEERS_MAY_MAP,
 		},

@@ -325,7 +325,8 @@ int region_enter(struct request *req, uint64_t len, uint32_t access)
 {
 	struct shim_region *region;
 	int err = region_lookup(req->proto, req->envelope.tag, &region) ?:
-			  buffer_reserve(&req->buf, 1, access);
+			  buffer_reserve(&req->buf, &req->proto->memory, 1,
+					 access);
 
 	if (err)
 		return err;

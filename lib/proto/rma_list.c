@@ -68,7 +68,7 @@ static int start_owner(struct request *req)
 	/* The FIN of a cancelled list may follow the RTS of the next. */
 	if (req->conn->open_segments[false] > 2 * OPEN_SEGMENTS_MAX)
 		return fail(ENOBUFS, "the peer has too many segments open");
-	err = buffer_reserve(&req->buf, count, rma_access(req)) ?:
+	err = buffer_reserve(&req->buf, &req->proto->memory, count, rma_access(req)) ?:
 		      request_alloc_extra(req,
 					  sizeof(*regions) +
 						  count * sizeof(*regions->at));

@@ -244,8 +244,9 @@ static int describe_list(struct request *req,
 	const struct memory_policy policy =
 		policy_for(&req->proto->memory, msg->flags & SHIM_MSG_STREAM);
 	struct wire_range *ranges;
-	int err = buffer_reserve(&req->buf, count, local_access(req)) ?:
-			  request_alloc_extra(req, count * sizeof(*ranges));
+	int err =
+		buffer_reserve(&req->buf, &policy, count, local_access(req)) ?:
+			request_alloc_extra(req, count * sizeof(*ranges));
 
 	if (err)
 		return err;

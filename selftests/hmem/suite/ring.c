@@ -60,6 +60,8 @@ static void huge_message_stays_on_the_device(void)
 	pass(send_from, ptr, HUGE, SHIM_PROTOCOL_DEVICE);
 	if (gpu) {
 		EQUAL(0, gpu->device_syncs);
+		/* Only the ring was exported. */
+		CHECK(gpu->ipc_gets <= 1);
 		CHECK(gpu->memory_in_use <= (long long)(2 * HUGE));
 	}
 	talk_close();
@@ -540,13 +542,42 @@ static void run_window(char *ptr, size_t len, bool sends, bool first)
 	meet();
 }
 
+/* A vector and a list, over two allocations. */
+static void run_pieces(char *ptr, char *second, bool sends, uint64_t key)
+{
+	struct shim_msg msg = {
+		.struct_size = sizeof(msg),
+		.iov = (struct iovec[]){ { ptr, RINGED }, { second, RINGED } },
+		.iov_count = 2,
+		.peer = partner,
+	};
+
+	OK(sends ? shim_sendmsg(ep, &msg) : shim_recvmsg(ep, &msg));
+	OK(await().error);
+	if (sends) {
+		make_list(ptr, key);
+		segments[1].buf = second;
+		msg.iov_count = 0;
+		OK(shim_write_list(ep, &msg, segments, SEGMENTS));
+		OK(await().error);
+	}
+	talk_meet();
+}
+
 static void run_steadily(bool sends)
 {
 	static const size_t lens[] = { 8, 1000, RINGED };
 	char *ptr = alloc_as(allocator(), variant, WINDOW * RINGED, 0);
+	char *second = alloc(RINGED);
+	struct shim_region *region = NULL;
+	uint64_t key = 0;
 	long before = 0;
 
 	talk_open(0);
+	if (sends)
+		key = hear_key();
+	else
+		region = offer_region(ptr, LIST_SPAN);
 	for (int round = 0; round < 4; round++) {
 		if (round == 1)
 			before = acquired();
@@ -554,7 +585,15 @@ static void run_steadily(bool sends)
 			run_window(ptr, lens[i], sends, !round);
 	}
 	EQUAL(before, acquired());
+	for (int round = 0; round < 5; round++) {
+		if (round == 3)
+			before = acquired();
+		run_pieces(ptr, second, sends, key);
+	}
+	EQUAL(before, acquired());
+	OK(shim_region_close(region));
 	talk_close();
+	OK(shim_mem_free(ctx, second));
 	OK(shim_mem_free(allocator(), ptr));
 }
 

@@ -2,6 +2,9 @@
 /* SHIM_MSG_STREAM: no operation overtakes a kernel that is still running. */
 #include <sched.h>
 
+#ifdef HAVE_CUDA
+#include "hmem/bare_cuda.h"
+#endif
 #include "hmem/bare.h"
 #include "hmem/suite/device.h"
 
@@ -366,7 +369,46 @@ static void every_call_takes_a_stream_or_refuses_it(void)
 	tear_down();
 }
 
+#ifdef HAVE_CUDA
+/* The first use of an allocation would otherwise wait for the default stream. */
+static void the_default_stream_is_followed_but_not_awaited(void)
+{
+	CUdeviceptr address;
+
+	use_device(0);
+	address = plain_new(RINGED);
+	buffer = ptr_of(address);
+	open_connected(ways, true);
+	stall_for(20000);
+	OK(shim_sendmsg(ep, OP(buffer, RINGED, .flags = SHIM_MSG_STREAM)));
+	talk_meet();
+	idle();
+	CHECK(is_stalled());
+	stall_end();
+	OK(await().error);
+	EQUAL(RINGED, moved_by(SHIM_PROTOCOL_DEVICE));
+	talk_close();
+	OK(CU(cuMemFree)(address));
+	leave_device(0);
+}
+
+static void the_default_stream_is_followed_but_not_awaited_peer(void)
+{
+	char *ptr = alloc(RINGED);
+
+	open_connected(ways, false);
+	OK(shim_recv(ep, partner, ptr, RINGED, NULL));
+	talk_meet();
+	OK(await().error);
+	talk_close();
+	OK(shim_mem_free(ctx, ptr));
+}
+#endif
+
 const struct test_case stream_cases[] = {
+#ifdef HAVE_CUDA
+	PAIR(the_default_stream_is_followed_but_not_awaited, ONCE),
+#endif
 	PAIR(messages_wait_for_both_streams, FAKE | PER_DRIVER | LATEST),
 	PAIR(a_waiting_send_holds_up_no_other, FAKE | ONCE),
 	PAIR(a_cancel_does_not_wait_for_the_kernel, FAKE | PER_DRIVER | LATEST),
