@@ -143,8 +143,10 @@ TEST_F(route, a_changed_handle_gives_nothing_more)
 		if (fds < 0)
 			fds = test_fd_count(0);
 	}
-	/* The server may still be closing its last connection. */
-	EXPECT_GE(fds + 1, test_fd_count(0));
+	/* The server may have yet to see that its last importers hung up. */
+	for (int i = 0; i < PATIENCE_MS && test_fd_count(0) > fds; i++)
+		usleep(1000);
+	EXPECT_GE(fds, test_fd_count(0));
 	EXPECT_EQ(0, shim_context_close(ctx));
 	shim_export_release(exp);
 	shim_mem_free(self->ctx, ptr);
