@@ -65,6 +65,9 @@ static const struct frame out_of_turn[] = {
 	{ .type = FRAME_KEY, .arg = { 1 } },
 	{ .type = FRAME_WRITTEN, .arg = { 2, 0, LEN } },
 	{ .type = FRAME_REWIND, .arg = { 2 } },
+	{ .type = FRAME_RING, .arg = { 1 } },
+	{ .type = FRAME_FILLED, .arg = { 2, 0, LEN } },
+	{ .type = FRAME_DRAINED, .arg = { 0, 0, LEN } },
 	{ .type = FRAME_LOOKUP, .arg = { 1, 1, LINK_REGIONS } },
 	{ .type = FRAME_ACCESSED, .arg = { LINK_COUNTERS } },
 };
