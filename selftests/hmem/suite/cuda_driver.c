@@ -7,7 +7,8 @@
 #ifdef HAVE_CUDA
 #include "hmem/bare_cuda.h"
 
-#define LEN 5000
+/* Too long for a send to go eagerly. */
+#define LEN 20000
 
 static bool all_are(const void *ptr, uint8_t byte)
 {

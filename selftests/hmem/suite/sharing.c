@@ -277,6 +277,18 @@ static void own_cycle(void *ptr)
 	OK(shim_export_release(exp));
 }
 
+/* The exporter's thread closes an importer's connection some time after its end. */
+static int settled_fds(void)
+{
+	int fds = open_fds();
+
+	for (int i = 0; i < 20; i++) {
+		usleep(5000);
+		fds = (int)min_u64(fds, open_fds());
+	}
+	return fds;
+}
+
 static void descriptors_return_to_their_start(void)
 {
 	char *ptr = alloc_as(allocator(), variant, PROBE, 0);
@@ -287,10 +299,10 @@ static void descriptors_return_to_their_start(void)
 	own_cycle(ptr);
 	OK(own_once(NULL));
 	fail_each_step(own_once, NULL);
-	fds = open_fds();
+	fds = settled_fds();
 	for (int i = 0; i < scaled(CYCLES); i++)
 		own_cycle(ptr);
-	EQUAL(fds, open_fds());
+	EQUAL(fds, settled_fds());
 	meet();
 	OK(shim_mem_free(allocator(), ptr));
 }
