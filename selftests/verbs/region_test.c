@@ -261,6 +261,19 @@ TEST_F(stopped_owner, keeps_what_it_closed_and_serves_the_rest)
 	EXPECT_EQ(0, side_next(side).error);
 }
 
+/* As when a region closes in the middle of a list. */
+TEST_F(stopped_owner, has_the_segment_named_that_its_nic_refused)
+{
+	struct shim_completion done;
+
+	shuffle(self->list, map_anonymous(NULL, LEN), self->keys, 2,
+		FIRST_OFFSET);
+	spy.spoil_read = 100;
+	done = run_list(&self->side, SHIM_OP_READ, self->list, BLOCKS);
+	EXPECT_EQ(ENOKEY, done.error);
+	EXPECT_EQ(99, done.tag);
+}
+
 TEST_F(stopped_owner, does_not_delay_a_cancel)
 {
 	struct side *side = &self->side;
@@ -365,7 +378,7 @@ TEST(device_memory_is_served_if_the_nic_can_register_it)
 
 TEST(a_remote_key_works_for_one_peer_only)
 {
-	static char secret[] = "secret", open[] = "public";
+	char secret[] = "secret", open[] = "public";
 	struct shim_region *regions[2];
 	char found[sizeof(secret)] = {};
 	struct side a, b, thief;
@@ -407,7 +420,7 @@ TEST(a_key_that_is_opened_again_reaches_the_new_region)
 	const struct shim_region_opts opts = { sizeof(opts),
 					       .flags = SHIM_REGION_FIXED_KEY,
 					       .key = 1 };
-	static char bytes[] = "abc";
+	char bytes[] = "abc";
 	struct shim_region *region;
 	struct side a, b;
 	char found;

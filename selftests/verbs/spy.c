@@ -85,8 +85,11 @@ static int spy_post_send(struct ibv_qp *qp, struct ibv_send_wr *work,
 	}
 	if (work->opcode == IBV_WR_RDMA_READ) {
 		spy.read_chains++;
-		for (; work; work = work->next)
+		for (; work; work = work->next) {
 			spy.reads++;
+			if (spy.spoil_read && !--spy.spoil_read)
+				work->wr.rdma.rkey ^= 1;
+		}
 		if (spy.guessed_key) {
 			changed.wr.rdma.rkey = spy.guessed_key;
 			changed.wr.rdma.remote_addr = spy.guessed_addr;

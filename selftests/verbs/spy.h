@@ -29,6 +29,8 @@ struct spy {
 	long fail_call;
 	/* The Nth data write from now goes to a wrong key. */
 	long spoil_write;
+	/* So does the Nth read, which must not be the first in its chain. */
+	long spoil_read;
 	/* Bits to flip in the immediate data of the next KiB or more of frames. */
 	unsigned int spoil_immediate;
 	/* The process stops itself just before it posts the next data write. */
