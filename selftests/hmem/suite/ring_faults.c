@@ -119,8 +119,9 @@ static void be_victim(const struct trial *trial)
 	enum command command;
 
 	OK(shim_context_open(NULL, &ctx));
-	tell(&pid, sizeof(pid), -1);
 	begin(trial, sends);
+	/* Killed any earlier, it would leave something unread for its parent. */
+	tell(&pid, sizeof(pid), -1);
 	for (hear(&command, sizeof(command)); command == STEP;
 	     hear(&command, sizeof(command))) {
 		step(sends);
@@ -207,8 +208,8 @@ static bool run_trial(size_t index, int steps)
 	pid_t victim;
 
 	tell(&index, sizeof(index), -1);
-	hear(&victim, sizeof(victim));
 	begin(trial, sends);
+	hear(&victim, sizeof(victim));
 	for (int i = 0; i < steps; i++) {
 		if (i % 2)
 			step(sends);

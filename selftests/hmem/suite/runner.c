@@ -208,7 +208,8 @@ static bool wanted(const struct test_case *test, int argc, char **argv)
 	if ((test->needs & (DEVICE | FAKE) && !is_device(variant)) ||
 	    (test->needs & FAKE && !use_fakes) ||
 	    (test->needs & PER_DRIVER && variant->flags) ||
-	    (test->needs & LATEST && variant->version) ||
+	    (test->needs & LATEST &&
+	     (variant->version || getenv("HMEM_SHIM_KO"))) ||
 	    (test->needs & VMM && variant->version == FAKE_ROCM_5) ||
 	    (test->needs & CUDA && variant->kind != SHIM_MEM_CUDA) ||
 	    (test->needs & (ZE | ROCR) &&

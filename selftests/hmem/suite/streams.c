@@ -43,7 +43,6 @@ static void tear_down(void)
 {
 	const struct bare_ops *bare = bare_ops(variant->kind);
 
-	EQUAL(0, gpu->device_syncs);
 	OK(shim_mem_free(allocator(), buffer));
 	OK(shim_mem_free(ctx, other));
 	bare->stream_free(stream);
@@ -88,6 +87,7 @@ static void release_and_await(void)
 	idle();
 	gpu->release(&kernel);
 	OK(await().error);
+	EQUAL(0, gpu->device_syncs);
 }
 
 static void open_connected(const struct way *way, bool sends)

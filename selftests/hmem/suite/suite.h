@@ -40,10 +40,10 @@ enum case_needs {
 	VMM = 1 << 13,
 	ZE = 1 << 14,
 	ROCR = 1 << 15,
-	/* Not again for the fakes of other versions. */
+	/* Not again for the fakes of other versions, nor in a guest. */
 	LATEST = 1 << 16,
 	/* It is the same for every vendor. */
-	ONCE = CUDA | PER_DRIVER,
+	ONCE = CUDA | PER_DRIVER | LATEST,
 };
 
 /* @peer, if any, runs in a second process, at the other end of tell() and hear(). */
