@@ -92,6 +92,7 @@ def test_a_read_only_share_is_never_mapped_writable():
         assert hs.open(share, readonly=True).readonly
 
 
+@pytest.mark.skipif(os.path.exists("/dev/hmem_shim"), reason="the module can share it")
 def test_ordinary_memory_says_what_it_needs():
     with pytest.raises(OSError, match=r"hmem_shim.empty\(\).*module"):
         hs.share(np.zeros(4))
