@@ -63,7 +63,8 @@ static void count(struct connection *conn, uint64_t counter, uint64_t more)
 
 int rma_count_on_frame(struct connection *conn, const struct frame *frame)
 {
-	if (frame->arg[0] >= LINK_COUNTERS)
+	/* A peer that was told of no region has reached none. */
+	if (frame->arg[0] >= LINK_COUNTERS || !conn->offers)
 		return out_of_turn(frame);
 	count(conn, frame->arg[0], frame->arg[1]);
 	return 0;

@@ -170,19 +170,27 @@ static int send_notice(struct request *req)
 	return 0;
 }
 
+/* The owner will trust the length of a single write to fit its region. */
+static bool notice_fits(const struct request *req)
+{
+	return range_fits(req->rts.region_offset - req->region->first_offset,
+			  req->envelope.len, req->region->len);
+}
+
 /*
  * The region may have closed since. Its user data then means nothing, so only a
  * list, which may have reached others, is still reported.
  */
 static int accept_notice(struct request *req)
 {
-	const bool list = req->rts.flags & RTS_LIST;
-
 	req->want = 0;
 	req->owes_fin = false;
-	if ((!list || req->rts.count) &&
-	    region_enter(req, 0, rma_access(req)) && !list)
-		req->envelope.flags = 0;
+	if (!(req->rts.flags & RTS_LIST)) {
+		if (region_enter(req, 0, rma_access(req)) || !notice_fits(req))
+			req->envelope.flags = 0;
+	} else if (req->rts.count) {
+		region_enter(req, 0, rma_access(req));
+	}
 	request_end(req, 0);
 	return 0;
 }

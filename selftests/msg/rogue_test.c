@@ -70,6 +70,7 @@ static const struct frame out_of_turn[] = {
 	{ .type = FRAME_DRAINED, .arg = { 0, 0, LEN } },
 	{ .type = FRAME_LOOKUP, .arg = { 1, 1, LINK_REGIONS } },
 	{ .type = FRAME_ACCESSED, .arg = { LINK_COUNTERS } },
+	{ .type = FRAME_ACCESSED, .arg = { 1, UINT64_MAX } },
 };
 
 static const struct frame no_region = { .type = FRAME_REGION, .arg = { 0, 1 } };
@@ -116,6 +117,37 @@ TEST_F_TIMEOUT(rogue, a_frame_out_of_turn_fails_its_transfers_alone, 300)
 	free(out);
 	free(in);
 	free(copy);
+}
+
+TEST_F_TIMEOUT(rogue, a_notice_longer_than_its_region_is_not_reported, 300)
+{
+	static uint8_t bytes[64];
+	struct shim_completion done;
+	struct shim_region *region;
+	shim_peer_t id;
+	struct connection *conn = turn_rogue(self->rig, self->victim, &id);
+
+	ASSERT_EQ(0, shim_region_open(self->victim->ep, bytes, sizeof(bytes),
+				      NULL, &region));
+	for (uint64_t len = sizeof(bytes); len >= sizeof(bytes) - 1; len--) {
+		const struct wire_rts rts = { .op = SHIM_OP_WRITE,
+					      .flags = RTS_NOTICE,
+					      .region_offset = 1 };
+		const struct frame frame = {
+			.type = FRAME_RTS,
+			.flags = SHIM_MSG_DATA,
+			.len = sizeof(rts),
+			.arg = { ++conn->last_number, len,
+				 shim_region_key(region) },
+		};
+
+		ASSERT_EQ(0, conn_send(conn, &frame, &rts));
+	}
+	conns_flush(conn->set);
+	done = rig_await(self->rig, self->victim, NULL);
+	EXPECT_EQ(SHIM_OP_REMOTE_WRITE, done.op);
+	EXPECT_EQ(sizeof(bytes) - 1, done.len);
+	EXPECT_EQ(0, shim_region_close(region));
 }
 
 TEST_F_TIMEOUT(rogue, a_sender_past_its_headers_is_lost, 300)
