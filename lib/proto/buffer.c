@@ -204,19 +204,25 @@ static __noinline int identify(struct buffer *buf,
 	return *mem ? 0 : fail_no_memory();
 }
 
+static inline bool needs_identifying(const struct memory_policy *policy,
+				     size_t len, uint32_t kind, uint32_t access)
+{
+	return len >= IDENTIFY_MIN ||
+	       !(access & SHIM_ACCESS_WRITE ?
+			 memory_is_plain_target(policy, kind) :
+			 memory_is_plain(policy, kind));
+}
+
 int buffer_append(struct buffer *buf, const struct memory_policy *policy,
 		  void *addr, size_t len, uint32_t kind)
 {
 	const struct shim_mem_info *mem = &plain_memory;
 	struct extent *next = &buf->segments[buf->count];
-	const bool plain = buf->access & SHIM_ACCESS_WRITE ?
-				   memory_is_plain_target(policy, kind) :
-				   memory_is_plain(policy, kind);
 	int err = segment_check(addr, len, buf->len);
 
 	if (err || !len)
 		return err;
-	if (len >= IDENTIFY_MIN || !plain) {
+	if (needs_identifying(policy, len, kind, buf->access)) {
 		err = identify(buf, policy, addr, len, kind, &mem);
 		if (err)
 			return err;
@@ -237,8 +243,15 @@ int buffer_init(struct buffer *buf, const struct memory_policy *policy,
 		uint32_t access)
 {
 	size_t len;
-	int err = iov_check(iov, count, &len) ?: kind_check(kind);
+	int err;
 
+	if (likely(count == 1 && iov && iov->iov_base &&
+		   !needs_identifying(policy, iov->iov_len, kind, access))) {
+		buffer_init_host(buf, iov->iov_base, iov->iov_len);
+		buf->access = access;
+		return 0;
+	}
+	err = iov_check(iov, count, &len) ?: kind_check(kind);
 	if (err) {
 		buffer_init_host(buf, NULL, 0);
 		return err;
