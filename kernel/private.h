@@ -21,6 +21,11 @@
  * unmap_mapping_range(). Nothing that an importer can stall (a page fault, a
  * fence, an allocation) happens under the first two. Afterwards it drops the
  * buffer, and the last reference takes the reservation lock or page locks.
+ *
+ * A copy under a live grant may take the exporter's mmap_lock for reading, and
+ * fault pages in, as process_vm_readv() does. It holds no lock of ours meanwhile,
+ * so it can briefly delay the exporter's munmap(), but not a revoke. If the
+ * exporter exits meanwhile, the copy's mmput() tears the address space down.
  */
 #ifndef HSHIM_PRIVATE_H
 #define HSHIM_PRIVATE_H
