@@ -215,7 +215,7 @@ void conn_on_connected(struct link *link)
 	conn->credit_given = CREDIT_FLOOR;
 	/* A peer that sends only tiny messages gets none of the budget. */
 	conn->refill_below = CREDIT_FLOOR;
-	conn->clear = list_empty(&conn->unstarted) && !conn->error;
+	conn->clear = !conn_has_waiting(conn) && !conn->error;
 	headers_start(conn);
 	conn_schedule(conn);
 	log_line(&link->host->ctx->settings, LOG_DEBUG,

@@ -16,6 +16,7 @@ int conn_create(struct conn_set *set, struct peer_slot *slot)
 	list_init(&conn->backlog);
 	list_init(&conn->controls);
 	list_init(&conn->unstarted);
+	list_init(&conn->fenced);
 	list_init(&conn->streams);
 	list_init(&conn->in_flight);
 	list_init(&conn->requests);

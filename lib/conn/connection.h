@@ -113,6 +113,13 @@ struct connection {
 	struct remote_cache *remote;
 	struct offer_table *offers;
 
+	/* See proto/fence.c. The user's open operations: waiting, and started. */
+	struct list fenced;
+	uint32_t operations;
+	bool sends_before_fence;
+	/* What @headers would be with no send since the last fence. */
+	uint64_t headers_at_fence;
+
 	/* In set->departed. */
 	struct list departed;
 	/* In set->connecting. */
@@ -182,6 +189,12 @@ struct conn_set {
 	/* Best first, up to one without ops. */
 	struct path_choice choices[PATHS_MAX + 1];
 };
+
+/* Whether any of the user's operations has yet to start. */
+static inline bool conn_has_waiting(const struct connection *conn)
+{
+	return !list_empty(&conn->unstarted) || !list_empty(&conn->fenced);
+}
 
 static inline struct peer_slot *peer_slot_of(const struct conn_set *set,
 					     shim_peer_t id)

@@ -152,6 +152,7 @@ int credit_on_frame(struct connection *conn, const struct frame *frame)
 		return on_return(conn, frame->arg[0]);
 	case FRAME_HEADERS:
 		conn->headers += frame->arg[0];
+		conn->headers_at_fence += frame->arg[0];
 		conn->tiny_max = frame->arg[1] ? INLINE_MAX : TINY_MAX;
 		return 0;
 	default:

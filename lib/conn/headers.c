@@ -66,6 +66,7 @@ int headers_refill(struct connection *conn)
 void headers_start(struct connection *conn)
 {
 	conn->headers = HEADER_FLOOR;
+	conn->headers_at_fence = HEADER_FLOOR;
 	conn->headers_given = HEADER_FLOOR;
 	conn->tiny_max = TINY_MAX;
 	conn->over_budget = false;

@@ -3,11 +3,10 @@
 #include "endpoint/endpoint.h"
 #include "proto/region.h"
 
-#define WRITE_FLAGS                                         \
-	(SHIM_MSG_DATA | SHIM_MSG_QUIET | SHIM_MSG_INJECT | \
-	 SHIM_MSG_CANCELABLE | SHIM_MSG_STREAM)
+#define COMMON_FLAGS (SHIM_MSG_QUIET | SHIM_MSG_FENCE)
 #define LIST_FLAGS \
-	(SHIM_MSG_DATA | SHIM_MSG_QUIET | SHIM_MSG_CANCELABLE | SHIM_MSG_STREAM)
+	(COMMON_FLAGS | SHIM_MSG_DATA | SHIM_MSG_CANCELABLE | SHIM_MSG_STREAM)
+#define WRITE_FLAGS (LIST_FLAGS | SHIM_MSG_INJECT)
 
 static int start_rma(struct shim_endpoint *ep, enum shim_op op,
 		     const struct shim_msg *msg, uint32_t known_flags,
@@ -39,8 +38,8 @@ int shim_read(struct shim_endpoint *ep, const struct shim_msg *msg,
 	      uint64_t key, uint64_t offset)
 {
 	return endpoint_call(ep, start_rma(ep, SHIM_OP_READ, msg,
-					   SHIM_MSG_QUIET | SHIM_MSG_STREAM,
-					   key, offset, NULL));
+					   COMMON_FLAGS | SHIM_MSG_STREAM, key,
+					   offset, NULL));
 }
 
 int shim_atomic(struct shim_endpoint *ep, const struct shim_msg *msg,
@@ -48,7 +47,7 @@ int shim_atomic(struct shim_endpoint *ep, const struct shim_msg *msg,
 		const struct shim_atomic_args *atomic)
 {
 	return endpoint_call(ep, start_rma(ep, SHIM_OP_ATOMIC, msg,
-					   SHIM_MSG_QUIET | SHIM_MSG_DATA, key,
+					   COMMON_FLAGS | SHIM_MSG_DATA, key,
 					   offset, atomic));
 }
 

@@ -2,9 +2,11 @@
 /* Sending, and cancelling. */
 #include "endpoint/endpoint.h"
 
+/* A send with one of these needs a request, however short it is. */
+#define WAITING_FLAGS (SHIM_MSG_CONFIRM | SHIM_MSG_SYNC | SHIM_MSG_FENCE)
 #define SEND_FLAGS                                                            \
 	(SHIM_MSG_TAGGED | SHIM_MSG_DATA | SHIM_MSG_QUIET | SHIM_MSG_INJECT | \
-	 SHIM_MSG_CONFIRM | SHIM_MSG_CANCELABLE | SHIM_MSG_STREAM)
+	 SHIM_MSG_CANCELABLE | SHIM_MSG_STREAM | WAITING_FLAGS)
 
 static __always_inline void complete_send(struct shim_endpoint *ep,
 					  const struct shim_msg *msg, void *buf,
@@ -38,8 +40,8 @@ static __always_inline bool send_at_once(struct shim_endpoint *ep,
 	struct shim_msg msg;
 	struct iovec only;
 
-	if (unlikely(!may_start_at_once(ep, given,
-					SEND_FLAGS & ~SHIM_MSG_CONFIRM)))
+	if (unlikely(
+		    !may_start_at_once(ep, given, SEND_FLAGS & ~WAITING_FLAGS)))
 		return false;
 	/* What the compiler knows of a copy outlasts the call to the path. */
 	msg = (struct shim_msg){ .flags = given->flags,
@@ -71,7 +73,7 @@ static int start_send(struct shim_endpoint *ep, const struct shim_msg *msg)
 		err = cq_reserve(&ep->cq, false);
 	if (err)
 		return err;
-	if (!(msg->flags & SHIM_MSG_INJECT) || msg->flags & SHIM_MSG_CONFIRM)
+	if (!(msg->flags & SHIM_MSG_INJECT) || msg->flags & WAITING_FLAGS)
 		return posted(ep, msg, proto_send(&ep->proto, msg));
 	err = proto_inject(&ep->proto, msg, &len);
 	if (err)

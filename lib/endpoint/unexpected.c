@@ -2,6 +2,8 @@
 /* Messages that came before their receive: keeping, peeking and discarding. */
 #include "endpoint/endpoint.h"
 
+#define PEEK_FLAGS (SHIM_MSG_TAGGED | SHIM_MSG_QUIET | SHIM_MSG_NO_PROGRESS)
+
 _Static_assert(SHIM_MSG_TAGGED == 1, "the flag indexes the queues");
 _Static_assert(WIRE_ENVELOPE_FLAGS == 3, "a claim has two bits for flags");
 
@@ -154,6 +156,17 @@ void messages_discard(struct shim_endpoint *ep, shim_peer_t peer)
 					     order));
 }
 
+static int describe(const struct shim_claim *message,
+		    struct shim_envelope *envelope)
+{
+	if (!envelope)
+		return fail(EINVAL, "the result pointer is NULL");
+	*envelope = envelope_of(message);
+	envelope->cookie_type = 0;
+	envelope->cookie = 0;
+	return 0;
+}
+
 static int peek(struct shim_endpoint *ep, const struct shim_msg *msg,
 		struct shim_envelope *envelope, struct shim_claim **claim)
 {
@@ -164,11 +177,12 @@ static int peek(struct shim_endpoint *ep, const struct shim_msg *msg,
 	int err = receives_check(ep);
 
 	if (!err)
-		err = msg_read(&msg, &copy, SHIM_MSG_TAGGED | SHIM_MSG_QUIET);
+		err = msg_read(&msg, &copy, PEEK_FLAGS);
 	if (err)
 		return err;
 
-	progress(ep);
+	if (!(msg->flags & SHIM_MSG_NO_PROGRESS))
+		progress(ep);
 	filter = filter_of(msg);
 	message = message_find(ep, msg->flags, &filter);
 	if (!message) {
@@ -177,11 +191,8 @@ static int peek(struct shim_endpoint *ep, const struct shim_msg *msg,
 		return err ?: -ENOMSG;
 	}
 
-	if (envelope) {
-		*envelope = envelope_of(message);
-		envelope->cookie_type = 0;
-		envelope->cookie = 0;
-	}
+	if (envelope)
+		describe(message, envelope);
 	if (claim) {
 		message_claim(ep, message);
 		*claim = message;
@@ -202,6 +213,13 @@ int shim_peek(struct shim_endpoint *ep, const struct shim_msg *msg,
 int claim_check(const struct shim_claim *claim)
 {
 	return claim ? 0 : fail(EINVAL, "the claim is NULL");
+}
+
+int shim_claim_query(struct shim_endpoint *ep, const struct shim_claim *claim,
+		     struct shim_envelope *envelope)
+{
+	return endpoint_look(ep,
+			     claim_check(claim) ?: describe(claim, envelope));
 }
 
 int shim_claim_discard(struct shim_endpoint *ep, struct shim_claim *claim)

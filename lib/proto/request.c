@@ -89,6 +89,8 @@ static void unpublish(struct request *req)
 void request_detach(struct request *req)
 {
 	unpublish(req);
+	if (req->conn)
+		req->conn->operations -= req->holds_fence;
 	list_del_init(&req->by_conn);
 	req->conn = NULL;
 }

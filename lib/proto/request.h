@@ -61,6 +61,8 @@ struct request {
 	bool late_write;
 	/* It is a read or a write that has no way but the owner's progress. */
 	bool through_owner;
+	/* It is counted in @conn->operations. */
+	bool holds_fence;
 	/* The sink has asked for a ring in device memory; there is to be none. */
 	bool wants_ring;
 	bool ring_refused;
@@ -71,7 +73,10 @@ struct request {
 	/* Negative errno, once ending or once a cancel was refused. */
 	int error;
 
-	/* In a remote region's waiters, or conn->unstarted, ->streams or ->in_flight. */
+	/*
+	 * In a remote region's waiters, or conn->fenced, ->unstarted, ->streams or
+	 * ->in_flight.
+	 */
 	struct list sending;
 	/* In the last of those: where its last frame ends in the link's stream. */
 	uint64_t safe_at;
@@ -189,6 +194,18 @@ void request_count(struct request *req, int err);
 /* Both may free @req. The second is for an end that the peer caused. */
 void request_end(struct request *req, int err);
 void request_end_silently(struct request *req, int err);
+
+/* fence.c. Passes the user's new operation to proto_post(), now or later. */
+void fence_post(struct request *req);
+/* Returns whether any could go. */
+bool fence_release(struct connection *conn);
+
+/* Makes later fences wait until @req leaves its connection. */
+static inline void fence_count(struct request *req)
+{
+	req->holds_fence = true;
+	req->conn->operations++;
+}
 
 /* source.c */
 /* Checks a CTS, and takes from it how much the sink wants in all. */

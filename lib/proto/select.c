@@ -81,8 +81,10 @@ static struct choice choose(struct request *req, bool may_offer)
 
 	if (req->initiator && !req->number) {
 		const bool ready = !request_acquire(req);
+		/* The receiver answers an RTS only once it is matched. */
+		const bool sync = req->envelope.flags & SHIM_MSG_SYNC;
 
-		if (ready && req->buf.staged &&
+		if (ready && !sync && req->buf.staged &&
 		    req->buf.len <= bounce_max(req->conn) && has_credit(req))
 			return (struct choice){ &eager_protocol,
 						"it is short" };
@@ -91,6 +93,8 @@ static struct choice choose(struct request *req, bool may_offer)
 						"the peer may map the memory" };
 		if (!ready)
 			why = "a fence or a stream is pending";
+		else if (sync)
+			why = "it must wait for its receive";
 		else if (req->buf.staged)
 			why = "the memory is on a device";
 		else if (req->buf.len > EAGER_MAX)

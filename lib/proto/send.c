@@ -50,6 +50,7 @@ static int post_notice(const struct request *req)
 	notice->rts.flags |= RTS_NOTICE;
 	notice->user_buf = req->user_buf;
 	request_name(notice, req->user_data);
+	fence_count(notice);
 	proto_post(notice);
 	return 0;
 }
@@ -62,6 +63,9 @@ static int finish_operation(struct request *req)
 
 	if (req->rts.op != SHIM_OP_SEND)
 		rma_lookup_end(req);
+	/* The peer has answered, so it has read all that came before. */
+	if (req->conn && req->number && req->awaits_fin && !req->error)
+		req->conn->sends_before_fence = false;
 	if (owes_notice && req->envelope.flags & SHIM_MSG_DATA && !req->error) {
 		req->error = post_notice(req);
 		if (!req->error)
@@ -195,7 +199,7 @@ int proto_send(struct proto *proto, const struct shim_msg *msg)
 	int err = operation_new(proto, SHIM_OP_SEND, msg, &req);
 
 	if (!err)
-		proto_post(req);
+		fence_post(req);
 	return err;
 }
 
@@ -224,7 +228,7 @@ static int post_or_free(struct request *req, uint64_t key, uint64_t offset,
 	if (err)
 		request_free(req);
 	else
-		proto_post(req);
+		fence_post(req);
 	return err;
 }
 

@@ -18,6 +18,7 @@ static struct request *first_in(const struct list *list)
 static bool is_short(const struct request *req)
 {
 	return req->type->source && !(req->rts.flags & RTS_LIST) &&
+	       !(req->envelope.flags & SHIM_MSG_SYNC) &&
 	       req->want <= bounce_max(req->conn);
 }
 
@@ -149,10 +150,11 @@ bool proto_push(struct connection *conn)
 	worked |= push_unstarted(conn);
 	worked |= push_streams(conn);
 	worked |= sources_end_safe(conn);
+	worked |= !list_empty(&conn->fenced) && fence_release(conn);
 	if (conn->error)
 		return true;
 
-	conn->clear = list_empty(&conn->unstarted) && may_start(conn);
+	conn->clear = !conn_has_waiting(conn) && may_start(conn);
 	if (!list_empty(&conn->in_flight))
 		proto_of(conn)->waits_on_link = true;
 	else if (conn->clear && list_empty(&conn->streams))

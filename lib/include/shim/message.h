@@ -53,9 +53,10 @@ enum shim_op {
 #define SHIM_MSG_QUIET (1u << 2)
 /*
  * Send up to SHIM_INJECT_MAX bytes during the call, or give -EAGAIN. The
- * buffer is free on return. Together with SHIM_MSG_CONFIRM, and for a write,
- * the bytes may instead be copied and sent by later progress. While the peer's
- * unexpected_bytes are spent, over 8 bytes are refused until it receives some.
+ * buffer is free on return. With SHIM_MSG_CONFIRM, _SYNC or _FENCE, and for a
+ * write, the bytes may instead be copied and sent by later progress. While the
+ * peer's unexpected_bytes are spent, over 8 bytes are refused until it receives
+ * some.
  */
 #define SHIM_MSG_INJECT (1u << 3)
 /* Complete a send only once the peer's endpoint holds the whole message. */
@@ -86,6 +87,19 @@ enum shim_op {
  * shim_claim_recv() that follows is counted.
  */
 #define SHIM_MSG_CLAIM (1u << 8)
+/*
+ * Complete a send only once a receive has matched it, or the receiver has
+ * discarded it. A peek or a claim alone is not enough.
+ */
+#define SHIM_MSG_SYNC (1u << 9)
+/*
+ * Start neither this send, read, write or atomic, nor any later one to the same
+ * peer, before all earlier ones to that peer have completed, well or not. None
+ * of them overtakes an earlier send. Injections give -EAGAIN while a fence waits.
+ */
+#define SHIM_MSG_FENCE (1u << 10)
+/* Have shim_peek() look only at what earlier progress has taken in. */
+#define SHIM_MSG_NO_PROGRESS (1u << 11)
 
 /**
  * struct shim_msg - an operation in full
@@ -155,7 +169,7 @@ struct shim_completion {
 /**
  * shim_sendmsg() - start a send
  * @ep: the endpoint
- * @msg: with any flag but SHIM_MSG_MULTI and SHIM_MSG_CLAIM; free on return
+ * @msg: with any flag that is not only for receiving; free on return
  *
  * The buffer must stay unchanged until the SHIM_OP_SEND completion. Success does
  * not mean that the message was received, but that a receiver that goes on
@@ -246,7 +260,7 @@ struct shim_claim;
 
 /**
  * shim_peek() - look at a message without receiving it
- * @ep: the endpoint, which makes progress
+ * @ep: the endpoint, which first makes progress, unless SHIM_MSG_NO_PROGRESS
  * @filter: a receive without SHIM_MSG_MULTI, whose buffer is ignored
  * @envelope: gets the message that this receive would; may be NULL
  * @claim: unless NULL, the message is taken off the queue, for
@@ -257,6 +271,17 @@ struct shim_claim;
  */
 int shim_peek(struct shim_endpoint *ep, const struct shim_msg *filter,
 	      struct shim_envelope *envelope, struct shim_claim **claim);
+
+/**
+ * shim_claim_query() - look at a claimed message again
+ * @ep: the endpoint
+ * @claim: from shim_peek() or SHIM_MSG_CLAIM
+ * @envelope: gets the message
+ *
+ * Return: 0, or a negative errno.
+ */
+int shim_claim_query(struct shim_endpoint *ep, const struct shim_claim *claim,
+		     struct shim_envelope *envelope);
 
 /**
  * shim_claim_recv() - receive a claimed message

@@ -134,7 +134,7 @@ int shim_region_close(struct shim_region *region);
  * @key: the region's
  * @offset: of the first byte, counted as the region's first_offset says
  *
- * @msg may have SHIM_MSG_QUIET and SHIM_MSG_STREAM. A write may also have
+ * @msg may have SHIM_MSG_QUIET, _FENCE and _STREAM. A write may also have
  * SHIM_MSG_INJECT, which frees the buffer on return, SHIM_MSG_CANCELABLE, and
  * SHIM_MSG_DATA, which makes a SHIM_OP_REMOTE_WRITE completion at the peer.
  *
@@ -169,7 +169,7 @@ struct shim_rma_segment {
  * @ep: the endpoint
  * @msg: the peer and the user data, and no buffer. Its kind is that of every
  *	local piece. It may have SHIM_MSG_QUIET, SHIM_MSG_CANCELABLE,
- *	SHIM_MSG_STREAM and SHIM_MSG_DATA.
+ *	SHIM_MSG_FENCE, SHIM_MSG_STREAM and SHIM_MSG_DATA.
  * @segments: in any order, over any number of regions; free on return
  * @count: 0 to SHIM_LIST_MAX
  *
@@ -254,8 +254,8 @@ struct shim_atomic_args {
  * shim_atomic() - start an atomic update of a peer's region
  * @ep: the endpoint
  * @msg: the peer and the user data. Its buffer gets the old values, and is as
- *	long as the array, or empty. It may have SHIM_MSG_QUIET and
- *	SHIM_MSG_DATA.
+ *	long as the array, or empty. It may have SHIM_MSG_QUIET,
+ *	SHIM_MSG_FENCE and SHIM_MSG_DATA.
  * @key: the region's
  * @offset: of the first element, as for shim_write()
  * @atomic: the update
