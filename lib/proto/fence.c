@@ -23,7 +23,7 @@ static void pass(struct request *req)
 					    conn->headers_at_fence;
 		conn->headers_at_fence = conn->headers;
 	}
-	req->through_owner = conn->sends_before_fence;
+	req->through_owner |= conn->sends_before_fence;
 	fence_count(req);
 	proto_post(req);
 }

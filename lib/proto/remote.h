@@ -141,6 +141,9 @@ static inline struct remote_region *rma_region(const struct request *req,
 		       NULL;
 }
 
+/* Whether a single read or write may go to the owner with no survey. */
+bool rma_known_to_need_owner(const struct request *req, uint64_t key,
+			     uint64_t offset);
 /*
  * A step for a protocol that has lost its way, and has no copy in flight. Gives
  * -ENOKEY if a held region is closed. Otherwise the request starts over, in the

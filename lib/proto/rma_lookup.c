@@ -113,15 +113,18 @@ static int check_open(struct request *req, uint32_t end)
 	return 0;
 }
 
+static bool has_way(const struct request *req, const struct wire_region *answer)
+{
+	return answer->ways & (req->type->source ? ~WAY_MAPPING : ~0u);
+}
+
 static int check_ways(struct request *req)
 {
-	const uint32_t usable = req->type->source ? ~WAY_MAPPING : ~0u;
-
 	for (uint32_t i = 0; i < req->held.count; i++) {
 		const struct wire_region *answer =
 			&held_at(req, i).region->answer;
 
-		if (answer->ways & usable)
+		if (has_way(req, answer))
 			continue;
 		/* Saying it again would be much of what a small one costs. */
 		if (req->held.surveys > 1 || req->want >= IDENTIFY_MIN ||
@@ -175,6 +178,25 @@ static int survey(struct request *req)
 		return AWAIT_ANSWERS;
 	req->held.last_serial = conn->remote->last_serial;
 	return check_open(req, count) ?: check_ways(req);
+}
+
+bool rma_known_to_need_owner(const struct request *req, uint64_t key,
+			     uint64_t offset)
+{
+	const struct connection *conn = req->conn;
+	const struct remote_region *region = conn->remote ?
+						     remote_find(conn, key) :
+						     NULL;
+	const struct wire_range range = { key, offset, req->want };
+
+	if (!region || region->state != REMOTE_READY ||
+	    req->want >= IDENTIFY_MIN || has_way(req, &region->answer))
+		return false;
+	if (!region->answer.ways)
+		return !region->retry_at || !remote_is_stale(conn, region);
+	/* What a survey can refuse must not wait for the owner. */
+	return !check_range(&region->answer, rma_access(req), &range) &&
+	       remote_check(conn, region) == REMOTE_READY;
 }
 
 static int queue_for_owner(struct request *req)

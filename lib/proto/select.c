@@ -54,6 +54,18 @@ static bool may_use_ring(const struct request *req)
 	       clock_coarse_ns() >= conn->ring_after;
 }
 
+static struct choice choose_without_owner(const struct request *req)
+{
+	if (!req->held.checked)
+		return (struct choice){ &rma_lookup_protocol,
+					"the regions may not need their owner" };
+	if (req->conn->link->rdma)
+		return (struct choice){ &rma_rdma_protocol,
+					"the owner's NIC serves the regions" };
+	return (struct choice){ &rma_ipc_protocol,
+				"the regions are mapped or granted" };
+}
+
 static struct choice choose(struct request *req, bool may_offer)
 {
 	const bool is_first = req->initiator ? !req->number : !req->protocol;
@@ -62,15 +74,8 @@ static struct choice choose(struct request *req, bool may_offer)
 	if (req->rts.flags & RTS_NOTICE)
 		return (struct choice){ &rma_sw_protocol,
 					"the bytes have moved already" };
-	if (rma_may_skip_owner(req) && !req->held.checked)
-		return (struct choice){ &rma_lookup_protocol,
-					"the regions may not need their owner" };
-	if (rma_may_skip_owner(req) && req->conn->link->rdma)
-		return (struct choice){ &rma_rdma_protocol,
-					"the owner's NIC serves the regions" };
 	if (rma_may_skip_owner(req))
-		return (struct choice){ &rma_ipc_protocol,
-					"the regions are mapped or granted" };
+		return choose_without_owner(req);
 	if (is_first && req->rts.flags & RTS_LIST)
 		return (struct choice){ &rma_list_protocol,
 					"the regions' owner must look them up" };

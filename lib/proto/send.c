@@ -238,7 +238,10 @@ int proto_rma(struct proto *proto, enum shim_op op, const struct shim_msg *msg,
 	struct request *req;
 	int err = operation_new(proto, op, msg, &req);
 
-	return err ?: post_or_free(req, key, offset, 0);
+	if (err)
+		return err;
+	req->through_owner = rma_known_to_need_owner(req, key, offset);
+	return post_or_free(req, key, offset, 0);
 }
 
 static int describe_list(struct request *req,
