@@ -33,7 +33,7 @@ programs = $(addprefix $(O)/selftests/,$(filter-out %.sh,$(1)))
 include $(wildcard selftests/*/tests.mk)
 OLD_GUEST_TESTS := $(GUEST_TESTS)
 ifeq ($(QUICK),1)
-include selftests/quick.mk
+-include selftests/quick.mk
 endif
 
 # GPU machines may have no network, so their tests do without the harness.

@@ -259,7 +259,7 @@ TEST(a_later_address_works_or_is_refused)
 
 	/* A path to come, and its port. */
 	address.bytes[1] |= 0x80;
-	memset(address.bytes + 10, 0xff, 6);
+	memset(address.bytes + 11, 0xff, 5);
 	a.partner = &b;
 	b.partner = &a;
 	node_add(&a, &address);

@@ -29,10 +29,13 @@ static ssize_t tapped(long call, int sock, const struct msghdr *msg, int flags)
 {
 	size_t budget = tap.most ? rand_r(&tap.seed) % tap.most + 1 : SIZE_MAX;
 	struct msghdr cut = *msg;
-	struct iovec iov[2];
+	struct iovec iov[LINK_IOV_MAX + 1];
+	int domain = 0;
 	ssize_t result;
 
-	if (msg->msg_iovlen > ARRAY_SIZE(iov))
+	getsockopt(sock, SOL_SOCKET, SO_DOMAIN, &domain,
+		   &(socklen_t){ sizeof(domain) });
+	if (domain == AF_NETLINK)
 		return syscall(call, sock, msg, flags);
 	if (tap.most && rand_r(&tap.seed) % 4 == 0) {
 		errno = rand_r(&tap.seed) % 2 ? EINTR : EAGAIN;
@@ -189,6 +192,33 @@ TEST_F(pair, a_send_is_complete_only_with_its_own_copy_of_the_rest)
 	free(bytes);
 	node_recv_pattern(&self->b, len, 1);
 	tap.most = 0;
+}
+
+TEST_F(pair, segments_are_gathered_and_scattered_despite_short_counts)
+{
+	const size_t part = 30001, len = SHIM_IOV_MAX * part;
+	char *out = pattern_new(len, 1), *in = calloc(1, len);
+	struct iovec from[SHIM_IOV_MAX], to[SHIM_IOV_MAX];
+	struct shim_msg msg = { .struct_size = sizeof(msg),
+				.iov_count = SHIM_IOV_MAX };
+
+	/* Backwards, so that none is joined with the next. */
+	for (size_t i = 0; i < SHIM_IOV_MAX; i++) {
+		from[i] = (struct iovec){ out + len - (i + 1) * part, part };
+		to[i] = (struct iovec){ in + len - (i + 1) * part, part };
+	}
+	tap.most = 3 * part;
+	msg.iov = to;
+	ASSERT_EQ(0, shim_recvmsg(self->b.ep, &msg));
+	msg.iov = from;
+	msg.peer = self->a.peer;
+	ASSERT_EQ(0, shim_sendmsg(self->a.ep, &msg));
+	await_successes(&self->a, 1);
+	await_successes(&self->b, 1);
+	tap.most = 0;
+	EXPECT_TRUE(pattern_matches(in, len, 1));
+	free(out);
+	free(in);
 }
 
 TEST_F(pair, a_lone_send_leaves_during_the_call)
