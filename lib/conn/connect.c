@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "conn/credit.h"
+#include "conn/rail.h"
 
 /* Time to answer that a peer gets on top, if it was we who were away. */
 #define GRACE_NS NS_PER_S
@@ -173,8 +174,11 @@ int conn_on_admit(struct link *link, uint64_t id)
 	struct conn_set *set = container_of(link->host, struct conn_set, host);
 	struct connection *conn;
 	struct peer_slot *slot;
-	int err = peer_for_address(set, id, &slot);
+	int err;
 
+	if (link->rail)
+		return rail_admit(peer_find(set, id), link);
+	err = peer_for_address(set, id, &slot);
 	if (!err && !slot->conn)
 		err = conn_create(set, slot);
 	if (err)
@@ -209,6 +213,9 @@ void conn_on_connected(struct link *link)
 
 	list_del_init(&conn->connecting);
 	conn->state = SHIM_PEER_CONNECTED;
+	/* A rail gets no credit, and so takes no message. */
+	if (conn->rail)
+		return;
 	conn->path = link->ops->id;
 	conn->set->connected++;
 	conn->credit = CREDIT_FLOOR;
@@ -226,6 +233,10 @@ void conn_on_connected(struct link *link)
 void conn_lose(struct connection *conn, int err)
 {
 	conn_break(conn, err);
+	if (conn->rail) {
+		rail_lose(conn);
+		return;
+	}
 	conn->set->connected -= conn->state == SHIM_PEER_CONNECTED;
 	conn->state = SHIM_PEER_LOST;
 	conn->credit_given = 0;
@@ -233,6 +244,7 @@ void conn_lose(struct connection *conn, int err)
 	headers_stop(conn);
 
 	conn->set->on_lost(conn);
+	rails_close(conn);
 	conn_drop_controls(conn);
 	drop_link(conn);
 	list_del_init(&conn->backlog);
@@ -261,10 +273,9 @@ static int limit_resets(struct connection *conn)
 void conn_on_link_lost(struct link *link, int err)
 {
 	struct connection *conn = link->user;
-	const struct peer *peer = peer_slot_of(conn->set, conn->id)->peer;
 
-	if (conn->state == SHIM_PEER_CONNECTED || !peer->address.version ||
-	    conn->error) {
+	if (conn->state == SHIM_PEER_CONNECTED || conn->rail ||
+	    !address_of(conn)->version || conn->error) {
 		conn_lose(conn, err == -EAGAIN ? -ECONNRESET : err);
 		return;
 	}

@@ -5,14 +5,14 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-int conn_create(struct conn_set *set, struct peer_slot *slot)
+struct connection *conn_new(struct conn_set *set, shim_peer_t id)
 {
 	struct connection *conn = calloc(1, sizeof(*conn));
 
 	if (!conn)
-		return fail_no_memory();
+		return NULL;
 	conn->set = set;
-	conn->id = slot->id;
+	conn->id = id;
 	list_init(&conn->backlog);
 	list_init(&conn->controls);
 	list_init(&conn->unstarted);
@@ -27,8 +27,13 @@ int conn_create(struct conn_set *set, struct peer_slot *slot)
 	list_init(&conn->receives);
 	list_init(&conn->messages[0]);
 	list_init(&conn->messages[1]);
-	slot->conn = conn;
-	return 0;
+	return conn;
+}
+
+int conn_create(struct conn_set *set, struct peer_slot *slot)
+{
+	slot->conn = conn_new(set, slot->id);
+	return slot->conn ? 0 : fail_no_memory();
 }
 
 void conn_destroy(struct connection *conn)

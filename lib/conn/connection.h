@@ -120,6 +120,12 @@ struct connection {
 	/* What @headers would be with no send since the last fence. */
 	uint64_t headers_at_fence;
 
+	/* See rail.h. NULL until a large transfer needs them. */
+	struct rails *rails;
+	/* Not 0 if it is only a further link of @first, which is NULL once lost. */
+	uint8_t rail;
+	struct connection *first;
+
 	/* In set->departed. */
 	struct list departed;
 	/* In set->connecting. */
@@ -156,8 +162,8 @@ struct conn_set {
 	/* Indexed by the low half of a peer's id; 0 is never used. */
 	struct peer_slot *peers;
 	uint32_t peer_slots;
-	/* Those that are open, and then NULL. */
-	struct path *paths[PATHS_MAX + 1];
+	/* Those that are open, on any interface, and then NULL. */
+	struct path *paths[PATHS_MAX * RAILS_MAX + 1];
 	/* Connections that have something to send, or have failed. */
 	struct list backlog;
 	struct path_host host;
@@ -184,6 +190,10 @@ struct conn_set {
 	/* Lost peers that were never added, oldest first. */
 	struct list departed;
 	unsigned int departed_count;
+
+	/* The chosen interfaces, the endpoint's own first; none on loopback. */
+	struct nic *nics;
+	unsigned int nic_count;
 
 	bool shut_down;
 	/* Best first, up to one without ops. */
@@ -228,6 +238,9 @@ int paths_open(struct conn_set *set, const struct shim_endpoint_opts *opts);
 void paths_close(struct conn_set *set);
 int path_support(struct shim_context *ctx, enum shim_path path,
 		 struct shim_support *support);
+/* Gives the path that is like @ops on set->nics[@index], and opens it if need be. */
+int path_on_nic(struct conn_set *set, const struct path_ops *ops,
+		unsigned int index, struct path **path);
 __noinline void paths_flush(struct conn_set *set, bool burst_goes_on);
 
 /* Writes what the paths hold back. */
@@ -246,6 +259,8 @@ static inline void conns_hand_over(struct conn_set *set)
 
 /* peer.c */
 void peers_destroy(struct conn_set *set);
+/* NULL unless the peer whose address has this id is known. */
+struct peer_slot *peer_find(struct conn_set *set, uint64_t address_id);
 /* Finds or makes the peer whose address has this id. */
 int peer_for_address(struct conn_set *set, uint64_t address_id,
 		     struct peer_slot **slot);
@@ -274,6 +289,8 @@ void conns_tick(struct conn_set *set, uint64_t now, uint64_t since_last);
 void conn_lose(struct connection *conn, int err);
 
 /* connection.c */
+/* NULL without memory. */
+struct connection *conn_new(struct conn_set *set, shim_peer_t id);
 int conn_create(struct conn_set *set, struct peer_slot *slot);
 void conn_destroy(struct connection *conn);
 /* Makes an idle or lost connection ready for a new link. */

@@ -4,8 +4,11 @@
 #include <string.h>
 
 #include "base/clock.h"
-#include "conn/connection.h"
+#include "conn/rail.h"
 #include "path/handshake.h"
+
+/* Looking for an RDMA port is slow, so one that is missing is seldom sought. */
+#define REOPEN_NS (2 * NS_PER_S)
 
 /* Best first. */
 static const struct path_ops *const all_paths[] = {
@@ -85,6 +88,27 @@ static int refuse_for_lack_of_paths(const struct conn_set *set)
 	return set->host.address.out_of_ports ? -EADDRINUSE : -ENETUNREACH;
 }
 
+/* Takes the best address of each chosen interface that may lead elsewhere. */
+static int list_nics(struct conn_set *set)
+{
+	struct iface_addr *addrs = NULL;
+	const int count = inet_ifaces_choose(set->host.iface, &addrs);
+
+	/* If they have just changed, the endpoint keeps to its first. */
+	if (count <= 0 || memcmp(&addrs->iface.ip, set->host.address.ip,
+				 sizeof(addrs->iface.ip))) {
+		free(addrs);
+		return count == -ENOMEM ? count : 0;
+	}
+	set->nics = calloc(min_u64(count, RAILS_MAX), sizeof(*set->nics));
+	for (int i = 0; set->nics && i < count; i++)
+		if (set->nic_count < RAILS_MAX && !addrs[i].loopback &&
+		    (!i || addrs[i].iface.index != addrs[i - 1].iface.index))
+			set->nics[set->nic_count++].addr = addrs[i];
+	free(addrs);
+	return set->nics ? 0 : fail_no_memory();
+}
+
 int paths_open(struct conn_set *set, const struct shim_endpoint_opts *opts)
 {
 	int err = configure(&set->host, opts);
@@ -103,15 +127,51 @@ int paths_open(struct conn_set *set, const struct shim_endpoint_opts *opts)
 				    shim_path_name(choice->ops->id),
 				    shim_last_error());
 	}
-	return set->paths[0] ? 0 : refuse_for_lack_of_paths(set);
+	if (!set->paths[0])
+		return refuse_for_lack_of_paths(set);
+	return *set->host.iface ? list_nics(set) : 0;
+}
+
+int path_on_nic(struct conn_set *set, const struct path_ops *ops,
+		unsigned int index, struct path **path)
+{
+	struct inet_iface iface = set->nics[index].addr.iface;
+	struct nic_path *on_nic;
+	unsigned int choice = 0;
+	int err;
+
+	while (set->choices[choice].ops != ops)
+		choice++;
+	on_nic = &set->nics[index].paths[choice];
+	*path = index ? on_nic->path : set->choices[choice].path;
+	if (*path)
+		return 0;
+	if (clock_ns() < on_nic->retry_at)
+		return fail(ENODEV, "%s", on_nic->why_not);
+
+	iface.further = true;
+	iface.pinned = inet_pins_rails(ops);
+	err = ops->open_rail(&set->host, &iface, path);
+	if (err) {
+		on_nic->retry_at = clock_ns() + REOPEN_NS;
+		snprintf(on_nic->why_not, sizeof(on_nic->why_not), "%s",
+			 shim_last_error());
+		return err;
+	}
+	on_nic->path = *path;
+	*first_free(set->paths) = *path;
+	return 0;
 }
 
 void paths_close(struct conn_set *set)
 {
 	handshake_expire(&set->host, UINT64_MAX);
+	for (struct path **path = set->paths; *path; path++)
+		(*path)->ops->close(*path);
+	free(set->nics);
+	set->nics = NULL;
+	set->nic_count = 0;
 	for (struct path_choice *choice = set->choices; choice->ops; choice++) {
-		if (choice->path)
-			choice->ops->close(choice->path);
 		free(choice->why_not);
 		*choice = (struct path_choice){};
 	}

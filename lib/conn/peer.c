@@ -5,6 +5,7 @@
 
 #include "base/sized.h"
 #include "conn/credit.h"
+#include "conn/rail.h"
 
 #define GENERATION (UINT64_C(1) << 32)
 /* Lost peers that were never added and that the user can still ask about. */
@@ -34,21 +35,29 @@ static int add_slot(struct conn_set *set)
 	return 0;
 }
 
-int peer_for_address(struct conn_set *set, uint64_t address_id,
-		     struct peer_slot **slot)
+struct peer_slot *peer_find(struct conn_set *set, uint64_t address_id)
 {
 	/* The mix is one to one, so equal hashes mean equal ids. */
 	const uint64_t hash = hash_mix(address_id, 0);
-	struct peer *peer;
 
 	hash_for_each_possible(pos, &set->peers_by_address, hash) {
-		if (pos->hash != hash)
-			continue;
-		peer = container_of(pos, struct peer, by_address);
-		*slot = peer_slot_of(set, peer->id);
-		return 0;
-	}
+		const struct peer *peer = container_of(pos, struct peer,
+						       by_address);
 
+		if (pos->hash == hash)
+			return peer_slot_of(set, peer->id);
+	}
+	return NULL;
+}
+
+int peer_for_address(struct conn_set *set, uint64_t address_id,
+		     struct peer_slot **slot)
+{
+	struct peer *peer;
+
+	*slot = peer_find(set, address_id);
+	if (*slot)
+		return 0;
 	if (!set->free_slot) {
 		int err = add_slot(set);
 
@@ -63,7 +72,8 @@ int peer_for_address(struct conn_set *set, uint64_t address_id,
 	set->free_slot = (*slot)->next_free;
 	(*slot)->peer = peer;
 	peer->id = (*slot)->id;
-	hash_insert(&set->peers_by_address, &peer->by_address, hash);
+	hash_insert(&set->peers_by_address, &peer->by_address,
+		    hash_mix(address_id, 0));
 	return 0;
 }
 
@@ -178,6 +188,7 @@ void peer_forget(struct conn_set *set, shim_peer_t id)
 
 	if (slot)
 		forget(set, slot);
+	rails_reap(set);
 }
 
 int peer_query(struct conn_set *set, shim_peer_t id, struct shim_peer_info *out)
@@ -205,6 +216,8 @@ int peer_query(struct conn_set *set, shim_peer_t id, struct shim_peer_info *out)
 	if (conn && conn->link) {
 		info.arrived = conn->link->arrived;
 		info.unanswered = conn->link->dialing || conn->link->stalled;
+		rails_describe(conn, info.reason, sizeof(info.reason));
+		info.arrived += rails_arrived(conn);
 	}
 	return sized_write_grown(out, &info, sizeof(info),
 				 offsetof(struct shim_peer_info, arrived));

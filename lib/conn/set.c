@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* Opening and closing an endpoint's set of connections. */
 #include "base/clock.h"
-#include "conn/connection.h"
+#include "conn/rail.h"
 
 int conns_open(struct conn_set *set, struct shim_context *ctx,
 	       const struct shim_endpoint_opts *opts,
@@ -46,6 +46,7 @@ void conns_shutdown(struct conn_set *set)
 			conn_lose(conn,
 				  fail(ECANCELED, "the endpoint is shut down"));
 	}
+	rails_reap(set);
 	paths_close(set);
 }
 

@@ -46,6 +46,12 @@ enum frame_type {
 	 * ring, then: enum ring_refusal.
 	 */
 	FRAME_REWIND,
+	/*
+	 * From the sink, which will fetch the bytes in pieces. Then: how many it
+	 * wants, and 1 once it has them. The source answers the first when its
+	 * buffer is ready, with a mask of the interfaces that it prefers.
+	 */
+	FRAME_STRIPE,
 	/* The rest are for a ring. The source's has a struct wire_ring. */
 	FRAME_RING,
 	/* From the source. Then: the ring << 32 | the slot's offset, its length. */
@@ -61,6 +67,15 @@ enum frame_type {
 	FRAME_CLOSED,
 	/* arg: which counter, and how many operations besides a shared word's. */
 	FRAME_ACCESSED,
+
+	/*
+	 * From the sink, in the place of an RTS: it starts a request for a piece
+	 * of another. arg: its number, with PIECE_NUMBER; the other's. The flags
+	 * are those for the other, and the payload is a struct wire_piece.
+	 */
+	FRAME_PIECE,
+	/* See rail.c. arg: enum rails_step, and what that says. */
+	FRAME_RAILS,
 
 	/* From here on, flow control. arg: more bytes that may be sent eagerly. */
 	FRAME_CREDIT,
@@ -126,6 +141,32 @@ struct wire_range {
 	uint64_t key;
 	uint64_t offset;
 	uint64_t len;
+};
+
+#define PIECE_NUMBER (UINT64_C(1) << 63)
+
+struct wire_piece {
+	uint64_t offset;
+	uint64_t len;
+};
+
+/* The client is the end that dialled the first link. */
+enum rails_step {
+	/* From the client. */
+	RAILS_ASK,
+	/*
+	 * From the server, with a struct wire_nic for each of its interfaces.
+	 * Then: the token; a mask of the rails that it has given up.
+	 */
+	RAILS_OFFER,
+	/* From the client. Then: how many rails; a byte for each, with its NICs. */
+	RAILS_PAIRED,
+};
+
+struct wire_nic {
+	uint8_t ip[16];
+	/* Zeros if the server cannot listen there. */
+	uint8_t port[2];
 };
 
 /* The ways to a region that need nothing from its owner. */

@@ -304,6 +304,10 @@ void hmem_ring_free(struct shim_context *ctx, const struct shim_mem_info *ring);
 
 #define HMEM_UUID_SIZE 16
 
+/* The PCI address of the device that has @mem, or 0 if that is unknown. */
+uint64_t hmem_device_pci(struct shim_context *ctx,
+			 const struct shim_mem_info *mem);
+
 /* The name that all processes have for the device of a vendor's memory. */
 const uint8_t *hmem_device_uuid(struct shim_context *ctx,
 				const struct shim_mem_info *mem);

@@ -227,6 +227,7 @@ extern const struct hmem_ops hmem_cuda_ops, hmem_ze_ops, hmem_rocr_ops;
  * @started: the vendor's start() succeeded, and set the next two
  * @device_count: at least one
  * @uuids: name the devices across processes
+ * @pci: their PCI addresses, as in base/pci.h, or 0 where unknown
  * @idle_events: those of finished batches, by device; under hmem->lock
  * @idle_points: under hmem->lock
  */
@@ -238,6 +239,7 @@ struct hmem_backend {
 	atomic_bool started;
 	uint32_t device_count;
 	uint8_t uuids[HMEM_DEVICES_MAX][HMEM_UUID_SIZE];
+	uint64_t pci[HMEM_DEVICES_MAX];
 	struct list idle_events[HMEM_DEVICES_MAX];
 	struct list idle_points;
 };

@@ -152,6 +152,15 @@ int hmem_device_of_uuid(const struct hmem_backend *backend, const uint8_t *uuid,
 		shim_mem_kind_name(backend->kind));
 }
 
+uint64_t hmem_device_pci(struct shim_context *ctx,
+			 const struct shim_mem_info *mem)
+{
+	const struct hmem_backend *backend = &ctx->hmem->backends[mem->kind];
+
+	return mem->device < backend->device_count ? backend->pci[mem->device] :
+						     0;
+}
+
 const uint8_t *hmem_device_uuid(struct shim_context *ctx,
 				const struct shim_mem_info *mem)
 {

@@ -53,6 +53,7 @@ static void make_first_msg(struct handshake *hs, enum handshake_step step,
 {
 	*msg = msg_of(step);
 	msg->id = hs->transcript.client_id;
+	msg->rail = hs->link->rail;
 	memcpy(msg->nonce, hs->transcript.client_nonce, SECRET_SIZE);
 	prove(hs, step, msg->proof);
 }
@@ -198,6 +199,7 @@ static int on_hello(struct handshake *hs, const struct handshake_msg *hello,
 	int err;
 
 	read_first_msg(hs, hello);
+	hs->link->rail = hello->rail;
 	err = random_fill(hs->transcript.server_nonce, SECRET_SIZE);
 	if (err)
 		return err;

@@ -46,7 +46,8 @@ struct handshake_msg {
 	uint8_t nonce[SECRET_SIZE];
 	uint8_t proof[SECRET_SIZE];
 	uint32_t error;
-	uint32_t reserved;
+	/* In a HELLO, as in struct link. */
+	uint32_t rail;
 };
 
 struct handshake {

@@ -27,6 +27,10 @@
 /* Most regions of a peer's that an endpoint remembers. */
 #define LINK_REGIONS 16384
 #define LINK_COUNTERS 4
+/* Most interfaces that an endpoint uses, and most links to one peer. */
+#define RAILS_MAX 8
+
+struct inet_iface;
 
 struct frame {
 	uint8_t type;
@@ -92,6 +96,13 @@ struct link {
 	bool stalled;
 	/* Set by the layer above after connect(): how long dialing may take. */
 	uint64_t dial_ns;
+	/* NULL unless it crosses the network. */
+	struct inet_conn *inet;
+	/*
+	 * 0 on a peer's first link. A further one has this token, by which its
+	 * client names it. Its frames need not arrive once it is disconnected.
+	 */
+	uint32_t rail;
 };
 
 struct path_upcalls {
@@ -156,6 +167,8 @@ struct path {
 	struct path_host *host;
 	/* It has no link, so poll() need not be called. */
 	bool idle;
+	/* NULL unless it crosses the network. */
+	struct inet_listener *inet;
 };
 
 struct path_ops {
@@ -168,6 +181,9 @@ struct path_ops {
 	 * -ENODEV if the path cannot work here, and others may be used instead.
 	 */
 	int (*open)(struct path_host *host, struct path **path);
+	/* Optional. Opens the path once more, on a further interface. */
+	int (*open_rail)(struct path_host *host, const struct inet_iface *iface,
+			 struct path **path);
 	/* No link is left by now. */
 	void (*close)(struct path *path);
 

@@ -98,6 +98,8 @@ void proto_on_lost(struct connection *conn)
 	if (conn->offers)
 		rma_count_collect(conn);
 	offers_withdraw(conn);
+	if (conn->rail)
+		return;
 
 	proto->feeder->owner_ops->lost(proto->feeder, conn->id, event.error);
 	if (event.error != ECANCELED)

@@ -274,6 +274,29 @@ static void give_back(const struct buffer *buf, void *block, size_t size)
 		free(block);
 }
 
+int buffer_init_part(struct buffer *buf, const struct memory_policy *policy,
+		     const struct buffer *whole, size_t offset, size_t len)
+{
+	uint32_t count = 0;
+	int err;
+
+	for (size_t done = 0; done < len; count++)
+		done += buffer_at(whole, offset + done).len;
+	err = buffer_reserve(buf, policy, count, whole->access);
+	if (err)
+		return err;
+	while (buf->len < len) {
+		struct extent next = buffer_at(whole, offset + buf->len);
+
+		next.len = min_u64(next.len, len - buf->len);
+		buf->segments[buf->count++] = next;
+		buf->len += next.len;
+	}
+	buf->staged = whole->staged;
+	buf->device_kinds = whole->device_kinds;
+	return 0;
+}
+
 static void vector_free(const struct buffer *buf, struct shim_context *ctx)
 {
 	struct vector *vector = buf->vector;

@@ -107,6 +107,9 @@ int buffer_reserve(struct buffer *buf, const struct memory_policy *policy,
 /* Joins neighbours, and identifies each allocation once. */
 int buffer_append(struct buffer *buf, const struct memory_policy *policy,
 		  void *addr, size_t len, uint32_t kind);
+/* Sets up @buf as a part of @whole, which is acquired and must outlast it. */
+int buffer_init_part(struct buffer *buf, const struct memory_policy *policy,
+		     const struct buffer *whole, size_t offset, size_t len);
 void buffer_init_host(struct buffer *buf, void *addr, size_t len);
 void buffer_release(struct buffer *buf, struct shim_context *ctx);
 

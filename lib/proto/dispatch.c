@@ -3,6 +3,7 @@
 #include "proto/offer.h"
 #include "proto/receive.h"
 #include "proto/remote.h"
+#include "proto/stripe.h"
 
 /* Requests that one peer may have open here; more than it can post. */
 #define THEIR_REQUESTS_MAX (4u << 20)
@@ -167,6 +168,8 @@ static int on_request_frame(struct connection *conn, const struct frame *frame,
 	if (!req->protocol ||
 	    (frame->type == FRAME_DATA && !sink_place(req, frame).addr))
 		return out_of_turn(frame);
+	if (unlikely(frame->type == FRAME_STRIPE))
+		return stripe_on_frame(req, frame, payload);
 	return req->protocol->on_frame(req, frame, payload);
 }
 
@@ -178,10 +181,19 @@ static int on_lookup(struct connection *conn, const struct frame *frame)
 	return offer_answer(conn, frame, region);
 }
 
+/* A rail carries only pieces, and the lookups that they need. */
+static bool suits_rail(const struct frame *frame)
+{
+	return frame->type != FRAME_RTS && frame->type != FRAME_ACCESSED &&
+	       frame->type <= FRAME_PIECE;
+}
+
 static __noinline int on_other_frame(struct connection *conn,
 				     const struct frame *frame,
 				     const void *payload)
 {
+	if (unlikely(conn->rail) && !suits_rail(frame))
+		return out_of_turn(frame);
 	if (frame->type == FRAME_RTS)
 		return on_rts(conn, frame, payload);
 	if (frame->type == FRAME_FIN)
@@ -196,6 +208,10 @@ static __noinline int on_other_frame(struct connection *conn,
 		return remote_on_frame(conn, frame, payload);
 	if (frame->type == FRAME_ACCESSED)
 		return rma_count_on_frame(conn, frame);
+	if (frame->type == FRAME_PIECE)
+		return piece_on_frame(conn, frame, payload);
+	if (frame->type == FRAME_RAILS)
+		return rails_on_frame(conn, frame, payload);
 	return credit_on_frame(conn, frame);
 }
 

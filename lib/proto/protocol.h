@@ -72,6 +72,7 @@ extern const struct protocol rndv_copy_protocol;
 extern const struct protocol rndv_ipc_protocol;
 extern const struct protocol rndv_rdma_protocol;
 extern const struct protocol rndv_device_protocol;
+extern const struct protocol stripe_protocol;
 extern const struct protocol rma_sw_protocol;
 extern const struct protocol rma_list_protocol;
 extern const struct protocol rma_lookup_protocol;
@@ -147,6 +148,25 @@ struct ring_transfer {
 	struct ring_import *import;
 };
 
+/* A request that moves in pieces; see stripe.h. */
+struct stripe {
+	/* Its pieces that have a request, and those that must be done again. */
+	struct list pieces;
+	struct list undone;
+	uint32_t piece_count;
+	/* In rails->stripes, at the end that deals the pieces out. */
+	struct list node;
+	/* Where the bytes start that were never in a piece. */
+	struct rma_cursor next;
+	uint64_t in_place;
+	/* What has made a piece fail on the first link. */
+	int failure;
+	/* A mask of the rails that are nearest to the memory at both ends. */
+	uint8_t nearest;
+	/* When the sink asked the source, or 0 once that has answered. */
+	uint64_t asked_at;
+};
+
 /* It is zeroed when a protocol is chosen. */
 union protocol_state {
 	struct {
@@ -168,6 +188,7 @@ union protocol_state {
 		struct rdma_state *more;
 	} rdma;
 	struct ring_transfer device;
+	struct stripe stripe;
 	struct {
 		/* Ranges that were sent, or that have arrived. */
 		uint32_t done;

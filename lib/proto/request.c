@@ -214,7 +214,8 @@ void request_count(struct request *req, int err)
 	uint64_t *counts = req->type->source ? req->conn->sent :
 					       req->conn->received;
 
-	counts[req->counted_as] += err ? req->moved : req->want;
+	if (!req->piece)
+		counts[req->counted_as] += err ? req->moved : req->want;
 }
 
 static int release(struct request *req)

@@ -66,6 +66,8 @@ struct request {
 	/* The sink has asked for a ring in device memory; there is to be none. */
 	bool wants_ring;
 	bool ring_refused;
+	/* Its bytes move, or have moved, in pieces over several links. */
+	bool striped;
 	/* Those of its RTS, less an offer that has failed. */
 	uint8_t rts_flags;
 	/* enum shim_protocol */
@@ -92,6 +94,8 @@ struct request {
 	struct hmem_point *after;
 	/* See bounce.h. */
 	struct hmem_chunk *bounce;
+	/* NULL unless it moves a piece of another request; see stripe.h. */
+	struct piece *piece;
 
 	struct shim_envelope envelope;
 	struct wire_rts rts;

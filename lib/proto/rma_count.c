@@ -37,8 +37,8 @@ void rma_count_at_owner(struct request *req, int err)
 	const uint64_t counter = (req->type->source ? COUNT_WRITE : 0) |
 				 (err ? COUNT_FAILED : 0);
 
-	/* Its notice will count it. */
-	if (!err && req->envelope.flags & SHIM_MSG_DATA)
+	/* Its notice will count it, or the request that it is a piece of. */
+	if ((!err && req->envelope.flags & SHIM_MSG_DATA) || req->piece)
 		return;
 	if (theirs ? atomic_fetch_add(&theirs->counts[counter], 1) :
 		     add_to_queued(conn, counter))

@@ -201,6 +201,9 @@ bool rma_known_to_need_owner(const struct request *req, uint64_t key,
 
 static int queue_for_owner(struct request *req)
 {
+	/* The owner must see the whole request, or none of it. */
+	if (req->piece)
+		return -EAGAIN;
 	put_regions(req);
 	req->through_owner = true;
 	proto_post(req);

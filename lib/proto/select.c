@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "proto/bounce.h"
 #include "proto/rma.h"
+#include "proto/stripe.h"
 
 /* Below this, two copies cost less than the round trip of an offer. */
 #define IPC_MIN IDENTIFY_MIN
@@ -54,11 +55,20 @@ static bool may_use_ring(const struct request *req)
 	       clock_coarse_ns() >= conn->ring_after;
 }
 
-static struct choice choose_without_owner(const struct request *req)
+static bool may_stripe(struct request *req)
+{
+	return req->want >= STRIPE_MIN && !req->piece && !req->striped &&
+	       stripe_pays(req);
+}
+
+static struct choice choose_without_owner(struct request *req)
 {
 	if (!req->held.checked)
 		return (struct choice){ &rma_lookup_protocol,
 					"the regions may not need their owner" };
+	if (req->conn->link->rdma && !req->held.refusal && may_stripe(req))
+		return (struct choice){ &stripe_protocol,
+					"several NICs may serve the regions" };
 	if (req->conn->link->rdma)
 		return (struct choice){ &rma_rdma_protocol,
 					"the owner's NIC serves the regions" };
@@ -120,6 +130,9 @@ static struct choice choose(struct request *req, bool may_offer)
 					"the sink is on a device" };
 	}
 
+	if (!req->type->source && may_stripe(req))
+		return (struct choice){ &stripe_protocol,
+					"the peer may have several links" };
 	if (req->conn->link->rdma && req->want > RDMA_MIN)
 		return (struct choice){ &rndv_rdma_protocol, why };
 	return (struct choice){ &rndv_copy_protocol, why };

@@ -80,7 +80,11 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute name,
 	STARTED();
 	if (!device_valid(device))
 		return violation(CUDA_ERROR_INVALID_DEVICE, "no such device");
-	*value = name == CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED && !device;
+	if (name == CU_DEVICE_ATTRIBUTE_PCI_BUS_ID)
+		*value = FAKE_PCI_BUS + (int)physical(device);
+	else
+		*value = name == CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED &&
+			 !device;
 	return CUDA_SUCCESS;
 }
 

@@ -21,6 +21,8 @@
 #include <stdlib.h>
 
 #define FAKE_DEVICES 2
+/* The first GPU is 0000:17:00.0, and each further one is on the next bus. */
+#define FAKE_PCI_BUS 0x17
 
 /* Where drivers differ. The default is the one that is hardest to use. */
 enum fake_version {

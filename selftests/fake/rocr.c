@@ -83,10 +83,14 @@ hsa_status_t hsa_agent_get_info(hsa_agent_t agent, hsa_agent_info_t name,
 		memcpy(value, "GPU-XX", sizeof("GPU-XX"));
 		return HSA_STATUS_SUCCESS;
 	case HSA_AMD_AGENT_INFO_DOMAIN:
+		*(uint32_t *)value = 0;
+		return HSA_STATUS_SUCCESS;
 	case HSA_AMD_AGENT_INFO_BDFID:
 		*(uint32_t *)value =
-			is_gpu(agent) ? GPU_AGENT + physical(device_of(agent)) :
-					0;
+			is_gpu(agent) ?
+				(FAKE_PCI_BUS + physical(device_of(agent)))
+					<< 8 :
+				0;
 		return HSA_STATUS_SUCCESS;
 	default:
 		return BAD_ARGUMENT("an unsupported attribute");

@@ -75,6 +75,16 @@ static ze_result_t device_properties(ze_device_handle_t device,
 	return ZE_RESULT_SUCCESS;
 }
 
+static ze_result_t device_pci(ze_device_handle_t device,
+			      ze_pci_ext_properties_t *properties)
+{
+	STARTED();
+	properties->address = (ze_pci_address_ext_t){
+		.bus = FAKE_PCI_BUS + physical(device->index),
+	};
+	return ZE_RESULT_SUCCESS;
+}
+
 static ze_result_t can_access_peer(ze_device_handle_t device,
 				   ze_device_handle_t peer, ze_bool_t *value)
 {
@@ -113,6 +123,7 @@ TABLE(Driver, ze_driver_dditable_t, .pfnGet = driver_get)
 TABLE(Device, ze_device_dditable_t, .pfnGet = device_get,
       .pfnGetSubDevices = device_get_tiles,
       .pfnGetProperties = device_properties,
+      .pfnPciGetPropertiesExt = device_pci,
       .pfnCanAccessPeer = can_access_peer)
 TABLE(Context, ze_context_dditable_t, .pfnCreate = context_create,
       .pfnDestroy = context_destroy)

@@ -84,11 +84,23 @@ struct shim_peer_info node_query(const struct node *node, shim_peer_t peer)
 	return info;
 }
 
+static void enter_host(const struct node *node)
+{
+	if (node->enter)
+		node->enter(node->host);
+}
+
+static int node_poll(struct node *node, struct shim_completion *done)
+{
+	enter_host(node);
+	return shim_poll(node->ep, done, !!done);
+}
+
 void node_progress(struct node *node)
 {
-	MUST(!shim_poll(node->ep, NULL, 0));
+	MUST(!node_poll(node, NULL));
 	if (node->partner)
-		MUST(!shim_poll(node->partner->ep, NULL, 0));
+		MUST(!node_poll(node->partner, NULL));
 }
 
 void node_progress_until(struct node *node, uint64_t give_up_at)
@@ -110,7 +122,7 @@ struct shim_completion node_await(struct node *node)
 	struct shim_completion done;
 
 	if (node->partner)
-		NODE_RUN_UNTIL(node, shim_poll(node->ep, &done, 1) == 1)
+		NODE_RUN_UNTIL(node, node_poll(node, &done) == 1)
 			;
 	else
 		MUST(shim_wait(node->ep, &done, 1, PATIENCE_MS) == 1);
@@ -153,6 +165,7 @@ void node_send_pattern(struct node *node, size_t len, uint64_t tag)
 {
 	char *bytes = pattern_new(len, tag);
 
+	enter_host(node);
 	MUST(!shim_tsend(node->ep, node->peer, bytes, len, tag, bytes));
 	await_success(node, bytes, len);
 	free(bytes);
@@ -163,6 +176,7 @@ static char *post_receive(struct node *node, shim_peer_t peer, size_t len,
 {
 	char *bytes = calloc(1, len + 1);
 
+	enter_host(node);
 	MUST(bytes && !shim_trecv(node->ep, peer, bytes, len, tag, 0, bytes));
 	return bytes;
 }

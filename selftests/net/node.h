@@ -21,6 +21,9 @@ struct node {
 	shim_peer_t peer;
 	/* Another node of this process, which makes progress while this waits. */
 	struct node *partner;
+	/* Optional. Called with @host before progress, which may make sockets. */
+	void (*enter)(int host);
+	int host;
 };
 
 int node_try_open(struct node *node, struct shim_endpoint_opts opts);

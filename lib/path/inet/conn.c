@@ -24,6 +24,7 @@ static int accepted(struct listener *base, int sock, struct watch **watch)
 		fd_close(sock);
 		return fail_no_memory();
 	}
+	conn->link->inet = conn;
 	conn->incoming = true;
 	conn->watch.fd = sock;
 	inet_client_of(sock, &conn->remote, conn->port);
@@ -45,15 +46,24 @@ static void close_refused(int sock)
 }
 
 int inet_listen(struct inet_listener *listener, struct path *path,
-		const struct inet_ops *ops, uint8_t port[2])
+		const struct inet_ops *ops, const struct inet_iface *rail,
+		uint8_t port[2])
 {
 	static const struct listener_ops listener_ops = { accepted,
 							  close_refused };
-	const int sock = inet_socket_listen(path, &listener->iface, port);
-	int err;
+	int sock, err;
 
+	if (rail) {
+		listener->iface = *rail;
+		memcpy(listener->port, port, sizeof(listener->port));
+		sock = inet_socket_listen_again(path, rail, listener->port);
+	} else {
+		sock = inet_socket_listen(path, &listener->iface, port);
+		memcpy(listener->port, port, sizeof(listener->port));
+	}
 	if (sock < 0)
 		return sock;
+	path->inet = listener;
 	listener->ops = ops;
 	list_init(&listener->opening);
 	err = listener_start(&listener->base, path, sock, &listener_ops);
@@ -95,11 +105,13 @@ static int after_dial(struct inet_conn *conn, int err)
 static int dial(struct inet_conn *conn, const struct inet_listener *ours)
 {
 	struct path_host *host = conn->link->host;
+	struct inet_iface iface = ours->iface;
 	int error = 0;
 
+	iface.pinned = conn->link->rail && inet_pins_rails(conn->link->ops);
 	conn->last_dial = clock_ns();
-	conn->watch.fd = inet_connect(host, &ours->iface, &conn->remote,
-				      conn->port, &error);
+	conn->watch.fd = inet_connect(host, &iface, &conn->remote, conn->port,
+				      &error);
 	if (conn->watch.fd < 0)
 		return conn->watch.fd;
 	if (error)
@@ -209,13 +221,15 @@ void inet_tick(struct inet_listener *listener, uint64_t now)
 }
 
 int inet_link_connect(struct inet_listener *ours, const struct address *address,
-		      const uint8_t port[2], struct link **link)
+		      const uint8_t port[2], uint32_t rail, struct link **link)
 {
 	struct inet_conn *conn = ours->ops->link_new(ours->base.path);
 	int err;
 
 	if (!conn)
 		return fail_no_memory();
+	conn->link->inet = conn;
+	conn->link->rail = rail;
 	conn->remote = *address;
 	memcpy(conn->port, port, sizeof(conn->port));
 	if (path_is_own_address(ours->base.path, address))

@@ -19,6 +19,10 @@ struct inet_iface {
 	struct in6_addr ip;
 	/* The interface's index, or 0 if that is unknown. */
 	unsigned int index;
+	/* It is not the endpoint's first. */
+	bool further;
+	/* Its sockets use this interface, whatever the routes prefer. */
+	bool pinned;
 };
 
 /* The best route of an address's family through its interface. */

@@ -10,6 +10,12 @@
 #include "path/inet/iface.h"
 #include "path/listener.h"
 
+/* RDMA leaves by its device, so its socket may take any route. */
+static inline bool inet_pins_rails(const struct path_ops *ops)
+{
+	return ops->id == SHIM_PATH_TCP;
+}
+
 /* socket.c */
 /*
  * Returns a socket that listens on @path->host->iface, and fills in @iface and
@@ -18,6 +24,10 @@
  */
 int inet_socket_listen(const struct path *path, struct inet_iface *iface,
 		       uint8_t port[2]);
+
+/* The same on a further interface. It keeps @port if that is free there. */
+int inet_socket_listen_again(const struct path *path,
+			     const struct inet_iface *iface, uint8_t port[2]);
 
 /*
  * Returns a socket that becomes writable once it has connected or failed. If it
@@ -37,6 +47,8 @@ int inet_connect_failure(int error, const struct address *address,
 			 const uint8_t port[2]);
 /* Gives the other end of a socket that was accepted. */
 void inet_client_of(int sock, struct address *address, uint8_t port[2]);
+/* Gives this end's address, or zeros. */
+struct in6_addr inet_local_ip(int sock);
 
 /* Explains a connection's end. @error is errno, or 0 for the end of the file. */
 int inet_lost(int error);
@@ -110,22 +122,24 @@ struct inet_listener {
 	struct listener base;
 	const struct inet_ops *ops;
 	struct inet_iface iface;
+	uint8_t port[2];
 	struct list opening;
 	uint64_t review_at;
 };
 
-/* @port is as for inet_socket_listen(). */
+/* @port is as for inet_socket_listen(). @rail is a further interface, or NULL. */
 int inet_listen(struct inet_listener *listener, struct path *path,
-		const struct inet_ops *ops, uint8_t port[2]);
+		const struct inet_ops *ops, const struct inet_iface *rail,
+		uint8_t port[2]);
 /* Also accepts a listener that is all zeros. */
 void inet_unlisten(struct inet_listener *listener);
 
 /* Call from tick(). Dials again, and reports the hosts that stay silent. */
 void inet_tick(struct inet_listener *listener, uint64_t now);
 
-/* Does the work of connect() in struct path_ops. */
+/* Does the work of connect() in struct path_ops. @rail is as in struct link. */
 int inet_link_connect(struct inet_listener *ours, const struct address *address,
-		      const uint8_t port[2], struct link **link);
+		      const uint8_t port[2], uint32_t rail, struct link **link);
 
 /*
  * Call on each event while @conn->handshake.expect is set. Once that is clear

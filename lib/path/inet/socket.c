@@ -79,6 +79,13 @@ static int socket_new(const struct path_host *host,
 					    inet_set_keepalive(sock, host));
 }
 
+/* Before Linux 5.7 this takes a privilege. Without it, the routes decide. */
+static void pin(int sock, const struct inet_iface *iface)
+{
+	setsockopt(sock, SOL_SOCKET, SO_BINDTOIFINDEX, &iface->index,
+		   sizeof(iface->index));
+}
+
 /* Returns a socket on @port, or on a free one if that is 0, and its @name. */
 static int socket_bound(const struct path_host *host,
 			const struct inet_iface *iface, const uint8_t port[2],
@@ -93,6 +100,8 @@ static int socket_bound(const struct path_host *host,
 	sock = socket_new(host, name, !all_zero(port, 2));
 	if (sock < 0)
 		return sock;
+	if (iface->pinned)
+		pin(sock, iface);
 	if (bind(sock, &name->any, len) || getsockname(sock, &name->any, &len))
 		err = fail_errno("cannot bind to %s port %u", text,
 				 port[0] << 8 | port[1]);
@@ -170,7 +179,8 @@ static int listen_in_range(const struct path *path,
 		}
 	}
 	memset(port, 0, 2);
-	host->address.out_of_ports |= path->ops->id;
+	if (!iface->further)
+		host->address.out_of_ports |= path->ops->id;
 	return fail(
 		ENODEV,
 		"no port from %u to %u is free on %s: %s; widen SHIM_TCP_PORTS, since each endpoint takes one, or two with RDMA",
@@ -197,6 +207,20 @@ int inet_socket_listen(const struct path *path, struct inet_iface *iface,
 	memcpy(host->address.ip, &iface->ip, sizeof(host->address.ip));
 	note_network_namespace(&host->address);
 	return sock;
+}
+
+int inet_socket_listen_again(const struct path *path,
+			     const struct inet_iface *iface, uint8_t port[2])
+{
+	bool raced;
+	const int sock = listen_on(path->host, iface, port, &raced);
+
+	if (sock != -EADDRINUSE)
+		return sock;
+	memset(port, 0, 2);
+	return path->host->ports.first ?
+		       listen_in_range(path, iface, port) :
+		       listen_on(path->host, iface, port, &raced);
 }
 
 static const char *connect_remedy(int error, const struct in6_addr *ip)
@@ -244,6 +268,18 @@ static int start_connecting(int sock, const union socket_name *name)
 	return 0;
 }
 
+/* Returns a positive errno, or 0. The port is left for connect() to choose. */
+static int leave_by(int sock, const struct inet_iface *iface)
+{
+	const union socket_name name = socket_name(iface->ip, iface->index,
+						   (uint8_t[2]){});
+	const int on = 1;
+
+	pin(sock, iface);
+	setsockopt(sock, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, &on, sizeof(on));
+	return bind(sock, &name.any, sizeof(name)) ? errno : 0;
+}
+
 int inet_connect(const struct path_host *host, const struct inet_iface *iface,
 		 const struct address *theirs, const uint8_t port[2],
 		 int *error)
@@ -264,7 +300,8 @@ int inet_connect(const struct path_host *host, const struct inet_iface *iface,
 	sock = socket_new(host, &name, true);
 	if (sock < 0)
 		return sock;
-	*error = start_connecting(sock, &name);
+	*error = iface->pinned ? leave_by(sock, iface) : 0;
+	*error = *error ?: start_connecting(sock, &name);
 	/* So says a blackhole route. */
 	if (*error == EINVAL && !IN6_IS_ADDR_LINKLOCAL(&ip))
 		*error = ENETUNREACH;
@@ -298,16 +335,32 @@ int inet_connect_result(int sock, const struct address *address,
 	return error ? inet_connect_failure(error, address, port) : 0;
 }
 
+static struct in6_addr ip_named(const union socket_name *name)
+{
+	if (name->any.sa_family == AF_INET)
+		return inet_map_ipv4(&name->ipv4.sin_addr);
+	return name->ipv6.sin6_addr;
+}
+
 void inet_client_of(int sock, struct address *address, uint8_t port[2])
 {
 	union socket_name name = {};
 	socklen_t len = sizeof(name);
+	struct in6_addr ip;
 
 	getpeername(sock, &name.any, &len);
+	ip = ip_named(&name);
 	memcpy(port, &name.ipv4.sin_port, sizeof(name.ipv4.sin_port));
-	if (name.any.sa_family == AF_INET)
-		name.ipv6.sin6_addr = inet_map_ipv4(&name.ipv4.sin_addr);
-	memcpy(address->ip, &name.ipv6.sin6_addr, sizeof(address->ip));
+	memcpy(address->ip, &ip, sizeof(address->ip));
+}
+
+struct in6_addr inet_local_ip(int sock)
+{
+	union socket_name name = { .ipv6 = {} };
+	socklen_t len = sizeof(name);
+
+	getsockname(sock, &name.any, &len);
+	return ip_named(&name);
 }
 
 int inet_lost(int error)

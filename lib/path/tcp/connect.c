@@ -105,5 +105,5 @@ int tcp_connect(struct path *path, const struct address *address,
 		struct link **link)
 {
 	return inet_link_connect(&tcp_path_of(path)->listener, address,
-				 address->tcp_port, link);
+				 address->tcp_port, 0, link);
 }

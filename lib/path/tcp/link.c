@@ -122,7 +122,12 @@ void tcp_disconnect(struct link *base)
 	if (path->recent == link)
 		path->recent = NULL;
 	path->path.idle = !--path->open_count;
-	if (link->tx.error || link->to_self)
+	/* A reset spares a slow link the bytes that nobody awaits. */
+	if (base->rail)
+		setsockopt(tcp_tx_socket(link), SOL_SOCKET, SO_LINGER,
+			   &(struct linger){ .l_onoff = 1 },
+			   sizeof(struct linger));
+	if (link->tx.error || link->to_self || base->rail)
 		tcp_link_free(link);
 	else
 		tcp_linger_start(link);

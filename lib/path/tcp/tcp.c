@@ -9,7 +9,9 @@
 
 #define REVIEW_NS (400 * NS_PER_MS)
 
-static int tcp_path_open(struct path_host *host, struct path **out)
+/* @rail is NULL for the first interface. */
+static int tcp_open_on(struct path_host *host, const struct inet_iface *rail,
+		       struct path **out)
 {
 	static const struct inet_ops ops = { tcp_link_new, tcp_connect_self };
 	struct tcp_path *path = calloc(1, sizeof(*path));
@@ -29,15 +31,20 @@ static int tcp_path_open(struct path_host *host, struct path **out)
 	list_init(&path->in_use);
 	list_init(&path->closing);
 
-	host->address.tcp_port[0] = host->port >> 8;
-	host->address.tcp_port[1] = host->port & 0xff;
-	err = inet_listen(&path->listener, &path->path, &ops,
+	err = inet_listen(&path->listener, &path->path, &ops, rail,
 			  host->address.tcp_port);
 	if (err)
 		free(path);
 	else
 		*out = &path->path;
 	return err;
+}
+
+static int tcp_path_open(struct path_host *host, struct path **out)
+{
+	host->address.tcp_port[0] = host->port >> 8;
+	host->address.tcp_port[1] = host->port & 0xff;
+	return tcp_open_on(host, NULL, out);
 }
 
 static void tcp_path_close(struct path *base)
@@ -98,6 +105,7 @@ const struct path_ops tcp_path_ops = {
 	.id = SHIM_PATH_TCP,
 	.summary = "a TCP connection to and from each peer",
 	.open = tcp_path_open,
+	.open_rail = tcp_open_on,
 	.close = tcp_path_close,
 	.connect = tcp_connect,
 	.disconnect = tcp_disconnect,

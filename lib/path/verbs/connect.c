@@ -65,7 +65,8 @@ void verbs_disconnect(struct link *base)
 	struct verbs_path *path = link->path;
 
 	/* The peer may await a reply, and gives up at the socket's end. */
-	verbs_rings_drain(link);
+	if (!base->rail)
+		verbs_rings_drain(link);
 	verbs_data_qps_close(link);
 	verbs_initiator_close(link);
 	verbs_owner_close(link);
@@ -280,5 +281,5 @@ int verbs_connect(struct path *base, const struct address *address,
 
 	return verbs_device_check(&path->device) ?:
 		       inet_link_connect(&path->listener, address,
-					 address->verbs_port, link);
+					 address->verbs_port, 0, link);
 }

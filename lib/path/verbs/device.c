@@ -90,9 +90,12 @@ static bool carries_iface(const union ibv_gid *gid,
 static enum fit fit_of(const struct ibv_gid_entry *entry,
 		       const struct inet_iface *iface)
 {
+	if (entry->gid_type == IBV_GID_TYPE_IB &&
+	    carries_iface(&entry->gid, iface))
+		return FIT_EXACT;
+	/* For a further interface, any port might be the first one again. */
 	if (entry->gid_type == IBV_GID_TYPE_IB)
-		return carries_iface(&entry->gid, iface) ? FIT_EXACT :
-							   FIT_ANY_INFINIBAND;
+		return iface->further ? FIT_NONE : FIT_ANY_INFINIBAND;
 	if (memcmp(entry->gid.raw, &iface->ip, sizeof(entry->gid.raw)))
 		return FIT_NONE;
 	return entry->gid_type == IBV_GID_TYPE_ROCE_V2 ? FIT_EXACT :

@@ -95,19 +95,35 @@ int verbs_memory_init(struct verbs_memory *memory, struct verbs_device *device)
 	return hash_init(&memory->cache);
 }
 
-static void drop(void *opaque)
+static void unlink_from_chunk(struct verbs_registration *r)
 {
-	struct verbs_registration *r = opaque;
+	void **pos = &r->chunk->registration;
+
+	while (*pos != r)
+		pos = &((struct verbs_registration *)*pos)->next_of_chunk;
+	*pos = r->next_of_chunk;
+}
+
+static void drop(struct verbs_registration *r)
+{
 	struct verbs_memory *memory = r->memory;
 
 	memory->device->ibv.dereg_mr(r->mr);
 	memory->pinned -= r->pinned;
 	if (r->chunk)
-		r->chunk->registration = NULL;
+		unlink_from_chunk(r);
 	if (r->cached)
 		hash_remove(&memory->cache, &r->by_block);
 	list_del(&r->idle);
 	free(r);
+}
+
+static void deregister_chunk(void *first)
+{
+	struct hmem_chunk *chunk = ((struct verbs_registration *)first)->chunk;
+
+	while (chunk->registration)
+		drop(chunk->registration);
 }
 
 static bool drop_oldest(struct list *idle)
@@ -286,16 +302,17 @@ static int get_chunk(struct verbs_memory *memory,
 {
 	int err;
 
-	*out = chunk->registration;
-	if (*out)
-		return 0;
+	for (*out = chunk->registration; *out; *out = (*out)->next_of_chunk)
+		if ((*out)->memory == memory)
+			return 0;
 	err = register_new(memory, memory->device->pd, mem, chunk->bytes,
 			   chunk->size, lasting_access(memory, mem), out);
 	if (err)
 		return err;
 	(*out)->chunk = chunk;
+	(*out)->next_of_chunk = chunk->registration;
 	chunk->registration = *out;
-	chunk->deregister = drop;
+	chunk->deregister = deregister_chunk;
 	return 0;
 }
 

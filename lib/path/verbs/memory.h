@@ -48,6 +48,8 @@ struct verbs_registration {
 	/* With neither of these it has one user, and its own remote key. */
 	struct hmem_chunk *chunk;
 	bool cached;
+	/* The chunk's registration with another device, or NULL. */
+	void *next_of_chunk;
 	struct hash_node by_block;
 	struct list idle;
 	uint64_t used_at;

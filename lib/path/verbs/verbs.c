@@ -41,13 +41,16 @@ static void device_lost(struct verbs_device *device)
 				verbs_device_check(device));
 }
 
-static int set_up(struct verbs_path *path, struct path_host *host)
+static int set_up(struct verbs_path *path, struct path_host *host,
+		  const struct inet_iface *rail)
 {
 	struct verbs_device *device = &path->device;
 	struct inet_iface iface;
 	int err = verbs_library_load(&device->ibv) ?: check_memlock_limit();
 
-	if (!err)
+	if (rail)
+		iface = *rail;
+	else if (!err)
 		err = inet_iface_find(host->iface, &iface);
 	if (!err)
 		err = verbs_device_open(device, &iface);
@@ -60,11 +63,13 @@ static int set_up(struct verbs_path *path, struct path_host *host)
 					     CQ_SIZE_FRUGAL);
 	if (err)
 		return err;
-	return inet_listen(&path->listener, &path->path, &verbs_inet_ops,
+	return inet_listen(&path->listener, &path->path, &verbs_inet_ops, rail,
 			   host->address.verbs_port);
 }
 
-static int verbs_path_open(struct path_host *host, struct path **out)
+/* @rail is NULL for the first interface. */
+static int verbs_open_on(struct path_host *host, const struct inet_iface *rail,
+			 struct path **out)
 {
 	struct verbs_path *path = calloc(1, sizeof(*path));
 	int err;
@@ -84,13 +89,18 @@ static int verbs_path_open(struct path_host *host, struct path **out)
 
 	/* Here libibverbs opens all the files that it keeps. */
 	stdio_reserve();
-	err = set_up(path, host);
+	err = set_up(path, host, rail);
 	stdio_release();
 	if (err)
 		verbs_path_close(&path->path);
 	else
 		*out = &path->path;
 	return err;
+}
+
+static int verbs_path_open(struct path_host *host, struct path **out)
+{
+	return verbs_open_on(host, NULL, out);
 }
 
 static int receive_batch(struct verbs_path *path)
@@ -190,6 +200,7 @@ const struct path_ops verbs_path_ops = {
 	.id = SHIM_PATH_VERBS,
 	.summary = "RDMA over InfiniBand or RoCE, set up over TCP",
 	.open = verbs_path_open,
+	.open_rail = verbs_open_on,
 	.close = verbs_path_close,
 	.connect = verbs_connect,
 	.disconnect = verbs_disconnect,

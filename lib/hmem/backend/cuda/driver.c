@@ -4,6 +4,8 @@
 
 #include <string.h>
 
+#include "base/pci.h"
+
 #define REMEDY "install NVIDIA's driver, or pass it into the container"
 
 static int errno_of(CUresult result)
@@ -93,6 +95,21 @@ int cuda_take_fd(int fd)
 	return copy;
 }
 
+static uint64_t pci_of(const struct cuda *cuda, CUdevice device)
+{
+	int domain, bus, slot;
+
+	if (cuda->cuDeviceGetAttribute(&domain,
+				       CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID,
+				       device) ||
+	    cuda->cuDeviceGetAttribute(&bus, CU_DEVICE_ATTRIBUTE_PCI_BUS_ID,
+				       device) ||
+	    cuda->cuDeviceGetAttribute(&slot, CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID,
+				       device))
+		return 0;
+	return pci_address(domain, bus, slot, 0);
+}
+
 static int cuda_start(struct hmem_backend *backend)
 {
 	struct cuda *cuda = backend->state;
@@ -125,6 +142,7 @@ static int cuda_start(struct hmem_backend *backend)
 		if (err)
 			return err;
 		memcpy(backend->uuids[i], uuid.bytes, HMEM_UUID_SIZE);
+		backend->pci[i] = pci_of(cuda, *device);
 	}
 	pthread_mutex_init(&cuda->lock, NULL);
 	return 0;

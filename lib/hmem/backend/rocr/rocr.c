@@ -8,6 +8,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/pci.h"
+
 static int errno_of(hsa_status_t status)
 {
 	switch (status) {
@@ -60,7 +62,7 @@ static hsa_status_t consider_pool(hsa_amd_memory_pool_t pool, void *data)
 
 /* Many GPUs have no UUID, and partitions share one, so use the PCI address too. */
 static void name_device(const struct rocr *rocr, hsa_agent_t agent,
-			uint8_t uuid[HMEM_UUID_SIZE])
+			uint8_t uuid[HMEM_UUID_SIZE], uint64_t *pci)
 {
 	struct {
 		uint64_t serial;
@@ -76,6 +78,9 @@ static void name_device(const struct rocr *rocr, hsa_agent_t agent,
 				 &name.function);
 	name.serial = strtoull(text + strlen("GPU-"), NULL, 16);
 	memcpy(uuid, &name, HMEM_UUID_SIZE);
+	/* The low bits of a partition's function count the partitions. */
+	*pci = pci_address(name.domain, name.function >> 8,
+			   name.function >> 3 & 0x1f, 0);
 }
 
 static hsa_status_t consider_agent(hsa_agent_t agent, void *data)
@@ -92,7 +97,8 @@ static hsa_status_t consider_agent(hsa_agent_t agent, void *data)
 	    backend->device_count == HMEM_DEVICES_MAX)
 		return status;
 	rocr->hsa_amd_agent_iterate_memory_pools(agent, consider_pool, rocr);
-	name_device(rocr, agent, backend->uuids[backend->device_count]);
+	name_device(rocr, agent, backend->uuids[backend->device_count],
+		    &backend->pci[backend->device_count]);
 	rocr->agents[backend->device_count++] = agent;
 	return HSA_STATUS_SUCCESS;
 }

@@ -4,6 +4,8 @@
 
 #include <string.h>
 
+#include "base/pci.h"
+
 #define ZE_DRIVERS_MAX 8
 #define ZE_TILES_MAX 16
 
@@ -39,6 +41,19 @@ int ze_check(ze_result_t result, const char *call)
 		    error_name(errno_of(result)));
 }
 
+static uint64_t pci_of(const struct ze *ze, ze_device_handle_t device)
+{
+	ze_pci_ext_properties_t pci = {
+		.stype = ZE_STRUCTURE_TYPE_PCI_EXT_PROPERTIES,
+	};
+
+	if (!ze->zeDevicePciGetPropertiesExt ||
+	    ze->zeDevicePciGetPropertiesExt(device, &pci))
+		return 0;
+	return pci_address(pci.address.domain, pci.address.bus,
+			   pci.address.device, pci.address.function);
+}
+
 static int list_gpus(struct hmem_backend *backend, ze_driver_handle_t driver)
 {
 	ze_device_handle_t handles[HMEM_DEVICES_MAX];
@@ -60,6 +75,7 @@ static int list_gpus(struct hmem_backend *backend, ze_driver_handle_t driver)
 			continue;
 		memcpy(backend->uuids[backend->device_count],
 		       properties.uuid.id, HMEM_UUID_SIZE);
+		backend->pci[backend->device_count] = pci_of(ze, handles[i]);
 		device->handle = handles[i];
 		device->compresses = ip.version >> ZE_IP_ARCHITECTURE_SHIFT >=
 				     ZE_IP_XE2;
@@ -270,6 +286,7 @@ static int ze_identify(struct hmem_backend *backend, const void *ptr,
 static const struct library_symbol ze_symbols[] = {
 	ZE_FUNCTIONS(ZE_SYMBOL)
 	LIBRARY_SYMBOL(struct ze, zeInitDrivers, true)
+	LIBRARY_SYMBOL(struct ze, zeDevicePciGetPropertiesExt, true)
 	LIBRARY_SYMBOL(struct ze, zesDriverGet, true)
 	LIBRARY_SYMBOL(struct ze, zelLoaderGetVersions, true)
 	LIBRARY_SYMBOL(struct ze, zeCommandListIsImmediate, true)

@@ -70,6 +70,8 @@ enum ze_import_style {
 
 struct ze {
 	ZE_FUNCTIONS(LIBRARY_POINTER)
+	/* NULL with a loader before version 1.3. */
+	__typeof__(zeDevicePciGetPropertiesExt) *zeDevicePciGetPropertiesExt;
 	/* Older loaders lack these, and their headers too. */
 	ze_result_t (*zeInitDrivers)(uint32_t *count,
 				     ze_driver_handle_t *drivers,
