@@ -7,6 +7,7 @@ import os
 import pickle
 import sys
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -36,6 +37,14 @@ def tensor_in(capsule):
     return (ctypes.c_uint64 * 6).from_address(get(capsule, b"dltensor"))
 
 
+def transpose(a):
+    capsule = a.__dlpack__()
+    for words in tensor_in(capsule)[3:5]:
+        pair = (ctypes.c_int64 * 2).from_address(words)
+        pair[:] = pair[::-1]
+    return hs.from_dlpack(capsule)
+
+
 def dlpack_both_ways(kind):
     a = hs.array(VALUES.T, device=f"{kind}:1")
     assert a.device == f"{kind}:1" and a.__dlpack_device__() == (DLPACK_DEVICES[kind], 1)
@@ -44,11 +53,7 @@ def dlpack_both_ways(kind):
     assert raises(BufferError, lambda: a.__dlpack__(dl_device=(1, 0), copy=False))
     assert pickle.loads(pickle.dumps(a)).tobytes() == a.tobytes()
 
-    capsule = a.__dlpack__()
-    for words in tensor_in(capsule)[3:5]:
-        pair = (ctypes.c_int64 * 2).from_address(words)
-        pair[:] = pair[::-1]
-    transposed = hs.from_dlpack(capsule)
+    transposed = transpose(a)
     assert (transposed.address, transposed.device) == (a.address, a.device)
     assert np.array_equal(on_host(transposed), VALUES)
 
@@ -126,6 +131,14 @@ def streams(_):
     for named in None, stream.value:
         share = hs.share(Producer(kernels), stream=named)
         assert np.array_equal(read_on_stream(hs.open(share)), VALUES)
+
+    with hs.Endpoint() as ep:
+        peer, busy = ep.connect(ep.address), Producer(kernels)
+        ep.send(peer, Producer(kernels), stream=SimpleNamespace(cuda_stream=stream.value))
+        assert np.array_equal(ep.recv(timeout=30), VALUES)
+        busy.__dlpack__(stream=stream.value)
+        ep.send(peer, transpose(busy.array), stream=stream.value)
+        assert np.array_equal(ep.recv(timeout=30), VALUES.T)
 
 
 if __name__ == "__main__":

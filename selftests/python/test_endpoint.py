@@ -11,9 +11,13 @@ import threading
 import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
+import ml_dtypes
 import numpy as np
+import pyarrow as pa
 import pytest
+import torch
 
 import hmem_shim as hs
 
@@ -100,6 +104,37 @@ def test_a_message_outlasts_a_buffer_that_is_too_short(pair):
     assert [b.recv().tobytes() for _ in range(2)] == [b"too long", b"next"]
 
 
+def test_messages_that_were_too_long_keep_their_order(pair):
+    a, b, to_b, _ = pair
+    a.send(to_b, b"first", 1)
+    a.send(to_b, b"second", 2)
+    for tag in 1, 2, None:
+        with pytest.raises(OSError, match="another receive"):
+            b.recv_into(bytearray(1), tag=tag)
+    assert [b.recv().tobytes() for _ in range(2)] == [b"first", b"second"]
+
+
+def test_other_libraries_memory_is_neither_freed_nor_changed(pair):
+    a, b, to_b, _ = pair
+    tensor = torch.zeros(4, dtype=torch.bfloat16)
+    key = b.region(tensor[1:]).key
+    with pytest.raises(RuntimeError, match="not resizable"):
+        tensor.untyped_storage().resize_(LONG)
+    a.write(to_b, torch.ones(3, dtype=torch.bfloat16), key)
+    assert tensor.tolist() == [0, 1, 1, 1]
+    with pytest.raises(BufferError, match="read-only"):
+        b.recv_into(pa.array([0]), timeout=0)
+    with pytest.raises(BufferError, match="resolve_neg"):
+        a.send(to_b, torch.tensor([1j]).conj().imag)
+
+
+def test_numpy_arrays_of_bfloat16(pair):
+    sent, room = np.arange(6).astype(ml_dtypes.bfloat16)[::2], np.zeros(3, ml_dtypes.bfloat16)
+    assert torch.from_dlpack(exchange(pair, sent, pair[1].recv)).tolist() == [0, 2, 4]
+    exchange(pair, sent, lambda: pair[1].recv_into(room))
+    assert np.array_equal(room, sent)
+
+
 def test_bad_arguments(pair):
     a, _, to_b, _ = pair
     for kind, call in [
@@ -129,6 +164,27 @@ def test_timeouts_hand_the_buffer_back(pair):
     assert b.recv(timeout=30).tobytes() == b"later"
     assert room == bytes(5)
     room.clear()  # A buffer that is still in use cannot be resized.
+
+
+@pytest.mark.parametrize("how", ["blocking", "timeout", "cancel"])
+def test_polling_fails_no_long_send(pair, how):
+    b, room = pair[1], np.zeros(LONG)
+
+    async def poll():
+        while True:
+            with suppress(TimeoutError, asyncio.CancelledError):
+                if how == "blocking":
+                    return b.recv_into(room, timeout=0)
+                task = asyncio.create_task(b.arecv_into(room, timeout=0))
+                if how == "cancel":
+                    await asyncio.sleep(0)
+                    task.cancel()
+                return await task
+            assert time.monotonic() < deadline
+
+    deadline = time.monotonic() + 10
+    assert exchange(pair, np.ones(LONG), lambda: asyncio.run(poll())) == room.nbytes
+    assert room.all()
 
 
 def test_a_dead_peer(far):
@@ -305,6 +361,10 @@ def test_asyncio(pair):
             b.anotification(), a.awrite_list(to_b, sent, [0], key, [1], notify=5)
         )
         assert noted == (to_a, 5) and np.array_equal(room[1], sent[0])
+
+        for wait in b.arecv, b.anotification:
+            with pytest.raises(TimeoutError, match="timed out"):
+                await wait(timeout=0.01)
 
         # A blocking call in another thread takes this one's completion.
         blocked = asyncio.create_task(asyncio.to_thread(b.recv, tag=8))

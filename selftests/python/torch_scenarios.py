@@ -6,6 +6,7 @@ import os
 import resource
 import signal
 import sys
+import threading
 from contextlib import suppress
 
 import torch
@@ -95,3 +96,8 @@ if __name__ == "__main__":
     hmem_shim.torch.install()
     for name in sys.argv[2:]:
         globals()[name](torch.multiprocessing.get_context(sys.argv[1]))
+    # A DataLoader does not join its queues' threads. Python's exit can stop one between
+    # unlinking a semaphore and telling the resource tracker, which then complains.
+    for thread in threading.enumerate():
+        if thread.name == "QueueFeederThread":
+            thread.join(30)

@@ -7,7 +7,7 @@ from cpython.mem cimport PyMem_Free, PyMem_Malloc
 
 from operator import index as as_index
 
-from hmem_shim import _dtypes
+from hmem_shim import _dtypes, _producers
 
 cdef extern from *:
     bint mul_overflows "__builtin_mul_overflow" (Py_ssize_t, Py_ssize_t, Py_ssize_t *) nogil
@@ -204,12 +204,18 @@ cdef Array place(Array array, owner, void *data, uint32_t kind, uint32_t index, 
 
 cpdef Array asarray(obj):
     """An Array over the memory of any buffer or DLPack object, which it keeps alive."""
+    cdef Array array
+
     if type(obj) is Array:
         return <Array>obj
     if PyObject_CheckBuffer(obj):
         try:
             return from_buffer(obj)
         except (BufferError, ValueError):
+            if dtype := _producers.extension_type(obj):
+                array = from_buffer(obj.view(f"u{obj.itemsize}"))
+                array.type = <tuple>_dtypes.parse(dtype)
+                return array
             # jax has buffers only on the host, and only for some types.
             if not hasattr(obj, "__dlpack__"):
                 raise

@@ -209,6 +209,7 @@ cdef Consumed consume(capsule):
 
 
 cdef object ask_producer(obj, stream):
+    _producers.check_values(obj)
     # None must be passed too: without it, torch orders no stream at all.
     try:
         return obj.__dlpack__(stream=stream, max_version=(1, 1))

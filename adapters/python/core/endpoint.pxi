@@ -26,7 +26,7 @@ cdef double now() noexcept nogil:
     return time.tv_sec + time.tv_nsec * 1e-9
 
 
-cdef double deadline_after(timeout) except? -1:
+cpdef double deadline_after(timeout) except? -1:
     if timeout is None:
         return INFINITY
     if not timeout >= 0:

@@ -9,6 +9,11 @@ cdef extern from "<errno.h>":
         ECANCELED
 
 
+cdef uintptr_t stream_handle(stream) except? 1:
+    """Takes a number, torch's Stream, or None for the default stream."""
+    return getattr(stream, "cuda_stream", stream) or 0
+
+
 cdef int set_stream(shim_msg *msg, Array array, stream) except -1:
     """Device memory follows the default stream, unless the caller names another."""
     if not is_host(array.kind):
@@ -20,15 +25,24 @@ cdef int set_stream(shim_msg *msg, Array array, stream) except -1:
             shim_mem_wait_stream(context(), array.data, NULL, 0) == -errno.EOPNOTSUPP):
         return 0
     msg.flags |= SHIM_MSG_STREAM
-    msg.stream = <void *><uintptr_t>(stream or 0)
+    msg.stream = <void *>stream_handle(stream)
     return 0
 
 
 cdef Array operand(obj, stream):
     """As asarray(). The producer of device memory also orders its pending work before @stream."""
-    cdef Array array = asarray(obj)
+    cdef Array array
 
-    return array if stream is None or is_host(array.kind) else from_dlpack(obj, stream)
+    if (stream is not None and hasattr(obj, "__dlpack_device__") and
+            not is_host(kind_of_device(obj.__dlpack_device__()[0]))):
+        array = from_dlpack(obj, getattr(stream, "cuda_stream", stream) or None)
+    else:
+        array = asarray(obj)
+    if array is obj or array.has_source:
+        return array
+    array.readonly |= _producers.is_immutable(obj)
+    _producers.forbid_resize(obj)
+    return array
 
 
 cdef Array writable(Array array):
@@ -37,8 +51,24 @@ cdef Array writable(Array array):
     return array
 
 
-cdef Array without_gaps(Array array):
-    return array if array.contiguous else contiguous_copy(array, array.kind, array.index)
+cdef Array after_stream(Array array, stream):
+    """For the package's own copies, which wait only for the default stream."""
+    cdef shim_context *ctx = context()
+    cdef void *handle
+    cdef int err
+
+    if not is_host(array.kind) and array.nbytes and stream is not None and stream != -1:
+        handle = <void *>stream_handle(stream)
+        with nogil:
+            err = shim_mem_wait_stream(ctx, array.data, handle, -1)
+        check(err)
+    return array
+
+
+cdef Array without_gaps(Array array, stream):
+    if array.contiguous:
+        return array
+    return contiguous_copy(after_stream(array, stream), array.kind, array.index)
 
 
 # The collector must not free what libshim is using.
@@ -81,7 +111,7 @@ cdef class Operation:
         if code == errno.EINPROGRESS:
             raise error(ECANCELED, "it was cancelled here, but may still take effect")
         if code == ECANCELED:
-            raise error(code, "it was cancelled, or the endpoint was closed")
+            raise error(code, "one side cancelled it, or the endpoint was closed")
         raise error(code, self.endpoint.reason(self.done.peer) or strerror(code))
 
     cpdef bint advance(self) except -1:
@@ -92,6 +122,10 @@ cdef class Operation:
     cdef int stop(self) except -1:
         if self.endpoint.ep:
             shim_cancel(self.endpoint.ep, <void *>self)
+        return 0
+
+    cpdef double grace(self):
+        """Seconds for which to let it go on before it is cancelled."""
         return 0
 
     cdef int settle(self) except -1:
@@ -107,7 +141,12 @@ cdef class Operation:
         """For a caller that will never look at the result."""
         self.settle()
 
-    cpdef expire(self):
+    cdef int expire(self) except -1:
+        self.endpoint.wait(self, now() + self.grace())
+        self.time_out()
+        return 0
+
+    cpdef time_out(self):
         """Raises TimeoutError, unless it has ended by the time that it is cancelled."""
         self.settle()
         if self.done.error not in (ECANCELED, errno.EINPROGRESS) and self.advance():
@@ -118,7 +157,7 @@ cdef class Operation:
 
 
 cdef uint64_t check_tag(tag) except? 0:
-    if not 0 <= tag < LAYOUT_TAG:
+    if not 0 <= as_index(tag) < LAYOUT_TAG:
         raise ValueError(f"a tag is from 0 to 2**63 - 1, not {tag}")
     return as_index(tag)
 
@@ -162,7 +201,7 @@ cdef class Send(Operation):
 
 cdef Send start_send(Endpoint endpoint, shim_peer_t peer, obj, tag, stream):
     cdef uint64_t checked = check_tag(tag), number
-    cdef Array array = without_gaps(operand(obj, stream))
+    cdef Array array = without_gaps(operand(obj, stream), stream)
     cdef uint64_t data = pack_layout(array)
     cdef Send op = Send.__new__(Send)
 

@@ -5,6 +5,8 @@
 # A receive may be given up, or prove too small, when libshim has matched it already. The message
 # then goes to the endpoint's @returned, where the next receive looks first, so none is lost.
 
+from operator import attrgetter
+
 from hmem_shim import _create
 
 cdef enum Stage:
@@ -16,11 +18,17 @@ cdef enum Stage:
 cdef enum:
     LAYOUT_TEXT_MAX = 2048
 
+# Cancelling a message whose bytes are moving fails its send, so they get this long to arrive.
+cdef double GRACE_SECONDS = 0.5, GRACE_BYTES_PER_SECOND = 100e6
+cdef uint64_t messages_claimed = 0
+
 
 @cython.final
 cdef class Message:
     cdef shim_peer_t peer
     cdef uint64_t tag, data, size
+    # Its place in the order of claims.
+    cdef readonly uint64_t number
     # It has one of these: a claim before its bytes have come, and then their place.
     cdef shim_claim *claim
     cdef Array bytes
@@ -82,6 +90,7 @@ cdef class Receive(Operation):
         return self.post(CLAIM, None)
 
     cdef int take_completion(self) except -1:
+        global messages_claimed
         cdef Message message
 
         if not self.done.op:
@@ -98,6 +107,7 @@ cdef class Receive(Operation):
             message.peer, message.tag = self.done.peer, self.done.tag
             message.data, message.size = self.done.data, self.done.msg_len
             message.claim = <shim_claim *>self.done.buf
+            message.number = messages_claimed = messages_claimed + 1
         elif self.stage == BYTES:
             self.message.bytes = self.memory
         else:
@@ -112,12 +122,13 @@ cdef class Receive(Operation):
         if size > <uint64_t>self.target.nbytes:
             raise error(errno.EMSGSIZE, f"the message has {size} bytes and the buffer "
                                         f"{self.target.nbytes}; it waits for another receive")
-        return without_gaps(self.target)
+        return without_gaps(self.target, self.stream)
 
     cdef int finish(self) except -1:
         cdef Message message = self.message
 
         if message.bytes is not self.room:
+            after_stream(self.room, self.stream)
             copy(view(self.room, message.size, "uint8"), message.bytes)
         if self.target is None:
             self.result = with_layout(self.room, message.data, message.layout)
@@ -159,6 +170,11 @@ cdef class Receive(Operation):
         return (self.message is not None and not self.message.claim and
                 not self.message.lacks_layout())
 
+    cpdef double grace(self):
+        if not self.pending or self.stage != BYTES:
+            return 0
+        return GRACE_SECONDS + self.message.size / GRACE_BYTES_PER_SECOND
+
     cpdef abandon(self):
         cdef Message message
         cdef Receive other
@@ -176,6 +192,7 @@ cdef class Receive(Operation):
             if self.room is self.target:
                 message.bytes = contiguous_copy(message.bytes, self.room.kind, self.room.index)
         self.endpoint.returned.append(message)
+        self.endpoint.returned.sort(key=attrgetter("number"))
         for other in list(self.endpoint.claiming):
             if other.pending and other.accepts(message):
                 other.restarting = True

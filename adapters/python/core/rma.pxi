@@ -33,7 +33,7 @@ cdef class Region:
 
 cdef Region open_region(Endpoint endpoint, obj, bint readonly):
     cdef Region region = Region.__new__(Region)
-    cdef Array memory = asarray(obj)
+    cdef Array memory = operand(obj, None)
     cdef shim_region_opts opts
 
     if not memory.contiguous:
@@ -82,7 +82,7 @@ cdef Access start_access(Endpoint endpoint, bint reads, shim_peer_t peer, obj, u
                          uint64_t offset, notify, stream):
     cdef Access op = Access.__new__(Access)
     cdef Array array = operand(obj, stream)
-    cdef Array room = without_gaps(writable(array) if reads else array)
+    cdef Array room = without_gaps(writable(array) if reads else array, stream)
     cdef shim_rma_segment segment = shim_rma_segment(room.data, key, offset, room.nbytes)
 
     op.endpoint = endpoint

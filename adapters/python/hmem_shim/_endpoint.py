@@ -2,10 +2,11 @@
 """Endpoint, which is _core's with a coroutine for each blocking call."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from threading import get_ident
+from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from hmem_shim import _core
@@ -67,20 +68,24 @@ class Endpoint(_core.Endpoint):
         )
         self._readers: dict[object, _Reader] = {}
 
-    async def _wait(self, op: _core.Operation) -> None:
+    async def _wait(self, op: _core.Operation, timeout: float | None) -> None:
         import asyncio  # It is slow to import, and whoever gets here has done that.
 
         loop = asyncio.get_running_loop()
         reader = self._readers.get(loop) or self._readers.setdefault(loop, _Reader(self, loop))
         reader.users += 1
+        timer = None
         try:
             future = loop.create_future()
             op.waker = partial(reader.wake, future)
             if reader.users == 1:
                 reader.poll()
             if op.pending:
+                timer = None if timeout is None else loop.call_later(timeout, reader.wake, future)
                 await future
         finally:
+            if timer:
+                timer.cancel()
             reader.users -= 1
             if not reader.users:
                 del self._readers[loop]
@@ -89,21 +94,44 @@ class Endpoint(_core.Endpoint):
                 if self._readers:
                     self._wake()
 
-    async def _run(self, op: _core.Operation) -> Any:
+    async def _run(self, timeout: float | None, start: Callable[..., Any], *arguments: Any) -> Any:
+        import asyncio
+
+        deadline = _core.deadline_after(timeout)
+        op: _core.Operation = start(*arguments)
         try:
             while op.pending or not op.advance():
                 self._poll()
+                if not op.pending:
+                    continue
+                try:
+                    await self._wait(op, None if timeout is None else deadline - monotonic())
+                except asyncio.CancelledError:
+                    await self._linger(op)
+                    raise
                 if op.pending:
-                    await self._wait(op)
+                    await self._linger(op)
+                    op.time_out()
+                    break
         except BaseException:
             op.abandon()
             raise
         return op.result
 
+    async def _linger(self, op: _core.Operation) -> None:
+        if op.grace():
+            await self._wait(op, op.grace())
+
     async def asend(
-        self, peer: int, obj: object, tag: int = 0, *, stream: int | None = None
+        self,
+        peer: int,
+        obj: object,
+        tag: int = 0,
+        *,
+        timeout: float | None = None,
+        stream: int | None = None,
     ) -> None:
-        await self._run(self._send(peer, obj, tag, stream))
+        await self._run(timeout, self._send, peer, obj, tag, stream)
 
     async def arecv(
         self,
@@ -111,9 +139,11 @@ class Endpoint(_core.Endpoint):
         tag: int | None = None,
         *,
         device: object = "cpu",
+        timeout: float | None = None,
         stream: int | None = None,
     ) -> Array:
-        array: Array = await self._run(self._receive(None, peer, tag, device, stream, False))
+        array: Array
+        array = await self._run(timeout, self._receive, None, peer, tag, device, stream, False)
         return array
 
     async def arecv_into(
@@ -122,11 +152,12 @@ class Endpoint(_core.Endpoint):
         peer: int | None = None,
         tag: int | None = None,
         *,
+        timeout: float | None = None,
         stream: int | None = None,
     ) -> int:
         if obj is None:
             raise TypeError("None is no buffer")
-        size: int = await self._run(self._receive(obj, peer, tag, None, stream, False))
+        size: int = await self._run(timeout, self._receive, obj, peer, tag, None, stream, False)
         return size
 
     async def arecvfrom(
@@ -136,10 +167,11 @@ class Endpoint(_core.Endpoint):
         *,
         into: object = None,
         device: object = "cpu",
+        timeout: float | None = None,
         stream: int | None = None,
     ) -> tuple[Any, int, int]:
         result: tuple[Any, int, int]
-        result = await self._run(self._receive(into, peer, tag, device, stream, True))
+        result = await self._run(timeout, self._receive, into, peer, tag, device, stream, True)
         return result
 
     async def aread(
@@ -150,9 +182,10 @@ class Endpoint(_core.Endpoint):
         offset: int = 0,
         *,
         notify: int | None = None,
+        timeout: float | None = None,
         stream: int | None = None,
     ) -> None:
-        await self._run(self._access(True, peer, obj, key, offset, notify, stream))
+        await self._run(timeout, self._access, True, peer, obj, key, offset, notify, stream)
 
     async def awrite(
         self,
@@ -162,9 +195,10 @@ class Endpoint(_core.Endpoint):
         offset: int = 0,
         *,
         notify: int | None = None,
+        timeout: float | None = None,
         stream: int | None = None,
     ) -> None:
-        await self._run(self._access(False, peer, obj, key, offset, notify, stream))
+        await self._run(timeout, self._access, False, peer, obj, key, offset, notify, stream)
 
     async def aread_list(
         self,
@@ -175,10 +209,11 @@ class Endpoint(_core.Endpoint):
         remote_blocks: object,
         *,
         notify: int | None = None,
+        timeout: float | None = None,
         stream: int | None = None,
     ) -> None:
         await self._run(
-            self._list(True, peer, local, local_blocks, key, remote_blocks, notify, stream)
+            timeout, self._list, True, peer, local, local_blocks, key, remote_blocks, notify, stream
         )
 
     async def awrite_list(
@@ -190,12 +225,22 @@ class Endpoint(_core.Endpoint):
         remote_blocks: object,
         *,
         notify: int | None = None,
+        timeout: float | None = None,
         stream: int | None = None,
     ) -> None:
         await self._run(
-            self._list(False, peer, local, local_blocks, key, remote_blocks, notify, stream)
+            timeout,
+            self._list,
+            False,
+            peer,
+            local,
+            local_blocks,
+            key,
+            remote_blocks,
+            notify,
+            stream,
         )
 
-    async def anotification(self) -> tuple[int, int]:
-        result: tuple[int, int] = await self._run(self._notification())
+    async def anotification(self, *, timeout: float | None = None) -> tuple[int, int]:
+        result: tuple[int, int] = await self._run(timeout, self._notification)
         return result
