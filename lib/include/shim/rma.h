@@ -181,7 +181,9 @@ struct shim_rma_segment {
  * With SHIM_MSG_DATA, the owner gets one SHIM_OP_REMOTE_WRITE or
  * SHIM_OP_REMOTE_READ completion once every byte has landed, and none if the
  * list fails. It has the user data of the first segment's region, or NULL if
- * there is no segment or that region has closed since.
+ * there is no segment or that region has closed since. So even a read list can
+ * end with EINPROGRESS after a cancel, if it has SHIM_MSG_DATA: the owner may
+ * still get that completion.
  *
  * Return: 0 if it was accepted, or a negative errno as from shim_read(), or:
  * - EMSGSIZE: there are too many segments
