@@ -76,7 +76,7 @@ static void wake_up(struct share *share, enum watched *watched, uint32_t events)
 		break;
 	case WATCHED_REGISTRATION:
 		/* After a failure, the thread and each count try again. */
-		importers_register(share);
+		importers_update(share);
 		break;
 	}
 }

@@ -381,6 +381,30 @@ TEST(an_exporter_without_descriptors_fails_rather_than_miscounts)
 	EXPECT_EQ(0, shim_context_close(ctx));
 }
 
+TEST(importers_that_have_gone_take_few_descriptors_to_count)
+{
+	struct shim_context *ctx, *uncached;
+	struct shim_export *exp;
+
+	if (!route_works(SHIM_ROUTE_PIDFD))
+		SKIP(return, "the pidfd route does not work here");
+	/* With no thread, they all wait for the query. */
+	ctx = open_context_with((struct shim_context_opts){
+		.flags = SHIM_CONTEXT_NO_IMPORT_CACHE,
+		.routes = SHIM_ROUTE_PIDFD });
+	uncached = open_context_with((struct shim_context_opts){
+		.flags = SHIM_CONTEXT_NO_IMPORT_CACHE });
+	exp = export_new(ctx, 0);
+	for (int i = 0; i < 20; i++)
+		ASSERT_EQ(0, try_import(uncached, shim_export_handle(exp)));
+	test_fd_limit(64);
+	test_use_up_fds(6);
+	EXPECT_COUNTS(exp, 0, 20, 0);
+	shim_export_release(exp);
+	EXPECT_EQ(0, shim_context_close(uncached));
+	EXPECT_EQ(0, shim_context_close(ctx));
+}
+
 struct reuse {
 	struct shim_context *ctx;
 	const struct shim_handle *handle;

@@ -331,7 +331,7 @@ struct shim_import_info {
  * - ETIMEDOUT: the exporter did not answer on its socket
  * - EUSERS: 4,096 contexts import from the exporter already, without the module
  * - EAGAIN: the export has SHIM_EXPORT_NOTIFY_IDLE, and too many importers by
- *   the pidfd route wait for a stopped exporter to count them
+ *   the pidfd route wait for the exporter to count them, as when it is stopped
  * - EOVERFLOW: this context holds the export 1,048,575 times already
  * - EDQUOT: a quota of the module is full
  */

@@ -172,9 +172,7 @@ int export_is_newly_idle(struct shim_export *exp, struct counts *counts);
 int importers_open(struct share *share);
 int importers_open_registration(struct share *share);
 void importers_close(struct share *share);
-/* Takes up the importers that have registered. */
-int importers_register(struct share *share);
-/* That, and ends those that have hung up. */
+/* Takes up the importers that have registered, and ends those that have hung up. */
 int importers_update(struct share *share);
 
 /* Takes over @table. @sock becomes the importer's if that is made. */

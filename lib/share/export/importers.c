@@ -127,15 +127,6 @@ static int register_one(struct share *share)
 	if (err || !importer)
 		fd_close(fds[0]);
 	fd_close(fds[1]);
-	return err;
-}
-
-int importers_register(struct share *share)
-{
-	int err = 0;
-
-	for (int i = 0; i < IMPORTERS_MAX && !err; i++)
-		err = register_one(share);
 	if (!err || err == -EAGAIN)
 		return 0;
 	return fail(-err, "cannot count a new importer: %s", shim_last_error());
@@ -226,6 +217,10 @@ void importer_wake_up(struct share *share, struct importer *importer)
 	read_log(share, importer);
 }
 
+/*
+ * epoll reports ready sockets in turn. So with one registration for each event,
+ * importers that have come and gone take a few descriptors, however many wait.
+ */
 int importers_update(struct share *share)
 {
 	const int epoll_fd = share->importers.epoll_fd;
@@ -242,7 +237,7 @@ int importers_update(struct share *share)
 		if (ready > 0 && event.data.ptr)
 			importer_end(share, event.data.ptr);
 		else if (ready > 0)
-			err = importers_register(share);
+			err = register_one(share);
 	}
 	return err;
 }

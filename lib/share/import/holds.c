@@ -50,7 +50,7 @@ int holds_register(struct exporter *exporter, int registration)
 	if (err == -EAGAIN)
 		return fail(
 			EAGAIN,
-			"too many new importers wait to be counted, so the exporter is stopped or has no thread; resume it");
+			"too many new importers wait to be counted, as when the exporter is stopped, has no thread, or lacks descriptors or CPU time; try again once it has caught up");
 	return err == -ECONNRESET ? fail_gone() : err;
 }
 
