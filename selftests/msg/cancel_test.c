@@ -285,22 +285,21 @@ PAIR_TEST(only_a_send_that_never_arrives_ends_as_cancelled)
 		const size_t len = carriage_size(carriage);
 		uint8_t *out = node_buffer(self->a, carriage, n),
 			*in = malloc(len);
+		const uint32_t confirm = n < CARRIAGES * STAGES ?
+						 SHIM_MSG_CONFIRM :
+						 0;
 		int sent, received;
 
 		rig_connect(self->rig, self->a, self->b);
-		MUST(!shim_recv(self->b->ep, self->to_a, in, len, in));
+		MUST(!shim_trecv(self->b->ep, self->to_a, in, len, n, 0, in));
 		MUST(!shim_sendmsg(self->a->ep,
-				   MSG(out, len, .peer = self->to_b,
+				   MSG(out, len, .peer = self->to_b, .tag = n,
 				       .user_data = out,
-				       .flags = n < CARRIAGES * STAGES ?
-							SHIM_MSG_CONFIRM :
-							0)));
+				       .flags = SHIM_MSG_TAGGED | confirm)));
 		for (int i = 0; i < n % STAGES; i++)
 			node_step(i % 2 ? self->a : self->b);
 		sent = cancel_alone(self->rig, self->a, self->b, out);
-		rig_settle(self->rig);
-		shim_cancel(self->b->ep, in);
-		received = rig_await(self->rig, self->b, in).error;
+		received = finish(self->rig, self->b, self->a, in);
 		if (sent != EINPROGRESS)
 			EXPECT_EQ(sent, received);
 		outcomes[sent == EINPROGRESS] += sent != 0;
