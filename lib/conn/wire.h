@@ -238,6 +238,7 @@ enum ring_refusal {
 	RING_NOT_VISIBLE,
 	RING_NO_PEER_ACCESS,
 	RING_NOT_IMPORTED,
+	RING_SEVERAL_DEVICES,
 };
 
 #define WIRE_RTS_MAX (sizeof(struct wire_rts) + 2 * SHIM_ATOMIC_LEN_MAX)

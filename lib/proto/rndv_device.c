@@ -38,6 +38,8 @@ static const char *const refusals[] = {
 		"the two devices cannot reach each other: there is no peer access",
 	[RING_NOT_IMPORTED] =
 		"the receiver could not import the ring; it knows why",
+	[RING_SEVERAL_DEVICES] =
+		"the buffer spans several devices, or a device and the host",
 };
 
 /* A sink's hold on the ring. */
@@ -445,10 +447,16 @@ static int device_start(struct request *req)
 	int result;
 
 	list_init(&state_of(req)->waiting);
+	if (!req->buf.staged)
+		return refuse(req, RING_NOT_ON_DEVICE);
+	if (!buffer_on_one_device(&req->buf)) {
+		explain(req->conn, RING_SEVERAL_DEVICES);
+		/* A sink has yet to ask, so it has nothing to take back. */
+		return req->type->source ? refuse(req, RING_SEVERAL_DEVICES) :
+					   fall_back(req);
+	}
 	if (req->type->source)
-		return buffer_on_one_device(&req->buf) ?
-			       0 :
-			       refuse(req, RING_NOT_ON_DEVICE);
+		return 0;
 	result = ask(req);
 	if (result == STEP_WAIT)
 		request_schedule(req);

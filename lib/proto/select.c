@@ -51,7 +51,6 @@ static bool may_use_ring(const struct request *req)
 	return (req->initiator || req->rts_flags & WIRE_DEVICE) &&
 	       req->buf.staged && conn->link->leases_in &&
 	       req->want > bounce_max(conn) && !req->ring_refused &&
-	       buffer_on_one_device(&req->buf) &&
 	       clock_coarse_ns() >= conn->ring_after;
 }
 

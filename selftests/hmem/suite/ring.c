@@ -287,6 +287,53 @@ static void different_gpus_take_the_pipeline_peer(void)
 	pass_only(false, 0, "different GPUs");
 }
 
+/* One message from a half on each of two devices, or into them. */
+static void pass_halves(bool sends)
+{
+	const size_t half = RINGED / 2;
+	const struct iovec iov[] = {
+		{ alloc_as(ctx, variant, half, 0), half },
+		{ alloc_as(ctx, variant, RINGED - half, 1), RINGED - half },
+	};
+	struct shim_msg msg = { sizeof(msg), .iov = iov, .iov_count = 2 };
+	uint8_t *bytes = pattern(RINGED, 3);
+
+	for (int i = 0; sends && i < 2; i++)
+		OK(shim_mem_copy(ctx, iov[i].iov_base, bytes + i * half,
+				 iov[i].iov_len));
+	talk_open(0);
+	msg.peer = partner;
+	OK((sends ? shim_sendmsg : shim_recvmsg)(ep, &msg));
+	EQUAL(RINGED, await().len);
+	EQUAL(RINGED, moved_by(SHIM_PROTOCOL_PIPELINE));
+	CHECK(strstr(partner_info().reason, "several devices"));
+	talk_close();
+	for (int i = 0; i < 2; i++) {
+		CHECK(equals(iov[i].iov_base, bytes + i * half,
+			     iov[i].iov_len));
+		OK(shim_mem_free(ctx, iov[i].iov_base));
+	}
+	free(bytes);
+}
+
+static void a_buffer_on_two_devices_takes_the_pipeline(void)
+{
+	char *ptr = alloc(RINGED);
+
+	pass_halves(true);
+	fill(ptr, RINGED, 3);
+	talk_open(0);
+	pass(send_from, ptr, RINGED, SHIM_PROTOCOL_PIPELINE);
+	talk_close();
+	OK(shim_mem_free(ctx, ptr));
+}
+
+static void a_buffer_on_two_devices_takes_the_pipeline_peer(void)
+{
+	pass_only(false, 0, "several devices");
+	pass_halves(false);
+}
+
 static void a_full_device_takes_the_pipeline(void)
 {
 	gpu->capacity = 6 * MIB;
@@ -615,6 +662,7 @@ const struct test_case ring_cases[] = {
 	PAIR(the_ring_reaches_a_peer_device, FAKE),
 	PAIR(devices_out_of_reach_get_no_ring, FAKE | PER_DRIVER | LATEST),
 	PAIR(different_gpus_take_the_pipeline, FAKE | PER_DRIVER | LATEST),
+	PAIR(a_buffer_on_two_devices_takes_the_pipeline, FAKE | ONCE),
 	PAIR(a_full_device_takes_the_pipeline, FAKE | PER_DRIVER | LATEST),
 	PAIR(an_import_that_fails_takes_the_pipeline, DEVICE | ONCE),
 	PAIR(the_budget_is_shared_and_bounded, FAKE | PER_DRIVER | LATEST),
