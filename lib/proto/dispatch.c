@@ -136,7 +136,7 @@ static void explain_failure(const struct request *req, int err)
 static int on_fin(struct connection *conn, const struct frame *frame)
 {
 	struct request *req = request_find(conn, frame);
-	const int err = -(int)frame->arg[1];
+	const int err = -(int)min_u64(frame->arg[1], ERRNO_MAX);
 
 	if (frame->arg[1] > ERRNO_MAX ||
 	    (req && !err && !req->type->source &&
