@@ -176,6 +176,9 @@ int conn_on_admit(struct link *link, uint64_t id)
 	struct peer_slot *slot;
 	int err;
 
+	/* The client tries again, and by then finds nobody listening. */
+	if (set->shut_down)
+		return -EAGAIN;
 	if (link->rail)
 		return rail_admit(peer_find(set, id), link);
 	err = peer_for_address(set, id, &slot);

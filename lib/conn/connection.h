@@ -229,8 +229,10 @@ static inline struct connection *conn_find(const struct conn_set *set,
 int conns_open(struct conn_set *set, struct shim_context *ctx,
 	       const struct shim_endpoint_opts *opts,
 	       const struct path_upcalls *upcalls, conn_lost_fn *on_lost);
-/* Loses every peer, and stops listening. */
+/* Loses every peer, and admits no more. */
 void conns_shutdown(struct conn_set *set);
+/* After that, closes the paths. Returns false while a link lingers for its peer. */
+bool conns_finish_shutdown(struct conn_set *set);
 void conns_close(struct conn_set *set);
 
 /* paths.c */

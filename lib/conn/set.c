@@ -47,7 +47,18 @@ void conns_shutdown(struct conn_set *set)
 				  fail(ECANCELED, "the endpoint is shut down"));
 	}
 	rails_reap(set);
-	paths_close(set);
+	conns_finish_shutdown(set);
+}
+
+bool conns_finish_shutdown(struct conn_set *set)
+{
+	bool lingers = false;
+
+	for (struct path **path = set->paths; *path; path++)
+		lingers |= (*path)->ops->linger && (*path)->ops->linger(*path);
+	if (!lingers)
+		paths_close(set);
+	return !lingers;
 }
 
 void conns_close(struct conn_set *set)

@@ -2,6 +2,7 @@
 /* An endpoint's life, and its peers. */
 #include "endpoint/endpoint.h"
 
+#include <poll.h>
 #include <sched.h>
 
 #include "base/sized.h"
@@ -222,6 +223,7 @@ static int await_readers(struct shim_endpoint *ep, shim_peer_t peer)
 	return 0;
 }
 
+/* It lets go of the lock while it waits. */
 static int shut_down(struct shim_endpoint *ep)
 {
 	int err = await_readers(ep, SHIM_PEER_ANY);
@@ -231,13 +233,27 @@ static int shut_down(struct shim_endpoint *ep)
 	proto_shutdown(&ep->proto);
 	ep->refuses_receives = true;
 	receives_fail(ep, SHIM_PEER_ANY, ECANCELED);
+
+	/* No event tells that a peer's host has acknowledged the last bytes. */
+	while (!conns_finish_shutdown(conns_of(ep))) {
+		endpoint_unlock(ep, true, 0);
+		poll(NULL, 0, 1);
+		endpoint_lock(ep);
+	}
 	return 0;
 }
 
 /* Waking the leader is enough, since each waiter that leaves wakes the next. */
 int shim_endpoint_shutdown(struct shim_endpoint *ep)
 {
-	return endpoint_call(ep, shut_down(ep));
+	int err = endpoint_check(ep);
+
+	if (err)
+		return err;
+	ep->waking++;
+	err = endpoint_call(ep, shut_down(ep));
+	ep->waking--;
+	return err;
 }
 
 static int check_unused(const struct shim_endpoint *ep)

@@ -54,7 +54,7 @@ struct shim_endpoint {
 	atomic_uint wakes;
 	unsigned int wakes_waited;
 	unsigned int wakes_armed;
-	/* Those that have yet to return. */
+	/* Those, and shutdowns, that have yet to return. */
 	atomic_uint waking;
 	struct threads threads;
 };

@@ -186,6 +186,11 @@ struct path_ops {
 			 struct path **path);
 	/* No link is left by now. */
 	void (*close)(struct path *path);
+	/*
+	 * Optional. Works on the links that were disconnected, and returns whether
+	 * close() would still have to wait for one's peer.
+	 */
+	bool (*linger)(struct path *path);
 
 	/* Starts to connect. -EAGAIN asks for another try. */
 	int (*connect)(struct path *path, const struct address *address,

@@ -355,6 +355,68 @@ TEST_F(locked, waiters_stop_a_close_and_a_shutdown_ends_their_wait)
 	EXPECT_EQ(0, shim_wait(self->ep, NULL, 0, -1));
 }
 
+static void *shut_down(void *ep)
+{
+	MUST(!shim_endpoint_shutdown(ep));
+	return NULL;
+}
+
+static bool lingers_after_shutdown(struct shim_endpoint *ep)
+{
+	MUST(!endpoint_lock(ep));
+	return endpoint_unlock(ep, false,
+			       conns_of(ep)->shut_down &&
+				       conns_of(ep)->paths[0]);
+}
+
+static bool has_unsafe_bytes(struct shim_endpoint *ep, shim_peer_t peer)
+{
+	struct link *link;
+
+	MUST(!endpoint_lock(ep));
+	link = conn_find(conns_of(ep), peer)->link;
+	link->ops->update_safe(link);
+	return endpoint_unlock(ep, false, link->taken - link->safe > 512 * KIB);
+}
+
+TEST(a_shutdown_that_waits_for_a_peer_holds_up_no_other_thread)
+{
+	static char out[32 * MIB], in[sizeof(out)];
+	struct shim_endpoint *ep, *far;
+	struct shim_region *region;
+	struct shim_context *ctx;
+	shim_peer_t to_far, to_ep;
+	pthread_t thread;
+
+	MUST(!shim_context_open(NULL, &ctx));
+	ep = open_endpoint(ctx, SHIM_PATH_TCP, SHIM_ENDPOINT_AUTO_PROGRESS);
+	far = open_endpoint(ctx, SHIM_PATH_TCP, 0);
+	to_far = add(ep, far);
+	to_ep = add(far, ep);
+	MUST(!shim_context_region_open(ctx, out, 1, NULL, &region));
+	MUST(!shim_read(far, MSG(in, 1, .peer = to_ep), shim_region_key(region),
+			0));
+	ASSERT_EQ(0, next_completion(far).error);
+
+	/* The far end asks for the bytes, and then reads no more. */
+	MUST(!shim_send(ep, to_far, out, sizeof(out), NULL));
+	AWAIT(!shim_peek(far, MSG(NULL, 0), NULL, NULL));
+	MUST(!shim_recv(far, to_ep, in, sizeof(in), NULL));
+	conns_flush(conns_of(far));
+	AWAIT(has_unsafe_bytes(ep, to_far));
+
+	MUST(!pthread_create(&thread, NULL, shut_down, ep));
+	EXPECT_EQ(ECANCELED, next_completion(ep).error);
+	EXPECT_EQ(0, shim_region_close(region));
+	EXPECT_EQ(-ESHUTDOWN, shim_send(ep, to_far, NULL, 0, NULL));
+	EXPECT_TRUE(lingers_after_shutdown(ep));
+
+	EXPECT_EQ(0, shim_endpoint_close(far));
+	MUST(!pthread_join(thread, NULL));
+	EXPECT_EQ(0, shim_endpoint_close(ep));
+	EXPECT_EQ(0, shim_context_close(ctx));
+}
+
 static void ignore_signal(int number)
 {
 	(void)number;

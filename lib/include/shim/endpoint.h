@@ -179,7 +179,9 @@ int shim_endpoint_open(struct shim_context *ctx,
  *
  * The completions, which are as after shim_cancel(), are left to read. New
  * operations give ESHUTDOWN. Sends that have completed are still delivered. On a
- * thread-safe endpoint every wait returns, and no later one blocks.
+ * thread-safe endpoint every wait returns, and no later one blocks. On tcp it
+ * waits for the peers' hosts to acknowledge the last bytes, and other threads'
+ * calls go on meanwhile.
  *
  * Return: 0, or a negative errno:
  * - EBUSY: after a second, a peer is still reading CUDA memory by IPC. Other

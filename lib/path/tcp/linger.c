@@ -90,10 +90,17 @@ void tcp_linger_step_all(struct tcp_path *path)
 		tcp_linger_step(container_of(pos, struct tcp_link, node));
 }
 
+bool tcp_lingers(struct path *base)
+{
+	struct tcp_path *path = tcp_path_of(base);
+
+	tcp_linger_step_all(path);
+	return !list_empty(&path->closing);
+}
+
 void tcp_linger_finish(struct tcp_path *path)
 {
 	/* No event tells of an acknowledgement. */
-	for (tcp_linger_step_all(path); !list_empty(&path->closing);
-	     tcp_linger_step_all(path))
+	while (tcp_lingers(&path->path))
 		poll(NULL, 0, 1);
 }

@@ -107,6 +107,7 @@ const struct path_ops tcp_path_ops = {
 	.open = tcp_path_open,
 	.open_rail = tcp_open_on,
 	.close = tcp_path_close,
+	.linger = tcp_lingers,
 	.connect = tcp_connect,
 	.disconnect = tcp_disconnect,
 	.send = tcp_send,

@@ -216,6 +216,7 @@ void tcp_review_polling(struct tcp_path *path);
 void tcp_linger_start(struct tcp_link *link);
 void tcp_linger_step(struct tcp_link *link);
 void tcp_linger_step_all(struct tcp_path *path);
+bool tcp_lingers(struct path *path);
 /* Waits until no link is closing. */
 void tcp_linger_finish(struct tcp_path *path);
 
