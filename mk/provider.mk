@@ -9,8 +9,15 @@ HAVE_FABRIC := $(call backend,fabric,rdma/providers/fi_prov.h,\
 PROVIDER := $(if $(HAVE_FABRIC),$(O)/lib/libshim-fi.so)
 PROVIDER_MAP := adapters/libfabric/provider.map
 
+# The peer API needs the headers of libfabric 2: the system's, or else those of
+# tools/fetch-fabric. The result still loads in the system's libfabric.
+FABRIC_INCLUDE ?= $(if $(call backend,fabric,rdma/fabric.h,FI_MAJOR_VERSION >= 2),,\
+	$(wildcard $(CACHE)/libfabric-2/include))
+
 # libfabric fixes the signatures.
-PROVIDER_CFLAGS := -Wno-unused-parameter -Wno-deprecated-declarations
+PROVIDER_CFLAGS := -Wno-unused-parameter -Wno-deprecated-declarations \
+	$(addprefix -isystem ,$(FABRIC_INCLUDE))
+PROVIDER_STAMP := $(call stamp,provider,$(PROVIDER_CFLAGS))
 
 # LTO= turns it off. Builds that only check the code reuse libshim's objects.
 ifeq ($(origin LTO),undefined)
@@ -22,7 +29,7 @@ endif
 # $(call provider_build,FILE,FOLDER,FLAGS): links FILE from objects of its own,
 # kept in $(O)/obj/FOLDER and compiled with FLAGS
 define provider_build
-$$(O)/obj/$(2)/%.o: %.c $$(FLAGS_STAMP)
+$$(O)/obj/$(2)/%.o: %.c $$(FLAGS_STAMP) $$(PROVIDER_STAMP)
 	$$(call show,CC)
 	@mkdir -p $$(@D)
 	$$(Q)$$(COMPILE) $$(LIB_CPPFLAGS) $$(LIB_CFLAGS) $$(PROVIDER_CFLAGS) $(3) -MMD -MP -c -o $$@ $$<
@@ -40,6 +47,7 @@ $(1): $(2) $$(PROVIDER_MAP) $$(SOURCES_STAMP)
 endef
 
 $(O)/obj/adapters/libfabric/%.o: private OBJ_FLAGS += $(LIB_CFLAGS) $(PROVIDER_CFLAGS)
+$(call objects,$(PROVIDER_SRCS)): $(PROVIDER_STAMP)
 
 ifeq ($(PROVIDER),)
 .PHONY: no-provider

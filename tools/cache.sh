@@ -62,6 +62,16 @@ conda_entry() {
 
 apt_options=(-qq -o APT::Sandbox::User="$(id -un)")
 
+# debian_source RELEASE SECTION
+# Prints a line of a sources.list for the machine's own Debian mirror. An empty
+# RELEASE is the machine's.
+debian_source() {
+	apt-get indextargets --format "deb \$(REPO_URI) ${1:-\$(RELEASE)} $2 \$(RELEASE)" \
+		'Label: Debian' 'Component: main' 'Identifier: Packages' |
+		awk '$5 !~ /-/ && !seen++ { print $1, $2, $3, $4 } END { exit !seen }' ||
+		die "apt knows no Debian archive: run 'apt-get update' as root"
+}
+
 # use_private_apt SOURCE...
 # Points apt_options at these lines of a sources.list, with lists in ./apt that
 # the caller removes. The machine's sources and packages stay as they are.

@@ -171,7 +171,8 @@ static int start(struct ep *ep, const struct update *update)
 		.count = len / size,
 	};
 	struct shim_msg msg;
-	int err = len < 0 ? (int)len : post_prepare(ep, TX, &post, &msg, iov);
+	int err = len < 0 ? (int)len :
+			    post_prepare(ep, POST_RMA, &post, &msg, iov);
 
 	if (!err && update->op != FI_ATOMIC_READ)
 		err = flatten(ep, &update->operand, size, len, operands,

@@ -2,19 +2,24 @@
 /* The provider's attributes, checked against hints and fitted to them. */
 #include "info.h"
 
-#define TX_CAPS (MSG_CAPS | RMA_CAPS | FI_HMEM | FI_SEND | FI_READ | FI_WRITE)
+#define TX_CAPS                                                         \
+	(MSG_CAPS | RMA_CAPS | FI_HMEM | FI_SEND | FI_READ | FI_WRITE | \
+	 FI_FENCE)
 #define RX_CAPS                                                    \
 	(MSG_CAPS | RMA_CAPS | FI_HMEM | FI_RECV | REMOTE_ACCESS | \
 	 FI_DIRECTED_RECV | FI_SOURCE | FI_MULTI_RECV | FI_RMA_EVENT)
 #define ALL_CAPS (TX_CAPS | RX_CAPS | COMM_CAPS)
+/* What an owner needs; see owner.h. They are given only if asked for. */
+#define OWNER_CAPS (FI_AV_USER_ID | (HAVE_PEER_API ? FI_PEER : 0))
+#define DOMAIN_CAPS (COMM_CAPS | OWNER_CAPS | FI_DIRECTED_RECV)
 /* Before API 1.5, FI_REMOTE_CQ_DATA was a capability. */
-#define KNOWN_CAPS (ALL_CAPS | FI_REMOTE_CQ_DATA)
+#define KNOWN_CAPS (ALL_CAPS | OWNER_CAPS | FI_REMOTE_CQ_DATA)
 
 #define MSG_ORDER                                                   \
 	(FI_ORDER_SAS | FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW | \
 	 FI_ORDER_ATOMIC_WAR | FI_ORDER_ATOMIC_WAW)
 
-#define PROTOCOL (FI_PROV_SPECIFIC | 0x5348)
+#define PROTOCOL (PROV_SPECIFIC | 0x5348)
 #define PROTOCOL_VERSION 1
 /* Any split of the 64 bits works; this is how libfabric says so. */
 #define ANY_TAG_FORMAT 0xaaaaaaaaaaaaaaaaULL
@@ -22,6 +27,8 @@
 /* Queues grow on demand, but programs size their own arrays by these. */
 #define QUEUE_SIZE 4096
 #define QUEUE_SIZE_MAX (SHIM_OPS_MAX / 2)
+/* lnx passes our limit on as its own, and then refuses one above this. */
+#define LNX_IOV_LIMIT 4
 #define OBJECTS 1024
 #define OBJECTS_MAX 65536
 #define REGIONS_MAX (1u << 20)
@@ -43,7 +50,7 @@ static size_t at_least(size_t asked, size_t usual)
 
 uint64_t caps_complete(uint64_t asked)
 {
-	uint64_t caps = asked ?: ALL_CAPS;
+	uint64_t caps = asked & ~OWNER_CAPS ? asked : asked | ALL_CAPS;
 
 	if (!(caps & (MSG_CAPS | RMA_CAPS)))
 		caps |= (caps & (RMA_MODIFIERS | FI_RMA_EVENT) ? RMA_CAPS : 0) |
@@ -111,26 +118,46 @@ static bool limits_supported(const struct fi_domain_attr *domain)
 	       REQUIRE(domain->max_err_data <= SHIM_ERROR_TEXT_MAX);
 }
 
+/* Older programs have no such fields. */
+static bool newer_fields_supported(uint32_t version,
+				   const struct fi_domain_attr *domain)
+{
+#if FI_MAJOR_VERSION >= 2
+	return version < FI_VERSION(2, 0) ||
+	       (REQUIRE(!domain->max_ep_auth_key) &&
+		REQUIRE(!domain->max_group_id));
+#else
+	return true;
+#endif
+}
+
 static bool domain_supported(uint32_t version,
 			     const struct fi_domain_attr *domain)
 {
 	return !domain ||
 	       (REQUIRE(domain->threading <= FI_THREAD_ENDPOINT) &&
-		REQUIRE(domain->data_progress <= FI_PROGRESS_MANUAL) &&
+		REQUIRE(domain->control_progress <= PROGRESS_CONTROL_UNIFIED) &&
+		REQUIRE(domain->data_progress <= PROGRESS_CONTROL_UNIFIED) &&
 		REQUIRE(domain->resource_mgmt <= FI_RM_ENABLED) &&
 		REQUIRE(domain->av_type <= FI_AV_TABLE) &&
 		REQUIRE(version >= MR_BITS_API ||
-			domain->mr_mode <= FI_MR_SCALABLE) &&
-		REQUIRE(!(domain->caps & ~COMM_CAPS)) &&
-		REQUIRE(!domain->auth_key_size) && limits_supported(domain));
+			domain->mr_mode <= MR_SCALABLE) &&
+		REQUIRE(!(domain->caps & ~DOMAIN_CAPS)) &&
+		REQUIRE(!domain->auth_key_size) && limits_supported(domain) &&
+		newer_fields_supported(version, domain));
 }
 
 bool attrs_supported(uint32_t version, const struct fi_info *hints)
 {
 	const struct fi_fabric_attr *fabric = hints->fabric_attr;
 	const uint64_t caps = caps_complete(hints->caps);
+	const bool has_thread = hints->domain_attr &&
+				hints->domain_attr->data_progress ==
+					FI_PROGRESS_AUTO;
 
-	return REQUIRE(!(hints->caps & ~KNOWN_CAPS)) &&
+	/* An owner's callbacks must not run on our thread. */
+	return REQUIRE(!(caps & FI_PEER && has_thread)) &&
+	       REQUIRE(!(hints->caps & ~KNOWN_CAPS)) &&
 	       REQUIRE(hints->addr_format == FI_FORMAT_UNSPEC) &&
 	       REQUIRE(!fabric || !fabric->name ||
 		       !strcmp(fabric->name, PROVIDER_NAME)) &&
@@ -166,7 +193,9 @@ static void fill_rx(struct fi_rx_attr *rx, const struct fi_rx_attr *asked,
 	/* Past its budget, an unexpected message waits at its sender. */
 	rx->total_buffered_recv = asked->total_buffered_recv;
 	rx->size = at_least(asked->size, QUEUE_SIZE);
-	rx->iov_limit = SHIM_IOV_MAX;
+	rx->iov_limit = caps & FI_PEER ?
+				at_least(asked->iov_limit, LNX_IOV_LIMIT) :
+				SHIM_IOV_MAX;
 }
 
 static void fill_ep(struct fi_ep_attr *ep, const struct fi_ep_attr *asked)
@@ -186,9 +215,9 @@ static void fill_ep(struct fi_ep_attr *ep, const struct fi_ep_attr *asked)
 /* No mode is needed. Those kept give random keys and real addresses. */
 static int mr_mode_for(uint32_t version, int offered)
 {
-	if (offered == FI_MR_BASIC || offered == FI_MR_SCALABLE)
+	if (offered == MR_BASIC || offered == MR_SCALABLE)
 		return offered;
-	return version < MR_BITS_API ? FI_MR_SCALABLE : offered & BASIC_MR_MODE;
+	return version < MR_BITS_API ? MR_SCALABLE : offered & BASIC_MR_MODE;
 }
 
 static void fill_domain(struct fi_domain_attr *domain,
@@ -213,7 +242,7 @@ static void fill_domain(struct fi_domain_attr *domain,
 	domain->max_ep_rx_ctx = 1;
 	domain->mr_iov_limit = 1;
 	domain->mr_cnt = REGIONS_MAX;
-	domain->caps = (caps | asked->caps) & COMM_CAPS;
+	domain->caps = (caps & (COMM_CAPS | OWNER_CAPS)) | asked->caps;
 	domain->max_err_data = SHIM_ERROR_TEXT_MAX;
 }
 

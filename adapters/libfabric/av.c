@@ -4,6 +4,7 @@
 #include <limits.h>
 
 #include "eq.h"
+#include "owner.h"
 
 #define ADDRESSES_MAX (1u << 20)
 #define SCHEME "fi_addr_shim://"
@@ -11,6 +12,7 @@
 struct av_slot {
 	bool used;
 	struct shim_address address;
+	fi_addr_t user_id;
 };
 
 static struct av *av_of(struct fid_av *fid)
@@ -54,6 +56,22 @@ int av_parse(const char *node, const char *service,
 	err = fabric_result(shim_address_parse(text, address));
 	free(text);
 	return err;
+}
+
+fi_addr_t av_source(const struct ep *ep, shim_peer_t peer)
+{
+	const fi_addr_t at = peers_find(ep->shim, peer);
+
+	return at == FI_ADDR_NOTAVAIL ? at : ep->av->slots[at].user_id;
+}
+
+static void update_endpoints(const struct av *av)
+{
+	struct ep *ep;
+
+	LIST_FOREACH(ep, &av->domain->eps, link)
+		if (ep->av == av && ep->srx)
+			srx_update_sources(ep);
 }
 
 int av_attach(struct ep *ep)
@@ -104,7 +122,7 @@ static void remove_one(struct av *av, fi_addr_t at)
 }
 
 static int insert_one(struct av *av, const struct shim_address *address,
-		      fi_addr_t *out)
+		      const fi_addr_t *user_id, fi_addr_t *out)
 {
 	int err = av_check(address) ?: find_free_slot(av);
 	const fi_addr_t at = av->first_free;
@@ -112,7 +130,11 @@ static int insert_one(struct av *av, const struct shim_address *address,
 
 	if (err)
 		return err;
-	av->slots[at] = (struct av_slot){ true, *address };
+	av->slots[at] = (struct av_slot){ true, *address,
+					  av->sets_ids ? FI_ADDR_NOTAVAIL :
+							 at };
+	if (user_id)
+		av->slots[at].user_id = *user_id;
 	LIST_FOREACH(ep, &av->domain->eps, link)
 		if (!err && ep->av == av)
 			err = peers_add(&ep->peers, ep->shim, at, address);
@@ -125,14 +147,18 @@ static int insert_one(struct av *av, const struct shim_address *address,
 
 /* Returns how many were inserted. */
 static int insert_all(struct av *av, const struct shim_address *addresses,
-		      size_t count, fi_addr_t *out, int *errors, void *context)
+		      size_t count, fi_addr_t *out, uint64_t flags,
+		      void *context)
 {
+	int *errors = flags & FI_SYNC_ERR ? context : NULL;
 	struct fi_eq_entry entry = { &av->fid.fid, context, 0 };
 	int inserted = 0, lost = 0;
 
 	for (size_t i = 0; i < count; i++) {
 		fi_addr_t at = FI_ADDR_NOTAVAIL;
-		const int err = insert_one(av, &addresses[i], &at);
+		const int err =
+			insert_one(av, &addresses[i],
+				   flags & FI_AV_USER_ID ? &out[i] : NULL, &at);
 
 		inserted += !err;
 		if (out)
@@ -143,6 +169,7 @@ static int insert_all(struct av *av, const struct shim_address *addresses,
 		if (err && av->reports)
 			lost = eq_report(av->eq, 0, entry, -err) ?: lost;
 	}
+	update_endpoints(av);
 	if (!av->reports)
 		return inserted;
 	entry.data = inserted;
@@ -155,16 +182,16 @@ static int av_insert(struct fid_av *fid, const void *addresses, size_t count,
 	struct av *av = av_of(fid);
 	int result = -FI_ENOEQ;
 
-	if (flags & ~(FI_MORE | (av->reports ? 0 : FI_SYNC_ERR)))
+	if (flags & ~(FI_MORE | (av->reports ? 0 : FI_SYNC_ERR) |
+		      (av->sets_ids ? 0 : FI_AV_USER_ID)))
 		return -FI_EBADFLAGS;
 	if (count > INT_MAX || (count && !addresses) ||
-	    (flags & FI_SYNC_ERR && !context))
+	    (flags & FI_SYNC_ERR && !context) ||
+	    (flags & FI_AV_USER_ID && !out))
 		return -FI_EINVAL;
 	domain_enter(av->domain);
 	if (av->eq || !av->reports)
-		result = insert_all(av, addresses, count, out,
-				    flags & FI_SYNC_ERR ? context : NULL,
-				    context);
+		result = insert_all(av, addresses, count, out, flags, context);
 	domain_leave(av->domain);
 	return result;
 }
@@ -199,6 +226,29 @@ static int av_remove(struct fid_av *fid, fi_addr_t *all, size_t count,
 	domain_leave(av->domain);
 	return err;
 }
+
+#if HAVE_PEER_API
+static int av_set_user_id(struct fid_av *fid, fi_addr_t at, fi_addr_t user_id,
+			  uint64_t flags)
+{
+	struct av *av = av_of(fid);
+	bool found;
+
+	if (flags)
+		return -FI_EBADFLAGS;
+	if (!av->sets_ids)
+		return refuse(FI_EINVAL,
+			      "open the address vector with FI_AV_USER_ID\n");
+	domain_enter(av->domain);
+	found = slot_used(av, at);
+	if (found) {
+		av->slots[at].user_id = user_id;
+		update_endpoints(av);
+	}
+	domain_leave(av->domain);
+	return found ? 0 : -FI_EINVAL;
+}
+#endif
 
 static int av_lookup(struct fid_av *fid, fi_addr_t at, void *address,
 		     size_t *len)
@@ -268,6 +318,9 @@ static struct fi_ops_av av_ops = {
 	.lookup = av_lookup,
 	.straddr = av_straddr,
 	.av_set = UNSUPPORTED,
+#if HAVE_PEER_API
+	.set_user_id = av_set_user_id,
+#endif
 };
 
 struct av *av_from(struct fid *fid)
@@ -286,7 +339,8 @@ int av_open(struct fid_domain *domain, struct fi_av_attr *attr,
 		return -FI_EINVAL;
 	if (attr->name)
 		return refuse(FI_ENOSYS, "address vectors cannot be shared\n");
-	if (attr->flags & ~(FI_EVENT | FI_SYMMETRIC))
+	if (attr->flags &
+	    ~(FI_EVENT | FI_SYMMETRIC | (HAVE_PEER_API ? FI_AV_USER_ID : 0)))
 		return -FI_EBADFLAGS;
 	av = calloc(1, sizeof(*av));
 	if (!av)
@@ -294,6 +348,7 @@ int av_open(struct fid_domain *domain, struct fi_av_attr *attr,
 	av->fid.fid = fid_make(FI_CLASS_AV, &av_fid_ops, context);
 	av->fid.ops = &av_ops;
 	av->reports = attr->flags & FI_EVENT;
+	av->sets_ids = attr->flags & FI_AV_USER_ID;
 	av->domain = domain_of(domain);
 	av->domain->users++;
 	attr->type = attr->type ?: av->domain->av_type;

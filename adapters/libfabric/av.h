@@ -15,6 +15,8 @@ struct av {
 	/* Opened with FI_EVENT: insertions report to @eq. */
 	bool reports;
 	struct eq *eq;
+	/* Opened with FI_AV_USER_ID: an entry has no id until it is set. */
+	bool sets_ids;
 	/* The endpoints that are bound to it. */
 	atomic_uint users;
 };
@@ -26,6 +28,9 @@ struct av *av_from(struct fid *fid);
 
 /* Adds the addresses so far to an endpoint that is being enabled. */
 int av_attach(struct ep *ep);
+
+/* What completions call a sender: its user id, its index or FI_ADDR_NOTAVAIL. */
+fi_addr_t av_source(const struct ep *ep, shim_peer_t peer);
 
 /* Refuses bytes that are not an endpoint's address. */
 int av_check(const struct shim_address *address);

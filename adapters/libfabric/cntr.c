@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "cntr.h"
 
-#include "cq.h"
+#include "owner.h"
 
 static const struct {
 	uint64_t flag;
@@ -80,13 +80,21 @@ int cntr_bind(struct cntr *cntr, struct ep *ep, uint64_t flags)
 	for (int i = 0; i < COUNTER_SLOTS; i++) {
 		if (flags & slots[i].flag) {
 			ep->cntrs[i] = cntr;
+			ep->has_owner |= cntr->owner != NULL;
 			cntr->users++;
 		}
 	}
 	return 0;
 }
 
-static struct counts value_of(const struct cntr *cntr)
+void cntr_count_receive(const struct ep *ep, int error)
+{
+	for (int i = 0; i < COUNTER_SLOTS; i++)
+		if (slots[i].flag == FI_RECV && ep->cntrs[i])
+			ep->cntrs[i]->base.of[error ? FAILED : DONE]++;
+}
+
+struct counts cntr_value(const struct cntr *cntr)
 {
 	struct counts value = cntr->base;
 	struct ep *ep;
@@ -105,7 +113,7 @@ static struct counts progress(struct cntr *cntr)
 	LIST_FOREACH(ep, &cntr->waiter.domain->eps, link)
 		if (ep_signals(ep, &cntr->waiter))
 			cq_collect(ep);
-	return value_of(cntr);
+	return cntr_value(cntr);
 }
 
 /* A change that one thread sees first must still wake the others. */
@@ -123,7 +131,7 @@ static bool cntr_ready(struct waiter *waiter)
 {
 	const struct cntr *cntr = container_of(waiter, struct cntr, waiter);
 
-	return counts_differs(value_of(cntr), cntr->seen);
+	return counts_differs(cntr_value(cntr), cntr->seen);
 }
 
 bool cntr_poll(struct cntr *cntr)
@@ -152,7 +160,7 @@ static int change(struct fid_cntr *fid, enum outcome outcome, uint64_t amount,
 
 	domain_enter(cntr->waiter.domain);
 	/* One reading, since a progress thread may change the counts meanwhile. */
-	cntr->polled = value_of(cntr);
+	cntr->polled = cntr_value(cntr);
 	if (replace)
 		amount -= cntr->polled.of[outcome];
 	cntr->base.of[outcome] += amount;
@@ -275,7 +283,8 @@ int cntr_open(struct fid_domain *domain, struct fi_cntr_attr *attr,
 	struct cntr *cntr;
 	int err;
 
-	if (!attr || attr->flags || attr->events != FI_CNTR_EVENTS_COMP)
+	if (!attr || attr->flags & ~FI_PEER ||
+	    attr->events != FI_CNTR_EVENTS_COMP)
 		return -FI_EINVAL;
 	cntr = calloc(1, sizeof(*cntr));
 	if (!cntr)
@@ -284,7 +293,10 @@ int cntr_open(struct fid_domain *domain, struct fi_cntr_attr *attr,
 	cntr->fid.ops = &cntr_ops;
 	cntr->waiter.domain = domain_of(domain);
 	cntr->waiter.ready = cntr_ready;
-	err = waiter_init(&cntr->waiter, attr->wait_obj, attr->wait_set);
+	err = attr->flags & FI_PEER ? owner_bind_cntr(cntr, context) : 0;
+	if (!err)
+		err = waiter_init(&cntr->waiter, attr->wait_obj,
+				  attr->wait_set);
 	if (err) {
 		free(cntr);
 		return err;

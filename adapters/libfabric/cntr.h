@@ -23,6 +23,8 @@ struct cntr {
 	struct counts seen;
 	struct counts polled;
 	struct waiter waiter;
+	/* With FI_PEER, the counter that has been told all of @seen; see owner.h. */
+	struct fid_peer_cntr *owner;
 	/* Bindings and poll sets. */
 	atomic_uint users;
 };
@@ -42,6 +44,10 @@ void cntr_read_counts(const struct ep *ep, struct counts counts[COUNTER_SLOTS]);
 void cntr_save_counts(const struct ep *ep,
 		      const struct counts counts[COUNTER_SLOTS]);
 
+/* Counts a receive that libshim does not, because an owner posted it. */
+void cntr_count_receive(const struct ep *ep, int error);
+
+struct counts cntr_value(const struct cntr *cntr);
 /* Makes progress, and returns whether it changed since the last time. */
 bool cntr_poll(struct cntr *cntr);
 

@@ -1,12 +1,30 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * What libfabric gained after 1.17, so that one binary built against 1.17
- * serves later versions too. The numbers and layouts are libfabric's ABI.
+ * serves later versions too, and what later headers have dropped. The numbers
+ * and layouts are libfabric's ABI.
  */
 #ifndef SHIM_PROVIDER_COMPAT_H
 #define SHIM_PROVIDER_COMPAT_H
 
 #include <rdma/fi_eq.h>
+
+#ifndef container_of
+#define container_of(ptr, type, field) \
+	((type *)((char *)(ptr)-offsetof(type, field)))
+#endif
+#ifndef count_of
+#define count_of(array) (sizeof(array) / sizeof((array)[0]))
+#endif
+
+/* Version 2 warns at each use of its names for these. */
+#define MR_BASIC (1 << 0)
+#define MR_SCALABLE (1 << 1)
+#define REG_MR (1ULL << 59)
+
+#define PROV_SPECIFIC (1U << 31)
+#define PROGRESS_CONTROL_UNIFIED (FI_PROGRESS_MANUAL + 1)
+#define HAVE_PEER_API (FI_MAJOR_VERSION >= 2)
 
 /* libfabric passes over a provider that is older than the request. */
 #define NEWEST_API FI_VERSION(2, 6)

@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: MIT
 #include "cq.h"
 
+#include "av.h"
+#include "owner.h"
+
 #define FIRST_SIZE (2 * CQ_BATCH)
 /* Past this, completions stay in their endpoints, which then refuse work. */
 #define BACKLOG_MAX SHIM_OPS_MAX
@@ -47,7 +50,7 @@ static inline fi_addr_t source_of(const struct ep *ep,
 {
 	if (!(ep->caps & FI_SOURCE) || !(op_flags[completion->op] & RX_FLAGS))
 		return FI_ADDR_NOTAVAIL;
-	return peers_find(ep->shim, completion->peer);
+	return av_source(ep, completion->peer);
 }
 
 /* Each format is the start of the next. */
@@ -78,6 +81,18 @@ static void drop_first(struct cq *cq)
 {
 	/* Starting over keeps a large ring from sweeping through the cache. */
 	cq->head = --cq->count ? cq->head + 1 : 0;
+}
+
+const struct cq_event *cq_first(const struct cq *cq)
+{
+	return event_at(cq, 0);
+}
+
+void cq_drop_first(struct cq *cq)
+{
+	cq->errors -= cq_first(cq)->error != 0;
+	free(cq_first(cq)->reason);
+	drop_first(cq);
 }
 
 bool cq_make_room(struct cq *cq)
@@ -148,6 +163,11 @@ int cq_collect(struct ep *ep)
 
 	for (int i = 0; i < count; i++)
 		cq_deliver(ep, &batch[i]);
+	if (unlikely(ep->has_owner)) {
+		if (ep->srx)
+			srx_complete(ep);
+		owner_report(ep);
+	}
 	return count;
 }
 
@@ -194,7 +214,10 @@ void cq_update_endpoints(struct cq *cq)
 		}
 	}
 	cq->only_ep = count == 1 ? last : NULL;
-	cq->direct = count == 1 && last->cqs[TX] == last->cqs[RX] ? last : NULL;
+	cq->direct = count == 1 && last->cqs[TX] == last->cqs[RX] &&
+				     !last->has_owner ?
+			     last :
+			     NULL;
 }
 
 static __noinline ssize_t read_backlog(struct cq *cq, void *array, size_t room,
@@ -326,8 +349,8 @@ static struct cq_event take_error(struct cq *cq)
 }
 
 /* The error data is always a line of text. */
-static void describe_error(struct cq *cq, const struct cq_event *event,
-			   struct fi_cq_err_entry *out)
+void cq_describe_error(struct cq *cq, const struct cq_event *event,
+		       struct fi_cq_err_entry *out)
 {
 	const uint32_t api = cq->waiter.domain->fabric->fid.api_version;
 	const bool sized = api >= FI_VERSION(1, 5);
@@ -369,7 +392,7 @@ static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *out,
 	if (cq->errors) {
 		const struct cq_event event = take_error(cq);
 
-		describe_error(cq, &event, out);
+		cq_describe_error(cq, &event, out);
 		free(event.reason);
 		result = 1;
 	}
@@ -382,8 +405,8 @@ static int cq_signal(struct fid_cq *fid)
 	return waiter_signal(&cq_of(fid)->waiter);
 }
 
-static const char *cq_strerror(struct fid_cq *fid, int prov_errno,
-			       const void *err_data, char *buf, size_t len)
+const char *cq_strerror(struct fid_cq *fid, int prov_errno,
+			const void *err_data, char *buf, size_t len)
 {
 	const char *text = err_data ?: strerror(prov_errno);
 
@@ -448,7 +471,7 @@ int cq_open(struct fid_domain *domain, struct fi_cq_attr *attr,
 	    attr->size > BACKLOG_MAX ||
 	    (attr->wait_obj && attr->wait_cond > FI_CQ_COND_THRESHOLD))
 		return -FI_EINVAL;
-	if (attr->flags & ~FI_AFFINITY)
+	if (attr->flags & ~(FI_AFFINITY | FI_PEER))
 		return -FI_EBADFLAGS;
 	cq = calloc(1, sizeof(*cq));
 	if (!cq)
@@ -459,9 +482,11 @@ int cq_open(struct fid_domain *domain, struct fi_cq_attr *attr,
 	cq->waiter.domain = domain_of(domain);
 	cq->waiter.ready = cq_ready;
 
-	err = cq_make_room(cq) ?
-		      waiter_init(&cq->waiter, attr->wait_obj, attr->wait_set) :
-		      -FI_ENOMEM;
+	err = cq_make_room(cq) ? 0 : -FI_ENOMEM;
+	if (!err && attr->flags & FI_PEER)
+		err = owner_bind_cq(cq, context);
+	if (!err)
+		err = waiter_init(&cq->waiter, attr->wait_obj, attr->wait_set);
 	if (err) {
 		free(cq->ring);
 		free(cq);

@@ -37,6 +37,8 @@ struct cq {
 	uint32_t errors;
 	struct cq_event *ring;
 	struct waiter waiter;
+	/* With FI_PEER, where the backlog goes; see owner.h. */
+	struct fid_peer_cq *owner;
 	/* Bindings and poll sets. */
 	atomic_uint users;
 	char err_data[SHIM_ERROR_TEXT_MAX];
@@ -59,5 +61,13 @@ bool cq_poll(struct cq *cq);
 bool cq_make_room(struct cq *cq);
 /* Queues a completion of @ep, for which room was made. */
 void cq_deliver(struct ep *ep, const struct shim_completion *completion);
+
+/* The oldest entry of a backlog that has one. */
+const struct cq_event *cq_first(const struct cq *cq);
+void cq_drop_first(struct cq *cq);
+void cq_describe_error(struct cq *cq, const struct cq_event *event,
+		       struct fi_cq_err_entry *out);
+const char *cq_strerror(struct fid_cq *fid, int prov_errno,
+			const void *err_data, char *buf, size_t len);
 
 #endif

@@ -7,6 +7,7 @@
 #include "eq.h"
 #include "info.h"
 #include "mr.h"
+#include "owner.h"
 #include "sets.h"
 
 static pthread_mutex_t domains_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -80,7 +81,7 @@ static int domain_bind(struct fid *fid, struct fid *eq, uint64_t flags)
 	struct domain *domain = container_of(fid, struct domain, fid.fid);
 	int err;
 
-	if (flags & ~FI_REG_MR)
+	if (flags & ~REG_MR)
 		return -FI_EBADFLAGS;
 	domain_enter(domain);
 	err = eq_bind(&domain->eq, eq);
@@ -109,7 +110,7 @@ static struct fi_ops_domain domain_ops = {
 	.cntr_open = cntr_open,
 	.poll_open = poll_set_open,
 	.stx_ctx = UNSUPPORTED,
-	.srx_ctx = UNSUPPORTED,
+	.srx_ctx = srx_open,
 	.query_atomic = atomic_query,
 	.query_collective = UNSUPPORTED,
 };

@@ -9,6 +9,7 @@
 #include "cntr.h"
 #include "cq.h"
 #include "eq.h"
+#include "owner.h"
 
 #define DEFAULT_MIN_MULTI_RECV 64
 #define WAITERS_MAX (DIRECTIONS + COUNTER_SLOTS)
@@ -56,6 +57,7 @@ static int bind_cq(struct ep *ep, struct cq *cq, uint64_t flags)
 		if (!(flags & direction_flags[i]))
 			continue;
 		ep->cqs[i] = cq;
+		ep->has_owner |= cq->owner != NULL;
 		cq->users++;
 		if (!(flags & FI_SELECTIVE_COMPLETION))
 			ep->forced_flags[i] = FI_COMPLETION;
@@ -89,6 +91,8 @@ static int ep_bind(struct fid *fid, struct fid *other, uint64_t flags)
 		err = cntr_bind(cntr_from(other), ep, flags);
 	else if (av_from(other))
 		err = bind_av(ep, av_from(other));
+	else if (other && other->fclass == FI_CLASS_SRX_CTX)
+		err = srx_bind(ep, other);
 	else
 		err = eq_bind(&ep->eq, other);
 	domain_leave(ep->domain);
@@ -140,6 +144,8 @@ static int enable(struct ep *ep)
 	    !has_cq_or_counter(ep, RX, FI_RECV))
 		return refuse(FI_ENOCQ, "bind the completion queues first\n");
 	err = open_shim(ep);
+	if (!err && ep->srx)
+		err = srx_attach(ep);
 	if (err)
 		return err;
 
@@ -183,6 +189,8 @@ static int release(struct ep *ep)
 
 	if (!err && ep->enabled)
 		err = disable(ep);
+	if (!err && ep->srx)
+		srx_unbind(ep);
 	if (!err)
 		err = fabric_result(shim_endpoint_close(ep->shim));
 	if (err)

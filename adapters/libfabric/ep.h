@@ -5,6 +5,7 @@
 
 #include <rdma/fi_atomic.h>
 #include <rdma/fi_tagged.h>
+#include <shim/owner.h>
 
 #include "info.h"
 #include "peers.h"
@@ -41,6 +42,8 @@ struct ep {
 	/* Host without FI_HMEM, and otherwise for libshim to find out. */
 	uint32_t kind;
 	bool enabled;
+	/* A queue, a counter or @srx is another provider's; see owner.h. */
+	bool has_owner;
 	/* The peer of the last send to be refused, until it takes one; or 0. */
 	shim_peer_t refused_peer;
 	struct spin spin;
@@ -49,6 +52,8 @@ struct ep {
 	struct cntr *cntrs[COUNTER_SLOTS];
 	struct av *av;
 	struct eq *eq;
+	struct srx *srx;
+	struct shim_feeder feeder;
 	LIST_ENTRY(ep) link;
 	unsigned int aliases;
 

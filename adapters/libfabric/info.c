@@ -165,9 +165,10 @@ static int add_ifaces(struct request *request, struct shim_context *ctx,
 {
 	const int err = shim_list_ifaces(ctx, filter, add_iface, request);
 
-	if (err == -EINVAL && *filter)
-		return refuse(FI_ENODATA, "FI_SHIM_TCP_IFACE: %s\n",
-			      shim_last_error());
+	if (err == -EINVAL)
+		return refuse_setting(FI_ENODATA, "%s%s\n",
+				      *filter ? "FI_SHIM_TCP_IFACE: " : "",
+				      shim_last_error());
 	/* A sandbox that forbids the listing still has shared memory. */
 	if (err && fabric_failure(err) != -FI_EPERM)
 		return err == -ENOMEM ? -FI_ENOMEM : -FI_ENODATA;
@@ -196,11 +197,21 @@ static int read_domain(struct request *request)
 	request->domain_name = domain->name;
 	if ((!domain->locks && attr->threading &&
 	     attr->threading != FI_THREAD_DOMAIN) ||
-	    domain->mr_mode & ~attr->mr_mode & ~FI_MR_SCALABLE)
+	    domain->mr_mode & ~attr->mr_mode & ~MR_SCALABLE)
 		return refuse(
 			FI_ENODATA,
 			"the open domain has another threading or MR mode\n");
 	return 0;
+}
+
+/* This also checks libshim's own settings. */
+static int open_context(struct shim_context **ctx)
+{
+	const int err = shim_context_open(NULL, ctx);
+
+	if (err == -EINVAL)
+		return refuse_setting(FI_EINVAL, "%s\n", shim_last_error());
+	return fabric_result(err);
 }
 
 int info_get(uint32_t version, const char *node, const char *service,
@@ -212,12 +223,11 @@ int info_get(uint32_t version, const char *node, const char *service,
 	int err;
 
 	*info = NULL;
-	/* Opening a context also checks libshim's own settings. */
 	if ((hints && !attrs_supported(version, hints)) ||
 	    read_domain(&request) || tunables_read(&tunables) ||
 	    read_source(&request, node, service, flags) ||
 	    read_destination(&request, node, service, flags) ||
-	    fabric_result(shim_context_open(NULL, &ctx)))
+	    open_context(&ctx))
 		return -FI_ENODATA;
 	err = add_ifaces(&request, ctx, tunables.iface);
 	shim_context_close(ctx);

@@ -16,8 +16,9 @@
 #define COMM_CAPS (FI_LOCAL_COMM | FI_REMOTE_COMM)
 
 #define CONFIRM_FLAGS (FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE)
-#define TX_OP_FLAGS \
-	(FI_COMPLETION | FI_INJECT | FI_INJECT_COMPLETE | CONFIRM_FLAGS)
+#define TX_OP_FLAGS                                                       \
+	(FI_COMPLETION | FI_INJECT | FI_INJECT_COMPLETE | CONFIRM_FLAGS | \
+	 FI_MATCH_COMPLETE)
 #define RX_OP_FLAGS (FI_COMPLETION | FI_MULTI_RECV)
 
 #define MSG_SIZE_MAX                                               \

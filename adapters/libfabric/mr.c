@@ -26,7 +26,7 @@ struct mr {
 
 static bool has_mode(const struct domain *domain, int bit)
 {
-	return domain->mr_mode == FI_MR_BASIC || domain->mr_mode & bit;
+	return domain->mr_mode == MR_BASIC || domain->mr_mode & bit;
 }
 
 static uint64_t first_offset(const struct mr *mr)

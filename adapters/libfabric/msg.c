@@ -13,12 +13,6 @@ struct match {
 #define UNTAGGED ((struct match){})
 #define TAGGED(tag, ignore) ((struct match){ SHIM_MSG_TAGGED, tag, ignore })
 
-/* Kept in the user's struct fi_context, from the peek to the claim. */
-struct claimed {
-	struct shim_claim *claim;
-	size_t len;
-};
-
 static __always_inline ssize_t post_send(struct fid_ep *fid, struct post post,
 					 struct match match)
 {
@@ -29,7 +23,7 @@ static __always_inline ssize_t post_send(struct fid_ep *fid, struct post post,
 	int err;
 
 	domain_enter(domain);
-	err = post_prepare(ep, TX, &post, &msg, room);
+	err = post_prepare(ep, POST_SEND, &post, &msg, room);
 	if (likely(!err)) {
 		msg.flags |= match.flag | post_source_flags(post.flags) |
 			     (post.flags & CONFIRM_FLAGS ? SHIM_MSG_CONFIRM :
@@ -43,58 +37,63 @@ static __always_inline ssize_t post_send(struct fid_ep *fid, struct post post,
 }
 
 /* A peek completes at once, and so does the discarding of a claim. */
+static void complete_probe(struct ep *ep, const struct shim_msg *msg,
+			   const struct shim_envelope *found, int err)
+{
+	cq_deliver(ep, &(struct shim_completion){
+			       .user_data = msg->user_data,
+			       .op = SHIM_OP_RECV,
+			       .error = -err,
+			       .flags = found->flags |
+					(msg->flags & SHIM_MSG_TAGGED),
+			       .len = found->len,
+			       .tag = found->tag,
+			       .peer = found->peer,
+			       .data = found->data,
+		       });
+}
+
+/* A claim is kept in the user's struct fi_context. */
+static void **claim_slot(const struct shim_msg *msg)
+{
+	return ((struct fi_context *)msg->user_data)->internal;
+}
+
 static int peek(struct ep *ep, const struct shim_msg *filter, uint64_t flags)
 {
 	struct shim_envelope found = { .peer = filter->peer,
 				       .tag = filter->tag };
-	struct claimed claimed = {};
+	struct shim_claim *claim = NULL;
 	const bool takes = flags & (FI_CLAIM | FI_DISCARD);
-	int err = shim_peek(ep->shim, filter, &found,
-			    takes ? &claimed.claim : NULL);
+	int err = shim_peek(ep->shim, filter, &found, takes ? &claim : NULL);
 
 	if (err && err != -ENOMSG)
 		return fabric_failure(err);
-	claimed.len = found.len;
 	if (!err && flags & FI_DISCARD)
-		shim_claim_discard(ep->shim, claimed.claim);
+		shim_claim_discard(ep->shim, claim);
 	else if (flags & FI_CLAIM)
-		memcpy(filter->user_data, &claimed, sizeof(claimed));
-
-	cq_deliver(ep, &(struct shim_completion){
-			       .user_data = filter->user_data,
-			       .op = SHIM_OP_RECV,
-			       .error = -err,
-			       .flags = found.flags |
-					(filter->flags & SHIM_MSG_TAGGED),
-			       .len = found.len,
-			       .tag = found.tag,
-			       .peer = found.peer,
-			       .data = found.data,
-		       });
+		*claim_slot(filter) = claim;
+	complete_probe(ep, filter, &found, err);
 	return 0;
 }
 
 static int end_claim(struct ep *ep, const struct shim_msg *msg, uint64_t flags)
 {
-	struct claimed claimed;
+	struct shim_claim *claim = *claim_slot(msg);
+	struct shim_envelope found;
 	int err;
 
-	memcpy(&claimed, msg->user_data, sizeof(claimed));
 	if (flags & FI_DISCARD)
-		err = shim_claim_discard(ep->shim, claimed.claim);
+		err = shim_claim_query(ep->shim, claim, &found) ?:
+			      shim_claim_discard(ep->shim, claim);
 	else
-		err = shim_claim_recv(ep->shim, claimed.claim, msg);
+		err = shim_claim_recv(ep->shim, claim, msg);
 	if (err)
 		return post_failure(ep, err);
 
-	memset(msg->user_data, 0, sizeof(claimed));
+	*claim_slot(msg) = NULL;
 	if (flags & FI_DISCARD && !(msg->flags & SHIM_MSG_QUIET))
-		cq_deliver(ep, &(struct shim_completion){
-				       .user_data = msg->user_data,
-				       .op = SHIM_OP_RECV,
-				       .flags = msg->flags,
-				       .len = claimed.len,
-			       });
+		complete_probe(ep, msg, &found, 0);
 	return 0;
 }
 
@@ -108,7 +107,12 @@ static int probe(struct ep *ep, struct shim_msg *msg, uint64_t flags)
 		return -FI_EAGAIN;
 	if (!(flags & FI_PEEK))
 		return end_claim(ep, msg, flags);
-	msg->flags &= SHIM_MSG_TAGGED;
+	/*
+	 * Reading the peek's completion makes the progress, as in libfabric's own
+	 * providers. MPICH counts on that: it would otherwise probe a peer's message
+	 * before one that it sent to itself, and then receive its own.
+	 */
+	msg->flags = (msg->flags & SHIM_MSG_TAGGED) | SHIM_MSG_NO_PROGRESS;
 	return peek(ep, msg, flags);
 }
 
@@ -128,7 +132,7 @@ static __always_inline ssize_t post_recv(struct fid_ep *fid, struct post post,
 		post.count = 0;
 
 	domain_enter(domain);
-	err = post_prepare(ep, RX, &post, &msg, room);
+	err = post_prepare(ep, POST_RECV, &post, &msg, room);
 	msg.flags |= match.flag;
 	msg.tag = match.tag;
 	msg.ignore = match.ignore;

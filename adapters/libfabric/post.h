@@ -9,9 +9,9 @@
 #include "mr.h"
 
 /* Flags that promise what libshim does not. Other unknown ones are hints. */
-#define REFUSED_FLAGS                                                     \
-	(FI_FENCE | FI_TRIGGER | FI_MATCH_COMPLETE | FI_COMMIT_COMPLETE | \
-	 FI_MULTICAST)
+#define REFUSED_FLAGS (FI_TRIGGER | FI_COMMIT_COMPLETE | FI_MULTICAST)
+/* These are tested along with those, so that the usual call pays nothing. */
+#define WAITING_FLAGS (FI_FENCE | FI_MATCH_COMPLETE)
 
 /* Ours: the operation makes no completion even where all others do. */
 #define SILENT (1ULL << 60)
@@ -57,16 +57,32 @@ __noinline int post_refuse(const struct ep *ep, uint64_t flags, size_t count);
 __noinline int post_failure(struct ep *ep, int err);
 __noinline int post_send_failure(struct ep *ep, shim_peer_t peer, int err);
 
+/* What is posted, as far as post_prepare() tells them apart. */
+enum post_kind {
+	POST_SEND,
+	POST_RECV,
+	POST_RMA
+};
+
+/* A one-sided operation has no match to wait for. */
+static inline uint32_t post_waiting_flags(enum post_kind kind, uint64_t flags)
+{
+	return (kind != POST_RECV && flags & FI_FENCE ? SHIM_MSG_FENCE : 0) |
+	       (kind == POST_SEND && flags & FI_MATCH_COMPLETE ? SHIM_MSG_SYNC :
+								 0);
+}
+
 /*
  * Fills in all of @msg that does not depend on the kind of operation. @room
  * has SHIM_IOV_MAX elements.
  */
 static __always_inline int post_prepare(const struct ep *ep,
-					enum direction direction,
+					enum post_kind kind,
 					const struct post *post,
 					struct shim_msg *msg,
 					struct iovec *room)
 {
+	const enum direction direction = kind == POST_RECV ? RX : TX;
 	const uint64_t flags = post->flags | ep->forced_flags[direction];
 	const bool from_any = direction == RX &&
 			      (post->addr == FI_ADDR_UNSPEC ||
@@ -86,8 +102,13 @@ static __always_inline int post_prepare(const struct ep *ep,
 		.user_data = post->context,
 	};
 	if (unlikely((from_any ? !ep->enabled : !msg->peer) ||
-		     post->flags & REFUSED_FLAGS || post->count > SHIM_IOV_MAX))
+		     post->count > SHIM_IOV_MAX))
 		return post_refuse(ep, post->flags, post->count);
+	if (unlikely(post->flags & (REFUSED_FLAGS | WAITING_FLAGS))) {
+		if (post->flags & REFUSED_FLAGS)
+			return post_refuse(ep, post->flags, post->count);
+		msg->flags |= post_waiting_flags(kind, post->flags);
+	}
 	if (unlikely(ep->domain->mapped_mrs) && post->descs && post->iov)
 		return mr_translate(msg, post->descs, room);
 	return 0;

@@ -36,6 +36,10 @@ extern struct fi_provider provider;
 		-(error);                                     \
 	})
 
+/* The same for a bad setting, whose cause it logs at any level, but only once. */
+__attribute__((__format__(__printf__, 2, 3))) int
+refuse_setting(int error, const char *format, ...);
+
 /* libfabric's name for a positive errno of libshim. */
 int fabric_errno(int error);
 

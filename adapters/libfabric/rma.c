@@ -11,7 +11,7 @@ static ssize_t post_rma(struct fid_ep *fid, enum shim_op op, struct post post,
 	int err;
 
 	domain_enter(ep->domain);
-	err = post_prepare(ep, TX, &post, &msg, room);
+	err = post_prepare(ep, POST_RMA, &post, &msg, room);
 	if (!err && op == SHIM_OP_READ) {
 		err = post_result(ep, shim_read(ep->shim, &msg, key, offset));
 	} else if (!err) {

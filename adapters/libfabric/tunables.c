@@ -57,8 +57,8 @@ static int get_value(enum setting setting, enum shim_value_type type,
 
 	if (!err || err == -ENODATA)
 		return 0;
-	return refuse(FI_EINVAL, "%s: %s\n", settings[setting].variable,
-		      shim_last_error());
+	return refuse_setting(FI_EINVAL, "%s: %s\n", settings[setting].variable,
+			      shim_last_error());
 }
 
 static int get_iface(char iface[SETTING_SIZE])
@@ -67,8 +67,9 @@ static int get_iface(char iface[SETTING_SIZE])
 	const char *text = shim_value_trim(get_text(TCP_IFACE), &len);
 
 	if (len >= SETTING_SIZE)
-		return refuse(FI_EINVAL, "%s is over %d bytes long\n",
-			      settings[TCP_IFACE].variable, SETTING_SIZE - 1);
+		return refuse_setting(FI_EINVAL, "%s is over %d bytes long\n",
+				      settings[TCP_IFACE].variable,
+				      SETTING_SIZE - 1);
 	memcpy(iface, text, len);
 	iface[len] = '\0';
 	return 0;

@@ -48,6 +48,26 @@ TEST_F(av, table_gives_the_lowest_free_index_and_names_senders)
 	}
 }
 
+TEST_F(av, names_a_sender_by_its_user_id)
+{
+	OPEN_RIG();
+	struct fi_cq_tagged_entry entry;
+	fi_addr_t addr = 1234, source;
+	char name[NAME_SIZE];
+	size_t len = sizeof(name);
+
+	ASSERT_EQ(0, fi_getname(&a->ep->fid, name, &len));
+	ASSERT_EQ(0, fi_av_remove(b->av, &b->peer, 1, 0));
+	EXPECT_EQ(-FI_EINVAL,
+		  fi_av_insert(b->av, name, 1, NULL, FI_AV_USER_ID, NULL));
+	ASSERT_EQ(1, fi_av_insert(b->av, name, 1, &addr, FI_AV_USER_ID, NULL));
+	EXPECT_EQ(0, addr);
+	ASSERT_EQ(0, fi_recv(b->ep, NULL, 0, NULL, addr, NULL));
+	ASSERT_EQ(0, RETRY(rig, fi_inject(a->ep, NULL, 0, a->peer)));
+	ASSERT_EQ(1, RETRY(rig, fi_cq_readfrom(b->rx, &entry, 1, &source)));
+	EXPECT_EQ(1234, source);
+}
+
 TEST_F(av, map_carries_messages_and_looks_addresses_up)
 {
 	OPEN_RIG(.av_type = FI_AV_MAP);

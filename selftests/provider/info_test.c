@@ -5,6 +5,8 @@
 
 #include "rig.h"
 
+/* FI_PROGRESS_CONTROL_UNIFIED, which libfabric 1.17 lacks. */
+#define CONTROL_UNIFIED (FI_PROGRESS_MANUAL + 1)
 #define PRIMARY_CAPS \
 	(FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_HMEM | FI_DIRECTED_RECV)
 
@@ -94,7 +96,6 @@ TEST_F(info, gives_only_the_primary_capabilities_asked_for)
 TEST_F(info, refuses_what_it_cannot_do)
 {
 	EXPECT_REFUSED(caps, FI_MSG | FI_COLLECTIVE);
-	EXPECT_REFUSED(caps, FI_MSG | FI_FENCE);
 	EXPECT_REFUSED(caps, FI_MSG | FI_TRIGGER);
 	EXPECT_REFUSED(caps, FI_MSG | FI_SOURCE | FI_SOURCE_ERR);
 	EXPECT_REFUSED(caps, FI_MSG | FI_SHARED_AV);
@@ -106,12 +107,13 @@ TEST_F(info, refuses_what_it_cannot_do)
 	EXPECT_REFUSED(ep_attr->rx_ctx_cnt, FI_SHARED_CONTEXT);
 	EXPECT_REFUSED(tx_attr->msg_order, FI_ORDER_WAW);
 	EXPECT_REFUSED(tx_attr->comp_order, FI_ORDER_STRICT);
-	EXPECT_REFUSED(tx_attr->op_flags, FI_MATCH_COMPLETE);
+	EXPECT_REFUSED(tx_attr->op_flags, FI_COMMIT_COMPLETE);
 	EXPECT_REFUSED(tx_attr->inject_size, 1 << 20);
 	EXPECT_REFUSED(tx_attr->iov_limit, 9);
 	EXPECT_REFUSED(tx_attr->rma_iov_limit, 2);
 	EXPECT_REFUSED(rx_attr->size, 1 << 30);
-	EXPECT_REFUSED(domain_attr->data_progress, FI_PROGRESS_MANUAL + 1);
+	EXPECT_REFUSED(domain_attr->data_progress, CONTROL_UNIFIED + 1);
+	EXPECT_REFUSED(domain_attr->control_progress, CONTROL_UNIFIED + 1);
 	EXPECT_REFUSED(domain_attr->cq_data_size, 9);
 	EXPECT_REFUSED(domain_attr->max_ep_tx_ctx, 2);
 	EXPECT_REFUSED(domain_attr->name, "no-such-domain");
@@ -136,6 +138,20 @@ TEST_F(info, keeps_the_choices_of_the_hints)
 	EXPECT_EQ(0x30ff, self->found->ep_attr->mem_tag_format);
 	EXPECT_EQ(FI_THREAD_COMPLETION, self->found->domain_attr->threading);
 	EXPECT_EQ(FI_AV_MAP, self->found->domain_attr->av_type);
+}
+
+TEST_F(info, offers_unified_progress_fences_and_user_ids)
+{
+	struct rig rig;
+
+	rig_open(&rig, "shm",
+		 &(struct setup){ .caps = FI_MSG | FI_FENCE | FI_AV_USER_ID,
+				  .progress = CONTROL_UNIFIED });
+	EXPECT_EQ(CONTROL_UNIFIED, rig.a.info->domain_attr->data_progress);
+	EXPECT_TRUE(rig.a.info->tx_attr->caps & FI_FENCE);
+	EXPECT_TRUE(rig.a.info->domain_attr->caps & FI_AV_USER_ID);
+	rig_connect(&rig);
+	rig_close(&rig);
 }
 
 TEST_F(info, takes_its_own_answer_as_hints)

@@ -42,8 +42,12 @@ exports_only_its_entry_point() {
 }
 
 a_bad_setting_is_named() {
-	expect_match 'SHIM_PATH: "shn" is not one of' \
-		"$(SHIM_PATH=shn FI_LOG_LEVEL=warn fi_info 2>&1)"
+	local name
+
+	expect_match 'SHIM_PATH: "shn" is not one of' "$(SHIM_PATH=shn fi_info 2>&1)"
+	for name in SHIM_TCP_{IFACE,PORTS} FI_SHIM_{TCP_IFACE,CONNECT_TIMEOUT,PEERS_MAY_MAP}; do
+		expect_equal 1 "$(env "$name=nonsense" fi_info 2>&1 | grep -c "$name")"
+	done
 }
 
 lists_usable_interfaces_best_first() {

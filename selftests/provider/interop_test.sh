@@ -43,7 +43,16 @@ passes_under_libfabric_2() {
 	LD_PRELOAD=$library "$BUILD_DIR/selftests/provider/$1_test"
 }
 
+lnx_links_it_with_shm() {
+	local library
+
+	library=$(tools/fetch-mpi openmpi)/lib/libfabric.so.1
+	over "$1" env LD_PRELOAD="$library" "$BUILD_DIR/selftests/provider/lnx_test"
+	expect_match "path $1: sent 0 bytes, received [0-9]{7}" "$(<log)"
+}
+
 for path in shm tcp; do
+	tap_case lnx_links_it_with_shm $path
 	for mpi in open_mpi mpich; do
 		tap_case ${mpi}_passes $path 2 point-to-point
 		tap_case ${mpi}_passes $path 4 collectives

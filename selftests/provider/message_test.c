@@ -223,8 +223,51 @@ TEST_F(message, completes_at_the_level_asked_for)
 		rig_next(rig, a->tx);
 		EXPECT_TRUE(holds(in, 8, i));
 	}
-	EXPECT_EQ(-FI_EBADFLAGS, tsend_with(a, 8, 0, FI_MATCH_COMPLETE));
-	EXPECT_EQ(-FI_EBADFLAGS, tsend_with(a, 8, 0, FI_FENCE));
+	EXPECT_EQ(-FI_EBADFLAGS, tsend_with(a, 8, 0, FI_COMMIT_COMPLETE));
+}
+
+TEST_F(message, a_fence_waits_for_a_send_that_waits_for_its_match)
+{
+	OPEN_RIG(.tx_flags = FI_MATCH_COMPLETE);
+	uint64_t word = 0, one = 1;
+	struct fid_mr *mr = node_register(b, &word, 8, FI_REMOTE_WRITE);
+	const struct fi_msg_rma write = {
+		.msg_iov = &(struct iovec){ &one, 8 },
+		.iov_count = 1,
+		.addr = a->peer,
+		.rma_iov = &(struct fi_rma_iov){ 0, 8, fi_mr_key(mr) },
+		.rma_iov_count = 1,
+		.context = &one,
+	};
+
+	ASSERT_EQ(0, fi_tsend(a->ep, out, 8, NULL, a->peer, 1, in));
+	ASSERT_EQ(0, fi_writemsg(a->ep, &write, FI_FENCE | FI_MATCH_COMPLETE));
+	ASSERT_EQ(0, tsend_with(a, 8, 2, FI_FENCE));
+	await_arrival(rig, 1);
+	rig_settle(rig);
+	EXPECT_TRUE(cq_is_empty(a->tx));
+	EXPECT_EQ(0, word);
+
+	ASSERT_EQ(0, trecv_with(b, 1, NULL, 0));
+	EXPECT_EQ((void *)in, rig_next(rig, a->tx).op_context);
+	EXPECT_EQ((void *)&one, rig_next(rig, a->tx).op_context);
+	EXPECT_EQ((void *)out, rig_next(rig, a->tx).op_context);
+	EXPECT_EQ(1, word);
+	EXPECT_EQ(0, fi_close(&mr->fid));
+}
+
+/* MPICH's MPI_Dist_graph_create() goes wrong otherwise. */
+TEST_F(message, a_peek_leaves_progress_to_the_queue)
+{
+	OPEN_RIG();
+	struct rig a_alone = { .a = *a };
+
+	rig_connect(rig);
+	ASSERT_EQ(0, tsend_with(a, 8, 1, 0));
+	rig_next(&a_alone, a->tx);
+	ASSERT_EQ(0, trecv_with(b, 1, NULL, FI_PEEK));
+	EXPECT_EQ(FI_ENOMSG, rig_next_error(rig, b->rx).err);
+	await_arrival(rig, 1);
 }
 
 TEST_F(message, takes_the_default_level_from_the_endpoint)
@@ -307,18 +350,26 @@ TEST_F(message, claim_reserves_a_message_for_one_receive)
 TEST_F(message, discard_drops_a_peeked_or_claimed_message)
 {
 	OPEN_RIG();
+	struct fi_cq_tagged_entry entry;
 	struct fi_context context;
+	fi_addr_t source;
 
 	ASSERT_EQ(0, tsend_with(a, LARGE, 1, 0));
-	ASSERT_EQ(0, tsend_with(a, 8, 2, 0));
+	ASSERT_EQ(0, tsend_with(a, 8, 2, FI_REMOTE_CQ_DATA));
 	await_arrival(rig, 2);
 	EXPECT_EQ(-FI_EBADFLAGS, trecv_with(b, 1, &context, FI_DISCARD));
 	ASSERT_EQ(0, trecv_with(b, 1, &context, FI_PEEK | FI_DISCARD));
 	EXPECT_EQ(LARGE, rig_next(rig, b->rx).len);
 	ASSERT_EQ(0, trecv_with(b, 2, &context, FI_PEEK | FI_CLAIM));
 	rig_next(rig, b->rx);
-	ASSERT_EQ(0, trecv_with(b, 2, &context, FI_CLAIM | FI_DISCARD));
-	EXPECT_EQ(&context, rig_next(rig, b->rx).op_context);
+	ASSERT_EQ(0, trecv_with(b, 0, &context, FI_CLAIM | FI_DISCARD));
+	ASSERT_EQ(1, fi_cq_readfrom(b->rx, &entry, 1, &source));
+	EXPECT_EQ(&context, entry.op_context);
+	EXPECT_EQ(FI_RECV | FI_TAGGED | FI_REMOTE_CQ_DATA, entry.flags);
+	EXPECT_EQ(8, entry.len);
+	EXPECT_EQ(2, entry.tag);
+	EXPECT_EQ(DATA, entry.data);
+	EXPECT_EQ(b->peer, source);
 
 	for (uint64_t tag = 1; tag <= 2; tag++) {
 		rig_next(rig, a->tx);

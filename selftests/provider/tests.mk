@@ -10,12 +10,17 @@ endif
 INTEROP_TESTS := provider/interop_test.sh
 
 ifneq ($(PROVIDER),)
-NATIVE_TESTS += $(PROVIDER_SUITE)
+NATIVE_TESTS += $(PROVIDER_SUITE) provider/owner_test
 GUEST_TESTS += provider/dmabuf_test
 
-PROVIDER_PROGRAMS := $(addprefix $(O)/selftests/,$(PROVIDER_SUITE) provider/dmabuf_test)
+PROVIDER_PROGRAMS := $(addprefix $(O)/selftests/,$(PROVIDER_SUITE) provider/dmabuf_test \
+	provider/owner_test)
 $(PROVIDER_PROGRAMS): $(call objects,selftests/provider/rig.c)
-$(PROVIDER_PROGRAMS): private LINK_LIBS += -lfabric
+$(PROVIDER_PROGRAMS) $(O)/selftests/provider/lnx_test: private LINK_LIBS += -lfabric
+
+OWNER_TEST_OBJ := $(call objects,selftests/provider/owner_test.c)
+$(OWNER_TEST_OBJ): private OBJ_FLAGS += $(addprefix -isystem ,$(FABRIC_INCLUDE))
+$(OWNER_TEST_OBJ): $(PROVIDER_STAMP)
 
 # ThreadSanitizer must see both sides: the test, and all of the provider.
 TSAN := $(O)/selftests/provider/tsan
@@ -34,7 +39,7 @@ ifeq ($(filter 1,$(SANITIZE) $(LINT)),)
 native-tests: $(if $(call chosen,provider/tsan_test.sh),$(TSAN)/threads $(TSAN)/libshim-fi.so)
 endif
 
-interop-tests: $(TEST_DEPS) $(PROVIDER_SUITE:%=$(O)/selftests/%)
+interop-tests: $(TEST_DEPS) $(addprefix $(O)/selftests/,$(PROVIDER_SUITE) provider/lnx_test)
 endif
 
 .PHONY: interop-tests test-interop
