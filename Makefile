@@ -70,6 +70,7 @@ help:
 	@echo 'make bench           compare with UCX, Open MPI and libfabric (ROUNDS=15)'
 	@echo 'make bench-lists     only its last part: lists of blocks from a busy owner'
 	@echo 'make bench-gpu       messages between GPU buffers, beside the driver and UCX'
+	@echo 'make bench-rails     two shaped links in network namespaces, against one'
 	@echo 'make bench-scale     time at ten times the usual size; see docs/speed.md'
 	@echo 'make bench-module    also bench-share and bench-pipeline; see docs/speed.md'
 	@echo 'make abi-baseline    save additions to the interfaces; see docs/compatibility.md'

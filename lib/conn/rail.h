@@ -37,6 +37,8 @@ struct rail_pace {
 	uint64_t measured_at;
 	uint64_t began_at;
 	uint64_t used_at;
+	/* Trials in a row that have not earned it more than another trial. */
+	uint8_t probes;
 	/* How long it has moved nothing while others did. */
 	uint64_t silent_ns;
 	/* After that it gets no piece for a time, which doubles. */

@@ -24,10 +24,9 @@
 #define JITTER_NS (300 * NS_PER_US)
 #define REST_MIN_NS (8 * NS_PER_MS)
 #define REST_MAX_NS (500 * NS_PER_MS)
-/* An unused rail is tried again, but for a small share of the time. */
-#define PROBE_MIN_NS (500 * NS_PER_MS)
-#define PROBE_MAX_NS (4 * NS_PER_S)
-#define PROBE_SHARE 50
+/* An unused rail is tried again, ever more seldom. */
+#define PROBE_MIN_NS (100 * NS_PER_MS)
+#define PROBE_DOUBLINGS 5
 /* One this long is striped even with no use for it yet, as a rail may return. */
 #define LONG_TRANSFER (16 * MIB)
 /* Most requests that have pieces dealt at a time. */
@@ -76,14 +75,9 @@ static bool is_usable(const struct rail *rail, uint64_t now)
 	       now >= rail->pace.resume_at;
 }
 
-static bool probe_is_due(const struct rails *rails, unsigned int index,
-			 uint64_t now)
+static bool probe_is_due(const struct rail *rail, uint64_t now)
 {
-	const double pause = PROBE_SHARE * PIECE_MIN / speed(rails, index);
-	const uint64_t idle = now - rails->at[index].pace.used_at;
-
-	return idle > PROBE_MAX_NS ||
-	       (idle > PROBE_MIN_NS && (double)idle > pause);
+	return now - rail->pace.used_at > PROBE_MIN_NS << rail->pace.probes;
 }
 
 bool stripe_pays(struct request *req)
@@ -107,7 +101,7 @@ bool stripe_pays(struct request *req)
 
 		if (is_usable(&rails->at[i], now) &&
 		    (share * (double)req->want >= PIECE_MIN ||
-		     probe_is_due(rails, i, now)))
+		     probe_is_due(&rails->at[i], now)))
 			return true;
 	}
 	return false;
@@ -233,7 +227,8 @@ static uint64_t piece_len(struct round *round, unsigned int index, uint8_t mask,
 				      load);
 	len = align_down(len, 4 * KIB);
 
-	if (index && !load && probe_is_due(rails, index, round->now)) {
+	if (index && !load && probe_is_due(rail, round->now)) {
+		rail->pace.probes += rail->pace.probes < PROBE_DOUBLINGS;
 		forget(&rail->pace, PIECE_NS / 2.0);
 		return min_u64(PIECE_MIN, left);
 	}
@@ -242,7 +237,11 @@ static uint64_t piece_len(struct round *round, unsigned int index, uint8_t mask,
 		len = max_u64(len, PIECE_MIN);
 		return left < len + PIECE_MIN ? left : len;
 	}
-	return len < PIECE_MIN ? 0 : min_u64(len, left);
+	if (len < PIECE_MIN)
+		return 0;
+	if (load || len > PIECE_MIN)
+		rail->pace.probes = 0;
+	return min_u64(len, left);
 }
 
 static void note_piece(struct round *round, unsigned int index, uint64_t len)

@@ -190,6 +190,39 @@ TEST_F(rails, lists_use_both_links)
 	free(out);
 }
 
+TEST_F(rails, many_cross_at_once_and_some_are_cut_short)
+{
+	enum {
+		COUNT = 12,
+		LEN = 3 * MIB / 2
+	};
+	struct node *nodes[] = { &self->near, &self->far };
+	char *out = pattern_new(LEN, 4), *in[COUNT];
+
+	open_both(self, "198.51.100.");
+	transfer_until_shared(self);
+	for (size_t i = 0; i < COUNT; i++) {
+		struct node *from = nodes[i % 2], *to = nodes[!(i % 2)];
+
+		in[i] = malloc(LEN - i * 9999);
+		ASSERT_EQ(0, shim_send(from->ep, from->peer, out, LEN, NULL));
+		ASSERT_EQ(0, shim_recv(to->ep, to->peer, in[i], LEN - i * 9999,
+				       &in[i]));
+	}
+	for (size_t i = 0; i < 2 * COUNT; i++) {
+		const struct shim_completion done = node_await(nodes[i % 2]);
+
+		EXPECT_EQ(done.user_data && done.user_data != in ? EMSGSIZE : 0,
+			  done.error);
+	}
+	EXPECT_SHARED(self);
+	for (size_t i = 0; i < COUNT; i++) {
+		EXPECT_TRUE(pattern_matches(in[i], LEN - i * 9999, 4));
+		free(in[i]);
+	}
+	free(out);
+}
+
 TEST_F(rails, a_slow_link_gets_little)
 {
 	open_both(self, "198.51.100.");

@@ -27,3 +27,6 @@ $(VERBS_SUITE): $(O)/%: $(O)/obj/%.o $(call objects,selftests/msg/rig.c) $(COMMO
 $(O)/selftests/verbs/late_frames_test: $(call objects,selftests/msg/rig.c)
 $(O)/selftests/verbs/late_frames_test: private LINK_FLAGS += \
 	-Wl,--wrap=request_find,--wrap=sink_grant
+
+guest-tests: $(O)/selftests/verbs/rails_test
+$(O)/selftests/verbs/rails_test: $(call objects,selftests/net/node.c selftests/net/hosts.c)
