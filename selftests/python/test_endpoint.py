@@ -224,6 +224,31 @@ def test_ctrl_c(run):
     assert output.split() == ["interrupted"] * 2
 
 
+def test_ctrl_c_is_not_lost_while_arrays_are_freed_or_errors_raised(run):
+    run("""
+        import signal, time, hmem_shim as hs
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        ep = hs.Endpoint()
+
+        def spin(deadline):
+            signal.setitimer(signal.ITIMER_REAL, 0.001)
+            while time.monotonic() < deadline:
+                hs.empty(1)
+                try:
+                    ep.recv(timeout=0)
+                except TimeoutError:
+                    pass
+
+        for i in range(200):
+            try:
+                spin(time.monotonic() + 10)
+                raise AssertionError("the signal was lost")
+            except KeyboardInterrupt:
+                pass
+    """)
+
+
 def test_threads_share_an_endpoint(pair):
     a, b, to_b, to_a = pair
 

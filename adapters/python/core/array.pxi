@@ -176,7 +176,7 @@ cdef Array describe(shape, dtype, strides=None):
     cdef Array array = Array.__new__(Array)
 
     try:
-        shape = tuple(shape)
+        shape = (shape,) if type(shape) is int else tuple(shape)
     except TypeError:
         shape = (shape,)
     if strides is not None and len(strides) != len(shape):

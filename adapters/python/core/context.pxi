@@ -6,6 +6,33 @@ cdef extern from "<pthread.h>":
     int pthread_atfork(void (*prepare)() noexcept nogil, void (*parent)() noexcept nogil,
                        void (*child)() noexcept nogil)
 
+# On the stable ABI, Cython runs Python code to add a line to a traceback. A signal's handler may
+# raise there, and Cython would drop that exception. This raises it afterwards.
+cdef extern from *:
+    """
+    #ifdef Py_LIMITED_API
+    static int raise_again(void *exception)
+    {
+        PyErr_SetRaisedException(exception);
+        return -1;
+    }
+
+    static PyObject *eval_keeping_signals(PyObject *code, PyObject *globals, PyObject *locals)
+    {
+        PyObject *exception, *frame = PyEval_EvalCode(code, globals, locals);
+
+        if (frame)
+            return frame;
+        exception = PyErr_GetRaisedException();
+        frame = PyEval_EvalCode(code, globals, locals);
+        if (!frame || Py_AddPendingCall(raise_again, exception))
+            Py_DECREF(exception);
+        return frame;
+    }
+    #define PyEval_EvalCode eval_keeping_signals
+    #endif
+    """
+
 
 class InvalidError(OSError, ValueError):
     """libshim's EINVAL."""

@@ -3,6 +3,8 @@
 # A lock with deferred work. It is in C, where KeyboardInterrupt cannot strike between taking the
 # lock and entering the block that releases it.
 
+from cpython.exc cimport PyErr_SetInterrupt
+
 from collections import deque
 from threading import RLock
 
@@ -36,9 +38,13 @@ cdef class Guard:
             self.lock.release()
         return 0
 
-    def defer(self, item):
+    def defer(self, item, _reference=None):
         """Never waits, so the garbage collector may call it at any point in any thread."""
         self.items.append(item)
         if not self.depth and self.lock.acquire(False):
             self.depth += 1
-            self.leave()
+            try:
+                self.leave()
+            except KeyboardInterrupt:
+                # Python would drop an exception from a weak reference's callback.
+                PyErr_SetInterrupt()

@@ -8,6 +8,7 @@ import threading
 import time
 import weakref
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from mmap import PAGESIZE
 
@@ -51,8 +52,9 @@ class Pool(_core.Guard):
 
     def _remove(self, buffer: Buffer) -> None:
         address = buffer.memory.address
-        del self.by_id[buffer.id], self._by_address[address]
-        del self._addresses[bisect.bisect_left(self._addresses, address)]
+        at = bisect.bisect_left(self._addresses, address)
+        # One statement without a call, so that Ctrl-C cannot come between its parts.
+        del self.by_id[buffer.id], self._by_address[address], self._addresses[at]
         self._unlist(buffer)
         self.swept.discard(buffer)
         buffer.close()
@@ -84,7 +86,7 @@ class Pool(_core.Guard):
         lease = buffer.lease and buffer.lease()
         if not lease:
             lease = Lease()
-            buffer.lease = weakref.ref(lease, lambda _: self.defer(buffer))
+            buffer.lease = weakref.ref(lease, partial(self.defer, buffer))
             # A child unmaps the buffers that had no lease when it was forked.
             if buffer.dropped_at:
                 buffer.forks = _core.forks()
