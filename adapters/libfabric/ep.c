@@ -9,6 +9,7 @@
 #include "cntr.h"
 #include "cq.h"
 #include "eq.h"
+#include "rails.h"
 #include "owner.h"
 
 #define DEFAULT_MIN_MULTI_RECV 64
@@ -104,7 +105,7 @@ static int open_shim(struct ep *ep)
 	if (ep->shim)
 		return 0;
 	return fabric_result(
-		shim_endpoint_open(ep->domain->ctx, &ep->opts, &ep->shim));
+		rails_open_endpoint(ep->domain->ctx, &ep->opts, &ep->shim));
 }
 
 /* Without either, the user could not see these operations complete. */

@@ -132,6 +132,17 @@ int paths_open(struct conn_set *set, const struct shim_endpoint_opts *opts)
 	return *set->host.iface ? list_nics(set) : 0;
 }
 
+static void close_one(struct conn_set *set, struct path *path)
+{
+	struct path **pos = set->paths;
+
+	while (*pos != path)
+		pos++;
+	for (; *pos; pos++)
+		pos[0] = pos[1];
+	path->ops->close(path);
+}
+
 int path_on_nic(struct conn_set *set, const struct path_ops *ops,
 		unsigned int index, struct path **path)
 {
@@ -144,8 +155,16 @@ int path_on_nic(struct conn_set *set, const struct path_ops *ops,
 		choice++;
 	on_nic = &set->nics[index].paths[choice];
 	*path = index ? on_nic->path : set->choices[choice].path;
-	if (*path)
+	if (!index)
 		return 0;
+	/* The interface or its RDMA device may have been removed, and be back. */
+	iface.index = if_nametoindex(set->nics[index].addr.name) ?: iface.index;
+	if (*path && (*path)->broken && (*path)->idle) {
+		close_one(set, *path);
+		on_nic->path = NULL;
+	} else if (*path) {
+		return inet_follow_iface((*path)->inet, iface.index);
+	}
 	if (clock_ns() < on_nic->retry_at)
 		return fail(ENODEV, "%s", on_nic->why_not);
 

@@ -316,6 +316,8 @@ uint64_t rails_arrived(const struct connection *conn)
 {
 	uint64_t sum = 0;
 
+	if (conn->path != SHIM_PATH_TCP)
+		return 0;
 	for (unsigned int i = 1; conn->rails && i < RAILS_MAX; i++)
 		sum += conn->rails->at[i].carried[0];
 	return sum;

@@ -167,6 +167,8 @@ struct path {
 	struct path_host *host;
 	/* It has no link, so poll() need not be called. */
 	bool idle;
+	/* Its device is gone, so only a new one can connect again. */
+	bool broken;
 	/* NULL unless it crosses the network. */
 	struct inet_listener *inet;
 };

@@ -278,6 +278,17 @@ TEST_F(rails, a_lost_link_loses_nothing_and_returns)
 	free(out);
 }
 
+TEST_F(rails, an_interface_that_is_made_anew_is_used)
+{
+	open_both(self, "198.51.100.");
+	transfer_until_shared(self);
+	host_run("ip link delete " SECOND);
+	node_transfer(&self->near, &self->far, LARGE);
+	rails_add_link("198.51.100.");
+	self->before[1] = 0;
+	transfer_until_shared(self);
+}
+
 TEST_F(rails, a_cancel_hands_the_buffer_back)
 {
 	char *out = pattern_new(LARGE, 3), *in = calloc(1, LARGE);

@@ -5,6 +5,7 @@ PROVIDER_SUITE := $(addprefix provider/,$(addsuffix _test,\
 
 # Without the provider the scripts fail, and say what is missing.
 ifeq ($(SANITIZE),)
+NATIVE_TESTS += provider/rails_test.sh
 NATIVE_TESTS += provider/interfaces_test.sh provider/tsan_test.sh provider/debian_test.sh
 endif
 INTEROP_TESTS := provider/interop_test.sh

@@ -133,7 +133,8 @@ int shim_list_ifaces(struct shim_context *ctx, const char *filter,
  * @unexpected_bytes: budget for the payload of messages that arrive before
  *	their receive, beyond a little for each peer; default 32 MiB
  * @iface: where to listen, as a list that shim_list_ifaces() takes; default
- *	SHIM_TCP_IFACE, or else loopback
+ *	SHIM_TCP_IFACE, or else loopback. Large transfers are striped over up to 8
+ *	interfaces that it chooses.
  * @port: the TCP port to listen on; default one of SHIM_TCP_PORTS, or else any
  * @reserved: zero
  * @last_port: makes @port the first of a range, in the place of SHIM_TCP_PORTS
@@ -366,7 +367,8 @@ enum shim_peer_state {
  *	and one that failed counts as far as it got.
  * @received: likewise
  * @reason: why sends to the peer wait, if they do. Then why it was lost, a transfer
- *	failed, or a faster way was passed over, whichever was last.
+ *	failed, or a faster way was passed over, whichever was last. Then, with
+ *	several interfaces, the striped bytes of each, or why it is unused.
  * @arrived: bytes read from the peer on tcp so far, with headers and the parts of
  *	unfinished messages; 0 on other paths
  * @unanswered: 1 while the peer's host does not answer what was sent to it. If

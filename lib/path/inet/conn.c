@@ -45,12 +45,12 @@ static void close_refused(int sock)
 	fd_close(sock);
 }
 
+static const struct listener_ops listener_ops = { accepted, close_refused };
+
 int inet_listen(struct inet_listener *listener, struct path *path,
 		const struct inet_ops *ops, const struct inet_iface *rail,
 		uint8_t port[2])
 {
-	static const struct listener_ops listener_ops = { accepted,
-							  close_refused };
 	int sock, err;
 
 	if (rail) {
@@ -70,6 +70,25 @@ int inet_listen(struct inet_listener *listener, struct path *path,
 	if (err)
 		inet_unlisten(listener);
 	return err;
+}
+
+int inet_follow_iface(struct inet_listener *listener, unsigned int index)
+{
+	struct listener *base = &listener->base;
+	struct inet_iface iface = listener->iface;
+	int sock, err;
+
+	if (index == iface.index)
+		return 0;
+	iface.index = index;
+	listener_stop(base);
+	fd_close(base->watch.fd);
+	sock = inet_socket_listen_again(base->path, &iface, listener->port);
+	err = listener_start(base, base->path, sock, &listener_ops);
+	if (sock < 0 || err)
+		return err ?: sock;
+	listener->iface = iface;
+	return 0;
 }
 
 void inet_unlisten(struct inet_listener *listener)

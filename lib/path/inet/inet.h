@@ -131,6 +131,8 @@ struct inet_listener {
 int inet_listen(struct inet_listener *listener, struct path *path,
 		const struct inet_ops *ops, const struct inet_iface *rail,
 		uint8_t port[2]);
+/* Listens anew if its further interface has come back with another @index. */
+int inet_follow_iface(struct inet_listener *listener, unsigned int index);
 /* Also accepts a listener that is all zeros. */
 void inet_unlisten(struct inet_listener *listener);
 

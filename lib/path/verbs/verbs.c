@@ -36,6 +36,7 @@ static void device_lost(struct verbs_device *device)
 	struct verbs_path *path = container_of(device, struct verbs_path,
 					       device);
 
+	path->path.broken = true;
 	list_for_each(pos, &path->links)
 		verbs_link_fail(container_of(pos, struct verbs_link, by_path),
 				verbs_device_check(device));
