@@ -9,6 +9,8 @@
 #include "hmem/range.h"
 
 #define BUFFER_LEN_MAX min_u64(SHIM_MSG_LEN_MAX, SIZE_MAX / 2)
+/* Further into a segment, the hardware prefetches by itself. */
+#define PREFETCH_MAX (16 * KIB)
 
 /* An allocation, or a span of ordinary memory, that segments of a vector lie in. */
 struct allocation {
@@ -410,6 +412,11 @@ int buffer_to_iov(const struct buffer *buf, size_t offset, size_t len,
 		const struct extent next = buffer_at(buf, offset);
 		const size_t part = min_u64(next.len, len);
 
+		/* The kernel would wait for each page's TLB miss in turn. */
+		for (size_t at = 0;
+		     buf->vector && at < min_u64(part, PREFETCH_MAX);
+		     at += 4 * KIB)
+			__builtin_prefetch(next.addr + at, 0, 1);
 		iov[count++] = (struct iovec){ next.addr, part };
 		offset += part;
 		len -= part;
