@@ -27,7 +27,8 @@
 /* Queues grow on demand, but programs size their own arrays by these. */
 #define QUEUE_SIZE 4096
 #define QUEUE_SIZE_MAX (SHIM_OPS_MAX / 2)
-/* lnx passes our limit on as its own, and then refuses one above this. */
+/* lnx passes our limits on as its own, and then refuses any above these. */
+#define LNX_RX_SIZE 1024
 #define LNX_IOV_LIMIT 4
 #define OBJECTS 1024
 #define OBJECTS_MAX 65536
@@ -192,7 +193,8 @@ static void fill_rx(struct fi_rx_attr *rx, const struct fi_rx_attr *asked,
 	rx->msg_order = MSG_ORDER;
 	/* Past its budget, an unexpected message waits at its sender. */
 	rx->total_buffered_recv = asked->total_buffered_recv;
-	rx->size = at_least(asked->size, QUEUE_SIZE);
+	rx->size = at_least(asked->size,
+			    caps & FI_PEER ? LNX_RX_SIZE : QUEUE_SIZE);
 	rx->iov_limit = caps & FI_PEER ?
 				at_least(asked->iov_limit, LNX_IOV_LIMIT) :
 				SHIM_IOV_MAX;

@@ -69,9 +69,14 @@ static void update_endpoints(const struct av *av)
 {
 	struct ep *ep;
 
-	LIST_FOREACH(ep, &av->domain->eps, link)
-		if (ep->av == av && ep->srx)
+	LIST_FOREACH(ep, &av->domain->eps, link) {
+		if (ep->av != av)
+			continue;
+		if (av->has_ids && ep->cqs[RX])
+			ep->cqs[RX]->direct = NULL;
+		if (ep->srx)
 			srx_update_sources(ep);
+	}
 }
 
 int av_attach(struct ep *ep)
@@ -133,8 +138,10 @@ static int insert_one(struct av *av, const struct shim_address *address,
 	av->slots[at] = (struct av_slot){ true, *address,
 					  av->sets_ids ? FI_ADDR_NOTAVAIL :
 							 at };
-	if (user_id)
+	if (user_id) {
 		av->slots[at].user_id = *user_id;
+		av->has_ids = true;
+	}
 	LIST_FOREACH(ep, &av->domain->eps, link)
 		if (!err && ep->av == av)
 			err = peers_add(&ep->peers, ep->shim, at, address);
@@ -349,6 +356,7 @@ int av_open(struct fid_domain *domain, struct fi_av_attr *attr,
 	av->fid.ops = &av_ops;
 	av->reports = attr->flags & FI_EVENT;
 	av->sets_ids = attr->flags & FI_AV_USER_ID;
+	av->has_ids = av->sets_ids;
 	av->domain = domain_of(domain);
 	av->domain->users++;
 	attr->type = attr->type ?: av->domain->av_type;

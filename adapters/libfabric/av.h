@@ -17,6 +17,8 @@ struct av {
 	struct eq *eq;
 	/* Opened with FI_AV_USER_ID: an entry has no id until it is set. */
 	bool sets_ids;
+	/* An id may differ from its index, which the direct read of a queue gives. */
+	bool has_ids;
 	/* The endpoints that are bound to it. */
 	atomic_uint users;
 };

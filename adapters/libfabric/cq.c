@@ -45,12 +45,10 @@ translate(const struct shim_completion *completion)
 	};
 }
 
-static inline fi_addr_t source_of(const struct ep *ep,
-				  const struct shim_completion *completion)
+static inline bool has_source(const struct ep *ep,
+			      const struct shim_completion *completion)
 {
-	if (!(ep->caps & FI_SOURCE) || !(op_flags[completion->op] & RX_FLAGS))
-		return FI_ADDR_NOTAVAIL;
-	return av_source(ep, completion->peer);
+	return ep->caps & FI_SOURCE && op_flags[completion->op] & RX_FLAGS;
 }
 
 /* Each format is the start of the next. */
@@ -140,7 +138,9 @@ void cq_deliver(struct ep *ep, const struct shim_completion *completion)
 	event = event_at(cq, cq->count++);
 	*event = (struct cq_event){
 		.entry = translate(completion),
-		.source = source_of(ep, completion),
+		.source = has_source(ep, completion) ?
+				  av_source(ep, completion->peer) :
+				  FI_ADDR_NOTAVAIL,
 		.error = completion->error,
 	};
 	if (likely(!event->error))
@@ -215,7 +215,7 @@ void cq_update_endpoints(struct cq *cq)
 	}
 	cq->only_ep = count == 1 ? last : NULL;
 	cq->direct = count == 1 && last->cqs[TX] == last->cqs[RX] &&
-				     !last->has_owner ?
+				     !last->has_owner && !last->av->has_ids ?
 			     last :
 			     NULL;
 }
@@ -266,7 +266,10 @@ static __always_inline ssize_t read_direct(struct cq *cq, void *array,
 	for (good = 0; good < count && likely(!batch[good].error); good++) {
 		store(cq->format, array, good, translate(&batch[good]));
 		if (sources)
-			sources[good] = source_of(ep, &batch[good]);
+			sources[good] = has_source(ep, &batch[good]) ?
+						peers_find(ep->shim,
+							   batch[good].peer) :
+						FI_ADDR_NOTAVAIL;
 	}
 	for (int i = good; unlikely(i < count); i++)
 		cq_deliver(ep, &batch[i]);
