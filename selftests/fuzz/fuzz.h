@@ -38,6 +38,8 @@ extern const struct target text_target, request_target, reply_target,
 	handshake_target, tcp_target, shm_target;
 
 void fuzz_reach(const char *goal);
+/* For a goal that needs the fake GPU, where that was not built. */
+void fuzz_waive(const char *goal);
 
 /* Moves to a network namespace with only loopback, or skips the target. */
 void fuzz_isolate(void);

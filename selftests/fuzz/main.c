@@ -18,6 +18,7 @@ static const struct target *const targets[] = {
 
 static const struct target *target;
 static unsigned long reached[GOALS_MAX];
+static bool waived[GOALS_MAX];
 
 void fuzz_fail(const char *condition, const char *file, int line)
 {
@@ -32,10 +33,18 @@ void fuzz_reach(const char *goal)
 		reached[i] += !strcmp(target->goals[i], goal);
 }
 
+void fuzz_waive(const char *goal)
+{
+	for (int i = 0; target->goals[i]; i++)
+		waived[i] |= !strcmp(target->goals[i], goal);
+}
+
 static void report_goals(void)
 {
 	for (int i = 0; target->goals[i]; i++)
-		fprintf(stderr, "goal: %lu %s\n", reached[i], target->goals[i]);
+		fprintf(stderr, "%s: %lu %s\n",
+			waived[i] ? "needs the fake GPU" : "goal", reached[i],
+			target->goals[i]);
 }
 
 void fuzz_isolate(void)

@@ -1,42 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
-#include "fuzz/rogue.h"
-
 #include <string.h>
 
 #include "common/process.h"
-#include "conn/wire.h"
+#include "fuzz/rogue_state.h"
 #include "proto/atomic.h"
 
-/* It remembers this many of each end's latest requests. */
-#define RECENT 4
 #define LEASE_STATE_BITS 2
 
-/* What an honest peer would know of a request. */
-struct note {
-	uint64_t number;
-	uint64_t len;
-	uint64_t moved;
-	uint64_t granted;
-	uint8_t op;
-	bool offered;
-	/* WIRE_FROM_INITIATOR, or 0. */
-	uint8_t flags;
-};
-
-static struct {
-	const struct rogue_path *kind;
-	struct path_host host;
-	struct path *path;
-	struct shim_handle offer;
-	char filler[VICTIM_LEN_MAX];
-
-	/* NULL once it is lost. */
-	struct link *link;
-	bool connected;
-	/* Index 0 has the victim's requests, and 1 its own. */
-	struct note notes[2][RECENT];
-	uint64_t last_number[2];
-} rogue;
+struct rogue rogue;
 
 static struct note *note_of(bool own, uint64_t number)
 {
@@ -74,17 +45,26 @@ static int on_frame(struct link *link, const struct frame *frame,
 							       0,
 			.op = rts.op,
 			.offered = frame->flags & WIRE_OFFER,
+			.device = frame->flags & WIRE_DEVICE,
 		};
+		if (rts.flags & RTS_NOTICE)
+			fuzz_reach("a notice is sent");
 	} else if (frame->type == FRAME_HEADERS) {
 		fuzz_reach("header credit is given");
 	} else if (frame->type == FRAME_CTS) {
 		note->granted = frame->arg[1];
+		note->device = frame->flags & WIRE_DEVICE;
 	} else if (frame->type == FRAME_FIN && !frame->arg[1] && note->flags) {
 		if (note->op == SHIM_OP_READ && note->len)
 			fuzz_reach("a region is read");
 		if (note->op == SHIM_OP_ATOMIC)
 			fuzz_reach("a region is updated");
+		if (note->list && note->len)
+			fuzz_reach("a list is served");
 	}
+	rma_note_frame(frame);
+	stripe_note_frame(frame);
+	ring_note_frame(frame, note);
 	return 0;
 }
 
@@ -114,7 +94,7 @@ static const struct path_upcalls upcalls = {
 	.lost = on_lost,
 };
 
-static void step_both(void)
+void step_both(void)
 {
 	victim_step();
 	loop_run(&rogue.host.loop, 0);
@@ -122,9 +102,8 @@ static void step_both(void)
 		rogue.path->ops->poll(rogue.path);
 }
 
-/* Now and then, one field of an honest frame is wrong. */
-static bool send_frame(struct input *in, const struct frame *honest,
-		       const void *payload)
+bool send_frame(struct input *in, const struct frame *honest,
+		const void *payload)
 {
 	struct frame frame = *honest;
 	const unsigned int lie = take_byte(in);
@@ -136,7 +115,7 @@ static bool send_frame(struct input *in, const struct frame *honest,
 	else if (lie == 10)
 		frame.flags = take_byte(in);
 	else if (lie == 11)
-		frame.type = take_byte(in) % 16;
+		frame.type = take_frame_type(in);
 	if (lie == 11 && payload != rogue.filler)
 		victim_expect_garbage();
 	return rogue.link && rogue.kind->send(in, rogue.link, &frame, payload);
@@ -149,7 +128,7 @@ static uint32_t take_frame_len(struct input *in)
 
 static void send_anything(struct input *in)
 {
-	struct frame frame = { .type = take_byte(in) % 16 };
+	struct frame frame = { .type = take_frame_type(in) };
 
 	frame.flags = take_byte(in);
 	frame.len = take_frame_len(in);
@@ -180,6 +159,12 @@ static void send_credit(struct input *in)
 		.type = types[take_byte(in) % ARRAY_SIZE(types)]
 	};
 
+	/* A ring fills before the credit is spent, so that takes two rounds. */
+	if (take_chance(in, 8)) {
+		victim_fill_link();
+		step_both();
+		victim_fill_link();
+	}
 	frame.arg[0] = take_number(in) % CREDIT_FLOOR;
 	frame.arg[1] = frame.type == FRAME_HEADERS && take_chance(in, 2);
 	send_frame(in, &frame, rogue.filler);
@@ -218,6 +203,27 @@ static void take_offer(struct input *in, struct frame *frame,
 			frame->arg[0] << LEASE_STATE_BITS | 1;
 }
 
+struct note *start_request(struct input *in, const struct frame *frame,
+			   const struct wire_rts *rts)
+{
+	struct note *note;
+
+	if (!send_frame(in, frame, rts))
+		return NULL;
+	note = note_of(true, ++rogue.last_number[1]);
+	*note = (struct note){
+		.number = frame->arg[0],
+		.len = frame->arg[1],
+		.granted = frame->flags & WIRE_EAGER ? frame->arg[1] : 0,
+		.op = rts->op,
+		.list = rts->flags == RTS_LIST,
+		.flags = WIRE_FROM_INITIATOR,
+		.device = rts->op == SHIM_OP_READ &&
+			  frame->arg[2] == VICTIM_DEVICE_KEY,
+	};
+	return note;
+}
+
 static void send_rts(struct input *in)
 {
 	static const uint8_t ops[] = { SHIM_OP_SEND, SHIM_OP_WRITE,
@@ -245,20 +251,13 @@ static void send_rts(struct input *in)
 	else if (sends && choice & WIRE_OFFER &&
 		 (rogue.link->leases_out || take_chance(in, 16)))
 		take_offer(in, &frame, &payload);
+	else if (sends && !take_chance(in, 4))
+		frame.flags |= WIRE_DEVICE;
 	if (take_chance(in, 4))
 		take_damage(in, &payload, frame.len);
 	if (take_chance(in, 32))
 		frame.len = take_number(in) % sizeof(payload);
-	if (!send_frame(in, &frame, &payload))
-		return;
-
-	*note_of(true, ++rogue.last_number[1]) = (struct note){
-		.number = frame.arg[0],
-		.len = frame.arg[1],
-		.granted = frame.flags & WIRE_EAGER ? frame.arg[1] : 0,
-		.op = op,
-		.flags = WIRE_FROM_INITIATOR,
-	};
+	start_request(in, &frame, &payload.rts);
 }
 
 static struct note *take_note(struct input *in)
@@ -324,17 +323,15 @@ static void set_lease(struct input *in, const struct note *note)
 	/* The highest state says that the offer was read. */
 	if (leases)
 		leases[note->number % LINK_LEASES] =
-			note->number << LEASE_STATE_BITS | (~take_byte(in) & 3);
+			note->number << LEASE_STATE_BITS |
+			(take_chance(in, 2) ? take_byte(in) & 3 : 3);
 }
 
 /* Takes a request further, as its source or its sink. */
-static void carry_on(struct input *in)
+static void advance(struct input *in, struct note *note)
 {
-	struct note *note;
 	bool pushed, sends, whole;
 
-	step_both();
-	note = take_note(in);
 	if (rogue.link && note->offered && !take_chance(in, 4)) {
 		set_lease(in, note);
 		if (take_chance(in, 2))
@@ -343,6 +340,14 @@ static void carry_on(struct input *in)
 	}
 	pushed = note->op == SHIM_OP_SEND || note->op == SHIM_OP_WRITE;
 	sends = pushed == !!note->flags;
+	if (note->device && sends)
+		ring_send(in, note);
+	else if (note->device && !note->granted && rogue.link &&
+		 rogue.link->leases_in && !take_chance(in, 4))
+		ring_receive(in, note);
+	else if (!sends && note->len && !note->granted && rogue.link &&
+		 rogue.link->inet && take_chance(in, 4))
+		stripe_receive(in, note);
 	if (sends)
 		send_data(in, note);
 	else
@@ -352,6 +357,34 @@ static void carry_on(struct input *in)
 		step_both();
 		send_fin(in, note, 0);
 	}
+}
+
+static void carry_on(struct input *in)
+{
+	step_both();
+	answer_lookups(in);
+	advance(in, take_note(in));
+}
+
+/* Reads or writes enough of the device's region for a ring. */
+static void use_device(struct input *in)
+{
+	const struct wire_rts rts = { .op = take_chance(in, 2) ?
+						    SHIM_OP_READ :
+						    SHIM_OP_WRITE };
+	const struct frame frame = {
+		.type = FRAME_RTS,
+		.flags = WIRE_DEVICE,
+		.len = sizeof(rts),
+		.arg = { rogue.last_number[1] + 1,
+			 16 * KIB + take_number(in) % OFFER_LEN,
+			 VICTIM_DEVICE_KEY },
+	};
+	struct note *note = start_request(in, &frame, &rts);
+
+	step_both();
+	if (note)
+		advance(in, note);
 }
 
 static void interrupt(struct input *in)
@@ -383,15 +416,18 @@ static void act(struct input *in)
 	static void (*const acts[])(struct input * in) = {
 		step,	      victim_act, send_rts,    carry_on,   victim_act,
 		send_message, send_rts,	  carry_on,    victim_act, carry_on,
-		step,	      interrupt,  send_credit,
+		step,	      interrupt,  send_credit, send_list,  use_regions,
+		carry_on,     victim_act, use_regions,
 	};
 	const uint8_t choice = take_byte(in);
 
-	/* These two mostly end the connection, so they are rare. */
+	/* The last three are slow or mostly end the connection, so they are rare. */
 	if (!rogue.link)
 		victim_act(in);
-	else if (choice < 240)
+	else if (choice < 236)
 		acts[choice % ARRAY_SIZE(acts)](in);
+	else if (choice < 240)
+		use_device(in);
 	else if (choice < 246)
 		send_anything(in);
 	else
@@ -412,6 +448,9 @@ void rogue_run(struct input *in)
 
 	memset(rogue.notes, 0, sizeof(rogue.notes));
 	memset(rogue.last_number, 0, sizeof(rogue.last_number));
+	rogue.last_piece = 0;
+	rma_begin();
+	ring_begin();
 	rogue.connected = false;
 	REQUIRE(!rogue.path->ops->connect(rogue.path, &address, &rogue.link));
 	rogue.link->user = &rogue;
@@ -434,19 +473,22 @@ void rogue_run(struct input *in)
 }
 
 /* Importing it now leaves the exporter's files open for all inputs alike. */
-static void make_offer(struct shim_context *ctx)
+void *make_offer(uint32_t kind, struct shim_handle *handle)
 {
 	const struct shim_import_opts opts = { sizeof(opts),
 					       .timeout_ms = INT32_MAX };
+	const struct shim_mem_opts memory = { sizeof(memory), .kind = kind };
+	struct shim_context *ctx = rogue.host.ctx;
 	struct shim_export *exp;
 	struct shim_import *imp;
 	void *buf;
 
-	REQUIRE(!shim_mem_alloc(ctx, 512 * KIB, NULL, &buf));
-	memset(buf, FILLER, 512 * KIB);
-	REQUIRE(!shim_export_mem(ctx, buf, 512 * KIB, NULL, &exp));
-	rogue.offer = *shim_export_handle(exp);
-	REQUIRE(!shim_import_open(ctx, &rogue.offer, &opts, &imp));
+	REQUIRE(!shim_mem_alloc(ctx, OFFER_LEN, &memory, &buf));
+	REQUIRE(!shim_mem_copy(ctx, buf, rogue.filler, OFFER_LEN));
+	REQUIRE(!shim_export_mem(ctx, buf, OFFER_LEN, NULL, &exp));
+	*handle = *shim_export_handle(exp);
+	REQUIRE(!shim_import_open(ctx, handle, &opts, &imp));
+	return buf;
 }
 
 void rogue_open(const struct rogue_path *kind)
@@ -462,6 +504,7 @@ void rogue_open(const struct rogue_path *kind)
 	REQUIRE(!loop_open(&host->loop) && !address_create(&host->address));
 	REQUIRE(!kind->ops->open(host, &rogue.path));
 	host->address.paths = kind->ops->id;
-	make_offer(host->ctx);
+	make_offer(SHIM_MEM_HOST, &rogue.offer);
 	victim_open(host->ctx, kind->ops->id);
+	ring_open();
 }

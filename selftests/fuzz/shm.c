@@ -61,6 +61,18 @@ static void scribble(struct input *in, struct link *base)
 	}
 }
 
+static const char *const goals[] = { ROGUE_GOALS,
+				     "an offer is read",
+				     "an offer is taken",
+				     "a lookup is answered",
+				     "a close is announced",
+				     "a count is sent",
+				     "a count is taken",
+				     "a ring is refused",
+				     "a slot is filled",
+				     "a slot is drained",
+				     NULL };
+
 static void prepare(void)
 {
 	static const struct rogue_path path = { &shm_path_ops, NULL, send_whole,
@@ -68,8 +80,5 @@ static void prepare(void)
 
 	rogue_open(&path);
 }
-
-static const char *const goals[] = { ROGUE_GOALS, "an offer is read",
-				     "an offer is taken", NULL };
 
 const struct target shm_target = { "shm", prepare, rogue_run, goals };

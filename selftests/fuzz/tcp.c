@@ -67,7 +67,7 @@ static void scribble(struct input *in, struct link *link)
 	size_t len = 0;
 
 	if (!take_chance(in, 4)) {
-		frame.type = take_byte(in) % 16;
+		frame.type = take_frame_type(in);
 		frame.flags = take_byte(in);
 		frame.len = take_number(in);
 		for (size_t i = 0; i < ARRAY_SIZE(frame.arg); i++)
@@ -87,6 +87,8 @@ static void prepare(void)
 	rogue_open(&path);
 }
 
-static const char *const goals[] = { ROGUE_GOALS, "a frame is cut", NULL };
+static const char *const goals[] = { ROGUE_GOALS, "a frame is cut",
+				     "rails are offered", "a piece is sent",
+				     NULL };
 
 const struct target tcp_target = { "tcp", prepare, rogue_run, goals };

@@ -10,11 +10,12 @@
 #define CLOG_MESSAGES 300
 #define READ_ONLY_KEY 1
 #define READ_ONLY_LEN (70 * KIB)
-#define DEVICE_KEY 2
+#define SEGMENTS_MAX 8
 
 struct operation {
 	bool pending;
 	bool multi;
+	bool list;
 	/* Its buffer is from calloc(). */
 	bool own;
 	struct iovec iov[2];
@@ -27,6 +28,7 @@ static struct {
 	/* The victim, as the bystander knows it. */
 	shim_peer_t itself;
 	bool garbage;
+	bool read_regions;
 	struct operation operations[OPERATIONS];
 	struct shim_claim *claim;
 	struct shim_region *regions[VICTIM_REGIONS];
@@ -48,7 +50,8 @@ static void check_payload(const struct operation *op,
 	REQUIRE(done->len - first <= op->iov[1].iov_len);
 	if (victim.garbage || !op->own)
 		return;
-	REQUIRE(!first || !memchr(done->buf, 0, first));
+	REQUIRE(!first ||
+		!memchr(op->list ? op->iov[0].iov_base : done->buf, 0, first));
 	REQUIRE(done->len == first ||
 		!memchr(op->iov[1].iov_base, 0, done->len - first));
 }
@@ -73,16 +76,20 @@ static void complete(const struct shim_completion *done)
 		[SHIM_OP_FETCH] = "an atomic completes",
 		[SHIM_OP_MULTI_RECV] = "a multi-receive ends",
 		[SHIM_OP_REMOTE_WRITE] = "a region is written",
+		[SHIM_OP_REMOTE_READ] = "a notice is reported",
 	};
 	struct operation *op = done->user_data;
 
 	REQUIRE(done->op && done->op < ARRAY_SIZE(successes));
 	if (!done->error)
 		fuzz_reach(successes[done->op]);
-	if (done->op == SHIM_OP_REMOTE_WRITE)
+	if (done->op == SHIM_OP_REMOTE_WRITE || done->op == SHIM_OP_REMOTE_READ)
 		return;
 
 	REQUIRE(op->pending);
+	victim.read_regions |= done->op == SHIM_OP_READ;
+	if (op->list && !done->error && done->len)
+		fuzz_reach("a list completes");
 	if (done->op == SHIM_OP_RECV || done->op == SHIM_OP_READ ||
 	    done->op == SHIM_OP_FETCH)
 		check_payload(op, done);
@@ -149,6 +156,11 @@ void victim_open(struct shim_context *ctx, uint32_t paths)
 	serve_bystander();
 }
 
+bool victim_has_gpu(void)
+{
+	return victim.gpu;
+}
+
 struct address victim_address(void)
 {
 	return victim.ep->proto.conns.host.address;
@@ -179,7 +191,7 @@ static void open_region(unsigned int key)
 		opts.access = SHIM_ACCESS_READ;
 		memory = (void *)victim.constant;
 		len = READ_ONLY_LEN;
-	} else if (key == DEVICE_KEY) {
+	} else if (key == VICTIM_DEVICE_KEY) {
 		opts.kind = victim.device_kind;
 		memory = victim.device;
 		len = VICTIM_LEN_MAX;
@@ -209,6 +221,7 @@ void victim_begin(const struct address *address)
 	for (unsigned int key = 0; key < VICTIM_REGIONS; key++)
 		open_region(key);
 	victim.garbage = false;
+	victim.read_regions = false;
 	if (victim.gpu)
 		victim.gpu->delay_us = 0;
 }
@@ -301,6 +314,41 @@ static void initiate(struct input *in)
 		hand_back(op);
 }
 
+/* Cuts a buffer into segments, which name two of the peer's regions. */
+static void initiate_list(struct input *in)
+{
+	const uint8_t choice = take_byte(in);
+	const size_t parts = choice / 32 % (SEGMENTS_MAX / 2) + 1;
+	struct shim_rma_segment segments[SEGMENTS_MAX];
+	struct shim_msg msg;
+	struct operation *op = take_buffer(in, take_len(in), &msg);
+	size_t count = 0;
+
+	if (!op)
+		return;
+	for (uint32_t i = 0; i < msg.iov_count; i++) {
+		const size_t len = op->iov[i].iov_len;
+
+		for (size_t part = 0; part < parts; part++) {
+			const size_t at = len * part / parts;
+
+			segments[count++] = (struct shim_rma_segment){
+				.buf = (char *)op->iov[i].iov_base + at,
+				.key = part % 2,
+				.offset = choice & 4 ? take_number(in) : 0,
+				.len = len * (part + 1) / parts - at,
+			};
+		}
+	}
+	op->list = true;
+	msg.iov = NULL;
+	msg.iov_count = 0;
+	msg.flags = choice & (SHIM_MSG_DATA | SHIM_MSG_CANCELABLE);
+	if ((choice & 1 ? shim_read_list : shim_write_list)(victim.ep, &msg,
+							    segments, count))
+		hand_back(op);
+}
+
 static void update(struct input *in)
 {
 	static const uint8_t operand[UINT8_MAX + 1];
@@ -371,8 +419,7 @@ static struct shim_peer_info query_peer(void)
 	return info;
 }
 
-/* Enough to fill a ring or spend the header credit, so that others wait. */
-static void fill_link(void)
+void victim_fill_link(void)
 {
 	const struct shim_msg msg = { .struct_size = sizeof(msg),
 				      .flags = SHIM_MSG_INJECT | SHIM_MSG_QUIET,
@@ -390,7 +437,7 @@ static void change_pace(struct input *in)
 	const uint8_t choice = take_byte(in) % 4;
 
 	if (choice == 1)
-		fill_link();
+		victim_fill_link();
 	else if (choice == 2 && victim.gpu)
 		victim.gpu->delay_us = take_byte(in);
 	else
@@ -400,8 +447,10 @@ static void change_pace(struct input *in)
 void victim_act(struct input *in)
 {
 	static void (*const acts[])(struct input * in) = {
-		receive, initiate, receive, initiate,	   receive,	update,
-		cancel,	 claim,	   claim,   toggle_region, change_pace,
+		receive,  initiate,	 receive,     initiate,
+		receive,  update,	 cancel,      claim,
+		claim,	  toggle_region, change_pace, initiate_list,
+		initiate, initiate_list,
 	};
 
 	acts[take_byte(in) % ARRAY_SIZE(acts)](in);
@@ -427,7 +476,8 @@ static void note_goals(void)
 		fuzz_reach("bytes are pulled from the peer");
 	if (info.sent[SHIM_PROTOCOL_PIPELINE])
 		fuzz_reach("bytes are pulled by the peer");
-	if (info.received[SHIM_PROTOCOL_DIRECT])
+	/* A mapped region counts too, so an input that read one proves nothing. */
+	if (info.received[SHIM_PROTOCOL_DIRECT] && !victim.read_regions)
 		fuzz_reach("an offer is read");
 	if (info.sent[SHIM_PROTOCOL_DIRECT])
 		fuzz_reach("an offer is taken");

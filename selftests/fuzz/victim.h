@@ -14,11 +14,13 @@
 #define VICTIM_LEN_MAX (600 * KIB)
 /* Its regions have the keys from 0 to one less than this. */
 #define VICTIM_REGIONS 4
+#define VICTIM_DEVICE_KEY 2
 /* Every byte of a peer's payload, so that a gap in a message shows. */
 #define FILLER 0xa5
 
 /* Also opens a bystander, and connects the two by @path. */
 void victim_open(struct shim_context *ctx, uint32_t paths);
+bool victim_has_gpu(void);
 struct address victim_address(void);
 /* The links that are connected, besides the bystander's, and not yet proved. */
 unsigned int victim_connections(void);
@@ -29,6 +31,8 @@ void victim_begin(const struct address *address);
 void victim_step(void);
 /* Posts, cancels, claims or closes something. */
 void victim_act(struct input *in);
+/* Sends enough to fill a ring or spend the header credit, so that others wait. */
+void victim_fill_link(void);
 /* Makes the victim connect to that peer. */
 void victim_connect(void);
 /* From here on, a payload may be other than FILLER. */
