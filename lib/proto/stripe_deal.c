@@ -213,7 +213,7 @@ static uint64_t piece_len(struct round *round, unsigned int index, uint8_t mask,
 	/* The first link is never kept short by what we think of it. */
 	const uint64_t least = index ? PIECE_MIN : 4 * PIECE_MIN;
 	const double usual = speed(rails, index) *
-			     (double)(PIECE_NS + rails->rtt_ns / 2);
+			     (PIECE_NS + (double)rails->rtt_ns / 2);
 	uint64_t len = min_u64(max_u64((uint64_t)usual, least), PIECE_MAX);
 
 	if (round->depth[index] >= (rail->conn->link->rdma || round->growing ?

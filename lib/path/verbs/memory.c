@@ -120,10 +120,10 @@ static void drop(struct verbs_registration *r)
 
 static void deregister_chunk(void *first)
 {
-	struct hmem_chunk *chunk = ((struct verbs_registration *)first)->chunk;
-
-	while (chunk->registration)
-		drop(chunk->registration);
+	for (struct verbs_registration *r = first, *next; r; r = next) {
+		next = r->next_of_chunk;
+		drop(r);
+	}
 }
 
 static bool drop_oldest(struct list *idle)
