@@ -1,38 +1,64 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Striping over the two devices of rails_test.sh, judged by their packets. */
+/* Striping over the two links of rails_test.sh, judged by the bytes on the second. */
 #include <kselftest_harness.h>
 
 #include "base/sysfile.h"
+#include "conn/rail.h"
+#include "endpoint/endpoint.h"
 #include "net/hosts.h"
 #include "net/node.h"
+#include "path/verbs/verbs.h"
 
 #define LARGE (2 * MIB)
 #define BLOCK (16 * KIB)
 #define BLOCKS (LARGE / BLOCK)
-/* A quarter of LARGE, in packets of 4 KiB. */
-#define SHARE (LARGE / 4 / (4 * KIB))
 
-static uint64_t second_packets(void)
+static uint64_t second_bytes(void)
 {
-	char text[32];
+	char rx[32], tx[32];
 
-	/* The kernel keeps a reading for 10 ms. */
-	usleep(12000);
-	return strtoull(
-		sysfile_read(
-			"/sys/class/infiniband/rxe_second/ports/1/hw_counters/sent_pkts",
-			text, sizeof(text)),
-		NULL, 10);
+	sysfile_read("/sys/class/net/roce1/statistics/rx_bytes", rx,
+		     sizeof(rx));
+	sysfile_read("/sys/class/net/roce1/statistics/tx_bytes", tx,
+		     sizeof(tx));
+	return strtoull(rx, NULL, 10) + strtoull(tx, NULL, 10);
 }
 
-/* Repeats its body until the second device has taken a share of one turn. */
-#define UNTIL_SHARED()                                                    \
-	for (uint64_t end = deadline_in(PATIENCE_MS), before = 0, now;    \
-	     now = second_packets(), !before || now + 1 - before < SHARE; \
-	     before = now + 1)                                            \
-		if (clock_ns() > end)                                     \
-			MUST(!"the second device is used");               \
-		else
+struct tally {
+	uint64_t bytes;
+	uint64_t give_up_at;
+};
+
+static struct tally tally_start(void)
+{
+	return (struct tally){ second_bytes(), deadline_in(PATIENCE_MS) };
+}
+
+/* Whether the second link has taken a quarter of LARGE since the last call. */
+static bool was_shared(struct tally *tally)
+{
+	const uint64_t bytes = second_bytes() - tally->bytes;
+
+	MUST(clock_ns() < tally->give_up_at);
+	tally->bytes += bytes;
+	return bytes >= LARGE / 4;
+}
+
+static struct node open_on(const char *ifaces)
+{
+	return node_open((struct shim_endpoint_opts){ .paths = SHIM_PATH_VERBS,
+						      .iface = ifaces });
+}
+
+/* As a driver's fatal event would. Removing Soft-RoCE raises none. */
+static void fail_second_device(const struct node *node)
+{
+	struct verbs_device *device =
+		&verbs_path_of(conns_of(node->ep)->paths[1])->device;
+
+	device->gone = true;
+	device->lost(device);
+}
 
 static int move_list(struct node *node, bool writes, char *local, uint64_t key)
 {
@@ -52,9 +78,8 @@ static int move_list(struct node *node, bool writes, char *local, uint64_t key)
 /* One case, since connecting takes long in a guest. */
 TEST(messages_and_lists_use_two_devices_and_outlast_one)
 {
-	const struct shim_endpoint_opts opts = { .paths = SHIM_PATH_VERBS,
-						 .iface = "roce0,roce1" };
-	struct node near = node_open(opts), far = node_open(opts);
+	struct node near = open_on("roce0,roce1");
+	struct node far = open_on("roce0,roce1-far");
 	char *out = pattern_new(LARGE, 1), *owned = pattern_new(LARGE, 2);
 	char *back = calloc(1, LARGE);
 	uint64_t key, writes = 0, counted = 0;
@@ -62,15 +87,14 @@ TEST(messages_and_lists_use_two_devices_and_outlast_one)
 
 	node_pair(&near, &far);
 	node_transfer(&near, &far, 64 * KIB);
-	EXPECT_EQ(0, second_packets());
-	UNTIL_SHARED()
-	node_transfer(&near, &far, LARGE);
+	EXPECT_GT(64 * KIB, second_bytes());
+	for (struct tally t = tally_start(); !was_shared(&t);)
+		node_transfer(&near, &far, LARGE);
 	EXPECT_LT(0, node_query(&far, far.peer).received[SHIM_PROTOCOL_DIRECT]);
 
 	ASSERT_EQ(0, shim_region_open(far.ep, owned, LARGE, NULL, &region));
 	key = shim_region_key(region);
-	UNTIL_SHARED()
-	{
+	for (struct tally t = tally_start(); !was_shared(&t);) {
 		ASSERT_EQ(0, move_list(&near, true, out, key));
 		writes++;
 	}
@@ -81,19 +105,24 @@ TEST(messages_and_lists_use_two_devices_and_outlast_one)
 
 	/* The owner makes no progress. */
 	near.partner = NULL;
-	UNTIL_SHARED()
-	ASSERT_EQ(0, move_list(&near, false, back, key));
+	for (struct tally t = tally_start(); !was_shared(&t);)
+		ASSERT_EQ(0, move_list(&near, false, back, key));
 	EXPECT_TRUE(pattern_matches(back, LARGE, 1));
 	near.partner = &far;
 
-	host_run("ip link set roce1 down");
+	host_run("tc qdisc add dev roce1 root netem loss 100%%");
 	memset(back, 0, LARGE);
 	EXPECT_EQ(0, move_list(&near, false, back, key));
 	EXPECT_TRUE(pattern_matches(back, LARGE, 1));
 	node_transfer(&near, &far, LARGE);
-	host_run("ip link set roce1 up");
-	UNTIL_SHARED()
-	node_transfer(&near, &far, LARGE);
+	host_run("tc qdisc delete dev roce1 root");
+	for (struct tally t = tally_start(); !was_shared(&t);)
+		node_transfer(&near, &far, LARGE);
+
+	fail_second_device(&near);
+	fail_second_device(&far);
+	for (struct tally t = tally_start(); !was_shared(&t);)
+		node_transfer(&near, &far, LARGE);
 
 	ASSERT_EQ(0, shim_region_close(region));
 	EXPECT_EQ(ENOKEY, move_list(&near, true, out, key));
