@@ -265,6 +265,14 @@ static void on_received(struct shim_feeder *feeder, struct shim_target *target,
 	}
 }
 
+/* Returns whether it claims its message, which has @len bytes. */
+static bool settle_claim(struct receive *receive, uint64_t len)
+{
+	if (receive->only.iov_base && len <= receive->only.iov_len)
+		receive->flags &= ~SHIM_MSG_CLAIM;
+	return receive->flags & SHIM_MSG_CLAIM;
+}
+
 static __noinline struct shim_target *search_for_match(
 	struct shim_feeder *feeder, const struct shim_envelope *envelope)
 {
@@ -275,7 +283,7 @@ static __noinline struct shim_target *search_for_match(
 	while ((posting = posted_find(queue, envelope->peer, envelope->tag))) {
 		struct receive *receive = receive_at(&posting->order);
 
-		ep->claim_due = receive->flags & SHIM_MSG_CLAIM;
+		ep->claim_due = settle_claim(receive, envelope->len);
 		if (unlikely(ep->claim_due))
 			return NULL;
 		if (likely(!(receive->flags & SHIM_MSG_MULTI)))
@@ -549,11 +557,11 @@ static int start_receive(struct shim_endpoint *ep, const struct shim_msg *msg)
 	if (unlikely(ep->refuses_receives))
 		return receives_check(ep);
 	if (unlikely(msg->flags & SHIM_MSG_CLAIM) &&
-	    (msg->iov_count ||
+	    (msg->iov_count > 1 ||
 	     msg->flags & ~(SHIM_MSG_CLAIM | SHIM_MSG_TAGGED)))
 		return fail(
 			EINVAL,
-			"SHIM_MSG_CLAIM takes no buffer, and no other flag but SHIM_MSG_TAGGED");
+			"SHIM_MSG_CLAIM takes at most one segment, and no other flag but SHIM_MSG_TAGGED");
 	filter = filter_of(msg);
 	message = message_find(ep, msg->flags, &filter);
 	err = message ? 0 : watch_peer(ep, msg->peer);
@@ -564,7 +572,8 @@ static int start_receive(struct shim_endpoint *ep, const struct shim_msg *msg)
 
 	if (unlikely(msg->flags & SHIM_MSG_MULTI))
 		post_multi(ep, receive, min_u64(msg->min_free, SIZE_MAX));
-	else if (message && unlikely(msg->flags & SHIM_MSG_CLAIM))
+	else if (message && unlikely(msg->flags & SHIM_MSG_CLAIM) &&
+		 settle_claim(receive, message->len))
 		complete_claim(ep, receive, message);
 	else if (message)
 		start_message(ep, message, receive);

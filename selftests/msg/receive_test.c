@@ -371,9 +371,36 @@ PAIR_TEST(a_posted_claim_keeps_its_place_in_matching)
 	ASSERT_EQ(0, shim_recvmsg(self->b->ep, &claim));
 	EXPECT_EQ(0, shim_cancel(self->b->ep, &claim));
 	EXPECT_EQ(ECANCELED, rig_await(self->rig, self->b, &claim).error);
-	EXPECT_EQ(-EINVAL,
-		  shim_recvmsg(self->b->ep,
-			       MSG(&received, 8, .flags = SHIM_MSG_CLAIM)));
+	claim.flags |= SHIM_MSG_QUIET;
+	EXPECT_EQ(-EINVAL, shim_recvmsg(self->b->ep, &claim));
+}
+
+PAIR_TEST(a_claim_with_a_buffer_takes_only_what_fits)
+{
+	for (int posted_first = 0; posted_first < 2; posted_first++) {
+		for (size_t len = 4; len <= 5; len++) {
+			struct shim_completion done;
+			char in[4] = {};
+
+			ASSERT_EQ(0, shim_send(self->a->ep, self->to_b, "hello",
+					       len, NULL));
+			if (!posted_first)
+				rig_settle(self->rig);
+			ASSERT_EQ(0,
+				  shim_recvmsg(self->b->ep,
+					       MSG(in, 4,
+						   .flags = SHIM_MSG_CLAIM)));
+			done = rig_await(self->rig, self->b, NULL);
+			EXPECT_EQ(len, done.msg_len);
+			EXPECT_EQ(len > 4 ? SHIM_MSG_CLAIM : 0, done.flags);
+			EXPECT_EQ(0,
+				  memcmp(in, len > 4 ? "\0\0\0" : "hell", 4));
+			if (len > 4)
+				EXPECT_EQ(0, shim_claim_discard(self->b->ep,
+								done.buf));
+			EXPECT_EQ(0, rig_await(self->rig, self->a, NULL).error);
+		}
+	}
 }
 
 TEST_HARNESS_MAIN

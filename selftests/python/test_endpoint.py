@@ -460,3 +460,20 @@ def test_device_memory(run):
             print(got.device, got.shape, got.tobytes() == sent.tobytes())
     """)
     assert output == "cuda:0 (512, 1024) True\n"
+
+
+def test_short_buffers_behave_as_others(pair):
+    a, b, to_b, _ = pair
+    sent, room = np.arange(4, dtype="int16"), np.zeros(4, "int16")
+    for delay in 0, 0, 0.02:
+        threading.Timer(delay, a.send, (to_b, sent)).start()
+        assert b.recv_into(room, timeout=30) == 8
+        assert list(room) == list(sent)
+        sent += 1
+    for _ in range(2):
+        a.send(to_b, sent)
+    with pytest.raises(OSError, match="has 8 bytes and the buffer 6"):
+        b.recv_into(room[:3], timeout=30)
+    assert b.recv_into(room) == 8
+    got = b.recv()
+    assert (got.dtype, got.shape, got.tobytes()) == ("int16", (4,), sent.tobytes())

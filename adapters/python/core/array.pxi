@@ -3,7 +3,9 @@
 # Array, which describes memory of any kind and keeps it alive.
 
 from cpython.buffer cimport PyBuffer_Release, PyObject_CheckBuffer
+from cpython.long cimport PyLong_AsLong
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from cpython.tuple cimport PyTuple_GetItem
 
 from operator import index as as_index
 
@@ -21,6 +23,11 @@ cdef dict KINDS = {"cpu": SHIM_MEM_HOST, "dmabuf": SHIM_MEM_DMABUF, "cuda": SHIM
                    "ze": SHIM_MEM_ZE, "rocm": SHIM_MEM_ROCR}
 cdef dict KIND_NAMES = {kind: name for name, kind in KINDS.items()}
 KINDS.update(host=SHIM_MEM_HOST, xpu=SHIM_MEM_ZE, rocr=SHIM_MEM_ROCR)
+
+
+cdef inline long field(dtype, int index) except -1:
+    """Indexing would take a slow way on the stable ABI."""
+    return PyLong_AsLong(<object>PyTuple_GetItem(dtype, index))
 
 
 cdef inline bint is_host(uint32_t kind) noexcept nogil:
@@ -59,7 +66,9 @@ cdef class Array:
     # In C order, without gaps.
     cdef readonly bint contiguous
     cdef bint packed
+    # A DType, and its numbers.
     cdef tuple type
+    cdef unsigned int code, bits, lanes
     # Either of these keeps the memory alive.
     cdef object owner
     cdef Py_buffer source
@@ -74,13 +83,18 @@ cdef class Array:
             PyBuffer_Release(&self.source)
         PyMem_Free(self.dims)
 
+    cdef int retype(self, dtype) except -1:
+        self.type = <tuple>dtype
+        self.code, self.bits, self.lanes = field(dtype, 1), field(dtype, 2), field(dtype, 3)
+        self.itemsize = field(dtype, 4)
+        self.packed = self.bits * self.lanes % 8 != 0
+        return 0
+
     cdef int set_type(self, dtype, Py_ssize_t ndim) except -1:
         """The caller then fills in dims, and steps unless they are C's, and calls measure()."""
         if not 0 <= ndim <= NDIM_MAX:
             raise ValueError(f"an Array has at most {NDIM_MAX} dimensions, not {ndim}")
-        self.type = <tuple>dtype
-        self.itemsize = self.type[4]
-        self.packed = <int>self.type[2] * <int>self.type[3] % 8 != 0
+        self.retype(dtype)
         self.ndim = ndim
         self.dims = <Py_ssize_t *>PyMem_Malloc(2 * ndim * sizeof(Py_ssize_t))
         if not self.dims:
@@ -118,7 +132,7 @@ cdef class Array:
         if self.packed:
             if not self.contiguous:
                 raise BufferError(f"{self.dtype} is packed, so it cannot have strides")
-            self.high = self.nbytes = (self.type[2] * self.type[3] * self.size + 7) // 8
+            self.high = self.nbytes = (<object>self.bits * self.lanes * self.size + 7) // 8
         return 0
 
     @property
@@ -214,7 +228,7 @@ cpdef Array asarray(obj):
         except (BufferError, ValueError):
             if dtype := _producers.extension_type(obj):
                 array = from_buffer(obj.view(f"u{obj.itemsize}"))
-                array.type = <tuple>_dtypes.parse(dtype)
+                array.retype(_dtypes.parse(dtype))
                 return array
             # jax has buffers only on the host, and only for some types.
             if not hasattr(obj, "__dlpack__"):

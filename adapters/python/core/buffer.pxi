@@ -6,7 +6,20 @@ from cpython.buffer cimport (PyBUF_ANY_CONTIGUOUS, PyBUF_C_CONTIGUOUS, PyBUF_F_C
                              PyBUF_FORMAT, PyBUF_ND, PyBUF_RECORDS_RO, PyBUF_STRIDES,
                              PyBUF_WRITABLE, PyBuffer_IsContiguous, PyObject_GetBuffer)
 
-cdef object dtype_of_format = _dtypes.from_format
+# By the letter of each format that has only one.
+cdef list letter_types = [None] * 128
+
+
+cdef object dtype_of(const Py_buffer *source):
+    cdef const char *format = source.format if source.format else <char *>"B"
+    cdef bint is_letter = 0 < format[0] < 128 and not format[1]
+
+    dtype = letter_types[format[0]] if is_letter else None
+    if dtype is None or field(dtype, 4) != source.itemsize:
+        dtype = _dtypes.from_format(<bytes>format, source.itemsize)
+        if is_letter:
+            letter_types[format[0]] = dtype
+    return dtype
 
 
 cdef Array from_buffer(obj):
@@ -17,11 +30,8 @@ cdef Array from_buffer(obj):
 
     PyObject_GetBuffer(obj, source, PyBUF_RECORDS_RO)
     array.has_source = True
-    if not source.format or (source.format[0] == b"B" and not source.format[1]):
-        dtype = UINT8
-    else:
-        dtype = dtype_of_format(<bytes>source.format, source.itemsize)
-    array.set_type(dtype or UINT8, source.ndim + (dtype is None))
+    dtype = dtype_of(source)
+    array.set_type(UINT8 if dtype is None else dtype, source.ndim + (dtype is None))
     for i in range(source.ndim):
         array.dims[i] = source.shape[i]
         if source.strides:

@@ -126,7 +126,7 @@ cdef object make_capsule(Array array, bint versioned, uint64_t flags):
         tensor.data = array.data
         tensor.device_type, tensor.device_id = dlpack_device(array)
         tensor.ndim = array.ndim
-        tensor.code, tensor.bits, tensor.lanes = array.type[1], array.type[2], array.type[3]
+        tensor.code, tensor.bits, tensor.lanes = array.code, array.bits, array.lanes
         tensor.shape = <int64_t *>(managed + 1)
         tensor.strides = tensor.shape + array.ndim
         for i in range(array.ndim):

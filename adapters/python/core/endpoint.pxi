@@ -93,6 +93,8 @@ cdef class Endpoint:
     # See receive.pxi. The keys of @claiming are the receives that have no message yet.
     cdef list returned
     cdef dict claiming
+    # See short.pxi.
+    cdef Receive spare
     cdef set regions
     cdef object notifications
     cdef list listeners
@@ -203,7 +205,7 @@ cdef class Endpoint:
         if ended is not None:
             for op in ended:
                 self.wake(op)
-        if self.listeners and self.notifications:
+        if len(self.listeners) and self.notifications:
             self.wake_listeners()
         return count
 
@@ -256,8 +258,12 @@ cdef class Endpoint:
                 if op.pending:
                     PyErr_CheckSignals()
         finally:
-            if self.followers and self.leader is None:
-                self.wake(next(iter(self.followers)))
+            self.hand_over()
+        return 0
+
+    cdef int hand_over(self) except -1:
+        if self.leader is None and len(self.followers):
+            self.wake(next(iter(self.followers)))
         return 0
 
     cdef object run(self, Operation op, double deadline):
@@ -314,7 +320,8 @@ cdef class Endpoint:
         """Sends any buffer or DLPack object. A long one waits for its receive."""
         cdef double deadline = deadline_after(timeout)
 
-        self.run(start_send(self, peer, obj, tag, stream), deadline)
+        if stream is not None or not send_short(self, peer, obj, tag):
+            self.run(start_send(self, peer, obj, tag, stream), deadline)
 
     def recv(self, peer=None, tag=None, *, timeout=None, device="cpu", stream=None):
         """A new Array with the sender's dtype and shape. None stands for any peer or tag."""
@@ -323,8 +330,12 @@ cdef class Endpoint:
 
     def recv_into(self, obj not None, peer=None, tag=None, *, timeout=None, stream=None):
         """Puts a message's bytes at the start of @obj, and returns their number."""
-        return self.run(start_receive(self, obj, peer, tag, None, stream, False),
-                        deadline_after(timeout))
+        cdef double deadline = deadline_after(timeout)
+
+        size = receive_short(self, obj, peer, tag, deadline) if stream is None else None
+        if size is None:
+            return self.run(start_receive(self, obj, peer, tag, None, stream, False), deadline)
+        return size
 
     def recvfrom(self, peer=None, tag=None, *, into=None, timeout=None, device="cpu", stream=None):
         """What recv() or recv_into() returns, with the sender and the tag."""

@@ -21,11 +21,16 @@ cdef uint64_t LAYOUT_TAG = <uint64_t>1 << 63
 cdef uint64_t LAYOUT_NUMBER = (<uint64_t>1 << 48) - 1
 
 
+cdef inline uint64_t pack_type(uint64_t code, unsigned int bits, uint64_t ndim) noexcept:
+    return (<uint64_t>LAYOUT_MARK << 56 | code << 51 | <uint64_t>trailing_zeros(bits) << 48 |
+            ndim << LAYOUT_DIM_BITS)
+
+
 @cython.cdivision(True)
 cdef uint64_t pack_layout(Array array) except? 0:
     """Returns 0 if it does not fit."""
-    cdef uint64_t code = array.type[1], dims = 0
-    cdef unsigned int bits = array.type[2], share
+    cdef uint64_t dims = 0
+    cdef unsigned int bits = array.bits, share
     cdef int i
 
     if bits & (bits - 1) or bits != 8 * array.itemsize or array.ndim > LAYOUT_NDIM_MAX:
@@ -35,8 +40,7 @@ cdef uint64_t pack_layout(Array array) except? 0:
         if not array.dims[i] or <uint64_t>array.dims[i] >> share:
             return 0
         dims = dims << share | array.dims[i]
-    return (<uint64_t>LAYOUT_MARK << 56 | code << 51 | <uint64_t>trailing_zeros(bits) << 48 |
-            <uint64_t>array.ndim << LAYOUT_DIM_BITS | dims)
+    return pack_type(array.code, bits, array.ndim) | dims
 
 
 cdef Array write_layout(Array array):

@@ -112,6 +112,9 @@ cdef extern from "<shim/shim.h>" nogil:
         SHIM_MSG_CANCELABLE
         SHIM_MSG_STREAM
         SHIM_MSG_CLAIM
+        SHIM_MSG_INJECT
+        SHIM_MSG_QUIET
+        SHIM_INJECT_MAX
 
     enum shim_path:
         SHIM_PATH_SHM
@@ -149,6 +152,7 @@ cdef extern from "<shim/shim.h>" nogil:
     struct shim_completion:
         void *user_data
         uint16_t op, error
+        uint32_t flags
         uint64_t len, msg_len, tag, data
         shim_peer_t peer
         void *buf

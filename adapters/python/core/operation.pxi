@@ -3,6 +3,7 @@
 # Operations. Whichever thread takes a completion only records it and wakes the caller, which goes
 # on with advance(). So blocking calls and asyncio drive the same steps.
 
+from cpython.long cimport PyLong_AsLongLongAndOverflow
 
 cdef extern from "<errno.h>":
     enum:
@@ -157,9 +158,12 @@ cdef class Operation:
 
 
 cdef uint64_t check_tag(tag) except? 0:
-    if not 0 <= as_index(tag) < LAYOUT_TAG:
+    cdef int overflow
+    cdef long long value = PyLong_AsLongLongAndOverflow(tag, &overflow)
+
+    if value < 0:
         raise ValueError(f"a tag is from 0 to 2**63 - 1, not {tag}")
-    return as_index(tag)
+    return value
 
 
 @cython.final

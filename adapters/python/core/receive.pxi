@@ -49,11 +49,20 @@ cdef class Receive(Operation):
     cdef object device, stream
     cdef bint with_sender
     cdef Stage stage
-    # It is cancelled only in order to look at the returned messages again.
-    cdef bint restarting
     cdef Message message
     # Where the bytes go: the target, a copy of it without gaps, or new memory.
     cdef Array room
+    # See short.pxi.
+    cdef Py_buffer view
+
+    def __dealloc__(self):
+        PyBuffer_Release(&self.view)
+
+    cdef int set_filter(self, peer, tag) except -1:
+        self.peer = SHIM_PEER_ANY if peer is None else peer
+        self.tag = 0 if tag is None else check_tag(tag)
+        self.ignore = ~LAYOUT_TAG if tag is None else 0
+        return 0
 
     cdef bint accepts(self, Message message) noexcept:
         return (self.peer in (SHIM_PEER_ANY, message.peer) and
@@ -97,7 +106,7 @@ cdef class Receive(Operation):
             return 0
         self.done.op = 0
         if self.stage == CLAIM:
-            self.endpoint.claiming.pop(self, None)
+            del self.endpoint.claiming[self]
         if self.done.error and self.stage == BYTES:
             self.message = None
         if self.done.error:
@@ -106,7 +115,10 @@ cdef class Receive(Operation):
             self.message = message = Message.__new__(Message)
             message.peer, message.tag = self.done.peer, self.done.tag
             message.data, message.size = self.done.data, self.done.msg_len
-            message.claim = <shim_claim *>self.done.buf
+            if self.done.flags & SHIM_MSG_CLAIM:
+                message.claim = <shim_claim *>self.done.buf
+            else:
+                message.bytes = self.room = self.target
             message.number = messages_claimed = messages_claimed + 1
         elif self.stage == BYTES:
             self.message.bytes = self.memory
@@ -142,11 +154,8 @@ cdef class Receive(Operation):
 
     cpdef bint advance(self) except -1:
         self.take_completion()
-        if self.restarting and self.done.error == ECANCELED:
-            self.done.error = 0
-        self.restarting = False
-        # A sender that gives up leaves the receive to another message.
-        if self.stage == BYTES and self.done.error == ECANCELED:
+        # The sender gave up, or a message was returned. A closed endpoint fails the next post.
+        if self.done.error == ECANCELED and self.stage != LAYOUT:
             self.done.error, self.room = 0, None
         self.check_done()
         if self.cancelled and not self.has_all():
@@ -195,7 +204,6 @@ cdef class Receive(Operation):
         self.endpoint.returned.sort(key=attrgetter("number"))
         for other in list(self.endpoint.claiming):
             if other.pending and other.accepts(message):
-                other.restarting = True
                 other.stop()
 
 
@@ -204,11 +212,7 @@ cdef Receive start_receive(Endpoint endpoint, target, peer, tag, device, stream,
     cdef Receive op = Receive.__new__(Receive)
 
     op.endpoint, op.device, op.stream, op.with_sender = endpoint, device, stream, with_sender
-    op.peer = SHIM_PEER_ANY if peer is None else peer
-    if tag is None:
-        op.ignore = ~LAYOUT_TAG
-    else:
-        op.tag = check_tag(tag)
+    op.set_filter(peer, tag)
     if target is None:
         parse_device(device)
     else:

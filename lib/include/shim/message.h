@@ -82,8 +82,9 @@ enum shim_op {
  */
 #define SHIM_MSG_STREAM (1u << 7)
 /*
- * Have a receive without a buffer claim its message, as shim_peek() would. Its
- * completion has the envelope, and in buf the struct shim_claim. Only the
+ * Have a receive claim its message, as shim_peek() would, unless it has a buffer
+ * of one segment that holds it all. Only then does the completion lack this flag.
+ * Otherwise it has the envelope, and in buf the struct shim_claim, and only the
  * shim_claim_recv() that follows is counted.
  */
 #define SHIM_MSG_CLAIM (1u << 8)

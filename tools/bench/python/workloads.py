@@ -106,7 +106,8 @@ def play(contender: str, first: bool, pipe: Any, size: int) -> float:
     if contender == "shim":
         with hmem_shim.Endpoint() as ep:
             pipe.send(ep.address)
-            return rally(partial(ep.send, ep.connect(pipe.recv())), ep.recv_into, first, size)
+            peer = ep.connect(pipe.recv())
+            return rally(lambda buffer: ep.send(peer, buffer), ep.recv_into, first, size)
 
     import zmq
 
@@ -117,7 +118,7 @@ def play(contender: str, first: bool, pipe: Any, size: int) -> float:
                 pipe.send(folder)
             else:
                 socket.connect(f"ipc://{pipe.recv()}/socket")
-            return rally(partial(socket.send, copy=False), socket.recv_into, first, size)
+            return rally(lambda data: socket.send(data, copy=False), socket.recv_into, first, size)
 
 
 def pingpong(contender: str, size: int) -> float | None:
@@ -125,8 +126,7 @@ def pingpong(contender: str, size: int) -> float | None:
         from mpi4py.MPI import COMM_WORLD as world
 
         other = 1 - world.rank
-        send, receive = partial(world.Send, dest=other), world.Recv
-        result = rally(send, receive, not world.rank, size)
+        result = rally(lambda buffer: world.Send(buffer, other), world.Recv, not world.rank, size)
         return None if world.rank else result
 
     cpus, (ours, theirs) = os.sched_getaffinity(0), fork.Pipe()
