@@ -51,8 +51,9 @@ static size_t at_least(size_t asked, size_t usual)
 
 uint64_t caps_complete(uint64_t asked)
 {
-	uint64_t caps = asked & ~OWNER_CAPS ? asked : asked | ALL_CAPS;
+	uint64_t caps = asked & ~OWNER_CAPS ? asked : ALL_CAPS;
 
+	caps |= asked;
 	if (!(caps & (MSG_CAPS | RMA_CAPS)))
 		caps |= (caps & (RMA_MODIFIERS | FI_RMA_EVENT) ? RMA_CAPS : 0) |
 			MSG_CAPS;

@@ -351,7 +351,10 @@ static struct cq_event take_error(struct cq *cq)
 	return event;
 }
 
-/* The error data is always a line of text. */
+/*
+ * The error data is a line of text. A peek that finds nothing has none, as in other
+ * providers: programs read that error with the rest of the entry unset.
+ */
 void cq_describe_error(struct cq *cq, const struct cq_event *event,
 		       struct fi_cq_err_entry *out)
 {
@@ -375,8 +378,10 @@ void cq_describe_error(struct cq *cq, const struct cq_event *event,
 
 	if (!given)
 		out->err_data = cq->err_data;
-	len = text_copy(out->err_data, room,
-			event->reason ?: strerror(event->error));
+	len = given && event->error == ENOMSG ?
+		      0 :
+		      text_copy(out->err_data, room,
+				event->reason ?: strerror(event->error));
 	if (sized)
 		out->err_data_size = len < room ? len : room;
 	if (api >= ERR_SOURCE_API)
@@ -411,7 +416,9 @@ static int cq_signal(struct fid_cq *fid)
 const char *cq_strerror(struct fid_cq *fid, int prov_errno,
 			const void *err_data, char *buf, size_t len)
 {
-	const char *text = err_data ?: strerror(prov_errno);
+	const char *text = err_data && prov_errno != ENOMSG ?
+				   err_data :
+				   strerror(prov_errno);
 
 	if (!buf || !len || buf == text)
 		return text;

@@ -59,7 +59,7 @@ struct srx {
 	struct fid_ep fid;
 	struct domain *domain;
 	struct fid_peer_srx *owner;
-	/* For the next message. It has an entry between a match and its queueing. */
+	/* The one that found no receive, until libshim queues it. */
 	struct arrival *next;
 	/* Those in the owner's queue, and those that are yet to be reported. */
 	struct arrivals queued;
@@ -72,8 +72,7 @@ static struct fi_ops_srx_peer peer_ops;
 
 static void arrival_free(struct arrival *arrival)
 {
-	if (arrival->entry)
-		arrival->srx->owner->owner_ops->free_entry(arrival->entry);
+	arrival->srx->owner->owner_ops->free_entry(arrival->entry);
 	free(arrival);
 }
 
@@ -228,10 +227,11 @@ static void complete(const struct arrival *arrival)
 void srx_complete(struct ep *ep)
 {
 	struct arrivals *ended = &ep->srx->ended;
-	struct arrival *arrival;
+	struct arrival *arrival, *next;
 
-	while ((arrival = TAILQ_FIRST(ended)) &&
-	       cq_make_room(arrival->ep->cqs[RX])) {
+	for (arrival = TAILQ_FIRST(ended);
+	     arrival && cq_make_room(arrival->ep->cqs[RX]); arrival = next) {
+		next = TAILQ_NEXT(arrival, link);
 		TAILQ_REMOVE(ended, arrival, link);
 		complete(arrival);
 		arrival_free(arrival);

@@ -256,6 +256,21 @@ TEST_F(message, a_fence_waits_for_a_send_that_waits_for_its_match)
 	EXPECT_EQ(0, fi_close(&mr->fid));
 }
 
+TEST_F(message, a_peek_that_finds_nothing_has_no_error_data)
+{
+	OPEN_RIG();
+	char text[8] = "kept";
+	struct fi_cq_err_entry error = { .err_data = text,
+					 .err_data_size = sizeof(text) };
+
+	ASSERT_EQ(0, trecv_with(b, 1, NULL, FI_PEEK));
+	ASSERT_EQ(1, fi_cq_readerr(b->rx, &error, 0));
+	EXPECT_EQ(0, error.err_data_size);
+	EXPECT_STREQ("kept", text);
+	EXPECT_STREQ(strerror(ENOMSG), fi_cq_strerror(b->rx, error.prov_errno,
+						      error.err_data, NULL, 0));
+}
+
 /* MPICH's MPI_Dist_graph_create() goes wrong otherwise. */
 TEST_F(message, a_peek_leaves_progress_to_the_queue)
 {
