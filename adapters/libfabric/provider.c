@@ -1,8 +1,5 @@
 // SPDX-License-Identifier: MIT
 /* The entry point, and how libshim's errors become libfabric's. */
-#include <stdarg.h>
-#include <stdio.h>
-
 #include "info.h"
 
 struct fi_provider provider = {
@@ -19,25 +16,6 @@ FI_EXT_INI
 {
 	tunables_define();
 	return &provider;
-}
-
-int refuse_setting(int error, const char *format, ...)
-{
-	static atomic_uint last_hash;
-	char text[2 * SHIM_ERROR_TEXT_MAX];
-	unsigned int hash = 1;
-	va_list args;
-
-	va_start(args, format);
-	vsnprintf(text, sizeof(text), format, args);
-	va_end(args);
-	/* An MPI calls fi_getinfo() many times. */
-	for (const char *at = text; *at; at++)
-		hash = hash * 33 + *at;
-	if (atomic_exchange(&last_hash, hash) != hash)
-		fi_log(&provider, FI_LOG_WARN, FI_LOG_CORE, __func__, __LINE__,
-		       "%s", text);
-	return -error;
 }
 
 int fabric_errno(int error)

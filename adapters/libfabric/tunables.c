@@ -4,6 +4,8 @@
  * libfabric takes a mistyped number for zero.
  */
 #include <shim/value.h>
+#include <stdarg.h>
+#include <stdio.h>
 
 #include "provider.h"
 
@@ -32,6 +34,25 @@ static const struct {
 	[PEERS_MAY_MAP] = { "peers_may_map", PREFIX "PEERS_MAY_MAP",
 			    "Whether a peer on this host may read the whole of any GPU allocation or dma-buf that it is sent part of, which saves a copy (default: no)" },
 };
+
+int refuse_setting(int error, const char *format, ...)
+{
+	static atomic_uint last_hash;
+	char text[2 * SHIM_ERROR_TEXT_MAX];
+	unsigned int hash = 1;
+	va_list args;
+
+	va_start(args, format);
+	vsnprintf(text, sizeof(text), format, args);
+	va_end(args);
+	/* An MPI calls fi_getinfo() many times. */
+	for (const char *at = text; *at; at++)
+		hash = hash * 33 + *at;
+	if (atomic_exchange(&last_hash, hash) != hash)
+		fi_log(&provider, FI_LOG_WARN, FI_LOG_CORE, __func__, __LINE__,
+		       "%s", text);
+	return -error;
+}
 
 void tunables_define(void)
 {
