@@ -69,6 +69,7 @@ help:
 	@echo 'make test-gpu        tests that need a GPU'
 	@echo 'make bench           compare with UCX, Open MPI and libfabric (ROUNDS=15)'
 	@echo 'make bench-lists     only its last part: lists of blocks from a busy owner'
+	@echo 'make bench-python    the Python package beside torch, mpi4py and pyzmq (PLOT=FILE)'
 	@echo 'make bench-gpu       messages between GPU buffers, beside the driver and UCX'
 	@echo 'make bench-rails     two shaped links in network namespaces, against one'
 	@echo 'make bench-scale     time at ten times the usual size; see docs/speed.md'

@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* The entry point, and how libshim's errors become libfabric's. */
+#include <stdio.h>
+
 #include "info.h"
 
 struct fi_provider provider = {

@@ -208,7 +208,7 @@ static inline int posted(struct shim_endpoint *ep, const struct shim_msg *msg,
 	return err;
 }
 
-/* receive.c */
+/* posted.c */
 void receives_init(struct shim_endpoint *ep);
 /* Ends the posted receives that name @peer, which may be SHIM_PEER_ANY. */
 void receives_fail(struct shim_endpoint *ep, shim_peer_t peer, int error);
@@ -218,7 +218,8 @@ struct hmem_point *receive_stream_point(struct proto *proto,
 					struct shim_target *target);
 /* Returns whether it found a receive. */
 bool receives_cancel(struct shim_endpoint *ep, void *user_data);
-/* Gives the error that the receive calls give on this endpoint, if any. */
+
+/* receive.c. Gives the error that the receive calls give on this endpoint, if any. */
 int receives_check(const struct shim_endpoint *ep);
 
 /* unexpected.c */
