@@ -34,15 +34,15 @@ static struct tally tally_start(void)
 	return (struct tally){ second_bytes(), deadline_in(PATIENCE_MS) };
 }
 
-/* Whether the second link has taken a quarter of LARGE since the last call. */
-static bool was_shared(struct tally *tally)
-{
-	const uint64_t bytes = second_bytes() - tally->bytes;
-
-	MUST(clock_ns() < tally->give_up_at);
-	tally->bytes += bytes;
-	return bytes >= LARGE / 4;
-}
+/*
+ * Whether the second link has taken a quarter of LARGE since the start. Its share
+ * of one transfer would depend on how fast the guest runs.
+ */
+#define was_shared(tally)                                     \
+	({                                                    \
+		MUST(clock_ns() < (tally)->give_up_at);       \
+		second_bytes() - (tally)->bytes >= LARGE / 4; \
+	})
 
 static struct node open_on(const char *ifaces)
 {

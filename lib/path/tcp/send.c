@@ -144,7 +144,7 @@ static void transmit(struct tcp_link *link, struct iovec *iov, int count,
 		tx->written += sent;
 		tx->room -= min_u64(tx->room, write_cost(sent));
 		tx->start += min_u64(sent, queued);
-		if ((size_t)sent > queued) {
+		if (len && (size_t)sent > queued) {
 			iov_skip(iov + 1, sent - queued);
 			len -= sent - queued;
 		}
