@@ -6,6 +6,12 @@
 #include "proto/region.h"
 #include "proto/staging.h"
 
+static const struct scheduler scheduler = {
+	.start = protocol_start,
+	.start_next = protocol_start_next,
+	.post = proto_post,
+};
+
 int proto_open(struct proto *proto, struct shim_context *ctx,
 	       const struct shim_endpoint_opts *opts,
 	       const struct proto_upcalls *up)
@@ -14,6 +20,7 @@ int proto_open(struct proto *proto, struct shim_context *ctx,
 
 	*proto = (struct proto){
 		.up = up,
+		.scheduler = &scheduler,
 		.memory = {
 			.ctx = ctx,
 			.spares = &proto->spares,

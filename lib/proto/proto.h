@@ -63,9 +63,20 @@ struct device_rings {
 	char cause[192];
 };
 
+/*
+ * How a protocol hands a request back to select.c and transmit.c. Those know all
+ * the protocols, so no protocol knows them.
+ */
+struct scheduler {
+	int (*start)(struct request *req);
+	int (*start_next)(struct request *req);
+	void (*post)(struct request *req);
+};
+
 struct proto {
 	struct shim_feeder *feeder;
 	const struct proto_upcalls *up;
+	const struct scheduler *scheduler;
 	struct memory_policy memory;
 	/* See SHIM_ENDPOINT_KEEP_MATCHED. */
 	bool keep_matched;

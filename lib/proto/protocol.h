@@ -201,8 +201,8 @@ union protocol_state {
 void protocol_select(struct request *req, bool may_offer);
 /* Chooses a protocol unless one is under way, and starts it. */
 int protocol_start(struct request *req);
-/* Hands over to the next protocol. The present one must hold nothing. */
-int protocol_switch(struct request *req);
+/* For protocol_switch(). */
+int protocol_start_next(struct request *req);
 
 /* eager.c: gives a new eager request its whole message, from held_alloc(). */
 void eager_adopt(struct request *req, void *held);

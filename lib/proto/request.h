@@ -158,6 +158,12 @@ static inline enum abort_result request_abort(struct request *req,
 	return req->protocol->abort(req, cause);
 }
 
+/* Hands over to the next protocol. The present one must hold nothing. */
+static inline int protocol_switch(struct request *req)
+{
+	return req->proto->scheduler->start_next(req);
+}
+
 /* Has progress call the protocol's until it gives 0. An error ends it. */
 static inline void request_schedule(struct request *req)
 {

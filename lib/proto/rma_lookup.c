@@ -206,7 +206,7 @@ static int queue_for_owner(struct request *req)
 		return -EAGAIN;
 	put_regions(req);
 	req->through_owner = true;
-	proto_post(req);
+	req->proto->scheduler->post(req);
 	return 0;
 }
 

@@ -157,7 +157,7 @@ int protocol_start(struct request *req)
 	return req->protocol->start(req);
 }
 
-int protocol_switch(struct request *req)
+int protocol_start_next(struct request *req)
 {
 	protocol_select(req, false);
 	return req->protocol->start(req);

@@ -208,7 +208,7 @@ static void deal(struct piece *piece, struct rail *rail)
 		err = describe_ranges(piece);
 	else
 		ask_source(piece, rail);
-	err = err ?: protocol_start(req);
+	err = err ?: req->proto->scheduler->start(req);
 	if (err)
 		request_end(req, err);
 }
@@ -250,7 +250,7 @@ static int serve(struct request *whole, struct connection *conn,
 		return err;
 	}
 	request_publish(piece->req, number);
-	return protocol_start(piece->req);
+	return piece->req->proto->scheduler->start(piece->req);
 }
 
 int piece_on_frame(struct connection *conn, const struct frame *frame,

@@ -403,7 +403,10 @@ DIRECT_TEST(reads_pass_a_full_ring_and_are_counted_before_a_message)
 		MUST(!shim_read(self->a->ep, quiet, window.key, 0));
 	getrusage(RUSAGE_SELF, &after);
 	EXPECT_EQ(reads + 1, node_counter(self->a, SHIM_OP_READ, false));
+	/* AddressSanitizer holds freed memory back. */
+#ifndef __SANITIZE_ADDRESS__
 	EXPECT_LT(after.ru_maxrss - before.ru_maxrss, 8 * 1024);
+#endif
 
 	ASSERT_EQ(0, shim_tsend(self->a->ep, self->to_b, NULL, 0, 1, self));
 	ASSERT_EQ(0,

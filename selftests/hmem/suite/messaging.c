@@ -293,7 +293,7 @@ static void an_endpoint_can_do_without_vendor_calls_peer(void)
 /* Serves a region of the case's kind, and then one of ordinary memory. */
 static void lists_reach_a_region_directly(void)
 {
-	char *ptrs[] = { alloc(BLOCKS * BLOCK), malloc(BLOCKS * BLOCK) };
+	char *ptrs[2] = { alloc(BLOCKS * BLOCK), malloc(BLOCKS * BLOCK) };
 	struct shim_mem_info info = { .struct_size = sizeof(info) };
 
 	OK(shim_mem_query(ctx, ptrs[0], &info));
