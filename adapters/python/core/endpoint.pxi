@@ -211,10 +211,9 @@ cdef class Endpoint:
 
     cdef int poll(self) except -1:
         cdef shim_completion done[COMPLETIONS]
+        cdef int count = check(shim_poll(self.ep, done, COMPLETIONS)) if self.ep else 0
 
-        if not self.ep:
-            return 0
-        return self.record(done, check(shim_poll(self.ep, done, COMPLETIONS)))
+        return count and self.record(done, count)
 
     cdef int lead(self, Operation op, int timeout_ms) except -1:
         cdef shim_completion done[COMPLETIONS]

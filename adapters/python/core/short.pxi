@@ -11,6 +11,8 @@ cdef extern from "Python.h":
 cdef enum:
     # A timeout gives such a receive no grace, so its message should come in one piece.
     SHORT_RECEIVE_MAX = 4096
+    # A reply that takes no longer than these comes sooner than the GIL would be back.
+    SHORT_POLLS = 48
     SHORT_WAIT_MS = 1
 
 
@@ -81,6 +83,7 @@ cdef int continue_as_usual(Endpoint endpoint, Receive op, obj) except -1:
 cdef object receive_short(Endpoint endpoint, obj, peer, tag, double deadline):
     """Returns what recv_into() does, or None if it has not started."""
     cdef Receive op = endpoint.spare
+    cdef int polls = 0
 
     endpoint.spare = None
     if op is None:
@@ -90,8 +93,12 @@ cdef object receive_short(Endpoint endpoint, obj, peer, tag, double deadline):
         endpoint.spare = op
         return None
     try:
-        endpoint.lead(op, SHORT_WAIT_MS if deadline == INFINITY or now() < deadline else 0)
-        endpoint.hand_over()
+        while op.pending and polls < SHORT_POLLS:
+            polls += 1
+            endpoint.poll()
+        if op.pending and endpoint.leader is None:
+            endpoint.lead(op, SHORT_WAIT_MS if deadline == INFINITY or now() < deadline else 0)
+            endpoint.hand_over()
     except BaseException:
         continue_as_usual(endpoint, op, obj)
         op.abandon()

@@ -45,6 +45,8 @@ struct bench {
 	/* Of the last list: the time in the call, and the memory that it took. */
 	double posting;
 	size_t memory;
+	/* That memory for a segment of the longest list. */
+	size_t bytes_each;
 	unsigned int rounds;
 	double seconds[CONTENDERS][ROUNDS_MAX];
 };
@@ -193,10 +195,11 @@ static double read_segments(struct bench *bench, size_t count)
 	return seconds_now() - start;
 }
 
-/* Reads the first @count blocks, each in @parts segments far apart in the list. */
+/* Reads all blocks, each in @parts segments far apart in the list. */
 static double read_blocks(struct bench *bench, const uint64_t *keys,
-			  size_t count, size_t parts)
+			  size_t parts)
 {
+	const size_t count = bench->cache.count;
 	const size_t len = BLOCK_SIZE / parts;
 
 	for (size_t i = 0; i < count * parts; i++) {
@@ -263,17 +266,18 @@ static void run_round(struct bench *bench, struct ucx *ucx, unsigned int round)
 	if (bench->pair.is_parent) {
 		checked(cache, took[UCX]);
 		took[MEMCPY] = checked(cache, copy_blocks(cache));
-		took[VISIBLE] = checked(cache, read_blocks(bench, bench->keys,
-							   cache->count, 1));
-		took[ORDINARY] = checked(cache, read_blocks(bench, ordinary,
-							    cache->count, 1));
+		took[VISIBLE] = checked(cache,
+					read_blocks(bench, bench->keys, 1));
+		took[ORDINARY] = checked(cache,
+					 read_blocks(bench, ordinary, 1));
 		took[POSTING] = bench->posting;
 		took[ONE_READ] = read_whole(bench);
-		took[FEW_PARTS] = read_blocks(bench, ordinary,
-					      cache->count / 10, PARTS);
-		took[MANY_PARTS] = read_blocks(bench, ordinary, cache->count,
-					       PARTS);
-		checked(cache, took[MANY_PARTS]);
+		took[MANY_PARTS] = checked(cache,
+					   read_blocks(bench, ordinary, PARTS));
+		bench->bytes_each = bench->memory / (cache->count * PARTS);
+		/* The start of the same list is spread over as much memory. */
+		took[FEW_PARTS] = read_segments(bench,
+						cache->count * PARTS / 10);
 		for (int i = 0; i < CONTENDERS; i++)
 			bench->seconds[i][round] = took[i];
 	}
@@ -322,7 +326,7 @@ static void print_results(const struct bench *bench, enum shim_path path)
 	printf("  %zu short segments take %.1f times as long as a tenth, and %zu bytes each; targets 12 and 64\n",
 	       count * PARTS,
 	       typical(bench, MANY_PARTS, &(enum contender){ FEW_PARTS }),
-	       bench->memory / (count * PARTS));
+	       bench->bytes_each);
 }
 
 static void measure(struct bench *bench, enum shim_path path)
