@@ -379,7 +379,8 @@ static bool has_unsafe_bytes(struct shim_endpoint *ep, shim_peer_t peer)
 	return endpoint_unlock(ep, false, link->taken - link->safe > 512 * KIB);
 }
 
-TEST(a_shutdown_that_waits_for_a_peer_holds_up_no_other_thread)
+/* Returns whether the shutdown was still waiting after the other calls. */
+static bool calls_pass_a_shutdown(void)
 {
 	static char out[32 * MIB], in[sizeof(out)];
 	struct shim_endpoint *ep, *far;
@@ -387,6 +388,7 @@ TEST(a_shutdown_that_waits_for_a_peer_holds_up_no_other_thread)
 	struct shim_context *ctx;
 	shim_peer_t to_far, to_ep;
 	pthread_t thread;
+	bool lingers;
 
 	MUST(!shim_context_open(NULL, &ctx));
 	ep = open_endpoint(ctx, SHIM_PATH_TCP, SHIM_ENDPOINT_AUTO_PROGRESS);
@@ -396,7 +398,7 @@ TEST(a_shutdown_that_waits_for_a_peer_holds_up_no_other_thread)
 	MUST(!shim_context_region_open(ctx, out, 1, NULL, &region));
 	MUST(!shim_read(far, MSG(in, 1, .peer = to_ep), shim_region_key(region),
 			0));
-	ASSERT_EQ(0, next_completion(far).error);
+	MUST(!next_completion(far).error);
 
 	/* The far end asks for the bytes, and then reads no more. */
 	MUST(!shim_send(ep, to_far, out, sizeof(out), NULL));
@@ -406,15 +408,23 @@ TEST(a_shutdown_that_waits_for_a_peer_holds_up_no_other_thread)
 	AWAIT(has_unsafe_bytes(ep, to_far));
 
 	MUST(!pthread_create(&thread, NULL, shut_down, ep));
-	EXPECT_EQ(ECANCELED, next_completion(ep).error);
-	EXPECT_EQ(0, shim_region_close(region));
-	EXPECT_EQ(-ESHUTDOWN, shim_send(ep, to_far, NULL, 0, NULL));
-	EXPECT_TRUE(lingers_after_shutdown(ep));
+	MUST(next_completion(ep).error == ECANCELED);
+	MUST(!shim_region_close(region));
+	MUST(shim_send(ep, to_far, NULL, 0, NULL) == -ESHUTDOWN);
+	lingers = lingers_after_shutdown(ep);
 
-	EXPECT_EQ(0, shim_endpoint_close(far));
+	MUST(!shim_endpoint_close(far));
 	MUST(!pthread_join(thread, NULL));
-	EXPECT_EQ(0, shim_endpoint_close(ep));
-	EXPECT_EQ(0, shim_context_close(ctx));
+	MUST(!shim_endpoint_close(ep));
+	MUST(!shim_context_close(ctx));
+	return lingers;
+}
+
+TEST(a_shutdown_that_waits_for_a_peer_holds_up_no_other_thread)
+{
+	/* The far host may yet take all the bytes, and then nothing is waited for. */
+	for (int tries = 1; !calls_pass_a_shutdown(); tries++)
+		ASSERT_LT(tries, 10);
 }
 
 static void ignore_signal(int number)
