@@ -7,6 +7,7 @@
 #include "base/pool.h"
 
 #define BYTES_KEPT (4 * MIB)
+#define IDLE_TRIMS 3
 
 struct spare {
 	struct spare *next;
@@ -49,6 +50,7 @@ void spare_put(struct spares *spares, void *block, size_t size)
 	struct spare **class = class_of(spares, size);
 	struct spare *spare = block;
 
+	spares->idle = 0;
 	if (!class || spares->bytes >= BYTES_KEPT) {
 		free(block);
 		return;
@@ -56,6 +58,12 @@ void spare_put(struct spares *spares, void *block, size_t size)
 	spare->next = *class;
 	*class = spare;
 	spares->bytes += malloc_usable_size(block);
+}
+
+void spares_trim(struct spares *spares)
+{
+	if (++spares->idle >= IDLE_TRIMS)
+		spares_clear(spares);
 }
 
 void spares_clear(struct spares *spares)

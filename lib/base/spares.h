@@ -12,12 +12,16 @@ struct spares {
 	/* By the power of two that their size is under. */
 	struct spare *classes[SPARE_CLASSES];
 	size_t bytes;
+	/* Calls of spares_trim() since one was last put. */
+	unsigned int idle;
 };
 
 /* Gives a block that free() also takes, and that is less than twice too large. */
 void *spare_get(struct spares *spares, size_t size);
 /* Keeps a block from malloc(), or frees it if there are enough. */
 void spare_put(struct spares *spares, void *block, size_t size);
+/* Frees them all once none has been put for a few calls. */
+void spares_trim(struct spares *spares);
 void spares_clear(struct spares *spares);
 
 #endif

@@ -46,7 +46,7 @@ static bool has_spare(struct shim_endpoint *ep)
 	for (size_t i = 0; i < ARRAY_SIZE(pools); i++)
 		if (pool_has_spare(pools[i]))
 			return true;
-	return cq_has_spare(&ep->cq);
+	return cq_has_spare(&ep->cq) || ep->proto.spares.bytes;
 }
 
 static void trim(struct shim_endpoint *ep, uint64_t now)
@@ -59,6 +59,7 @@ static void trim(struct shim_endpoint *ep, uint64_t now)
 	for (size_t i = 0; i < ARRAY_SIZE(pools); i++)
 		pool_trim(pools[i]);
 	cq_trim(&ep->cq);
+	spares_trim(&ep->proto.spares);
 }
 
 static __noinline bool tick(struct shim_endpoint *ep, uint64_t coarse_now)

@@ -159,6 +159,15 @@ PAIR_TEST(segments_of_8_kib_take_100_driver_calls)
 	check_calls(self, 8 * KIB, true, true);
 }
 
+PAIR_TEST(an_idle_endpoint_frees_what_it_kept_for_lists)
+{
+	const struct spares *spares = &self->a->ep->proto.spares;
+
+	check_calls(self, 24, true, false);
+	EXPECT_TRUE(POOL_BYPASS || spares->bytes);
+	RIG_STEP_UNTIL(self->rig, !spares->bytes);
+}
+
 /* Lists that find the large chunks taken still move, in small ones. */
 PAIR_TEST(lists_share_a_few_large_chunks)
 {
