@@ -75,7 +75,12 @@ TEST(silent_and_garbled_clients_stall_nobody)
 		ASSERT_LE(0, socks[i]);
 	}
 	EXPECT_EQ(0, try_import(ctx, &exporter.handle));
-	EXPECT_GE(fds + 9, test_fd_count(exporter.child.pid));
+	/* Eight of those, and the importer's socket and liveness descriptor. */
+	for (int i = 0;
+	     i < PATIENCE_MS && test_fd_count(exporter.child.pid) > fds + 10;
+	     i++)
+		usleep(1000);
+	EXPECT_GE(fds + 10, test_fd_count(exporter.child.pid));
 
 	for (size_t len = 1; len < sizeof(junk);
 	     len += sizeof(struct request) - 1) {
